@@ -1,0 +1,26 @@
+"""Progress on standard error, shown where the `unswayed` logger is set to INFO."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+Advance = Callable[[int], object]
+
+
+@contextmanager
+def progress(title: str, unit: str, total: int | None = None) -> Iterator[Advance]:
+    live = sys.stderr.isatty()
+    interval = 0.2 if live else 10  # a log gets a few lines, not hundreds
+    with tqdm(
+        desc=title,
+        unit=f" {unit}",
+        total=total,
+        delay=max(interval, 0.5),
+        mininterval=interval,
+        leave=not live,
+        disable=not logging.getLogger("unswayed").isEnabledFor(logging.INFO),
+    ) as bar:
+        yield bar.update
