@@ -1,0 +1,48 @@
+"""Warnings for parts of a threat that do nothing on the user's data, as a typing slip would."""
+
+from collections.abc import Iterable
+
+from unswayed.errors import listed, warn
+from unswayed.threats.naming import NAMINGS
+from unswayed.threats.rules import Entries
+from unswayed.threats.threat import Threat
+
+
+def warn_of_idle_entries(threat: Threat, names: Iterable[str]) -> None:
+    naming = NAMINGS[threat.naming]
+    groups = set(map(threat.normal_form, names))
+    stems = [stem for group in groups for stem in threat.stems(group)]
+
+    def unmatched(entries: Iterable[str]) -> list[str]:
+        idle = dict.fromkeys(entries)
+        index = Entries(idle, naming)
+        for stem in stems:
+            if not idle:
+                break
+            for entry in index.near(stem):
+                if entry in idle and naming.names_any(entry, stem):
+                    del idle[entry]
+        return list(idle)
+
+    rules = ("add", threat.add, threat.can_add), ("remove", threat.remove, threat.can_remove)
+    for title, rule, can_move in rules:
+        if rule is None:
+            continue
+        if idle := unmatched((*rule.features, *rule.exceptions)):
+            warn(f"In the threat's [{title}], {listed(idle)} matches no feature of the data.")
+        exceptions = Entries(rule.exceptions, naming)
+        exposed = [
+            stem
+            for stem in stems
+            if any(naming.names_any(e, stem) for e in exceptions.near(stem)) and can_move(stem)
+        ]
+        if exposed:
+            warn(
+                f"In the threat's [{title}], `except` does not protect {listed(sorted(exposed))}: "
+                "another spelling can still move. Name functions without their DLL, and every "
+                "member of a swap list."
+            )
+    if idle := [n[0] for n in threat.swap if n and threat.normal_form(n[0]) not in groups]:
+        warn(f"The threat's swap list with {listed(idle)} matches no feature of the data.")
+    if threat == Threat():
+        warn("The threat is empty: it lets an attacker change nothing.")

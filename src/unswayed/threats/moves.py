@@ -1,0 +1,88 @@
+"""What a threat lets an attacker do to the features of one model.
+
+A model sees names through its own `view`: the threat whose normal forms are its features.
+That need not be the threat it is audited under, so a swap may well move a feature.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from unswayed.threats.naming import NAMINGS, is_evidence
+from unswayed.threats.rules import Rule
+from unswayed.threats.threat import Threat
+
+
+@dataclass(frozen=True)
+class Freedom:
+    """For each feature, whether it might come on or go off. Errs towards yes: proofs rest on it."""
+
+    rises: list[bool]
+    falls: list[bool]
+
+    @classmethod
+    def own(cls, threat: Threat, features: Sequence[str]) -> "Freedom":
+        """For features that are the threat's own normal forms."""
+        return cls(list(map(threat.can_add, features)), list(map(threat.can_remove, features)))
+
+    @classmethod
+    def of(
+        cls, threat: Threat, view: Threat, features: Sequence[str], names: Collection[str]
+    ) -> "Freedom":
+        """`names` are all that the model knows or the rows hold."""
+        coarseness = list(NAMINGS).index
+        view_is_coarser = coarseness(view.naming) > coarseness(threat.naming)
+        reaches_unseen = threat.naming == "windows-api" and view.naming != "windows-api"
+
+        seen_as = defaultdict(set)
+        for name in chain(names, *threat.swap, *map(view.stems, features)):
+            seen_as[threat.normal_form(name)].add(view.normal_form(name))
+        swappable = set().union(*(forms for forms in seen_as.values() if len(forms) > 1))
+
+        def flags(rule: Rule | None, can_move: Callable[[str], bool]) -> list[bool]:
+            # A coarser view puts endless groups of the threat behind one feature.
+            entries = rule.features if rule and rule.budget != 0 and view_is_coarser else ()
+            any_import = any("*" in entry and not is_evidence(entry) for entry in entries)
+            named = {view.normal_form(entry) for entry in entries if not is_evidence(entry)}
+            return [
+                feature in swappable
+                or feature in named
+                or any(
+                    can_move(stem) or ((reaches_unseen or any_import) and not is_evidence(stem))
+                    for stem in view.stems(feature)
+                )
+                for feature in features
+            ]
+
+        return cls(flags(threat.add, threat.can_add), flags(threat.remove, threat.can_remove))
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """Real names with which to move a model's features. Witnesses are made of these."""
+
+    shown: list[str]
+    """For each feature, a name that sets it."""
+    hidden: dict[str, str]
+    """For each group of the threat that has one, a name that sets none of the features."""
+
+    @classmethod
+    def of(
+        cls, threat: Threat, view: Threat, features: Sequence[str], known: Collection[str]
+    ) -> "Spellings":
+        addable = (n for n in (threat.add.features if threat.add else ()) if "*" not in n)
+        swap_targets = [*chain(*threat.swap), *known]
+        candidates = defaultdict(list)
+        for name in chain(known, *threat.swap, addable, features):
+            candidates[view.normal_form(name)].append(name)
+        shown = [next(filter(threat.can_add, candidates[f]), candidates[f][0]) for f in features]
+
+        stems = (stem for name in shown for stem in threat.stems(name))
+        unseen = chain.from_iterable(map(NAMINGS[threat.naming].unseen_spellings, stems))
+        watched = set(features)
+        hidden: dict[str, str] = {}
+        for name in chain(swap_targets, unseen):
+            if view.normal_form(name) not in watched:
+                hidden.setdefault(threat.normal_form(name), name)
+        return cls(shown, hidden)

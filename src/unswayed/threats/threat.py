@@ -1,0 +1,178 @@
+"""The threat: one object that the normaliser, the searches, the trainers and the proofs read."""
+
+import os
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from unswayed.errors import UnswayedError, counted, listed, quoted
+from unswayed.files import StrPath, reading
+from unswayed.threats.naming import NAMINGS, Naming, is_evidence
+from unswayed.threats.rules import Rule
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "add": {"add": {}},
+    "windows-api-paper": {"naming": "windows-api-paper", "add": {}},
+    "windows-api": {"naming": "windows-api", "add": {}},
+}
+_KEYS = "The keys are naming, swap, [add] and [remove]; those two take features, except and budget."
+_CACHED_NAMES = 1 << 17
+
+
+class Threat(
+    msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True
+):
+    """What an attacker may change in a malicious row. Make one with `Threat.load`."""
+
+    naming: Literal["windows-api-paper", "windows-api"] | None = None
+    swap: tuple[tuple[str, ...], ...] = ()
+    add: Rule | None = None
+    remove: Rule | None = None
+
+    def __post_init__(self) -> None:
+        for names in self.swap if self.naming else ():
+            if len(set(map(is_evidence, names))) > 1:
+                raise UnswayedError(f"a swap may not mix imports and @ names: {listed(names)}")
+
+    @classmethod
+    def load(cls, source: "ThreatLike") -> "Threat":
+        """Take a preset's name, a TOML file's path, a mapping with the file's keys, or a Threat."""
+        if isinstance(source, Threat):
+            return source
+        if isinstance(source, Mapping):
+            return _parse(source, "threat")
+        if isinstance(source, str) and source.lower() in PRESETS:
+            return _parse(PRESETS[source.lower()], source)
+        if isinstance(source, str) and re.match(r"l(inf|2):", source, re.I):
+            raise UnswayedError(f"{source}: balls are not supported yet. Use a logical threat.")
+        if not isinstance(source, str | os.PathLike) or not Path(source).exists():
+            raise UnswayedError(
+                f"The threat {quoted(source)} is neither a file nor a preset ({listed(PRESETS)})."
+            )
+        try:
+            with reading(source) as text:
+                return _parse(tomllib.loads(text.read()), source)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise UnswayedError(f"{source}: this is not valid TOML: {error}.") from error
+
+    def normal_form(self, name: str) -> str:
+        """The one name that stands for everything `name` can be swapped for: its group."""
+        return self._normal_form(name)
+
+    def can_add(self, name: str) -> bool:
+        """Whether the group of `name` can be added."""
+        return any(map(self._adds, self.stems(name)))
+
+    def can_remove(self, name: str) -> bool:
+        """Whether the group of `name` can be removed."""
+        return any(map(self._removes, self.stems(name)))
+
+    def allows(
+        self, before: Iterable[str], after: Iterable[str], known: Container[str] | None = None
+    ) -> bool:
+        """Whether an attacker can turn the row `before` into `after`.
+
+        `known` are the model's names, to which `windows-api-paper` confines a swap.
+        """
+        old, new = self._by_group(before), self._by_group(after)
+        for groups, rule, can_move in (
+            (new.keys() - old.keys(), self.add, self.can_add),
+            (old.keys() - new.keys(), self.remove, self.can_remove),
+        ):
+            if not all(map(can_move, groups)):
+                return False
+            if rule and rule.budget is not None and len(groups) > rule.budget:
+                return False
+        if known is None or self.naming != "windows-api-paper":
+            return True
+        for group in old.keys() & new.keys():
+            unknown = {n for n in new[group] if n not in known and n not in self._listed}
+            if new[group] != old[group] and (unknown == new[group] or unknown - old[group]):
+                return False
+        return True
+
+    @property
+    def needs_names(self) -> bool:
+        """False where all features are treated alike."""
+        rules = [rule for rule in (self.add, self.remove) if rule]
+        picks = any(rule.exceptions or "*" not in rule.features for rule in rules)
+        return bool(self.naming or self.swap or picks)
+
+    def describe(self) -> str:
+        """The threat in plain words."""
+        rules = {"add": self.add, "remove": self.remove}
+        moves = [rule.describe(verb) for verb, rule in rules.items() if rule]
+        if self.naming:
+            moves.append(f"swap an API for a twin ({self.naming})")
+        if self.swap:
+            moves.append(f"swap within {counted(len(self.swap), 'listed group')}")
+        return f"An attacker may {', and '.join(moves) or 'change nothing'}."
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Threat, (self.naming, self.swap, self.add, self.remove)  # without the caches
+
+    @property
+    def _rule(self) -> Naming:
+        return NAMINGS[self.naming]
+
+    @cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(name for names in self.swap for name in names)
+
+    @cached_property
+    def _merged(self) -> dict[str, list[str]]:
+        """For each stem of a `swap` list, the sorted stems of its group. Overlaps merge."""
+        groups: dict[str, list[str]] = {}
+        for names in self.swap:
+            parts = [groups.setdefault(s, [s]) for s in map(self._rule.stem, names)]
+            largest = max(parts, key=len, default=[])
+            for part in parts:
+                if groups[part[0]] is not largest:
+                    largest += part
+                    groups.update(dict.fromkeys(part, largest))
+        for group in {id(group): group for group in groups.values()}.values():
+            group.sort()
+        return groups
+
+    @cached_property
+    def _normal_form(self) -> Callable[[str], str]:
+        return lru_cache(_CACHED_NAMES)(lambda name: self.stems(name)[0])
+
+    @cached_property
+    def _adds(self) -> Callable[[str], bool]:
+        return lru_cache(_CACHED_NAMES)((self.add or Rule(())).tester(self._rule))
+
+    @cached_property
+    def _removes(self) -> Callable[[str], bool]:
+        return lru_cache(_CACHED_NAMES)((self.remove or Rule(())).tester(self._rule))
+
+    def stems(self, name: str) -> list[str]:
+        """The stems that make up the group of `name`: several where `swap` lists join them."""
+        stem = self._rule.stem(name)
+        return self._merged.get(stem) or [stem]
+
+    def _by_group(self, names: Iterable[str]) -> Mapping[str, set[str]]:
+        groups = defaultdict(set)
+        for name in names:
+            groups[self.normal_form(name)].add(name)
+        return groups
+
+
+ThreatLike = Threat | StrPath | Mapping[str, Any]
+
+
+def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
+    if "rewrite" in document:
+        raise UnswayedError(f"{source}: [[rewrite]] is not supported yet. Take it out.")
+    try:
+        return msgspec.convert(document, Threat)
+    except msgspec.ValidationError as error:
+        cause = str(error).replace("$.", "").replace("Object contains unknown field", "unknown key")
+        hint = f"naming is one of {listed(list(NAMINGS)[1:])}." if "`naming`" in cause else _KEYS
+        raise UnswayedError(f"{source}: {cause}. {hint}") from error
