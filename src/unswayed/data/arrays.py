@@ -1,0 +1,101 @@
+"""From what Python callers hold (tables, DataFrames, lists of names, matrices) to a Table."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_non_negative, column_or_1d
+
+from unswayed.data.rows import BENIGN_WORDS, MALICIOUS_WORDS, Row
+from unswayed.data.table import UNLABELLED, Table, table_of
+from unswayed.errors import UnswayedError, listed, warn
+
+
+def has_names(X: Any) -> bool:
+    return isinstance(X, Table) or _frame_columns(X) is not None or _is_name_lists(X)
+
+
+def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
+    """`names` are those of a bare matrix's columns; without them it gets x0, x1 and so on."""
+    if isinstance(X, Table):
+        return X
+    if _is_name_lists(X):
+        return table_of(Row(str(i), features=_checked(row, i)) for i, row in enumerate(X))
+    if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
+        raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
+
+    matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=owner)
+    check_non_negative(matrix, owner)
+    names = _frame_columns(X) or names
+    height, width = matrix.shape
+    names = [f"x{j}" for j in range(width)] if names is None else [str(name) for name in names]
+    if len(names) != width:
+        raise UnswayedError(
+            f"X has {width} features, but {owner} is expecting {len(names)} features as input. "
+            "A bare matrix must keep the columns of `fit`; a Table or DataFrame is matched by name."
+        )
+    if len(set(names)) != width:
+        raise UnswayedError("Two columns have the same name. Rename or drop one.")
+    matrix = csr_matrix(matrix, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if (matrix.data != 1).any():
+        warn("X holds values other than 0 and 1. Every value above 0 is read as present.")
+    ones = (matrix > 0).astype(np.float32)
+    return Table(ones, np.full(height, UNLABELLED), names, list(map(str, range(height))))
+
+
+def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
+    """The table with `y` as its labels, where `classes` is [benign, malicious]."""
+    y = column_or_1d(y)
+    if len(y) != len(table):
+        raise UnswayedError(f"X has {len(table)} rows, but y has {len(y)} labels.")
+    labels = np.select([y == classes[0], y == classes[1]], [0, 1], UNLABELLED)
+    if strange := set(y[labels == UNLABELLED].tolist()) - {UNLABELLED}:
+        raise UnswayedError(f"y holds {listed(strange)}, but the classes are {listed(classes)}.")
+    return Table(table.X, labels, table.names, table.ids)
+
+
+def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
+    """[benign, malicious]: as everywhere in scikit-learn, the greater label is the positive one."""
+    y = column_or_1d(y, warn=True)
+    check_classification_targets(y)
+    classes = np.unique(y[y != UNLABELLED] if skip_unlabelled else y)
+    if len(classes) > 2:
+        raise UnswayedError(f"Only binary classification is supported. y holds {listed(classes)}.")
+    if len(classes) < 2:
+        found = f"one class only, {listed(classes)}" if len(classes) else "no class"
+        raise UnswayedError(f"Training needs benign and malicious rows, but y holds {found}.")
+    low, high = (str(label).casefold() for label in classes)
+    if low in {*MALICIOUS_WORDS, "bad"} - {"1"} or high in {*BENIGN_WORDS, "good"} - {"0"}:
+        raise UnswayedError(
+            f"Of the labels {listed(classes)} the second would count as malicious. Use 0 and 1."
+        )
+    return classes
+
+
+def _frame_columns(X: Any) -> list[str] | None:
+    columns = list(getattr(X, "columns", ()))
+    return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def _is_name_lists(X: Any) -> bool:
+    if not isinstance(X, Collection) or getattr(X, "ndim", 1) != 1 or isinstance(X, str | Mapping):
+        return False
+    for row in X:
+        if not isinstance(row, Set | list | tuple | np.ndarray):
+            return False
+        if len(row):
+            return isinstance(next(iter(row)), str)
+    return True
+
+
+def _checked(row: Iterable[object], position: int) -> list[str]:
+    names = [str(name) for name in row if isinstance(name, str)]
+    if isinstance(row, str) or len(names) != len(list(row)):
+        raise UnswayedError(f"Row {position} must be a collection of names.")
+    return names
