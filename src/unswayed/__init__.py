@@ -1,0 +1,48 @@
+"""Detectors whose verdicts provably survive changes that keep an input's meaning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unswayed.auditing import audit
+    from unswayed.data.readers import read_table
+    from unswayed.data.table import Table
+    from unswayed.detector import Detector, load
+    from unswayed.errors import UnswayedError, UnswayedWarning
+    from unswayed.normalizer import Normalizer
+    from unswayed.threats import Threat
+
+__all__ = [
+    "Detector",
+    "Normalizer",
+    "Table",
+    "Threat",
+    "UnswayedError",
+    "UnswayedWarning",
+    "audit",
+    "load",
+    "read_table",
+]
+
+# Exports load on first use, so that the command starts without NumPy or scikit-learn.
+_HOMES = {
+    "Detector": "detector",
+    "Normalizer": "normalizer",
+    "Table": "data.table",
+    "Threat": "threats",
+    "UnswayedError": "errors",
+    "UnswayedWarning": "errors",
+    "audit": "auditing",
+    "load": "detector",
+    "read_table": "data.readers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unswayed' has no attribute {name!r}")
+    return getattr(import_module(f"unswayed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

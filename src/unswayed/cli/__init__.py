@@ -1,0 +1,54 @@
+"""The `unswayed` command. Each command imports its work when it runs, so --help is quick."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from unswayed.cli import audit, demo, extract, scan, train
+from unswayed.cli.shared import BAD_INPUT, tell
+from unswayed.errors import UnswayedError, UnswayedWarning
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in demo.demo, extract.extract, train.train, scan.scan, audit.audit:
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"unswayed {version('unswayed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train detectors whose verdicts provably survive added imports and swapped APIs.
+
+    Exit status: 0 done; 1 a gate that you asked for failed; 2 a bad call or input;
+    3 done, but some inputs were unreadable.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logging.getLogger("unswayed").setLevel(logging.INFO)
+    with warnings.catch_warnings(action="default", category=UnswayedWarning):
+        warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+        try:
+            app(arguments, prog_name="unswayed")
+        except (UnswayedError, OSError) as error:
+            tell(f"error: {error}")
+            sys.exit(BAD_INPUT)

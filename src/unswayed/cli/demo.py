@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from unswayed.cli import shared
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to leave the files.")] = Path(
+        "unswayed-demo"
+    ),
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="A real table, in place of synthetic rows.")
+    ] = None,
+    download: Annotated[
+        bool, Option("--download", help="Fetch MalBehavD, a real table of API names.")
+    ] = False,
+    mirror: Annotated[
+        str | None,
+        Option(metavar="URL", help="Another address for --download. Its hash is pinned."),
+    ] = None,
+    threat: Annotated[
+        str | None,
+        Option(metavar="T", help=f"{shared.THREATS} Default: windows-api, or add with --data."),
+    ] = None,
+    seed: shared.Seed = 0,
+    label_column: shared.LabelColumn = None,
+    id_column: shared.IdColumn = None,
+    positive: shared.Positive = None,
+    absent: shared.Absent = None,
+    ignore_column: shared.IgnoreColumn = None,
+) -> None:
+    """Watch an ordinary detector flip where a certified one is proved not to."""
+    from unswayed.data.rows import ReadOptions
+    from unswayed.workflows.demo import demo
+
+    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+    for line in demo(out, data, download, mirror, threat, options, seed):
+        print(line, flush=True)

@@ -1,0 +1,137 @@
+"""The detector, as a scikit-learn classifier."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from unswayed.data.arrays import as_table, classes_of, has_names, labelled
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError
+from unswayed.files import StrPath
+from unswayed.modelfile import StoredModel, read_model, write_model
+from unswayed.models.scorer import Method
+from unswayed.models.trees import Floats
+from unswayed.threats import Threat, ThreatLike
+from unswayed.training.fit import fit_scorer
+from unswayed.training.settings import Settings
+
+
+class Detector(ClassifierMixin, BaseEstimator):
+    """A classifier whose certified verdicts no change within `threat` can overturn.
+
+    X is a Table, a DataFrame or a list of collections of names, all matched by name; or a bare
+    matrix, dense or sparse, which must keep the columns of `fit`.
+
+    Parameters
+    ----------
+    threat : a preset's name, the path of a TOML file, or a Threat.
+    method : "certified"; or, for comparison, "natural" or "normalized", which promise nothing.
+    fpr : the false-positive rate at which to cut, on validation rows.
+    free_share : the share of `fpr` that goes to an ordinary model beside the certified core.
+    feature_names : the names of a bare matrix's columns.
+    random_state : decides which rows are held out.
+
+    Attributes
+    ----------
+    threat_ : the Threat.
+    validation_ : `fpr`, `fnr` and `certified_fnr` on the rows that set the cut-offs.
+    classes_, feature_names_in_, n_features_in_ : as in scikit-learn; `classes_[1]` is malicious.
+    """
+
+    def __init__(
+        self,
+        threat: ThreatLike = "add",
+        *,
+        method: Method = "certified",
+        fpr: float = 0.05,
+        free_share: float = 0.1,
+        feature_names: Sequence[str] | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.threat = threat
+        self.method = method
+        self.fpr = fpr
+        self.free_share = free_share
+        self.feature_names = feature_names
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
+        """Without `validation`, a Table or a pair (X, y), a quarter of the rows is held out."""
+        if not isinstance(self.random_state, Integral):
+            raise UnswayedError(f"random_state must be an integer, not {self.random_state!r}.")
+        settings = Settings(
+            self.method, float(self.fpr), float(self.free_share), int(self.random_state)
+        )
+        threat = Threat.load(self.threat)
+        table = as_table(X, self.feature_names, "Detector")
+        if not has_names(X) and self.feature_names is None and threat.needs_names:
+            raise UnswayedError(
+                "This threat goes by names, and a bare matrix has none. Give feature_names; "
+                'behind a Normalizer, which has dealt with the swaps, use threat="add".'
+            )
+        if y is None and not isinstance(X, Table):
+            raise UnswayedError("Detector requires y to be passed, but the target y is None.")
+        y = table.y if y is None else y
+        classes = classes_of(y, skip_unlabelled=isinstance(X, Table))
+        if isinstance(validation, tuple):
+            rows = as_table(validation[0], table.names, "Detector")
+            validation = labelled(rows, validation[1], classes)
+        scorer, rates = fit_scorer(labelled(table, y, classes), validation, threat, settings)
+        return self._take(StoredModel(scorer, settings, rates, tuple(classes.tolist())))
+
+    def decision_function(self, X: Any) -> Floats:
+        """Scores. A row is malicious where its score is above 0."""
+        return self._fitted().scorer.score(self._table(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        malicious = self.decision_function(X) > 0
+        return np.take(self.classes_, malicious.astype(int))
+
+    def floor(self, X: Any) -> Floats:
+        """A proved lower bound on every score reachable from each row; -inf without a core."""
+        scorer, table = self._fitted().scorer, self._table(X)
+        floors = scorer.scores_and_floors(scorer.encode(table))[1]
+        return np.full(len(table), -np.inf) if floors is None else floors
+
+    def save(self, path: StrPath) -> None:
+        write_model(self._fitted(), path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.poor_score = True  # on measurements, all of which are "present"
+        return tags
+
+    def _take(self, model: StoredModel) -> Self:
+        self._model = model
+        self.threat_ = model.scorer.threat
+        self.validation_ = model.validation
+        self.classes_: NDArray[Any] = np.array(model.classes)
+        self.feature_names_in_ = np.array(model.scorer.vocabulary, object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        return self
+
+    def _fitted(self) -> StoredModel:
+        check_is_fitted(self)
+        return self._model
+
+    def _table(self, X: Any) -> Table:
+        return as_table(X, self._fitted().scorer.vocabulary, "Detector")
+
+
+def load(path: StrPath) -> Detector:
+    """Open a model file. Its certificate is checked again, and a broken one is refused."""
+    model = read_model(path)
+    return Detector(
+        model.scorer.threat,
+        method=model.scorer.method,
+        fpr=model.settings.fpr,
+        free_share=model.settings.free_share,
+        random_state=model.settings.seed,
+    )._take(model)

@@ -1,0 +1,1 @@
+"""Fitted models: plain data that scores rows, without the libraries that trained it."""

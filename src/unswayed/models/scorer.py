@@ -1,0 +1,90 @@
+"""A fitted detector as plain data: normal form, then parts, then cut-offs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from unswayed.data.table import Table, positions, regroup
+from unswayed.errors import listed, warn
+from unswayed.models.trees import Bits, Floats, Trees
+from unswayed.threats import Threat
+
+Method = Literal["certified", "natural", "normalized"]
+METHODS = get_args(Method)
+
+_CELLS_AT_ONCE = 1 << 24
+
+
+def view_of(method: Method, threat: Threat) -> Threat:
+    """The threat whose normal forms a method takes for its features."""
+    return Threat() if method == "natural" else threat
+
+
+@dataclass(frozen=True)
+class Part:
+    trees: Trees
+    cut: float
+
+    def margin(self, X: csr_matrix) -> Floats:
+        step = max(64, _CELLS_AT_ONCE // max(self.trees.width, 8 * len(self.trees.trees)))
+        starts = range(0, X.shape[0], step)
+        scores = [self.trees.score(dense(X[start : start + step])) for start in starts]
+        return np.concatenate([np.empty(0), *scores]) - self.cut
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """score = max(core - its cut, free - its cut), and a row is malicious where that is above 0.
+
+    No move of the threat lowers the core, so core - its cut is a floor under every reachable score.
+    """
+
+    method: Method
+    threat: Threat
+    vocabulary: list[str]
+    """The training table's columns, as they were spelt."""
+    features: list[str]
+    """The normal forms that the trees ask about."""
+    core: Part | None
+    free: Part | None
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in (self.core, self.free) if part]
+
+    @cached_property
+    def view(self) -> Threat:
+        return view_of(self.method, self.threat)
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return positions(self.features)
+
+    def column_of(self, name: str) -> int | None:
+        return self.columns.get(self.view.normal_form(name))
+
+    def warn_if_foreign(self, names: Collection[str]) -> None:
+        """Rows in another vocabulary all score alike, which must not pass for a verdict."""
+        known = set(map(self.view.normal_form, self.vocabulary))
+        if names and known.isdisjoint(map(self.view.normal_form, names)):
+            examples = listed(self.vocabulary, 3)
+            warn(f"The input shares no feature with the model ({examples}): scores say nothing.")
+
+    def encode(self, table: Table) -> csr_matrix:
+        return regroup(table, self.view.normal_form, self.columns)
+
+    def scores_and_floors(self, X: csr_matrix) -> tuple[Floats, Floats | None]:
+        margins = [part.margin(X) for part in self.parts]
+        return np.max(margins, axis=0), margins[0] if self.core else None
+
+    def score(self, table: Table) -> Floats:
+        return self.scores_and_floors(self.encode(table))[0]
+
+
+def dense(X: csr_matrix) -> Bits:
+    rows: Bits = X.astype(bool).toarray()
+    return rows

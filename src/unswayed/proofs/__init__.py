@@ -1,0 +1,1 @@
+"""Lower bounds on every score that an attacker can reach."""

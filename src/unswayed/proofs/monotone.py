@@ -1,0 +1,36 @@
+"""The check behind every certificate: no allowed change lowers the core."""
+
+import numpy as np
+
+from unswayed.errors import UnswayedError, listed
+from unswayed.models.scorer import Scorer
+from unswayed.models.trees import Trees
+from unswayed.threats.moves import Freedom
+
+
+def lowering_change(trees: Trees, freedom: Freedom) -> list[int] | None:
+    """The features of an allowed change that lowers some tree, or None if there is none.
+
+    A change connects two leaves exactly if each feature on which their paths disagree may
+    move that way. Comparing whole subtrees instead would reject sound trees.
+    """
+    rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
+    for start, tree in zip(trees.first_leaf, trees.trees, strict=True):
+        leaves = slice(start, start + len(tree.leaves))
+        asked = np.unique(trees.conditions[leaves].indices)
+        paths = trees.conditions[leaves][:, asked].toarray()
+        present, absent = (paths > 0).astype(np.float32), (paths < 0).astype(np.float32)
+        blocked = (absent * ~rises[asked]) @ present.T + (present * ~falls[asked]) @ absent.T
+        values = trees.values[leaves]
+        for source, target in np.argwhere((blocked == 0) & (values[:, None] > values))[:1]:
+            return [int(feature) for feature in asked[paths[source] * paths[target] < 0]]
+    return None
+
+
+def check_certificate(scorer: Scorer) -> None:
+    if scorer.core is None:
+        return
+    change = lowering_change(scorer.core.trees, Freedom.own(scorer.threat, scorer.features))
+    if change is not None:
+        names = listed([scorer.features[feature] for feature in change])
+        raise UnswayedError(f"its certificate does not hold: changing {names} can lower the core")

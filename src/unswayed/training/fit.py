@@ -1,0 +1,129 @@
+"""The whole fit: normalise, hold out, boost, cut, check, measure."""
+
+from typing import Literal
+
+import numpy as np
+
+from unswayed.data.table import Table, positions, regroup
+from unswayed.errors import UnswayedError, counted, warn
+from unswayed.models.scorer import Part, Scorer, view_of
+from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.proofs.monotone import check_certificate
+from unswayed.results import Rate, Validation
+from unswayed.threats import Threat
+from unswayed.threats.lint import warn_of_idle_entries
+from unswayed.threats.moves import Freedom
+from unswayed.training.boosting import Rows, fit_core, fit_free
+from unswayed.training.cuts import alarms_allowed, cut_for, rows_needed
+from unswayed.training.holdout import hold_out
+from unswayed.training.settings import Settings
+
+Source = Literal["given", "held out", "training"]
+
+
+def fit_scorer(
+    table: Table, validation: Table | None, threat: Threat, settings: Settings
+) -> tuple[Scorer, Validation]:
+    method, fpr = settings.method, settings.fpr
+    table = labelled_rows(table, "training")
+    warn_of_idle_entries(threat, table.names)
+    source: Source = "given"
+    if validation is None:
+        table, validation, source = split(table, threat, settings.seed)
+    else:
+        validation = labelled_rows(validation, "validation")
+    benign_rows = int(np.sum(validation.y == 0))
+    if benign_rows < rows_needed(fpr):
+        warn(
+            f"Validation has {counted(benign_rows, 'benign row')}, too few to support a "
+            f"false-positive rate of {100 * fpr:g}%: that takes {rows_needed(fpr):,}."
+        )
+
+    view = view_of(method, threat)
+    forms = _normal_forms(table, view)
+    train: Rows = regroup(table, view.normal_form, forms), table.y
+    check: Rows = regroup(validation, view.normal_form, forms), validation.y
+    share = _supported_share(settings, benign_rows) if method == "certified" else 1.0
+    fitted = {}
+    if method == "certified":
+        fitted["core"] = fit_core(train, check, Freedom.own(threat, list(forms)))
+    if share:
+        fitted["free"] = fit_free(train, check)
+
+    used = sorted({f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF})
+    X = check[0][:, used]
+    parts = {}
+    unflagged = X[validation.y == 0]
+    for name, trees in fitted.items():
+        ensemble = Trees(_renumbered(trees, used), len(used))
+        if not ensemble.conditions.nnz:
+            warn(f"The {name} part found no feature that it may use, so it flags nothing.")
+        # The free part spends its alarms on rows that the core has not flagged already.
+        scores = Part(ensemble, 0).margin(unflagged)
+        rate = fpr * (share if name == "free" else 1 - share)
+        parts[name] = Part(ensemble, cut_for(scores, alarms_allowed(rate, benign_rows)))
+        unflagged = unflagged[scores <= parts[name].cut]
+
+    names = list(forms)
+    features = [names[column] for column in used]
+    scorer = Scorer(method, threat, table.names, features, parts.get("core"), parts.get("free"))
+    check_certificate(scorer)
+    return scorer, _measure(scorer, (X, validation.y), source, len(table))
+
+
+def _normal_forms(table: Table, view: Threat) -> dict[str, int]:
+    """Sorted, and only those that occur, so that the order of columns cannot change a fit."""
+    occurring = np.flatnonzero(table.X.getnnz(axis=0))
+    return positions(sorted({view.normal_form(table.names[column]) for column in occurring}))
+
+
+def labelled_rows(table: Table, role: str) -> Table:
+    usable = table[table.y >= 0]
+    if not len(usable):
+        raise UnswayedError(
+            f"No {role} row has a label. Name the label's column with --label-column, "
+            "or give `extract` a --label."
+        )
+    for label, name in enumerate(("benign", "malicious")):
+        if label not in usable.y:
+            raise UnswayedError(
+                f"The {role} rows hold no {name} row, and both classes are needed. "
+                "Add some, or check --positive."
+            )
+    if skipped := len(table) - len(usable):
+        warn(f"Left out {counted(skipped, f'unlabelled or unreadable {role} row')}.")
+    return usable
+
+
+def split(table: Table, threat: Threat, seed: int) -> tuple[Table, Table, Source]:
+    held = hold_out(regroup(table, threat.normal_form, _normal_forms(table, threat)), table.y, seed)
+    if len(set(table.y[held])) == 2:
+        return table[~held], table[held], "held out"
+    warn("Too few distinct rows to hold any out: the cut and the rates come from training rows.")
+    return table, table, "training"
+
+
+def _supported_share(settings: Settings, benign_rows: int) -> float:
+    """A free part cut on few rows raises many false alarms on files unlike the training rows."""
+    share, fpr = settings.free_share, settings.fpr
+    if share and benign_rows < rows_needed(share * fpr):
+        warn(
+            f"The free part is left out: its share of the false alarms takes "
+            f"{rows_needed(share * fpr):,} benign validation rows, and there are {benign_rows:,}."
+        )
+        return 0.0
+    return share
+
+
+def _renumbered(trees: list[Tree], used: list[int]) -> list[Tree]:
+    number = {old: new for new, old in enumerate(used)} | {LEAF: LEAF}
+    return [Tree([number[feature] for feature in tree.nodes], tree.leaves) for tree in trees]
+
+
+def _measure(scorer: Scorer, rows: Rows, source: Source, training_rows: int) -> Validation:
+    scores, floors = scorer.scores_and_floors(rows[0])
+    malicious = rows[1] == 1
+    errors = [scores[~malicious] > 0, scores[malicious] <= 0]
+    fpr, fnr = (Rate(int(wrong.sum()), len(wrong)) for wrong in errors)
+    uncertified = None if floors is None else Rate(int(np.sum(floors[malicious] <= 0)), fnr.total)
+    return Validation(source, training_rows, fpr, fnr, uncertified)

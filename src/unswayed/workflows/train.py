@@ -1,0 +1,31 @@
+"""From labelled tables to a model file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unswayed.data.readers import read_tables
+from unswayed.data.rows import ReadOptions
+from unswayed.files import check_output
+from unswayed.modelfile import StoredModel, write_model
+from unswayed.threats import Threat
+from unswayed.training.fit import fit_scorer
+from unswayed.training.settings import Settings
+
+
+def train(
+    data: Sequence[Path],
+    validation: Sequence[Path],
+    options: ReadOptions,
+    threat: str,
+    settings: Settings,
+    output: Path,
+) -> tuple[StoredModel, int]:
+    """The model, and how many rows were left out as unreadable."""
+    check_output(output, [*data, *validation, threat])
+    rules = Threat.load(threat)
+    table, unreadable = read_tables(data, options)
+    given, more = read_tables(validation, options) if validation else (None, 0)
+    scorer, rates = fit_scorer(table, given, rules, settings)
+    model = StoredModel(scorer, settings, rates)
+    write_model(model, output)
+    return model, unreadable + more
