@@ -68,7 +68,6 @@ class Detector(ClassifierMixin, BaseEstimator):
             self.method, float(self.fpr), float(self.free_share), int(self.random_state)
         )
         threat = Threat.load(self.threat)
-        table = as_table(X, self.feature_names, "Detector")
         if not has_names(X) and self.feature_names is None and threat.needs_names:
             raise UnswayedError(
                 "This threat goes by names, and a bare matrix has none. Give feature_names; "
@@ -76,8 +75,9 @@ class Detector(ClassifierMixin, BaseEstimator):
             )
         if y is None and not isinstance(X, Table):
             raise UnswayedError("Detector requires y to be passed, but the target y is None.")
-        y = table.y if y is None else y
+        y = X.y if y is None else y
         classes = classes_of(y, skip_unlabelled=isinstance(X, Table))
+        table = as_table(X, self.feature_names, "Detector")
         if isinstance(validation, tuple):
             rows = as_table(validation[0], table.names, "Detector")
             validation = labelled(rows, validation[1], classes)

@@ -90,15 +90,12 @@ def read_model(path: StrPath) -> StoredModel:
                 f"it has format {envelope.version} and naming rule {envelope.naming_version}, and "
                 f"this release reads format {FORMAT_VERSION} and rule {NAMING_VERSION}"
             )
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-        raise UnswayedError(f"{path}: cannot be opened: {error}. Upgrade Unswayed.") from error
-    try:
         document = msgspec.json.decode(text, type=_Document)
         scorer = _checked_scorer(document)
         return StoredModel(scorer, document.settings, document.validation, document.classes)
-    except (msgspec.MsgspecError, ValueError) as error:
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise UnswayedError(
-            f"{path}: the model is refused: {error}. Restore the file or train again."
+            f"{path}: the model is refused: {error}. Restore it, upgrade, or train again."
         ) from error
 
 

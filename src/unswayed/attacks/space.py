@@ -68,17 +68,20 @@ class SearchSpace:
 
     def witness(self, names: Sequence[str], row: Bits) -> Witness:
         """The change of names that takes a row to the features `row`."""
-        columns = {name: self._scorer.column_of(name) for name in names}
-        remove = [
-            name for name, column in columns.items() if column is not None and not row[column]
-        ]
-        gained = set(np.flatnonzero(row).tolist()) - set(columns.values())
-        add = {self._spellings.shown[column] for column in gained}
         group_of, hidden = self._threat.normal_form, self._spellings.hidden
-        shown = {group_of(n) for n, c in columns.items() if c is not None and row[c]}
-        emptied = set(map(group_of, remove)) - shown - set(map(group_of, add))
+        columns = {name: self._scorer.column_of(name) for name in names}
+        visible = {name: column for name, column in columns.items() if column is not None}
+        remove = {name for name, column in visible.items() if not row[column]}
+        gained = set(np.flatnonzero(row).tolist()).difference(visible.values())
+        add = {self._spellings.shown[column] for column in gained}
+        emptied = set(map(group_of, remove)).difference(
+            map(group_of, visible.keys() - remove | add)
+        )
         add |= {hidden[group] for group in emptied if group in hidden}
-        return Witness(sorted(add - set(names)), sorted(remove))
+        # A swap is written to end on names that it may lead to, so the row's other spellings go.
+        touched = set(map(group_of, add | remove))
+        remove |= {name for name in columns.keys() - visible - add if group_of(name) in touched}
+        return Witness(sorted(add.difference(names)), sorted(remove))
 
     def _set_in_group(self, rows: Bits) -> NDArray[np.int32]:
         """For each feature, how many of its group are set."""

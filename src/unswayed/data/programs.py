@@ -56,18 +56,20 @@ def may_be_program(path: Path) -> bool:
 
 
 def read_program(path: Path) -> Row:
-    from unswayed.data import pe  # LIEF is slow to load, and only workers need it
+    # LIEF is slow to load, and only workers need it.
+    from unswayed.data.pe import read_imports
+    from unswayed.data.pe_image import Unreadable
 
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
-            raise pe.Unreadable("it is not a regular file")
+            raise Unreadable("it is not a regular file")
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:
-                raise pe.Unreadable("the file is empty")
+                raise Unreadable("the file is empty")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                imports = pe.read_imports(data)
+                imports = read_imports(data)
                 sha256 = hashlib.sha256(data).hexdigest()
-    except pe.Unreadable as error:
+    except Unreadable as error:
         return _unreadable(path, str(error))
     except OSError as error:
         return _unreadable(path, f"it cannot be opened: {error.strerror}")

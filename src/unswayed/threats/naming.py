@@ -16,7 +16,7 @@ from unswayed.threats.twins import TWINS, ordinals
 # Stored in model files. Raise it, and keep the old rule, whenever any name's stem changes.
 NAMING_VERSION = 1
 
-_ORDINAL = re.compile(r"#[0-9]+")
+_ORDINAL = re.compile(r"(#[0-9]+)?")  # some extractors write `dll:` and lose the number
 _PAPER_SUFFIXES = ("_s", "Ex", "A", "W")
 _SUFFIXES = (*_PAPER_SUFFIXES, "Ex2", "Ex3", "_UTF8", "_l", "_")
 _PREFIXES = ("_o_", "K32")

@@ -91,9 +91,11 @@ class Threat(
                 return False
         if known is None or self.naming != "windows-api-paper":
             return True
+        endless = self.add is not None and self.add.budget is None
         for group in old.keys() & new.keys():
-            unknown = {n for n in new[group] if n not in known and n not in self._listed}
-            if new[group] != old[group] and (unknown == new[group] or unknown - old[group]):
+            only_added = new[group] > old[group] and endless and self.can_add(group)
+            is_known = all(name in known or name in self._listed for name in new[group])
+            if not (new[group] == old[group] or only_added or is_known):
                 return False
         return True
 

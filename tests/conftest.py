@@ -1,0 +1,74 @@
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import unswayed
+from unswayed.cli import main
+from unswayed.data.table import table_of
+from unswayed.report.machine import json_lines
+from unswayed.workflows.synthetic import synthetic_rows
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run the command in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        return Run(stop.value.code, *capsys.readouterr())
+
+    yield run
+    logging.getLogger("unswayed").setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def table():
+    return table_of(synthetic_rows(1200, seed=1))
+
+
+@pytest.fixture(scope="session")
+def rows_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rows") / "rows.jsonl"
+    path.write_bytes(json_lines(synthetic_rows(1200, seed=1)))
+    return path
+
+
+@pytest.fixture(scope="session")
+def detector(table):
+    """Certified, with a free part."""
+    return unswayed.Detector("windows-api", fpr=0.1, free_share=0.3).fit(table)
+
+
+@pytest.fixture(scope="session")
+def model_file(detector, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m.unswayed"
+    detector.save(path)
+    return path

@@ -1,0 +1,141 @@
+"""Every floor, proof and witness against enumeration, on random small threats and models."""
+
+import random
+from collections import Counter
+
+import pytest
+from oracle import NAMES, ROWS, Oracle, random_rows, random_threat
+
+from unswayed import Detector, Threat, audit
+from unswayed.training import boosting
+
+
+@pytest.fixture(autouse=True)
+def few_trees(monkeypatch):
+    monkeypatch.setattr(boosting, "MOST_TREES", 12)
+
+
+def fit(rng, threat, method="certified", names=NAMES):
+    rows, labels = random_rows(rng, names)
+    detector = Detector(threat, method=method, fpr=0.3, free_share=rng.choice([0, 0.4]))
+    return detector.fit(rows, labels, validation=(rows, labels))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_reachable_row_scores_under_a_floor(seed):
+    rng = random.Random(seed)
+    threat = random_threat(rng)
+    detector, oracle = fit(rng, threat), Oracle(threat)
+    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+    for row, floor in zip(ROWS, detector.floor(ROWS), strict=True):
+        assert min(score[z] for z in oracle.reachable(row)) >= floor
+
+
+@pytest.mark.parametrize("method", ["certified", "normalized"])
+@pytest.mark.parametrize("seed", range(15))
+def test_swaps_never_move_a_score(seed, method):
+    rng = random.Random(seed)
+    threat = random_threat(rng)
+    detector = fit(rng, threat, method, names=rng.sample(NAMES, 6))
+    swaps = Oracle({key: threat[key] for key in threat.keys() & {"naming", "swap"}})
+    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+    for row in ROWS:
+        assert {score[z] for z in swaps.reachable(row)} == {score[row]}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_allows_is_reachability(seed):
+    rng = random.Random(seed)
+    document = random_threat(rng)
+    threat, oracle = Threat.load(document), Oracle(document)
+    for row in rng.sample(ROWS, 10):
+        assert {z for z in ROWS if threat.allows(row, z)} == oracle.reachable(row)
+
+
+def audited(seed, method, foreign):
+    """Each status, checked against enumeration, beside whether the row can be evaded."""
+    rng = random.Random(seed)
+    own = random_threat(rng)
+    known = rng.sample(NAMES, rng.choice([6, 8]))
+    detector = fit(rng, own, method, known)
+    threat = random_threat(rng) if foreign else own
+    oracle = Oracle(threat, frozenset(known))
+    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+    rows = rng.sample(ROWS, 80)
+    labels = [int(rng.random() < 0.8) for _ in rows]
+    for row, result in zip(rows, audit(detector, rows, labels, threat).rows, strict=True):
+        flagged = score[row] > 0
+        if result.label == 0:
+            assert result.status == ("false_alarm" if flagged else "passed")
+            continue
+        assert (result.status == "missed") == (not flagged)
+        assert (result.witness is not None) == (result.status == "evaded")
+        evadable = min(score[z] for z in oracle.reachable(row)) <= 0
+        if result.status == "proved":
+            assert not evadable
+            assert threat.get("naming") != "windows-api" or min(unseen_scores(detector, row)) > 0
+        if result.witness:
+            assert set(result.witness.remove) <= row
+            assert not set(result.witness.add) & row
+            after = result.witness.applied_to(row)
+            assert detector.decision_function([after])[0] <= 0
+            assert frozenset(respelt(name, threat) for name in after) in oracle.reachable(row)
+        yield result.status, evadable
+
+
+def unseen_scores(detector, row):
+    """Scores with any one import respelt in a way that no model has seen."""
+    imports = [name for name in row if not name.startswith("@")]
+    respellings = [row - {n} | {"x.dll:_o_" + n.partition(":")[2]} for n in imports]
+    return detector.decision_function([row, *respellings])
+
+
+def respelt(name, threat):
+    """A witness may use any spelling of a group; the oracle knows only those in NAMES."""
+    if name in NAMES or "naming" not in threat:
+        return name
+    stem = Threat.load(threat["naming"]).normal_form
+    return next(known for known in NAMES if stem(known) == stem(name))
+
+
+@pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
+@pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
+def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, foreign):
+    outcomes = Counter(outcome for seed in range(40) for outcome in audited(seed, method, foreign))
+    assert outcomes["proved", False] > 50
+    # The search is greedy, but on so few features it must find nearly all that there is.
+    assert outcomes["evaded", True] > 9 * max(outcomes["unknown", True], 5)
+
+
+def test_audit_proves_whatever_scan_certifies(detector, table):
+    statuses = [row.status for row in audit(detector, table).rows]
+    certified = (detector.floor(table) > 0) & (table.y == 1)
+    assert certified.any()
+    assert all(status == "proved" for status, c in zip(statuses, certified, strict=True) if c)
+
+
+def test_a_floor_proves_nothing_once_its_features_can_be_removed(detector, table):
+    report = audit(detector, table, threat={"add": {}, "remove": {}})
+    assert report.robust_fnr.lower == report.robust_fnr.upper == 1
+
+
+def test_only_the_wider_preset_swaps_to_a_name_that_the_model_has_not_seen():
+    rows = [{"k.dll:WinExec"}, set()] * 20
+    labels = [1, 0] * 20
+    detector = Detector(method="natural").fit(rows, labels, validation=(rows, labels))
+    paper, wider = (
+        audit(detector, rows[:1], [1], {"naming": naming}).rows[0]
+        for naming in ("windows-api-paper", "windows-api")
+    )
+    assert paper.status == "proved"
+    assert (wider.witness.add, wider.witness.remove) == (["other.dll:WinExec"], ["k.dll:WinExec"])
+
+
+def test_protected_evidence_counts_and_cannot_be_forged():
+    threat = {"naming": "windows-api", "add": {"features": ["*"], "except": ["@signer=*"]}}
+    rows = [{"k.dll:WinExec"}, {"k.dll:WinExec", "@signer=Contoso"}, {"k.dll:Sleep"}] * 20
+    labels = [1, 0, 0] * 20
+    detector = Detector(threat, free_share=0).fit(rows, labels, validation=(rows, labels))
+    assert list(detector.floor(rows[:2]) > 0) == [True, False]
+    forgeries = ["e.dll:@signer=Contoso", ":@signer=ContosoW", "e.dll:_o_@signer=Contoso"]
+    assert detector.predict([{"k.dll:WinExec", name} for name in forgeries]).all()
