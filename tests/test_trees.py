@@ -18,6 +18,10 @@ WIDTH = 5
 SPACE = np.array(list(product([False, True], repeat=WIDTH)))
 
 
+def score(trees, rows):
+    return trees.score(csr_matrix(rows))
+
+
 def random_tree(rng, stop=0.3):
     def grow(features):
         if not features or rng.random() < stop:
@@ -42,17 +46,17 @@ def test_scores_are_lightgbms(leaves):
     settings = boosting.SETTINGS | {"num_leaves": leaves, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(matrix, y), 20)
     trees = Trees(boosting.read_booster(booster, np.arange(40)), 40)
-    np.testing.assert_allclose(trees.score(X), booster.predict(matrix, raw_score=True), atol=1e-7)
-    assert [trees.score(X[i : i + 1])[0] for i in range(50)] == list(trees.score(X)[:50])
+    np.testing.assert_allclose(score(trees, X), booster.predict(matrix, raw_score=True), atol=1e-7)
+    assert [score(trees, X[i : i + 1])[0] for i in range(50)] == list(score(trees, X)[:50])
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_flips_equal_scoring_each_flipped_row(seed):
     trees = random_trees(random.Random(seed))
     scores, changes = trees.flips(SPACE)
-    assert (scores == trees.score(SPACE)).all()
+    assert (scores == score(trees, SPACE)).all()
     for feature, flip in enumerate(np.eye(WIDTH, dtype=bool)):
-        assert (scores + changes[:, feature] == trees.score(SPACE ^ flip)).all()
+        assert (scores + changes[:, feature] == score(trees, SPACE ^ flip)).all()
 
 
 def test_the_check_of_a_tree_is_exact():
@@ -63,7 +67,7 @@ def test_the_check_of_a_tree_is_exact():
         rises, falls = ([rng.random() < chance for _ in range(WIDTH)] for chance in (0.5, 0.2))
         x, z = SPACE[:, None], SPACE[None]
         reachable = ((x == z) | np.where(z, rises, falls)).all(axis=2)
-        scores = trees.score(SPACE)
+        scores = score(trees, SPACE)
         lowers = (reachable & (scores[:, None] > scores)).any()
         assert (lowering_change(trees, Freedom(rises, falls)) is not None) == lowers
         unsound += lowers
@@ -79,13 +83,13 @@ def test_a_sound_tree_whose_branches_overlap_is_accepted():
 @pytest.mark.parametrize("seed", range(20))
 def test_an_explanation_is_certified_alone_and_has_nothing_to_spare(seed):
     trees = random_trees(random.Random(seed))
-    core = Part(trees, float(np.quantile(trees.score(SPACE), 0.4, method="lower")))
-    rows = SPACE[trees.score(SPACE) > core.cut]
+    core = Part(trees, float(np.quantile(score(trees, SPACE), 0.4, method="lower")))
+    rows = SPACE[score(trees, SPACE) > core.cut]
     for row, columns in zip(rows, carrying_features(core, csr_matrix(rows)), strict=True):
         alone = np.isin(np.arange(WIDTH), columns)
         assert row[columns].all()
-        assert trees.score(alone[None])[0] > core.cut
-        assert (trees.score(alone & ~np.eye(WIDTH, dtype=bool)[columns]) <= core.cut).all()
+        assert score(trees, alone[None])[0] > core.cut
+        assert (score(trees, alone & ~np.eye(WIDTH, dtype=bool)[columns]) <= core.cut).all()
 
 
 @pytest.mark.parametrize(

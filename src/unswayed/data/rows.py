@@ -1,6 +1,6 @@
 """One input as a list of names, and the options that say how to read a table into rows."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -15,9 +15,6 @@ MALICIOUS_WORDS = frozenset(["1", "true", "yes", "malicious", "malware", "spam",
 BENIGN_WORDS = frozenset(["0", "false", "no", "benign", "goodware", "clean", "ham", "legitimate"])
 
 OneOrMore = str | int | Collection[str] | None
-
-_BATCH_ROWS = 4096
-_BATCH_FEATURES = 500_000
 
 
 class Row(Struct, omit_defaults=True, gc=False):
@@ -99,17 +96,3 @@ class LabelReader:
     @staticmethod
     def _word(cell: object) -> str:
         return str(cell).strip().casefold().removesuffix(".0").removesuffix(",0")
-
-
-def batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Lists that are bounded in rows and in features, so that memory stays flat."""
-    batch: list[Row] = []
-    features = 0
-    for row in rows:
-        batch.append(row)
-        features += len(row.features or ())
-        if len(batch) == _BATCH_ROWS or features >= _BATCH_FEATURES:
-            yield batch
-            batch, features = [], 0
-    if batch:
-        yield batch

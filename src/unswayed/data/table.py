@@ -1,5 +1,6 @@
 """Many rows as one sparse matrix with named columns."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.data.rows import Row, batches
+from unswayed.data.rows import Row
 
 UNLABELLED = -1
 
@@ -51,17 +52,16 @@ class Table:
 def table_of(rows: Iterable[Row], declared: Sequence[str] = ()) -> Table:
     """Columns are the `declared` names, which may grow while `rows` is read, then others sorted."""
     numbers: dict[str, int] = defaultdict(count().__next__)
-    ids, labels, lengths, columns = [], [], [0], [np.empty(0, np.int32)]
-    for batch in batches(rows):
-        lists = [row.features or () for row in batch]
-        columns.append(np.fromiter(map(numbers.__getitem__, chain(*lists)), np.int32))
-        lengths += map(len, lists)
-        ids += [row.id for row in batch]
-        labels += [UNLABELLED if r.label is None or r.unreadable else r.label for r in batch]
+    ids, labels, starts, columns = [], [], [0], array("i")
+    for row in rows:
+        columns.fromlist(list(map(numbers.__getitem__, row.features or ())))
+        starts.append(len(columns))
+        ids.append(row.id)
+        labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
     names = list(dict.fromkeys(chain(declared, sorted(numbers))))
     position = positions(names)
     renumber = np.array([position[name] for name in numbers], np.int32)
-    matrix = _ones(renumber[np.concatenate(columns)], np.cumsum(lengths), len(names))
+    matrix = ones(renumber[columns], starts, len(names))
     return Table(matrix, np.array(labels, np.int64), names, ids)
 
 
@@ -72,14 +72,15 @@ def positions(names: Iterable[str]) -> dict[str, int]:
 def regroup(table: Table, group_of: Callable[[str], str], groups: Mapping[str, int]) -> csr_matrix:
     """A column for each of `groups`, set where a row has any name of it. Other names drop out."""
     target = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
-    columns = target[table.X.indices]
+    return ones(target[table.X.indices], table.X.indptr, len(groups))
+
+
+def ones(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_matrix:
+    """Negative columns drop out, and a repeated one counts once."""
     kept = np.flatnonzero(columns >= 0)
-    return _ones(columns[kept], np.searchsorted(kept, table.X.indptr), len(groups))
-
-
-def _ones(columns: NDArray[np.int32], starts: NDArray[np.intp], width: int) -> csr_matrix:
     matrix = csr_matrix(
-        (np.ones(len(columns), np.float32), columns, starts), shape=(len(starts) - 1, width)
+        (np.ones(len(kept), np.float32), columns[kept], np.searchsorted(kept, starts)),
+        shape=(len(starts) - 1, width),
     )
     matrix.sum_duplicates()
     matrix.data[:] = 1

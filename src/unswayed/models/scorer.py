@@ -16,8 +16,6 @@ from unswayed.threats import Threat
 Method = Literal["certified", "natural", "normalized"]
 METHODS = get_args(Method)
 
-_CELLS_AT_ONCE = 1 << 24
-
 
 def view_of(method: Method, threat: Threat) -> Threat:
     """The threat whose normal forms a method takes for its features."""
@@ -30,10 +28,7 @@ class Part:
     cut: float
 
     def margin(self, X: csr_matrix) -> Floats:
-        step = max(64, _CELLS_AT_ONCE // max(self.trees.width, 8 * len(self.trees.trees)))
-        starts = range(0, X.shape[0], step)
-        scores = [self.trees.score(dense(X[start : start + step])) for start in starts]
-        return np.concatenate([np.empty(0), *scores]) - self.cut
+        return self.trees.score(X) - self.cut
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
+from unswayed.models.routing import LEAF, Router
 
 Bits = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
-LEAF = -1
 MOST_LEAVES = 1024
 _GRID = 2.0**-30
 _LARGEST_SUM = 2.0**20
@@ -82,28 +82,10 @@ class Trees:
         step = max(1, _CELLS_AT_ONCE // max(len(self.values), self.width))
         return (slice(start, start + step) for start in range(0, height, step))
 
-    def score(self, rows: Bits) -> Floats:
-        """Rows go down the trees as bit sets, 64 to a word and a whole level at a time."""
-        levels, leaf_nodes, root_nodes, node_count = self._layout
-        padded = np.zeros((self.width, len(rows) + -len(rows) % 64), bool)
-        padded[:, : len(rows)] = rows.T
-        columns = np.packbits(padded, axis=1).view(np.uint64)
-        reach = np.empty((node_count, padded.shape[1] // 64), np.uint64)
-        reach[root_nodes] = ~np.uint64(0)
-        for nodes, features, absent, present in levels:
-            arriving = reach[nodes]
-            reach[present] = turning = arriving & columns[features]
-            reach[absent] = arriving ^ turning
-
-        # Put together each row's leaf number in each tree, one binary digit at a time.
-        at_leaves = reach[leaf_nodes]
-        number = np.arange(len(self.values)) - self.first_leaf[self.tree_of_leaf]
-        leaf = np.zeros((len(self.trees), len(rows)), np.uint16)
-        for digit in range(int(number.max()).bit_length()):
-            having = at_leaves * (number >> digit & 1).astype(np.uint64)[:, None]
-            plane = np.bitwise_or.reduceat(having, self.first_leaf).view(np.uint8)
-            leaf |= np.unpackbits(plane, axis=1, count=len(rows)) * np.uint16(1 << digit)
-        scores: Floats = self.values[leaf + self.first_leaf[:, None]].sum(axis=0)
+    def score(self, X: csr_matrix) -> Floats:
+        scores: Floats = np.empty(X.shape[0])
+        for rows, leaves in self._router.leaves(X):
+            scores[rows] = self.values.take(leaves + self.first_leaf[:, None]).sum(axis=0)
         return scores
 
     def flips(self, rows: Bits) -> tuple[Floats, Floats]:
@@ -134,24 +116,5 @@ class Trees:
         return tally, np.asarray(-tally.minimum(0).sum(axis=1))
 
     @cached_property
-    def _layout(self) -> tuple[list[NDArray[np.intp]], list[int], list[int], int]:
-        """Splits by depth as (node, feature, absent child, present child); leaves; roots; size."""
-        features = [feature for tree in self.trees for feature in tree.nodes]
-        by_depth: dict[int, list[list[int]]] = {}
-        leaves, roots = [], []
-        pending: list[tuple[list[int], int]] = []
-        for node, feature in enumerate(features):
-            if pending:
-                parent, depth = pending.pop()
-                parent.append(node)
-            else:
-                roots.append(node)
-                depth = 0
-            if feature == LEAF:
-                leaves.append(node)
-            else:
-                split = [node, feature]
-                by_depth.setdefault(depth, []).append(split)
-                pending += [(split, depth + 1)] * 2
-        levels = [np.array(by_depth[depth]).T for depth in sorted(by_depth)]
-        return levels, leaves, roots, len(features)
+    def _router(self) -> Router:
+        return Router([tree.nodes for tree in self.trees])

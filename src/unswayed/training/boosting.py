@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.models.routing import LEAF
+from unswayed.models.trees import Tree, Trees
 from unswayed.progress import progress
 from unswayed.proofs.monotone import lowering_change
 from unswayed.threats.moves import Freedom

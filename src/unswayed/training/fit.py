@@ -6,8 +6,9 @@ import numpy as np
 
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import UnswayedError, counted, warn
+from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
-from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.models.trees import Tree, Trees
 from unswayed.proofs.monotone import check_certificate
 from unswayed.results import Rate, Validation
 from unswayed.threats import Threat

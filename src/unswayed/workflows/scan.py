@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
+from scipy.sparse import csr_matrix
+
 from unswayed.data.programs import find_programs, may_be_program, read_programs
 from unswayed.data.readers import TABLE_SUFFIXES, read_rows, table_suffix
-from unswayed.data.rows import LabelReader, ReadOptions, Row, batches
-from unswayed.data.table import table_of
+from unswayed.data.rows import LabelReader, ReadOptions, Row
+from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError
 from unswayed.models.scorer import Scorer
 from unswayed.progress import progress
@@ -24,12 +26,13 @@ def scan(
     jobs: int | None = None,
 ) -> Iterator[list[Verdict]]:
     first = True
+    encoder = Encoder(scorer.column_of, len(scorer.features))
     with progress("Scanning", "inputs") as advance:
-        for batch in batches(_rows(inputs, options, jobs)):
+        for batch, X in encoder.batches(_rows(inputs, options, jobs), keep_names=explain):
             if first:
-                scorer.warn_if_foreign({name for row in batch for name in row.features or ()})
+                scorer.warn_if_foreign(encoder.keys())
                 first = False
-            yield _verdicts(scorer, batch, explain)
+            yield _verdicts(scorer, batch, X, explain)
             advance(len(batch))
     if first:
         raise UnswayedError("There is nothing to scan: the inputs hold no row and no program.")
@@ -52,8 +55,7 @@ def _is_table(path: Path) -> bool:
     return table_suffix(path) in TABLE_SUFFIXES and not path.is_dir() and not may_be_program(path)
 
 
-def _verdicts(scorer: Scorer, rows: list[Row], explain: bool) -> list[Verdict]:
-    X = scorer.encode(table_of(rows))
+def _verdicts(scorer: Scorer, rows: list[Row], X: csr_matrix, explain: bool) -> list[Verdict]:
     scores, floors = scorer.scores_and_floors(X)
     bounds = [None] * len(rows) if floors is None else floors.tolist()
     verdicts = list(map(_verdict, rows, scores.tolist(), bounds))
