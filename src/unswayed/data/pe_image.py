@@ -60,13 +60,17 @@ class Image:
                 return
             yield record
 
-    def thunks(self, start: int) -> Iterator[int]:
-        for address in count(start, self.thunk.size):
-            (thunk,) = self.thunk.unpack(self.read(address, self.thunk.size))
-            if not thunk:
-                return
-            self.charge(_WORK_PER_THUNK)
-            yield thunk
+    def thunks(self, address: int) -> Iterator[int]:
+        size = self.thunk.size
+        while True:
+            block = self._piece(address, 32 * size)
+            block = block[: len(block) - len(block) % size] or self.read(address, size)
+            for (thunk,) in self.thunk.iter_unpack(block):
+                if not thunk:
+                    return
+                self.charge(_WORK_PER_THUNK)
+                yield thunk
+            address += len(block)
 
     def read(self, address: int, size: int) -> bytes:
         found = self._piece(address, size)
