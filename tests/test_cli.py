@@ -159,3 +159,10 @@ def test_real_tables_end_to_end(run, shared, name, threat):
     assert run("train", rows, "--threat", threat, "-o", "m").status == 0
     assert run("scan", "m", rows, "--fail-on-malicious").status == 1
     assert run("audit", "m", rows, "--max-robust-fnr", 0.5).status == 0
+
+
+def test_a_closed_pipe_is_no_failed_gate(model_file, rows_file):
+    command = [sys.executable, "-m", "unswayed", "scan", model_file, *[rows_file] * 20]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -5,6 +5,7 @@ import lzma
 import pytest
 
 from unswayed import UnswayedError, read_table
+from unswayed.files import write_lines
 
 CSV = "id,a,b c,label\nx,1,0,1\ny,0,1,0\nz,1,1,1\n"
 JSONL = """\
@@ -43,6 +44,7 @@ def contents(table):
         CSV.replace("\n", "\n\n,,,\n"),
         CSV.replace("\n", ",\n"),
         CSV.replace("1", "TRUE").replace("0", "False"),
+        CSV.replace("1", f"{1:.18e}").replace(",0", ",0E+00"),
         CSV.replace("1", "1.0").replace(",0", ",0.0"),
         CSV.replace("id", "SHA256").replace("label", " Class "),
         CSV.replace("id", "File Name"),
@@ -141,3 +143,13 @@ def test_the_published_tables_equal_their_rows(shared):
     for name, table in raw.items():
         rows = contents(read_table(shared / f"tables/{name}.jsonl.xz"))
         assert {(y, *f) for _, y, f in rows} <= {(y, *f) for _, y, f in contents(table)}
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+def test_damaged_compression_names_the_file(tmp_path, suffix):
+    path = tmp_path / f"t.csv.{suffix}"
+    write_lines(path, [CSV.encode(), *(b"%d,1,0,1\n" % i for i in range(500))])
+    packed = path.read_bytes()
+    path.write_bytes(packed[:20] + b"\xff" * 40 + packed[60:])
+    with pytest.raises(UnswayedError, match=path.name):
+        read_table(path)

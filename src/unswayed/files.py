@@ -1,9 +1,7 @@
 """Opening files so that a fault names the file and a failed write loses nothing."""
 
-import lzma
 import os
 import secrets
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,17 +15,16 @@ StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
-@contextmanager
-def reading(path: StrPath) -> Iterator[IO[str]]:
-    """Open UTF-8 text, plain or compressed."""
+def read_lines(path: StrPath) -> Iterator[str]:
+    """UTF-8 text, plain or compressed."""
     try:
         with xopen(path, "rt", encoding="utf-8-sig", threads=0) as text:
-            yield text
+            yield from text
     except UnicodeDecodeError as error:
         raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise UnswayedError(f"{path}: cannot be read: {error.strerror or error}.") from error
-    except (EOFError, lzma.LZMAError, zlib.error) as error:
+    except Exception as error:  # each of xopen's codecs has an error class of its own
         raise UnswayedError(f"{path}: the compressed data is damaged: {error}.") from error
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from unswayed.cli import audit, demo, extract, scan, train
-from unswayed.cli.shared import BAD_INPUT, tell
+from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
 app = typer.Typer(
@@ -52,3 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
         except (UnswayedError, OSError) as error:
             tell(f"error: {error}")
             sys.exit(BAD_INPUT)
+        except SystemExit as stop:
+            # Typer answers a closed pipe with 1, which here would say that a gate failed.
+            if isinstance(stop.__context__, BrokenPipeError):
+                sys.exit(PIPE_CLOSED)
+            raise

@@ -31,7 +31,7 @@ def demo(
     absent: shared.Absent = None,
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
-    """Watch an ordinary detector flip where a certified one is proved not to."""
+    """Watch an ordinary detector flip where a certified one cannot."""
     from unswayed.data.rows import ReadOptions
     from unswayed.workflows.demo import demo
 

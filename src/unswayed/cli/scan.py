@@ -30,7 +30,7 @@ def scan(
     absent: shared.Absent = None,
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
-    """Give a verdict on each program or row, and say whether it is certified."""
+    """Give each program or row a verdict, certified where possible."""
     from unswayed.data.rows import ReadOptions
     from unswayed.modelfile import read_model
     from unswayed.report.machine import json_lines

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from unswayed.data.rows import LABEL_NAMES, ReadOptions, canonical
 from unswayed.errors import UnswayedError, listed, quoted, warn
 
-BITS = {
-    **dict.fromkeys(["0", "0.0", "0,0", "0.00", "false", "no"], False),
-    **dict.fromkeys(["1", "1.0", "1,0", "1.00", "true", "yes"], True),
-}
+_BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|(true|yes)", re.I)
 
 # Never features. The order is the order in which they are taken for the id.
 _ID_NAMES = [
@@ -35,6 +32,12 @@ class Columns:
     """One name a cell under a numbered header, as in lists of API calls; otherwise 0/1 cells."""
 
 
+def bit_of(cell: str) -> bool | None:
+    """0 or 1 as spreadsheets and NumPy write them, and None for anything else."""
+    found = _BIT.fullmatch(cell)
+    return any(found.groups()) if found else None
+
+
 def names_a_label(row: list[str], options: ReadOptions) -> bool:
     names = {canonical(options.label_column)} if options.label_column else LABEL_NAMES
     return any(canonical(cell) in names for cell in row)
@@ -48,7 +51,7 @@ def find_columns(header: list[str], sample: list[list[str]], options: ReadOption
         return found - {"", *options.absent}
 
     def holds_text(column: int) -> bool:
-        return any(cell.lower() not in BITS for cell in cells(column))
+        return any(bit_of(cell) is None for cell in cells(column))
 
     def given(column: str) -> int:
         if column in header:
@@ -100,6 +103,6 @@ def _all(names: list[str], name: str) -> list[int]:
 
 
 def _are_names(cells: set[str]) -> bool:
-    return not any(cell.lower() in BITS or cell.isdigit() for cell in cells) and any(
+    return not any(bit_of(cell) is not None or cell.isdigit() for cell in cells) and any(
         character.isalpha() for cell in cells for character in cell
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, compress, islice
 from pathlib import Path
 
-from unswayed.data.columns import BITS, Columns, find_columns, names_a_label
+from unswayed.data.columns import Columns, bit_of, find_columns, names_a_label
 from unswayed.data.rows import LabelReader, ReadOptions, Row
 from unswayed.errors import UnswayedError, quoted
 
@@ -34,7 +34,7 @@ def read_delimited(
     header = [cell.strip() for cell in sample[start][1]]
     body = sample[start + 1 :]
     try:
-        bits = [cell for cell in header if cell.lower() in BITS]
+        bits = [cell for cell in header if bit_of(cell) is not None]
         if len(bits) > len(set(bits)) or bits == header:
             raise UnswayedError("there is no header. Add a first row that names the columns.")
         columns = find_columns(header, [cells for _, cells in body], options)
@@ -107,7 +107,7 @@ class _RowReader:
         self._columns = columns
         self._label_of = label_of
         self._absent = {"", *options.absent}
-        self._bits = BITS | dict.fromkeys(options.absent, False)
+        self._bits = dict.fromkeys(options.absent, False)
         wanted = set(columns.features)
         self._is_feature = [column in wanted for column in range(len(header))]
         self._least_width = 1 + max(
@@ -137,7 +137,7 @@ class _RowReader:
     def _present(self, values: list[str]) -> list[str]:
         for value in sorted(set(values) - self._bits.keys(), key=values.index):
             text = value.strip()
-            bit = self._bits.get(text, BITS.get(text.lower()))
+            bit = self._bits.get(text, bit_of(text))
             if bit is None:
                 raise UnswayedError(
                     f"the column {quoted(self.names[values.index(value)])} holds {quoted(text)}, "

@@ -10,7 +10,7 @@ from unswayed.data.jsonl import read_jsonl
 from unswayed.data.rows import LabelReader, OneOrMore, ReadOptions, Row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError
-from unswayed.files import COMPRESSED, StrPath, reading
+from unswayed.files import COMPRESSED, StrPath, read_lines
 from unswayed.progress import progress
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -59,19 +59,18 @@ def read_rows(
 ) -> Iterator[Row]:
     if path.is_dir():
         raise UnswayedError(f"{path}: this is a folder. Make rows of it with `unswayed extract`.")
-    with reading(path) as text:
-        head = []
-        for line in text:
-            head.append(line)
-            if not line.isspace():
-                break
-        else:
-            raise UnswayedError(f"{path}: the file is empty.")
-        lines = chain(head, text)
-        if table_suffix(path) in _JSON_SUFFIXES or line.lstrip().startswith('{"'):
-            yield from read_jsonl(path, lines, options, label_of)
-        else:
-            yield from read_delimited(path, lines, options, label_of, declared)
+    text, head = read_lines(path), []
+    for line in text:
+        head.append(line)
+        if not line.isspace():
+            break
+    else:
+        raise UnswayedError(f"{path}: the file is empty.")
+    lines = chain(head, text)
+    if table_suffix(path) in _JSON_SUFFIXES or line.lstrip().startswith('{"'):
+        yield from read_jsonl(path, lines, options, label_of)
+    else:
+        yield from read_delimited(path, lines, options, label_of, declared)
 
 
 def table_suffix(path: Path) -> str:

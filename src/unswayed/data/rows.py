@@ -1,5 +1,6 @@
 """One input as a list of names, and the options that say how to read a table into rows."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ LABEL_NAMES = frozenset([
 ])  # fmt: skip
 MALICIOUS_WORDS = frozenset(["1", "true", "yes", "malicious", "malware", "spam", "phishing"])
 BENIGN_WORDS = frozenset(["0", "false", "no", "benign", "goodware", "clean", "ham", "legitimate"])
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
 
 OneOrMore = str | int | Collection[str] | None
 
@@ -95,4 +98,5 @@ class LabelReader:
 
     @staticmethod
     def _word(cell: object) -> str:
-        return str(cell).strip().casefold().removesuffix(".0").removesuffix(",0")
+        word = str(cell).strip().casefold()
+        return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from unswayed.errors import UnswayedError, counted, listed, quoted
-from unswayed.files import StrPath, reading
+from unswayed.files import StrPath, read_lines
 from unswayed.threats.naming import NAMINGS, Naming, is_evidence
 from unswayed.threats.rules import Rule
 
@@ -56,8 +56,7 @@ class Threat(
                 f"The threat {quoted(source)} is neither a file nor a preset ({listed(PRESETS)})."
             )
         try:
-            with reading(source) as text:
-                return _parse(tomllib.loads(text.read()), source)
+            return _parse(tomllib.loads("".join(read_lines(source))), source)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UnswayedError(f"{source}: this is not valid TOML: {error}.") from error
 
