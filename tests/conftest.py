@@ -72,3 +72,10 @@ def model_file(detector, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.unswayed"
     detector.save(path)
     return path
+
+
+@pytest.fixture
+def small_networks(monkeypatch):
+    """Narrow layers, and steps large enough to learn in a few of them."""
+    monkeypatch.setattr("unswayed.models.mlp.HIDDEN", (16, 12, 8))
+    monkeypatch.setattr("unswayed.training.networks.LEARNING_RATE", 0.02)

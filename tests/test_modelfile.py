@@ -59,7 +59,7 @@ EDITS = {
         lambda d: d.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=2),
+        lambda d: d.update(version=3),
         lambda d: d.update(naming_version=2),
     ],
 }

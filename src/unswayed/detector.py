@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from unswayed.models.scorer import Method
 from unswayed.models.trees import Floats
 from unswayed.threats import Threat, ThreatLike
 from unswayed.training.fit import fit_scorer
-from unswayed.training.settings import Settings
+from unswayed.training.settings import Kind, Runtime, Settings
 
 
 class Detector(ClassifierMixin, BaseEstimator):
@@ -30,11 +31,15 @@ class Detector(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     threat : a preset's name, the path of a TOML file, or a Threat.
-    method : "certified"; or, for comparison, "natural" or "normalized", which promise nothing.
+    method : "certified"; or, for comparison, "natural", "normalized", "additive", "adversarial"
+        or "unified", which prove no floor.
+    model : "trees" or "mlp". The first three methods default to trees; the others need the mlp.
     fpr : the false-positive rate at which to cut, on validation rows.
     free_share : the share of `fpr` that goes to an ordinary model beside the certified core.
     feature_names : the names of a bare matrix's columns.
-    random_state : decides which rows are held out.
+    random_state : decides which rows are held out, and every draw of a network's training.
+    epochs, device : for a network; 20 by default, and "auto", "cpu" or "cuda".
+    checkpoint : the start of a path at which a network keeps its progress until `fit` ends.
 
     Attributes
     ----------
@@ -52,6 +57,10 @@ class Detector(ClassifierMixin, BaseEstimator):
         free_share: float = 0.1,
         feature_names: Sequence[str] | None = None,
         random_state: int = 0,
+        model: Kind | None = None,
+        epochs: int | None = None,
+        device: str = "auto",
+        checkpoint: StrPath | None = None,
     ) -> None:
         self.threat = threat
         self.method = method
@@ -59,14 +68,25 @@ class Detector(ClassifierMixin, BaseEstimator):
         self.free_share = free_share
         self.feature_names = feature_names
         self.random_state = random_state
+        self.model = model
+        self.epochs = epochs
+        self.device = device
+        self.checkpoint = checkpoint
 
     def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
         """Without `validation`, a Table or a pair (X, y), a quarter of the rows is held out."""
-        if not isinstance(self.random_state, Integral):
-            raise UnswayedError(f"random_state must be an integer, not {self.random_state!r}.")
+        for name, value in ("random_state", self.random_state), ("epochs", self.epochs or 0):
+            if not isinstance(value, Integral):
+                raise UnswayedError(f"{name} must be an integer, not {value!r}.")
         settings = Settings(
-            self.method, float(self.fpr), float(self.free_share), int(self.random_state)
+            self.method,
+            float(self.fpr),
+            float(self.free_share),
+            int(self.random_state),
+            self.model,
+            self.epochs and int(self.epochs),
         )
+        runtime = Runtime(str(self.device), Path(self.checkpoint) if self.checkpoint else None)
         threat = Threat.load(self.threat)
         if not has_names(X) and self.feature_names is None and threat.needs_names:
             raise UnswayedError(
@@ -81,7 +101,9 @@ class Detector(ClassifierMixin, BaseEstimator):
         if isinstance(validation, tuple):
             rows = as_table(validation[0], table.names, "Detector")
             validation = labelled(rows, validation[1], classes)
-        scorer, rates = fit_scorer(labelled(table, y, classes), validation, threat, settings)
+        table = labelled(table, y, classes)
+        scorer, rates = fit_scorer(table, validation, threat, settings, runtime)
+        runtime.discard_checkpoints()
         return self._take(StoredModel(scorer, settings, rates, tuple(classes.tolist())))
 
     def decision_function(self, X: Any) -> Floats:
@@ -134,4 +156,6 @@ def load(path: StrPath) -> Detector:
         fpr=model.settings.fpr,
         free_share=model.settings.free_share,
         random_state=model.settings.seed,
+        model=model.settings.model,
+        epochs=model.settings.epochs,
     )._take(model)

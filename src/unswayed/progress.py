@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from unswayed.errors import printable
+
 Advance = Callable[[int], object]
 
 
@@ -21,6 +23,15 @@ def progress(title: str, unit: str, total: int | None = None) -> Iterator[Advanc
         delay=max(interval, 0.5),
         mininterval=interval,
         leave=not live,
-        disable=not logging.getLogger("unswayed").isEnabledFor(logging.INFO),
+        disable=not _is_wanted(),
     ) as bar:
         yield bar.update
+
+
+def note(message: str) -> None:
+    if _is_wanted():
+        tqdm.write(printable(message), file=sys.stderr)
+
+
+def _is_wanted() -> bool:
+    return logging.getLogger("unswayed").isEnabledFor(logging.INFO)

@@ -1,4 +1,4 @@
-"""Greedy search on our own trees, from the row itself and from the row joined with benign rows."""
+"""Greedy search on our own models, from the row itself and from the row joined with benign rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ def _flipped(scorer: Scorer, rows: Bits) -> tuple[Floats, Floats]:
     """Each row's score, and its score after each single flip."""
     now, after = [], []
     for part in scorer.parts:
-        scores, changes = part.trees.flips(rows)
+        scores, changes = part.model.flips(rows)
         now.append(scores - part.cut)
         after.append(changes + scores[:, None] - part.cut)
     return np.max(now, axis=0), np.max(after, axis=0)

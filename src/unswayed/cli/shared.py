@@ -16,7 +16,16 @@ Tables = Annotated[
     list[Path],
     Argument(metavar="DATA...", help="Labelled JSON Lines, CSV or TSV files, plain or compressed."),
 ]
-Seed = Annotated[int, Option(metavar="N", help="Decides which rows are held out.")]
+NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
+JsonFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the result as JSON; - is standard output.")
+]
+HtmlFile = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained page.")]
+Seed = Annotated[int, Option(metavar="N", help="Decides every random choice.")]
+Epochs = Annotated[int | None, Option(min=1, metavar="N", help="For a network. Default: 20.")]
+Device = Annotated[
+    str, Option(metavar="NAME", help="Where a network trains: auto, cpu, cuda or cuda:N.")
+]
 Jobs = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Processes that parse programs. Default: one for each core."),

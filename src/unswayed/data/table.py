@@ -1,5 +1,6 @@
 """Many rows as one sparse matrix with named columns."""
 
+import hashlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from scipy.sparse import csr_matrix
 from unswayed.data.rows import Row
 
 UNLABELLED = -1
+Rows = tuple[csr_matrix, NDArray[np.int64]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,3 +87,12 @@ def ones(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_m
     matrix.sum_duplicates()
     matrix.data[:] = 1
     return matrix
+
+
+def fingerprint(task: bytes, *parts: Rows) -> bytes:
+    """Tells stored progress on one task and these rows from any other."""
+    digest = hashlib.sha256(task)
+    for X, y in parts:
+        for values in X.indptr, X.indices, y:
+            digest.update(values.astype("<i8").tobytes())
+    return digest.digest()

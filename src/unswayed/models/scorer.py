@@ -10,25 +10,26 @@ from scipy.sparse import csr_matrix
 
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import listed, warn
+from unswayed.models.network import Network
 from unswayed.models.trees import Bits, Floats, Trees
 from unswayed.threats import Threat
 
-Method = Literal["certified", "natural", "normalized"]
+Method = Literal["certified", "natural", "normalized", "additive", "adversarial", "unified"]
 METHODS = get_args(Method)
 
 
 def view_of(method: Method, threat: Threat) -> Threat:
     """The threat whose normal forms a method takes for its features."""
-    return Threat() if method == "natural" else threat
+    return Threat() if method in ("natural", "additive", "adversarial") else threat
 
 
 @dataclass(frozen=True)
 class Part:
-    trees: Trees
+    model: Trees | Network
     cut: float
 
     def margin(self, X: csr_matrix) -> Floats:
-        return self.trees.score(X) - self.cut
+        return self.model.score(X) - self.cut
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Scorer:
     vocabulary: list[str]
     """The training table's columns, as they were spelt."""
     features: list[str]
-    """The normal forms that the trees ask about."""
+    """The normal forms that the parts read."""
     core: Part | None
     free: Part | None
 
@@ -83,3 +84,9 @@ class Scorer:
 def dense(X: csr_matrix) -> Bits:
     rows: Bits = X.astype(bool).toarray()
     return rows
+
+
+def sparse(rows: Bits) -> csr_matrix:
+    row, column = np.divmod(np.flatnonzero(rows), max(rows.shape[1], 1))
+    starts = np.searchsorted(row, np.arange(len(rows) + 1))
+    return csr_matrix((np.ones(len(row), np.float32), column, starts), shape=rows.shape)

@@ -7,17 +7,25 @@ under its own threat the lowest such leaf is the row's own, and the bound is the
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from unswayed.models.network import Network
 from unswayed.models.scorer import Scorer
 from unswayed.models.trees import Floats, Trees
+from unswayed.proofs.monotone import lowering_features
 from unswayed.threats.moves import Freedom
 
 
 def least_score(scorer: Scorer, X: csr_matrix, freedom: Freedom) -> Floats:
-    bounds: Floats = np.max([_least(p.trees, X, freedom) - p.cut for p in scorer.parts], axis=0)
+    bounds: Floats = np.max([_least(p.model, X, freedom) - p.cut for p in scorer.parts], axis=0)
     return bounds
 
 
-def _least(trees: Trees, X: csr_matrix, freedom: Freedom) -> Floats:
+def _least(model: Trees | Network, X: csr_matrix, freedom: Freedom) -> Floats:
+    if isinstance(model, Trees):
+        return _least_leaves(model, X, freedom)
+    return np.full(X.shape[0], -np.inf) if lowering_features(model, freedom) else model.score(X)
+
+
+def _least_leaves(trees: Trees, X: csr_matrix, freedom: Freedom) -> Floats:
     # Keep the conditions that an attacker cannot bring about: the row must meet them as it is.
     fixed = trees.conditions.astype(np.float32)
     rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)

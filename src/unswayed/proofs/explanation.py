@@ -3,16 +3,19 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.scorer import Part, dense
+from unswayed.models.scorer import Part, dense, sparse
 from unswayed.models.trees import Bits
+
+_CELLS_AT_ONCE = 1 << 20
 
 
 def carrying_features(core: Part, certified: csr_matrix) -> list[list[int]]:
     """For each row, some of its features that are certified alone, and none of which is spare."""
+    step = max(1, _CELLS_AT_ONCE // max(certified.shape[1], 4096))
     return [
         np.flatnonzero(row).tolist()
-        for rows in core.trees.chunks(certified.shape[0])
-        for row in _prune(core, _gather(core, dense(certified[rows])))
+        for start in range(0, certified.shape[0], step)
+        for row in _prune(core, _gather(core, dense(certified[start : start + step])))
     ]
 
 
@@ -20,21 +23,21 @@ def _gather(core: Part, rows: Bits) -> Bits:
     """Take the strongest feature until the certificate holds, as it does at the whole row."""
     chosen = np.zeros_like(rows)
     short = np.arange(len(rows))
-    while len(short):
-        scores, changes = core.trees.flips(chosen[short])
+    while len(short := short[core.margin(sparse(chosen[short])) <= 0]):
+        _, changes = core.model.flips(chosen[short])
         changes[~rows[short] | chosen[short]] = -np.inf
-        short, changes = short[scores <= core.cut], changes[scores <= core.cut]
-        if len(short):
-            chosen[short, changes.argmax(axis=1)] = True
+        chosen[short, changes.argmax(axis=1)] = True
     return chosen
 
 
 def _prune(core: Part, chosen: Bits) -> Bits:
-    loose = np.flatnonzero(chosen.any(axis=1))
-    while len(loose):
-        scores, changes = core.trees.flips(chosen[loose])
-        changes[~chosen[loose]] = -np.inf
-        spare = scores + changes.max(axis=1) > core.cut
-        loose = loose[spare]
-        chosen[loose, changes[spare].argmax(axis=1)] = False
+    """Try each feature, the weakest first, and all again after one has gone."""
+    untried = chosen.copy()
+    while len(loose := np.flatnonzero(untried.any(axis=1))):
+        _, changes = core.model.flips(chosen[loose])
+        weakest = np.where(untried[loose], changes, -np.inf).argmax(axis=1)
+        untried[loose, weakest] = chosen[loose, weakest] = False
+        spare = core.margin(sparse(chosen[loose])) > 0
+        chosen[loose[~spare], weakest[~spare]] = True
+        untried[loose[spare]] = chosen[loose[spare]]
     return chosen

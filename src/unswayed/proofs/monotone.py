@@ -3,6 +3,7 @@
 import numpy as np
 
 from unswayed.errors import UnswayedError, listed
+from unswayed.models.network import Network
 from unswayed.models.scorer import Scorer
 from unswayed.models.trees import Trees
 from unswayed.threats.moves import Freedom
@@ -27,10 +28,30 @@ def lowering_change(trees: Trees, freedom: Freedom) -> list[int] | None:
     return None
 
 
+def lowering_features(network: Network, freedom: Freedom) -> list[int]:
+    """The features with an allowed move that some path of weights might carry to a lower score.
+
+    Going down from the score, each unit is marked by whether its rise, or its fall, might do harm.
+    """
+    rise_harms, fall_harms = np.array([False]), np.array([True])
+    for weight, _ in reversed(network.layers):
+        along, against = weight > 0, weight < 0
+        rise_harms, fall_harms = (
+            along @ rise_harms | against @ fall_harms,
+            along @ fall_harms | against @ rise_harms,
+        )
+    rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
+    return list(map(int, np.flatnonzero(rises & rise_harms | falls & fall_harms)))
+
+
 def check_certificate(scorer: Scorer) -> None:
     if scorer.core is None:
         return
-    change = lowering_change(scorer.core.trees, Freedom.own(scorer.threat, scorer.features))
+    model, freedom = scorer.core.model, Freedom.own(scorer.threat, scorer.features)
+    if isinstance(model, Network):
+        change = lowering_features(model, freedom) or None
+    else:
+        change = lowering_change(model, freedom)
     if change is not None:
         names = listed([scorer.features[feature] for feature in change])
         raise UnswayedError(f"its certificate does not hold: changing {names} can lower the core")

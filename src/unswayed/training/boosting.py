@@ -6,15 +6,13 @@ from typing import Any
 import lightgbm
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
+from unswayed.data.table import Rows
 from unswayed.models.routing import LEAF
 from unswayed.models.trees import Tree, Trees
 from unswayed.progress import progress
 from unswayed.proofs.monotone import lowering_change
 from unswayed.threats.moves import Freedom
-
-Rows = tuple[csr_matrix, NDArray[np.int64]]
 
 MOST_TREES = 1000
 PATIENCE = 50

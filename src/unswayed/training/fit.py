@@ -1,11 +1,16 @@
-"""The whole fit: normalise, hold out, boost, cut, check, measure."""
+"""The whole fit: normalise, hold out, train, cut, check, measure."""
 
+import time
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unswayed.data.table import Table, positions, regroup
+from unswayed.data.table import Rows, Table, positions, regroup
 from unswayed.errors import UnswayedError, counted, warn
+from unswayed.extras import require_torch
+from unswayed.models.network import Network
 from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
 from unswayed.models.trees import Tree, Trees
@@ -14,18 +19,22 @@ from unswayed.results import Rate, Validation
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.moves import Freedom
-from unswayed.training.boosting import Rows, fit_core, fit_free
+from unswayed.training.boosting import fit_core, fit_free
 from unswayed.training.cuts import alarms_allowed, cut_for, rows_needed
-from unswayed.training.holdout import hold_out
-from unswayed.training.settings import Settings
+from unswayed.training.holdout import HELD_OUT_SHARE, hold_out
+from unswayed.training.settings import Runtime, Settings
 
 Source = Literal["given", "held out", "training"]
 
 
 def fit_scorer(
-    table: Table, validation: Table | None, threat: Threat, settings: Settings
+    table: Table,
+    validation: Table | None,
+    threat: Threat,
+    settings: Settings,
+    runtime: Runtime | None = None,
 ) -> tuple[Scorer, Validation]:
-    method, fpr = settings.method, settings.fpr
+    method, fpr, runtime = settings.method, settings.fpr, runtime or Runtime()
     table = labelled_rows(table, "training")
     warn_of_idle_entries(threat, table.names)
     source: Source = "given"
@@ -45,31 +54,49 @@ def fit_scorer(
     train: Rows = regroup(table, view.normal_form, forms), table.y
     check: Rows = regroup(validation, view.normal_form, forms), validation.y
     share = _supported_share(settings, benign_rows) if method == "certified" else 1.0
-    fitted = {}
-    if method == "certified":
-        fitted["core"] = fit_core(train, check, Freedom.own(threat, list(forms)))
-    if share:
-        fitted["free"] = fit_free(train, check)
+    names = list(forms)
+    wanted = ["core"] * (method == "certified") + ["free"] * (share > 0)
+    fitted: Mapping[str, Trees | Network]
+    if settings.kind == "trees":
+        started = time.perf_counter()
+        fitted, used = _fit_trees(wanted, train, check, Freedom.own(threat, names))
+        runtime.seconds += time.perf_counter() - started
+    else:
+        require_torch()
+        from unswayed.training.networks import fit_network
 
-    used = sorted({f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF})
+        task = train, check, threat, names, settings, runtime
+        fitted, used = {part: fit_network(part, *task) for part in wanted}, list(forms.values())
     X = check[0][:, used]
     parts = {}
     unflagged = X[validation.y == 0]
-    for name, trees in fitted.items():
-        ensemble = Trees(_renumbered(trees, used), len(used))
-        if not ensemble.conditions.nnz:
-            warn(f"The {name} part found no feature that it may use, so it flags nothing.")
+    for name, model in fitted.items():
         # The free part spends its alarms on rows that the core has not flagged already.
-        scores = Part(ensemble, 0).margin(unflagged)
+        scores = model.score(unflagged)
         rate = fpr * (share if name == "free" else 1 - share)
-        parts[name] = Part(ensemble, cut_for(scores, alarms_allowed(rate, benign_rows)))
+        parts[name] = Part(model, cut_for(scores, alarms_allowed(rate, benign_rows)))
         unflagged = unflagged[scores <= parts[name].cut]
 
-    names = list(forms)
     features = [names[column] for column in used]
     scorer = Scorer(method, threat, table.names, features, parts.get("core"), parts.get("free"))
     check_certificate(scorer)
     return scorer, _measure(scorer, (X, validation.y), source, len(table))
+
+
+def _fit_trees(
+    parts: list[str], train: Rows, check: Rows, freedom: Freedom
+) -> tuple[dict[str, Trees], list[int]]:
+    """Each part, over only the features that some tree asks about; and those features."""
+    fitted = {
+        part: fit_core(train, check, freedom) if part == "core" else fit_free(train, check)
+        for part in parts
+    }
+    used = sorted({f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF})
+    models = {part: Trees(_renumbered(trees, used), len(used)) for part, trees in fitted.items()}
+    for part, model in models.items():
+        if not model.conditions.nnz:
+            warn(f"The {part} part found no feature that it may use, so it flags nothing.")
+    return models, used
 
 
 def _normal_forms(table: Table, view: Threat) -> dict[str, int]:
@@ -96,8 +123,15 @@ def labelled_rows(table: Table, role: str) -> Table:
     return usable
 
 
+def held_rows(
+    table: Table, threat: Threat, seed: int, share: float = HELD_OUT_SHARE
+) -> NDArray[np.bool_]:
+    forms = regroup(table, threat.normal_form, _normal_forms(table, threat))
+    return hold_out(forms, table.y, seed, share)
+
+
 def split(table: Table, threat: Threat, seed: int) -> tuple[Table, Table, Source]:
-    held = hold_out(regroup(table, threat.normal_form, _normal_forms(table, threat)), table.y, seed)
+    held = held_rows(table, threat, seed)
     if len(set(table.y[held])) == 2:
         return table[~held], table[held], "held out"
     warn("Too few distinct rows to hold any out: the cut and the rates come from training rows.")

@@ -14,9 +14,7 @@ from scipy.sparse import csr_matrix
 HELD_OUT_SHARE = 0.25
 
 
-def hold_out(
-    forms: csr_matrix, y: NDArray[np.int64], seed: int, share: float = HELD_OUT_SHARE
-) -> NDArray[np.bool_]:
+def hold_out(forms: csr_matrix, y: NDArray[np.int64], seed: int, share: float) -> NDArray[np.bool_]:
     """Which rows to hold out: `share` of each class's distinct forms, whatever the rows' order."""
     rows_of = defaultdict(list)
     for row, (start, end) in enumerate(pairwise(forms.indptr)):

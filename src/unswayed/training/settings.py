@@ -1,9 +1,17 @@
 """The choices that a fit takes, checked once for the command, the class and the model file."""
 
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError, listed, quoted
 from unswayed.models.scorer import METHODS, Method
+
+Kind = Literal["trees", "mlp"]
+EPOCHS = 20
+TREE_METHODS = ("certified", "natural", "normalized")
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -11,15 +19,46 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     fpr: float = 0.05
     free_share: float = 0.1
     seed: int = 0
+    model: Kind | None = None
+    epochs: int | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return self.model or ("trees" if self.method in TREE_METHODS else "mlp")
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise UnswayedError(
-                f"The method {quoted(self.method)} is not one of {listed(METHODS)}."
-            )
+        for name, value, known in (
+            ("method", self.method, METHODS),
+            ("model", self.kind, get_args(Kind)),
+        ):
+            if value not in known:
+                raise UnswayedError(f"The {name} {quoted(value)} is not one of {listed(known, 9)}.")
+        if self.kind == "trees" and self.method not in TREE_METHODS:
+            raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
+        if self.kind == "trees" and self.epochs is not None:
+            raise UnswayedError("Trees have no epochs. Leave them out, or use the model mlp.")
+        if self.epochs is not None and self.epochs < 1:
+            raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
         if not 0 < self.fpr < 1:
             raise UnswayedError(f"fpr must lie between 0 and 1 (5% is 0.05), and is {self.fpr}.")
         if not 0 <= self.free_share < 1:
             raise UnswayedError(
                 f"The free share must be at least 0 and under 1, and is {self.free_share}."
             )
+
+
+@dataclass
+class Runtime:
+    """Where a network trains, and where it keeps its progress. The model records neither."""
+
+    device: str = "auto"
+    checkpoint: Path | None = None
+    seconds: float = 0
+    """Grows by the time that training takes, before an interruption too."""
+
+    def checkpoint_of(self, part: str) -> Path | None:
+        return self.checkpoint and Path(f"{self.checkpoint}.{part}.checkpoint")
+
+    def discard_checkpoints(self) -> None:
+        for path in filter(None, map(self.checkpoint_of, ("core", "free"))):
+            path.unlink(missing_ok=True)

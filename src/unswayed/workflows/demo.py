@@ -12,7 +12,7 @@ from unswayed.errors import UnswayedError, printable
 from unswayed.files import check_output, write_lines
 from unswayed.modelfile import StoredModel, write_model
 from unswayed.models.scorer import Method, Scorer
-from unswayed.report.machine import json_lines, write_audit
+from unswayed.report.machine import json_lines, write_json
 from unswayed.report.text import robust_fnr_text, witness_text
 from unswayed.results import AuditReport
 from unswayed.threats import Threat
@@ -73,7 +73,7 @@ def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[
         scorers[name], rates = fit_scorer(train, None, threat, settings)
         write_model(StoredModel(scorers[name], settings, rates), folder / f"{name}.unswayed")
         reports[name] = audit_table(scorers[name], test, threat)
-        write_audit(reports[name], folder / f"{name}-audit.json")
+        write_json(reports[name], folder / f"{name}-audit.json")
 
     yield f"\n{'detector':<10} {'false alarms':>12} {'missed':>8} {'missed under attack':>21}"
     for name, report in reports.items():

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions
+from unswayed.extras import require_torch
 from unswayed.files import check_output
 from unswayed.modelfile import StoredModel, write_model
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_scorer
-from unswayed.training.settings import Settings
+from unswayed.training.settings import Runtime, Settings
 
 
 def train(
@@ -19,13 +20,19 @@ def train(
     threat: str,
     settings: Settings,
     output: Path,
+    device: str,
 ) -> tuple[StoredModel, int]:
     """The model, and how many rows were left out as unreadable."""
     check_output(output, [*data, *validation, threat])
+    if settings.kind == "mlp":
+        require_torch()
+    is_stream = output.exists() and not output.is_file()
+    runtime = Runtime(device, None if is_stream else output)
     rules = Threat.load(threat)
     table, unreadable = read_tables(data, options)
     given, more = read_tables(validation, options) if validation else (None, 0)
-    scorer, rates = fit_scorer(table, given, rules, settings)
+    scorer, rates = fit_scorer(table, given, rules, settings, runtime)
     model = StoredModel(scorer, settings, rates)
     write_model(model, output)
+    runtime.discard_checkpoints()
     return model, unreadable + more

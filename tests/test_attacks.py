@@ -1,0 +1,241 @@
+"""The attacks on modules: against their literal versions, against enumeration, and as guests."""
+
+import copy
+import random
+from dataclasses import dataclass
+from functools import partial
+
+import literal_attacks as literal
+import pytest
+import torch
+from oracle import NAMES, ROWS, Oracle, random_threat
+from torch import nn
+
+from unswayed import UnswayedError, UnswayedWarning
+from unswayed.attacks import BCA, BGA, DFGSM, RFGSM, GreedyByGrad, GreedyByGroup, Meta
+from unswayed.attacks.base import Attack
+from unswayed.attacks.stride import WIDE
+from unswayed.attacks.target import Target
+
+ATTACKS = [RFGSM(), DFGSM(), BGA(), BCA(), GreedyByGrad(), GreedyByGroup(), Meta()]
+every_attack = pytest.mark.parametrize("attack", ATTACKS, ids=lambda a: type(a).__name__)
+GROUPS = [[0, 5], [1], [2, 3, 9], [4], [6, 7, 8, 11], [10]]
+COLUMNS = list(map(str, range(12)))
+SWAPS = {"add": {}, "swap": [list(map(str, group)) for group in GROUPS]}
+EXACT = {"precision": "float32"}
+
+
+def network(width=12, seed=0, logits=2, activation=nn.ReLU):
+    torch.manual_seed(seed)
+    hidden = [part for n in (width, 16) for part in (nn.Linear(n, 16), activation())]
+    module = nn.Sequential(*hidden, nn.Linear(16, logits))
+    with torch.no_grad():
+        module[0].weight *= 8
+    return module
+
+
+def rows(width=12, height=6, share=0.3):
+    return (torch.rand(height, width) < share).float(), torch.ones(height)
+
+
+class Shortcut(nn.Module):
+    """Reads its input twice, so that its first layer does not tell the whole story."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x) + x[:, :2] * x[:, 2:4]
+
+
+def literal_meta(module, x, thresholds):
+    greedy = [literal.greedy_by_grad(module, x, GROUPS, swaps) for swaps in (True, False)]
+    return literal.lowest(module, [literal.fgsm(module, x, thresholds), *greedy])
+
+
+LITERAL = {
+    RFGSM(**EXACT): literal.fgsm,
+    DFGSM(32, 1 / 32, **EXACT): lambda m, x, _: literal.fgsm(m, x, 0.5, 32, 1 / 32),
+    BGA(): lambda m, x, _: literal.bit_ascent(m, x, one_bit=False),
+    BCA(): lambda m, x, _: literal.bit_ascent(m, x, one_bit=True),
+    GreedyByGrad(): lambda m, x, _: literal.greedy_by_grad(m, x, GROUPS, True),
+    GreedyByGrad(3, 2): lambda m, x, _: literal.greedy_by_grad(m, x, GROUPS, True, 3, 2),
+    GreedyByGrad(3, 2, False): lambda m, x, _: literal.greedy_by_grad(m, x, GROUPS, False, 3, 2),
+    GreedyByGroup(**EXACT): lambda m, x, t: literal.greedy_by_group(m, x, GROUPS, t),
+    Meta(**EXACT): literal_meta,
+}
+
+
+def thresholds_of_seed_0(x):
+    return torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("attack", LITERAL, ids=repr)
+def test_an_attack_equals_its_literal_version(attack, seed):
+    module = network(seed=seed, activation=nn.Tanh)
+    module = (Shortcut(module) if seed % 2 else module).double()
+    x, y = (tensor.double() for tensor in rows())
+    expected = torch.stack(list(map(partial(LITERAL[attack], module), x, thresholds_of_seed_0(x))))
+    assert not expected.equal(x)
+    assert attack(module, x, y, SWAPS, COLUMNS).inputs.equal(expected)
+
+
+@pytest.mark.parametrize("dead_units", [0, 8])
+def test_sparing_products_change_nothing_on_a_wide_layer(dead_units):
+    module, (x, y) = network(WIDE).double(), rows(WIDE, 3, 0.02)
+    module[0].bias.data[:dead_units] = -1e3
+    x = x.double()
+    expected = torch.stack(list(map(partial(literal.fgsm, module), x, thresholds_of_seed_0(x))))
+    assert RFGSM(**EXACT)(module, x, y, "add").inputs.equal(expected)
+
+
+@pytest.mark.parametrize("width", [200, WIDE])
+@pytest.mark.parametrize("wrap", [nn.Sequential, Shortcut])
+def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(wrap, width):
+    module, (x, y) = wrap(network(width)), rows(width, 16, 0.05)
+    coarse, exact = (RFGSM(precision=p)(module, x, y, "add") for p in ("bfloat16", "float32"))
+    drops = [(result.clean_scores - result.scores).mean() for result in (coarse, exact)]
+    assert drops[0] > 0.97 * drops[1] > 0
+    assert torch.allclose(coarse.scores, module(coarse.inputs).diff()[:, 0], atol=1e-5)
+
+
+@every_attack
+def test_every_result_is_reachable_and_no_weaker(attack):
+    moved = 0
+    for seed in range(25):
+        rng = random.Random(seed)
+        threat, starts = random_threat(rng), rng.sample(ROWS, 12)
+        x = torch.tensor([[name in row for name in NAMES] for row in starts]).float()
+        y = torch.tensor([0, 0] + [1] * 10)
+        module, oracle = network(len(NAMES), seed, logits=1 + seed % 2), Oracle(threat)
+        result = attack(module, x, y, threat, NAMES)
+        for start, row in zip(starts, result.inputs.tolist(), strict=True):
+            assert {n for n, on in zip(NAMES, row, strict=True) if on} in oracle.reachable(start)
+        assert (result.scores <= result.clean_scores).all()
+        assert result.moved.equal((result.inputs != x).any(dim=1))
+        assert not result.moved[:2].any()
+        moved += result.moved.sum()
+    assert moved > 100
+
+
+@every_attack
+def test_a_budget_is_spent_on_the_most_helpful_features(attack):
+    module = nn.Linear(6, 1)
+    module.weight.data = torch.tensor([[-3.0, -2.9, -2.8, 3.1, 3.0, 0.1]])
+    x = torch.tensor([[0.0, 0, 0, 1, 1, 1]])
+    result = attack(module, x, [1], {"add": {"budget": 2}, "remove": {"budget": 1}})
+    assert result.inputs.tolist() == [[1, 1, 0, 0, 1, 1]]
+
+
+def test_a_large_group_is_sampled_and_never_ends_empty():
+    module = nn.Linear(14, 1)
+    module.weight.data = torch.linspace(1, 2, 14)[None]
+    names = list("abcdefghijklmn")
+    result = GreedyByGroup()(module, torch.ones(4, 14), torch.ones(4), {"swap": [names]}, names)
+    assert result.inputs.sum(dim=1).tolist() == [1] * 4
+
+
+@every_attack
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_module_is_left_as_it_was_found(attack, context):
+    inner = network(activation=partial(nn.ReLU, inplace=True))
+    module = nn.Sequential(inner[:2], nn.BatchNorm1d(16), nn.Dropout(), inner[2:])
+    x, y = rows()
+    module(x).sum().backward()
+    module[2].eval()
+    inner[0].bias.requires_grad_(False).grad = None
+
+    def state():
+        gradients = [
+            (p.requires_grad, p.grad is None or p.grad.tolist()) for p in module.parameters()
+        ]
+        tensors = [t.tolist() for t in (*module.state_dict().values(), torch.get_rng_state(), x)]
+        return gradients, tensors, [part.training for part in module.modules()]
+
+    before = state()
+    with context():
+        first, second = (attack(module, x.clone(), y, SWAPS, COLUMNS) for _ in range(2))
+    assert state() == before
+    assert first.moved.any()
+    assert first.inputs.equal(second.inputs)
+
+
+@every_attack
+def test_a_saturated_loss_does_not_stop_an_attack(attack):
+    module, (x, y) = network(), rows()
+    saturated = nn.Sequential(copy.deepcopy(module), nn.LogSoftmax(dim=1))
+    saturated[0][-1].bias.data[1] += 200
+    assert attack(saturated, x, y, "add").moved.sum() == attack(module, x, y, "add").moved.sum() > 0
+
+
+class Rounded(nn.Module):
+    def forward(self, x):
+        return 3 - (x.sum(dim=1) > 8).float() * 6
+
+
+@every_attack
+def test_an_attack_without_a_gradient_says_so(attack):
+    x, y = rows()
+    with pytest.warns(UnswayedWarning, match="could not move 6 rows.*no sign of robustness"):
+        assert attack(Rounded(), x, y, "add").stuck.all()
+    with pytest.warns(UnswayedWarning, match="could not move any row"):
+        assert not attack(network(), x, y, {}).moved.any()
+
+
+def test_only_a_layer_that_tells_the_whole_story_is_cut_short():
+    x, _ = rows()
+    assert Target(nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x)._first
+    assert not Target(Shortcut(network()), x)._first
+    assert not Target(nn.Sequential(nn.LayerNorm(12), network()), x)._first
+
+
+def test_a_half_precision_module_is_scored_in_float32():
+    module, (x, y) = network().bfloat16(), rows()
+    result = RFGSM()(module, x.numpy() > 0, y.numpy(), "add")
+    assert (result.scores.dtype, result.inputs.dtype) == (torch.float32, torch.bool)
+    assert module[0].weight.dtype == torch.bfloat16
+
+
+@dataclass(frozen=True)
+class Cheat(Attack):
+    value: object
+
+    def search(self, batch):
+        return torch.full_like(batch.start, self.value)
+
+
+@pytest.mark.parametrize(
+    ("value", "threat"), [(0, "add"), (0.5, "add"), (1, {}), (1, {"add": {"budget": 1}})]
+)
+def test_the_wrapper_lets_no_result_outside_the_threat_through(value, threat):
+    with pytest.raises(RuntimeError, match="left the threat"):
+        Cheat(value)(network(), *rows(), threat)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x, y: RFGSM(steps=0), "steps must be"),
+        (lambda x, y: DFGSM(step_size=float("nan")), "step_size must be"),
+        (lambda x, y: Meta(precision="half"), "precision must be"),
+        (lambda x, y: BCA()(network(), x / 2, y, "add"), "only 0 and 1"),
+        (lambda x, y: BCA()(network(), x, -y, "add"), "only 0 and 1"),
+        (lambda x, y: BCA()(network(), x, y[1:], "add"), "a row for each"),
+        (lambda x, y: BCA()(network(logits=3), x, y, "add"), "one logit or two"),
+        (lambda x, y: BCA()(network(), x, y, "windows-api"), "Give feature_names"),
+        (lambda x, y: BCA()(network(), x, y, "add", ["a"] * 12), "12 distinct names"),
+    ],
+)
+def test_a_wrong_call_names_its_cause(call, cause):
+    with pytest.raises(UnswayedError, match=cause):
+        call(*rows())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+@every_attack
+def test_a_module_on_cuda_takes_rows_from_the_cpu(attack):
+    result = attack(network().cuda(), *rows(), SWAPS, COLUMNS)
+    assert result.moved.any()
+    assert not result.inputs.is_cuda
