@@ -29,7 +29,7 @@ def audit(
 ) -> None:
     """Measure how much of a model's detection survives a threat."""
     from unswayed.data.rows import ReadOptions
-    from unswayed.report.machine import audit_json
+    from unswayed.report.machine import json_document
     from unswayed.report.text import audit_text
     from unswayed.workflows.audit import audit
 
@@ -37,7 +37,7 @@ def audit(
     piped = json == Path("-")
     outcome = audit(model, data, options, threat, None if piped else json, max_robust_fnr)
     report = outcome.report
-    sys.stdout.write(audit_json(report).decode() if piped else audit_text(report) + "\n")
+    sys.stdout.write(json_document(report).decode() if piped else audit_text(report) + "\n")
     sys.stdout.flush()
     if outcome.gate_failed:
         upper = report.robust_fnr.upper

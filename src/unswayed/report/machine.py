@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import msgspec
 
 from unswayed.files import StrPath, write_lines
-from unswayed.results import AuditReport
 
 _encoder = msgspec.json.Encoder()
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
@@ -17,12 +16,12 @@ def json_lines(records: Sequence[msgspec.Struct]) -> bytes:
     return _ascii(_encoder.encode_lines(records))
 
 
-def audit_json(report: AuditReport) -> bytes:
+def json_document(report: msgspec.Struct) -> bytes:
     return _ascii(msgspec.json.format(_encoder.encode(report))) + b"\n"
 
 
-def write_audit(report: AuditReport, path: StrPath) -> None:
-    write_lines(path, [audit_json(report)])
+def write_json(report: msgspec.Struct, path: StrPath) -> None:
+    write_lines(path, [json_document(report)])
 
 
 def _ascii(document: bytes) -> bytes:

@@ -10,7 +10,7 @@ from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError
 from unswayed.files import check_output
 from unswayed.modelfile import read_model
-from unswayed.report.machine import write_audit
+from unswayed.report.machine import write_json
 from unswayed.results import AuditReport
 from unswayed.threats import Threat
 
@@ -42,5 +42,5 @@ def audit(
         raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
     report = audit_table(scorer, table, rules)
     if output:
-        write_audit(report, output)
+        write_json(report, output)
     return Outcome(report, (report.robust_fnr.upper or 0) > gate, unreadable)

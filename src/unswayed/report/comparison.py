@@ -1,0 +1,103 @@
+"""A comparison in the layout of the paper's Table 2: detectors by attacks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from unswayed.errors import counted
+from unswayed.results import Column, Comparison, Cut, Spread
+
+ATTACKS = {
+    "none": "no attack",
+    "rfgsm_k": "rfgsm_k",
+    "Meta": "Meta",
+    "GreedyByGroup": "GreedyByGroup",
+    "audit": "audit, at least",
+    "audit_upper": "audit, at most",
+}
+_SPLITS = {
+    "normal_form": "equal normal forms kept together",
+    "balanced": "balanced and at random, so repeated rows may be both trained and tested on",
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    lines: list[tuple[str, list[str]]]
+
+
+def comparison_text(comparison: Comparison) -> str:
+    names, grids = list(comparison.seconds_per_100_rows), list(_grids(comparison))
+    every = [names, *(cells for grid in grids for _, cells in grid.lines)]
+    widths = [max(map(len, column)) for column in zip(*every, strict=True)]
+    lines = [comparison.threat, _method(comparison)]
+    for grid in grids:
+        lines += ["", grid.title]
+        for title, cells in [("", names), *grid.lines]:
+            lines.append("  ".join([title.ljust(20), *map(str.rjust, cells, widths)]))
+    return "\n".join([*lines, "", *_notes(comparison)])
+
+
+def comparison_page(comparison: Comparison) -> str:
+    from unswayed.report.page import render
+    from unswayed.report.plots import comparison_plot
+
+    return render(
+        "comparison.html",
+        threat=comparison.threat,
+        method=_method(comparison),
+        names=list(comparison.seconds_per_100_rows),
+        grids=list(_grids(comparison)),
+        notes=list(_notes(comparison)),
+        plot_title=_title(comparison, "equal_fpr"),
+        plot=comparison_plot(comparison.tables["equal_fpr"], ATTACKS),
+    )
+
+
+def _method(comparison: Comparison) -> str:
+    return (
+        f"{counted(comparison.rows, 'row')}; {counted(comparison.splits, 'split')} of 60/20/20, "
+        f"{_SPLITS[comparison.split]}. Percent of test rows, mean ± standard deviation."
+    )
+
+
+def _title(comparison: Comparison, cut: Cut) -> str:
+    if cut == "logit_0":
+        return "Cut at logit 0, as in the paper"
+    return f"Cut at {100 * comparison.target_fpr:g}% FPR on validation rows"
+
+
+def _grids(comparison: Comparison) -> Iterator[Grid]:
+    for cut, table in comparison.tables.items():
+        columns = table.values()
+        lines = [
+            (f"FNR, {title}", [_fnr(column, attack) for column in columns])
+            for attack, title in ATTACKS.items()
+            if any(attack in column.fnr for column in columns)
+        ]
+        fprs = [_spread(column.fpr) for column in columns]
+        yield Grid(_title(comparison, cut), [*lines, ("FPR", fprs)])
+    seconds = [f"{spread.mean:.3f}" for spread in comparison.seconds_per_100_rows.values()]
+    yield Grid(
+        "Training time (an epoch; for trees, the whole fit)", [("seconds per 100 rows", seconds)]
+    )
+
+
+def _fnr(column: Column, attack: str) -> str:
+    if attack not in column.fnr:
+        return "-"
+    return "*" * bool(column.stuck.get(attack)) + _spread(column.fnr[attack])
+
+
+def _spread(spread: Spread) -> str:
+    return f"{100 * spread.mean:.1f}" + ("" if spread.sd is None else f" ± {100 * spread.sd:.1f}")
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    yield 'An attack shows only how much is lost at least. "Audit, at most" is proved.'
+    for name, column in comparison.tables["logit_0"].items():
+        if stuck := max(column.stuck.values(), default=0):
+            yield (
+                f"* {name} has no gradient at {counted(stuck, 'row')}, where the attack could not "
+                "move. That is no sign of robustness: read the audit."
+            )

@@ -1,0 +1,46 @@
+"""Where a report goes: text to standard output, and JSON and a page to files."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from unswayed.errors import UnswayedError
+from unswayed.files import StrPath, check_output, write_lines
+from unswayed.report.machine import json_document
+
+Report = TypeVar("Report", bound=Struct)
+_STANDARD_OUTPUT = Path("-")
+
+
+class Outputs:
+    """Made before the work starts, so that a bad path costs nothing."""
+
+    def __init__(self, json: Path | None, html: Path | None, inputs: Sequence[StrPath]) -> None:
+        self._json, self._html = json, html
+        if json and html and json.resolve() == html.resolve():
+            raise UnswayedError(f"{json}: --json and --html need a file each.")
+        for path in {json, html} - {_STANDARD_OUTPUT}:
+            if path:
+                check_output(path, inputs)
+
+    def write(
+        self, report: Report, text: Callable[[Report], str], page: Callable[[Report], str]
+    ) -> None:
+        shown = text(report) + "\n"
+        if self._json:
+            shown = _deliver(self._json, json_document(report)) or shown
+        if self._html:
+            shown = _deliver(self._html, page(report).encode()) or shown
+        sys.stdout.write(shown)
+        sys.stdout.flush()
+
+
+def _deliver(path: Path, content: bytes) -> str | None:
+    """What is meant for standard output comes back, and takes the text's place."""
+    if path == _STANDARD_OUTPUT:
+        return content.decode()
+    write_lines(path, [content])
+    return None

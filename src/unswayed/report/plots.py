@@ -1,0 +1,56 @@
+"""Plots as SVG, to stand inside a page. No name from the data appears in them."""
+
+import io
+from collections.abc import Mapping
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from unswayed.results import Column
+
+_GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
+_ATTACK_COLOURS = {
+    "none": _GREY,
+    "rfgsm_k": "#a6cee3",
+    "Meta": "#5a9fd0",
+    "GreedyByGroup": _BLUE,
+    "audit": _RED,
+}
+
+
+def comparison_plot(table: Mapping[str, Column], titles: Mapping[str, str]) -> Markup:
+    figure = Figure((7, 1.3 + 0.75 * len(table)), layout="constrained")
+    axes = figure.subplots()
+    for place, (attack, colour) in enumerate(_ATTACK_COLOURS.items()):
+        shown = {i: c.fnr for i, c in enumerate(table.values()) if attack in c.fnr}
+        if not shown:
+            continue
+        at = np.array(list(shown)) + 0.16 * (place - 2)
+        means = [fnr[attack].mean for fnr in shown.values()]
+        errors = [fnr[attack].sd or 0 for fnr in shown.values()]
+        line = {"linewidth": 0.8}
+        axes.barh(at, means, 0.15, xerr=errors, color=colour, label=titles[attack], error_kw=line)
+        if attack == "audit":
+            upper = [fnr["audit_upper"].mean for fnr in shown.values()]
+            axes.barh(
+                at, upper, 0.15, color=_RED, alpha=0.25, label=titles["audit_upper"], zorder=0
+            )
+    axes.set_yticks(range(len(table)), list(table))
+    axes.invert_yaxis()
+    axes.set(xlim=(0, 1), xlabel="Malware missed (FNR)")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure, axes)
+
+
+def _svg(figure: Figure, axes: Axes) -> Markup:
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    text = io.StringIO()
+    nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with matplotlib.rc_context({"svg.hashsalt": "unswayed"}):  # equal results give equal pages
+        figure.savefig(text, format="svg", metadata=nothing)
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])

@@ -1,0 +1,118 @@
+"""Detectors by attacks, over several splits. Finished runs are kept, and not run again."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from unswayed.data.readers import read_tables
+from unswayed.data.rows import ReadOptions
+from unswayed.data.table import fingerprint
+from unswayed.errors import UnswayedError, listed, quoted
+from unswayed.extras import require_torch
+from unswayed.files import write_lines
+from unswayed.modelfile import StoredModel, read_model, write_model
+from unswayed.models.scorer import Method
+from unswayed.progress import note
+from unswayed.results import Comparison, Run
+from unswayed.threats import Threat
+from unswayed.training.fit import fit_scorer, labelled_rows
+from unswayed.training.settings import EPOCHS, Kind, Runtime, Settings
+from unswayed.workflows import splits
+from unswayed.workflows.trial import measure
+
+DETECTORS: dict[str, tuple[Method, Kind]] = {
+    "natural": ("natural", "mlp"),
+    "normalized": ("normalized", "mlp"),
+    "unified": ("unified", "mlp"),
+    "adversarial": ("adversarial", "mlp"),
+    "additive": ("additive", "mlp"),
+    "certified-mlp": ("certified", "mlp"),
+    "certified-trees": ("certified", "trees"),
+}
+_ALIASES = {"certified": ["certified-mlp", "certified-trees"]}
+_DEFAULT = "natural,unified,adversarial,additive,certified"
+
+
+def sort_arguments(paths: Sequence[Path], methods: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """The tables and the detectors. In `--methods a b`, b arrives among the paths."""
+    known = [*DETECTORS, *_ALIASES]
+    strays = [p for p in paths if methods and str(p).lower() in known and not p.exists()]
+    words = (
+        " ".join([*(methods or [_DEFAULT]), *map(str, strays)]).replace(",", " ").lower().split()
+    )
+    for word in words or [""]:
+        if word not in known:
+            raise UnswayedError(f"The method {quoted(word)} is not one of {listed(known, 12)}.")
+    detectors = dict.fromkeys(name for word in words for name in _ALIASES.get(word, [word]))
+    if len(strays) == len(paths):
+        raise UnswayedError("No table was named. Give DATA before --methods.")
+    return [path for path in paths if path not in strays], list(detectors)
+
+
+def compare(
+    data: Sequence[Path],
+    options: ReadOptions,
+    threat: str,
+    detectors: Sequence[str],
+    *,
+    count: int,
+    balanced: bool,
+    fpr: float,
+    epochs: int | None,
+    seed: int,
+    device: str,
+    folder: Path,
+) -> tuple[Comparison, int]:
+    """The comparison, and how many rows were left out as unreadable."""
+    rules, plans = Threat.load(threat), {}
+    for name in detectors:
+        method, kind = DETECTORS[name]
+        if kind == "mlp":
+            require_torch()
+        # No free part: one model has one cut, which can be moved to logit 0.
+        plans[name] = Settings(method, fpr, 0, seed, kind, epochs if kind == "mlp" else None)
+    table, unreadable = read_tables(data, options)
+    table = labelled_rows(table, "comparison")
+
+    runs: dict[str, list[Run]] = {name: [] for name in detectors}
+    for number in range(count):
+        split = (splits.balanced if balanced else splits.by_normal_form)(
+            table, rules, seed + number
+        )
+        for name, plan in plans.items():
+            settings = msgspec.structs.replace(plan, seed=seed + number)
+            task = msgspec.json.encode([version("unswayed"), rules, settings, table.names])
+            key = fingerprint(task, *((part.X, part.y) for part in split)).hex()[:16]
+            note(f"Split {number + 1} of {count}: {name}.")
+            runtime = Runtime(device, folder / f"{name}-{number + 1}-{key}")
+            runs[name].append(_run(split, rules, settings, runtime))
+    kind_of_split = "balanced" if balanced else "normal_form"
+    return Comparison.of(rules.describe(), len(table), kind_of_split, fpr, runs), unreadable
+
+
+def _run(split: splits.Split, threat: Threat, settings: Settings, runtime: Runtime) -> Run:
+    """The record is written when the model is trained, and again when it is measured."""
+    record, model = (Path(f"{runtime.checkpoint}.{suffix}") for suffix in ("json", "unswayed"))
+    run = _read_run(record) if record.exists() else None
+    if run is not None and run.rates:
+        return run
+    if run is None or not model.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        scorer, rates = fit_scorer(split.train, split.validation, threat, settings, runtime)
+        passes = (settings.epochs or EPOCHS) if settings.kind == "mlp" else 1
+        run = Run(100 * runtime.seconds / passes / len(split.train), {})
+        write_model(StoredModel(scorer, settings, rates), model)
+        write_lines(record, [msgspec.json.encode(run)])
+        runtime.discard_checkpoints()
+    run = Run(run.seconds, measure(read_model(model).scorer, split.test, settings.seed))
+    write_lines(record, [msgspec.json.encode(run)])
+    return run
+
+
+def _read_run(path: Path) -> Run:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Run)
+    except msgspec.MsgspecError as error:
+        raise UnswayedError(f"{path}: this run is damaged. Delete it to run it again.") from error

@@ -1,0 +1,55 @@
+"""One detector on one split: its test rates under each attack, at each cut."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from unswayed.auditing.rows import audit_table
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedWarning
+from unswayed.models.network import Network
+from unswayed.models.scorer import Part, Scorer, sparse
+from unswayed.models.trees import Floats
+from unswayed.results import Cut, Rates
+
+
+def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
+    """The scorer has one part, which was cut on validation rows."""
+    [part] = scorer.parts
+    logits = part.model.score(scorer.encode(test))
+    attacked: dict[str, Floats] = {"none": logits[test.y == 1]}
+    stuck: dict[str, int] = {}
+    if isinstance(part.model, Network):
+        _attack(scorer, part.model, test[test.y == 1], seed, attacked, stuck)
+
+    def rates(cut: float) -> Rates:
+        moved = Part(part.model, cut)
+        recut = replace(scorer, core=scorer.core and moved, free=scorer.free and moved)
+        robust = audit_table(recut, test, scorer.threat).robust_fnr
+        fnr = {attack: float(np.mean(scores <= cut)) for attack, scores in attacked.items()}
+        fnr |= {"audit": robust.lower or 0.0, "audit_upper": robust.upper or 0.0}
+        return Rates(float(np.mean(logits[test.y == 0] > cut)), fnr, stuck)
+
+    return {"logit_0": rates(0.0), "equal_fpr": rates(part.cut)}
+
+
+def _attack(
+    scorer: Scorer,
+    network: Network,
+    rows: Table,
+    seed: int,
+    scores: dict[str, Floats],
+    stuck: dict[str, int],
+) -> None:
+    from unswayed.attacks import RFGSM, GreedyByGroup, Meta
+    from unswayed.models.mlp import MLP
+
+    module, X = MLP.of(network), scorer.encode(rows)
+    attacks = {"rfgsm_k": RFGSM, "Meta": Meta, "GreedyByGroup": GreedyByGroup}
+    # Rows that an attack cannot move are counted, and the report says so once.
+    with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
+        for name, attack in attacks.items():
+            result = attack(seed=seed % 2**63)(module, X, rows.y, scorer.threat, scorer.features)
+            scores[name] = network.score(sparse(result.inputs.numpy() > 0))
+            stuck[name] = int(result.stuck.sum())
