@@ -86,7 +86,13 @@ def _grids(comparison: Comparison) -> Iterator[Grid]:
 def _fnr(column: Column, attack: str) -> str:
     if attack not in column.fnr:
         return "-"
-    return "*" * bool(column.stuck.get(attack)) + _spread(column.fnr[attack])
+    return "*" * bool(_doubtful(column).get(attack)) + _spread(column.fnr[attack])
+
+
+def _doubtful(column: Column) -> dict[str, int]:
+    """Rows without a gradient, by attack. They do not matter where proofs meet its figure."""
+    upper = column.fnr["audit_upper"].mean
+    return {name: rows for name, rows in column.stuck.items() if column.fnr[name].mean < upper}
 
 
 def _spread(spread: Spread) -> str:
@@ -96,7 +102,7 @@ def _spread(spread: Spread) -> str:
 def _notes(comparison: Comparison) -> Iterator[str]:
     yield 'An attack shows only how much is lost at least. "Audit, at most" is proved.'
     for name, column in comparison.tables["logit_0"].items():
-        if stuck := max(column.stuck.values(), default=0):
+        if stuck := max(_doubtful(column).values(), default=0):
             yield (
                 f"* {name} has no gradient at {counted(stuck, 'row')}, where the attack could not "
                 "move. That is no sign of robustness: read the audit."
