@@ -18,7 +18,8 @@ from unswayed import Detector, UnswayedError, UnswayedWarning
 from unswayed.attacks import RFGSM, GreedyByGrad
 from unswayed.models import mlp
 from unswayed.models.network import Network
-from unswayed.models.scorer import METHODS, sparse
+from unswayed.models.rows import sparse
+from unswayed.models.scorer import METHODS
 from unswayed.proofs.monotone import lowering_features
 from unswayed.threats.moves import Freedom
 from unswayed.training import loop, networks, objectives

@@ -6,7 +6,7 @@ from unswayed import Detector, Threat, UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
 from unswayed.data.table import table_of
 from unswayed.models.trees import LEAF, Tree
-from unswayed.results import Rate
+from unswayed.results.detection import Rate
 from unswayed.training import boosting
 from unswayed.training.cuts import alarms_allowed, cut_for
 from unswayed.training.fit import split

@@ -15,8 +15,8 @@ from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.files import StrPath
 from unswayed.modelfile import StoredModel, read_model, write_model
+from unswayed.models.rows import Floats
 from unswayed.models.scorer import Method
-from unswayed.models.trees import Floats
 from unswayed.threats import Threat, ThreatLike
 from unswayed.training.fit import fit_scorer
 from unswayed.training.settings import Kind, Runtime, Settings

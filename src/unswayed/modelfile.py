@@ -18,7 +18,7 @@ from unswayed.models.network import Network
 from unswayed.models.scorer import Part, Scorer
 from unswayed.models.trees import Tree, Trees
 from unswayed.proofs.monotone import check_certificate
-from unswayed.results import Validation
+from unswayed.results.detection import Validation
 from unswayed.threats import Threat
 from unswayed.threats.naming import NAMING_VERSION
 from unswayed.training.settings import Settings
@@ -27,6 +27,8 @@ from unswayed.training.settings import Settings
 FORMAT_VERSION = 2
 _DOCUMENT, _WEIGHTS = "model.json", "weights.safetensors"
 _LARGEST_MEMBER = 1 << 30
+# The check at load compares every two leaves of a tree.
+_MOST_LEAVES = 1024
 
 Label = int | float | bool | str
 
@@ -131,6 +133,8 @@ def _restored(part: _Part | None, name: str, tensors: _Tensors, width: int) -> P
     if part is None:
         return None
     if isinstance(part, _TreesPart):
+        if any(len(tree.nodes) > 2 * _MOST_LEAVES for tree in part.trees):
+            raise UnswayedError(f"a tree has over {_MOST_LEAVES} leaves")
         return Part(Trees(part.trees, width), part.cut)
     try:
         keys = (f"{name}.{depth}" for depth in range(part.layers))
@@ -176,7 +180,7 @@ def _checked_scorer(document: _Document, tensors: _Tensors) -> Scorer:
     scorer = Scorer(method, document.threat, document.vocabulary, features, core, free)
     if (
         len(set(features)) < len(features)
-        or list(map(scorer.view.normal_form, features)) != features
+        or list(map(scorer.sight.view.normal_form, features)) != features
     ):
         raise UnswayedError("its features are not distinct normal forms of its threat")
     check_certificate(scorer)

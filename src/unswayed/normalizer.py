@@ -31,7 +31,8 @@ class Normalizer(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         self.threat_ = Threat.load(self.threat)
         names = as_table(X, self.feature_names, "Normalizer").names
-        if not has_names(X) and self.feature_names is None and self.threat_.needs_names:
+        self.has_names_ = has_names(X) or self.feature_names is not None
+        if not self.has_names_ and self.threat_.needs_names:
             warn("A bare matrix has no names, so nothing is merged. Give feature_names.")
         self.feature_names_in_ = np.array(names, object)
         self.n_features_in_ = len(names)

@@ -13,7 +13,8 @@ Advance = Callable[[int], object]
 
 
 @contextmanager
-def progress(title: str, unit: str, total: int | None = None) -> Iterator[Advance]:
+def progress(title: str | None, unit: str, total: int | None = None) -> Iterator[Advance]:
+    """Without a title nothing is shown."""
     live = sys.stderr.isatty()
     interval = 0.2 if live else 10  # a log gets a few lines, not hundreds
     with tqdm(
@@ -23,7 +24,7 @@ def progress(title: str, unit: str, total: int | None = None) -> Iterator[Advanc
         delay=max(interval, 0.5),
         mininterval=interval,
         leave=not live,
-        disable=not _is_wanted(),
+        disable=not (title and _is_wanted()),
     ) as bar:
         yield bar.update
 

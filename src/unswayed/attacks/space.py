@@ -1,99 +1,130 @@
-"""The moves of a search over a model's features, and the names that carry them out."""
+"""The rows of a model's features that an attacker can reach, as groups and budgets.
 
-from collections.abc import Sequence
+Features in one group are siblings: while the group shows at all, any of them may be set. A group
+that comes or goes needs its rule, and costs one step of that rule's budget.
+"""
+
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
-from unswayed.data.table import Table, positions, regroup
-from unswayed.models.scorer import Scorer, dense
-from unswayed.models.trees import Bits
-from unswayed.results import Witness
-from unswayed.threats import Threat
-from unswayed.threats.moves import Spellings
-from unswayed.threats.rules import Rule
+from unswayed.models.rows import Bits, Floats
+
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Rows as they stand: their features, and for each feature whether the row has its group."""
+    """Rows as they stand."""
 
     features: Bits
     has_group: Bits
+    """For each group, whether the row has it, under a name that the model sees or not."""
+    must_show: Bits
+    """For each group, whether clearing all of its features is a removal."""
 
-    def __getitem__(self, rows: NDArray[np.intp] | Bits) -> "Origin":
-        return Origin(self.features[rows], self.has_group[rows])
+    def __getitem__(self, rows: Indices | Bits | slice) -> "Origin":
+        return Origin(self.features[rows], self.has_group[rows], self.must_show[rows])
 
-
-class SearchSpace:
-    """Features in one group of the threat are siblings: a swap trades one for another."""
-
-    def __init__(self, scorer: Scorer, threat: Threat) -> None:
-        self._scorer, self._threat = scorer, threat
-        self._spellings = Spellings.of(threat, scorer.view, scorer.features, scorer.vocabulary)
-        groups = [threat.normal_form(name) for name in self._spellings.shown]
-        self._groups = positions(dict.fromkeys(groups))
-        self.group = np.array([self._groups[group] for group in groups], np.intp)
-        self.addable = np.array([threat.can_add(group) for group in groups], bool)
-        self._removable = np.array([threat.can_remove(group) for group in groups], bool)
-        self._hideable = np.array([group in self._spellings.hidden for group in groups], bool)
-        self.add_budget, self._remove_budget = _budget(threat.add), _budget(threat.remove)
-        width = len(groups)
-        self._members = csr_matrix((np.ones(width, np.int32), (self.group, np.arange(width))))
-        self._first_of_group = np.unique(self.group, return_index=True)[1]
-        self.has_siblings = len(self._groups) < width
-
-    def origin(self, table: Table) -> Origin:
-        features = dense(self._scorer.encode(table))
-        groups = dense(regroup(table, self._threat.normal_form, self._groups))
-        return Origin(features, groups[:, self.group] | (self._set_in_group(features) > 0))
-
-    def added(self, origin: Origin, rows: Bits) -> NDArray[np.intp]:
-        """How many groups each row has gained."""
-        return self._count((self._set_in_group(rows) > 0) & ~origin.has_group)
-
-    def flippable(self, origin: Origin, rows: Bits) -> Bits:
-        """Which single flips leave each row within the threat."""
-        count = self._set_in_group(rows)
-        # Without a spelling that the model cannot see, emptying a group is a removal.
-        must_show = (self._set_in_group(origin.features) > 0) & ~self._hideable
-        may_add = self._count((count > 0) & ~origin.has_group) < self.add_budget
-        may_remove = self._count((count == 0) & must_show) < self._remove_budget
-        on = (count > 0) | origin.has_group | (self.addable & may_add[:, None])
-        off = (count > 1) | ~must_show | (self._removable & may_remove[:, None])
-        flippable: Bits = np.where(rows, off, on)
-        return flippable
-
-    def witness(self, names: Sequence[str], row: Bits) -> Witness:
-        """The change of names that takes a row to the features `row`."""
-        group_of, hidden = self._threat.normal_form, self._spellings.hidden
-        columns = {name: self._scorer.column_of(name) for name in names}
-        visible = {name: column for name, column in columns.items() if column is not None}
-        remove = {name for name, column in visible.items() if not row[column]}
-        gained = set(np.flatnonzero(row).tolist()).difference(visible.values())
-        add = {self._spellings.shown[column] for column in gained}
-        emptied = set(map(group_of, remove)).difference(
-            map(group_of, visible.keys() - remove | add)
-        )
-        add |= {hidden[group] for group in emptied if group in hidden}
-        # A swap is written to end on names that it may lead to, so the row's other spellings go.
-        touched = set(map(group_of, add | remove))
-        remove |= {name for name in columns.keys() - visible - add if group_of(name) in touched}
-        return Witness(sorted(add.difference(names)), sorted(remove))
-
-    def _set_in_group(self, rows: Bits) -> NDArray[np.int32]:
-        """For each feature, how many of its group are set."""
-        if not self.has_siblings:
-            return rows.astype(np.int32)
-        counts: NDArray[np.int32] = (self._members @ rows.T).T[:, self.group]
-        return counts
-
-    def _count(self, by_feature: Bits) -> NDArray[np.intp]:
-        counts: NDArray[np.intp] = by_feature[:, self._first_of_group].sum(axis=1)
-        return counts
+    def __len__(self) -> int:
+        return len(self.features)
 
 
-def _budget(rule: Rule | None) -> float:
-    return np.inf if rule is None or rule.budget is None else rule.budget
+@dataclass(frozen=True)
+class Space:
+    group: Indices
+    """For each feature. Groups are numbered as they first appear."""
+    addable: Bits
+    removable: Bits
+    """These two have an entry for each group."""
+    add_budget: float
+    remove_budget: float
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.bincount(self.group)
+
+    def members(self, group: int) -> Indices:
+        order, starts = self._sorted
+        return order[starts[group] : starts[group] + self.sizes[group]]
+
+    def shown(self, rows: Bits) -> Bits:
+        return self._by_group(np.logical_or, rows)
+
+    def movable(self, origin: Origin) -> Bits:
+        """The cells that differ from the origin in some reachable row."""
+        rises = origin.has_group | self.addable
+        falls = ~origin.must_show | self.removable | (self.sizes > 1)
+        cells: Bits = origin.features & self._spread(falls) | ~origin.features & self._spread(rises)
+        return cells
+
+    def contains(self, origin: Origin, rows: Bits) -> Bits:
+        shown = self.shown(rows)
+        gained, lost = shown & ~origin.has_group, origin.must_show & ~shown
+        ruled = ~(gained & ~self.addable | lost & ~self.removable).any(axis=1)
+        paid = (gained.sum(axis=1) <= self.add_budget) & (lost.sum(axis=1) <= self.remove_budget)
+        inside: Bits = ruled & paid
+        return inside
+
+    def least(self, origin: Origin, weights: Floats) -> Floats:
+        """For each line of weights, their least sum over a reachable row's features."""
+        shown, costs, _ = self._best_groups(origin, weights)
+        sums: Floats = (costs * shown).sum(axis=1)
+        return sums
+
+    def cheapest(self, origin: Origin, weights: Floats) -> Bits:
+        """The rows at which `least` is reached."""
+        shown, _, lightest = self._best_groups(origin, weights)
+        if not self._has_siblings:
+            return shown
+        column = np.arange(len(self.group), dtype=np.int32)
+        candidates = np.where(weights == self._spread(lightest), column, len(column))
+        first = self._spread(self._by_group(np.minimum, candidates))
+        rows: Bits = self._spread(shown) & ((weights < 0) | (column == first))
+        return rows
+
+    def _best_groups(self, origin: Origin, weights: Floats) -> tuple[Bits, Floats, Floats]:
+        """Which groups to show, what showing each costs, and its least weight."""
+        costs = lightest = self._by_group(np.minimum, weights)
+        if self._has_siblings:
+            costs = self._by_group(np.add, np.minimum(weights, 0)) + np.maximum(lightest, 0)
+        helps = costs < 0
+        gained = best_of(helps & ~origin.has_group & self.addable, -costs, self.add_budget)
+        lost = best_of((costs > 0) & origin.must_show & self.removable, costs, self.remove_budget)
+        return gained | helps & origin.has_group | origin.must_show & ~lost, costs, lightest
+
+    def _by_group(self, reduction: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        if not self._has_siblings:
+            return values
+        order, starts = self._sorted
+        return reduction.reduceat(values.take(order, axis=1), starts, axis=1)
+
+    def _spread(self, by_group: NDArray[Any]) -> NDArray[Any]:
+        return by_group.take(self.group, axis=1) if self._has_siblings else by_group
+
+    @property
+    def _has_siblings(self) -> bool:
+        return len(self.addable) < len(self.group)
+
+    @cached_property
+    def _sorted(self) -> tuple[Indices, Indices]:
+        return self.group.argsort(kind="stable"), self.sizes.cumsum() - self.sizes
+
+
+def best_of(wanted: Bits, worth: Floats, count: float | Indices) -> Bits:
+    """In each line, the `count` worthiest cells of those wanted."""
+    over = np.flatnonzero(wanted.sum(axis=1) > count)
+    if not len(over):
+        return wanted
+    counts = np.broadcast_to(count, len(wanted))[over].astype(np.intp)
+    rank = np.where(wanted[over], -worth[over], np.inf)
+    best = rank.argpartition(counts.max(), axis=1)[:, : counts.max()]
+    best = np.take_along_axis(best, np.take_along_axis(rank, best, 1).argsort(axis=1), 1)
+    line, place = np.nonzero(np.arange(counts.max()) < counts[:, None])
+    kept = wanted.copy()
+    kept[over] = False
+    kept[over[line], best[line, place]] = True
+    return kept

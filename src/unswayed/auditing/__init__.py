@@ -1,11 +1,13 @@
 """How much of a model's detection survives a threat, with evidence for each row."""
 
 from collections.abc import Sequence
+from math import isfinite
 from typing import Any
 
+from unswayed.auditing.docket import AUDIT_SECONDS, ROW_SECONDS, Limits
 from unswayed.auditing.rows import audit_table
-from unswayed.errors import UnswayedError
-from unswayed.results import AuditReport
+from unswayed.errors import UnswayedError, warn
+from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat, ThreatLike
 
 
@@ -16,20 +18,43 @@ def audit(
     threat: ThreatLike | None = None,
     *,
     feature_names: Sequence[str] | None = None,
+    threshold: float | None = None,
+    positive: object = None,
+    row_time_limit: float = ROW_SECONDS,
+    time_limit: float = AUDIT_SECONDS,
+    seed: int = 0,
 ) -> AuditReport:
     """Call each malicious row missed, evaded (with a checked witness), proved or unknown.
 
-    `model` is a fitted Detector, and X is taken as by it. A Table brings its own `y`. Without
-    `threat`, the model's own is used.
-    """
-    # The command audits without scikit-learn, which takes over a second to load.
-    from unswayed.data.arrays import as_table, labelled
-    from unswayed.detector import Detector
+    Parameters
+    ----------
+    model : a Detector; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a torch
+        module with one logit or two; or a function from a batch of rows to their scores.
+    X, y : rows of 0 and 1, as a Detector takes them. A Table brings its own `y`.
+    threat : a preset's name, a path or a Threat. Only a Detector has one of its own.
+    feature_names : for the columns of a bare matrix, and of a model that was fitted without names.
+    threshold : rows above it are malicious. It is a probability where the model gives one. By
+        default the model's own `predict` decides; a function or module is cut at 0.
+    positive : the model's malicious class, if its name does not tell.
+    row_time_limit, time_limit : seconds for one row and for all. What is open then is unknown.
+    seed : decides the search's random starts.
 
-    if not isinstance(model, Detector):
-        raise UnswayedError(f"Only a Detector can be audited so far, not {type(model).__name__}.")
-    table = model._table(X) if feature_names is None else as_table(X, feature_names, "audit")
-    if y is not None:
-        table = labelled(table, y, model.classes_)
-    scorer = model._fitted().scorer
-    return audit_table(scorer, table, scorer.threat if threat is None else Threat.load(threat))
+    After Ctrl-C the report holds what was found so far, and its `stopped` says so.
+    """
+    # The command audits our own models without scikit-learn, which takes a second to load.
+    from unswayed.auditing.intake import take_in
+
+    limits = Limits(row_time_limit, time_limit)
+    rules = None if threat is None else Threat.load(threat)
+    positives = [] if positive is None else [positive]
+    subject, table = take_in(model, X, y, rules, feature_names, checked_cut(threshold), positives)
+    report = audit_table(subject, table, rules or subject.threat or Threat(), limits, seed)
+    if report.stopped == "interrupted":
+        warn(report.notes[-1])
+    return report
+
+
+def checked_cut(threshold: float | None) -> float | None:
+    if threshold is not None and not isfinite(threshold):
+        raise UnswayedError(f"The threshold must be a finite number, not {threshold}.")
+    return threshold

@@ -1,27 +1,22 @@
-"""The audit of a table: bounds prove, a search evades, and what neither settles is unknown."""
+"""The audit of a table: a status for each row, and the report that sums them up."""
 
-from collections.abc import Iterator
+from collections import Counter
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.attacks.greedy import search
-from unswayed.attacks.space import SearchSpace
-from unswayed.data.rows import Row
-from unswayed.data.table import Table, table_of
-from unswayed.errors import UnswayedError
-from unswayed.models.scorer import Scorer, dense
-from unswayed.models.trees import Bits, Floats
-from unswayed.progress import progress
-from unswayed.proofs.bounds import least_score
-from unswayed.results import AuditedRow, AuditReport, Status, Witness
+from unswayed.auditing.docket import Docket, Limits
+from unswayed.auditing.portfolio import Portfolio
+from unswayed.auditing.subject import Subject
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError, counted, warn
+from unswayed.models.rows import Bits, dense
+from unswayed.models.scorer import Scorer
+from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Stop, Witness
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
-from unswayed.threats.moves import Freedom
 
-DONORS = 16
-_ROWS_AT_ONCE = 256
+DONORS = 8
 # By label, then by whether the row is flagged.
 _AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
     -1: ("skipped", "skipped"),
@@ -30,56 +25,90 @@ _AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
 }
 
 
-def audit_table(scorer: Scorer, table: Table, threat: Threat) -> AuditReport:
+def audit_scorer(scorer: Scorer, table: Table, seed: int) -> AuditReport:
+    """As one step of longer work, which an interruption must end."""
+    report = audit_table(Subject.of(scorer), table, scorer.threat, Limits(), seed)
+    if report.stopped == "interrupted":
+        raise KeyboardInterrupt
+    return report
+
+
+def audit_table(
+    subject: Subject, table: Table, threat: Threat, limits: Limits, seed: int
+) -> AuditReport:
     if not np.any(table.y >= 0):
         raise UnswayedError("No row has a label. Name the label's column with --label-column.")
-    names = {*scorer.vocabulary, *table.names}
-    if threat != scorer.threat:
-        warn_of_idle_entries(threat, names)
-    scorer.warn_if_foreign(table.names)
-    X = scorer.encode(table)
-    scores, _ = scorer.scores_and_floors(X)
+    if threat != subject.threat:
+        warn_of_idle_entries(threat, {*subject.sight.vocabulary, *table.names})
+    subject.sight.warn_if_foreign(table.names)
+    if not subject.is_trusted:
+        warn(subject.notes[0])
+    X = subject.sight.encode(table)
+    flags = subject.flags(X)
     rows = [
-        AuditedRow(name, label if label >= 0 else None, _AS_IT_STANDS[label][score > 0])
-        for name, label, score in zip(table.ids, table.y.tolist(), scores.tolist(), strict=True)
+        AuditedRow(name, label if label >= 0 else None, _AS_IT_STANDS[label][flag])
+        for name, label, flag in zip(table.ids, table.y.tolist(), flags.tolist(), strict=True)
     ]
 
-    caught = np.flatnonzero((table.y == 1) & (scores > 0))
-    freedom = Freedom.of(threat, scorer.view, scorer.features, names)
-    proved = least_score(scorer, X[caught], freedom) > 0
-    for i in caught[proved]:
-        rows[i].status = "proved"
-    donors = _donors(X[table.y == 0], scores[table.y == 0])
-    for i, witness in _witnesses(scorer, threat, table, caught[~proved], donors):
-        rows[i].status, rows[i].witness = "evaded", witness
-    return AuditReport.of(threat.describe(), rows)
+    copies = _equal_rows(table, (table.y == 1) & flags)
+    docket, interrupted = Docket(len(copies), limits), False
+    try:
+        if copies:
+            distinct, donors = table[[first for first, *_ in copies]], _donors(subject, X, table)
+            Portfolio(subject, threat, distinct, donors, docket, seed % 2**64).run()
+    except KeyboardInterrupt:
+        interrupted = True
+
+    uses: Counter[tuple[str, Move]] = Counter()
+    for case, outcome in docket.outcomes.items():
+        same = [rows[i] for i in copies[case]]
+        if isinstance(outcome, Witness):
+            moves = _moves(threat, table.features(copies[case][0]), outcome)
+            uses.update(dict.fromkeys(moves.values(), len(same)))
+            for row in same:
+                row.status, row.witness, row.changes = "evaded", outcome, len(moves)
+        else:
+            for row in same:
+                row.status, row.proof = "proved", outcome
+    stop, notes = _shortfall(docket, limits, interrupted)
+    notes = [*subject.notes, *notes]
+    return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 
 
-def _donors(benign: csr_matrix, scores: Floats) -> Bits:
+def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
+    X, groups = table.X, dict[bytes, list[int]]()
+    for row in np.flatnonzero(chosen).tolist():
+        groups.setdefault(X.indices[X.indptr[row] : X.indptr[row + 1]].tobytes(), []).append(row)
+    return list(groups.values())
+
+
+def _donors(subject: Subject, X: csr_matrix, table: Table) -> Bits:
     """The lowest-scoring benign rows, one for each score, and at last all features at once."""
-    lowest = np.unique(scores, return_index=True)[1][:DONORS]
-    return np.vstack([dense(benign[lowest]), np.ones(benign.shape[1], bool)])
+    benign = X[table.y == 0]
+    lowest = np.unique(subject.score(benign), return_index=True)[1][:DONORS]
+    return np.vstack([dense(benign[lowest]), np.ones(X.shape[1], bool)])
 
 
-def _witnesses(
-    scorer: Scorer, threat: Threat, table: Table, open_rows: NDArray[np.intp], donors: Bits
-) -> Iterator[tuple[int, Witness]]:
-    """The search is not trusted: each find is checked by name against the threat and the model."""
-    if not len(open_rows):
-        return
-    space, known = SearchSpace(scorer, threat), set(scorer.vocabulary)
-    with progress("Searching", "rows", len(open_rows)) as advance:
-        for start in range(0, len(open_rows), _ROWS_AT_ONCE):
-            chunk = open_rows[start : start + _ROWS_AT_ONCE]
-            found, ends = search(scorer, space, space.origin(table[chunk]), donors)
-            finds, changed = [], []
-            for i, end in zip(chunk[found].tolist(), ends[found], strict=True):
-                before = table.features(i)
-                witness = space.witness(before, end)
-                after = witness.applied_to(before)
-                if threat.allows(before, after, known):
-                    finds.append((i, witness))
-                    changed.append(Row(table.ids[i], features=after))
-            passes = scorer.score(table_of(changed)) <= 0
-            yield from (find for find, passed in zip(finds, passes, strict=True) if passed)
-            advance(len(chunk))
+def _moves(threat: Threat, before: list[str], witness: Witness) -> dict[str, tuple[str, Move]]:
+    """For each group that changes: a name for it, and what happens to it."""
+    had, has = (set(map(threat.normal_form, row)) for row in (before, witness.applied_to(before)))
+    moves: dict[str, tuple[str, Move]] = {}
+    for name in [*witness.remove, *witness.add]:
+        group = threat.normal_form(name)
+        move: Move = "add" if group not in had else "swap" if group in has else "remove"
+        moves.setdefault(group, (name, move))
+    return moves
+
+
+def _shortfall(docket: Docket, limits: Limits, interrupted: bool) -> tuple[Stop | None, list[str]]:
+    if interrupted:
+        return "interrupted", ["The audit was interrupted. Rows that were still open are unknown."]
+    if docket.is_late and docket.is_open.any():
+        return "time_limit", [
+            f"The audit reached its time limit of {limits.audit:g} s. Rows that were still open "
+            "are unknown."
+        ]
+    if count := docket.timed_out:
+        rows = counted(count, "distinct row")
+        return None, [f"{rows} reached the time limit of {limits.row:g} s for a row."]
+    return None, []

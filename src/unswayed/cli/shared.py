@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from unswayed.errors import printable
 
-GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, PIPE_CLOSED = 1, 2, 3, 141
+GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 THREATS = "add, windows-api, windows-api-paper, or a TOML file."
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train`.")]

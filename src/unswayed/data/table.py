@@ -71,10 +71,12 @@ def positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 
 
-def regroup(table: Table, group_of: Callable[[str], str], groups: Mapping[str, int]) -> csr_matrix:
+def regroup(
+    table: Table, group_of: Callable[[str], str], groups: Mapping[str, int], width: int = 0
+) -> csr_matrix:
     """A column for each of `groups`, set where a row has any name of it. Other names drop out."""
     target = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
-    return ones(target[table.X.indices], table.X.indptr, len(groups))
+    return ones(target[table.X.indices], table.X.indptr, width or len(groups))
 
 
 def ones(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_matrix:

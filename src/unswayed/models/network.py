@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
-from unswayed.models.trees import Bits, Floats
+from unswayed.models.rows import Bits, Floats
 
 _LARGEST_SUM = 1e30
 _ROWS_AT_ONCE = 1024
@@ -58,17 +58,30 @@ class Network:
             scores[start : start + _ROWS_AT_ONCE] = (units @ weight + bias)[:, 0]
         return scores
 
+    def estimate(self, rows: Bits) -> Floats:
+        """Scores in float32, for a search."""
+        return self._forward(rows)[0]
+
+    def gradient(self, points: Bits | Floats) -> tuple[Floats, Floats]:
+        """Estimates of the scores and their gradients."""
+        scores, active = self._forward(points)
+        slope = self._single[-1][0].T
+        for (weight, _), on in zip(self._single[-2::-1], active[::-1], strict=True):
+            slope = (slope * on) @ weight.T
+        return scores, np.broadcast_to(slope, points.shape)
+
     def flips(self, rows: Bits) -> tuple[Floats, Floats]:
-        """Estimates, in float32, of each row's score and of the change if one feature flipped."""
-        units, active = rows.astype(np.float32), []
+        """Estimates of each row's score, and of the change in it if one feature flipped."""
+        scores, slope = self.gradient(rows)
+        return scores, np.multiply(slope, 1 - 2 * rows.view(np.int8), dtype=np.float64)
+
+    def _forward(self, points: Bits | Floats) -> tuple[Floats, list[Bits]]:
+        units, active = points.astype(np.float32, copy=False), []
         for weight, bias in self._single[:-1]:
             units = np.maximum(units @ weight + bias, 0)
             active.append(units > 0)
         weight, bias = self._single[-1]
-        scores, slope = (units @ weight + bias)[:, 0], weight.T
-        for (weight, _), on in zip(self._single[-2::-1], active[::-1], strict=True):
-            slope = (slope * on) @ weight.T
-        return scores.astype(np.float64), np.where(rows, -slope, slope).astype(np.float64)
+        return (units @ weight + bias)[:, 0].astype(np.float64), active
 
     @cached_property
     def _single(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:

@@ -43,13 +43,13 @@ class Router:
         leaves = np.flatnonzero(features == LEAF)
         tree = np.searchsorted(roots, leaves, "right") - 1
         number = np.arange(len(leaves)) - np.searchsorted(leaves, roots)[tree]
-        self._digits = []
+        self._digits, self._dtype = [], np.min_scalar_type(number.max())
         for digit in range(int(number.max()).bit_length()):
             having = (number == 0) | (number >> digit & 1 == 1)
             slots = np.where(number == 0, self._slots, slot[leaves])[having]
             self._digits.append((slots, np.flatnonzero(number[having] == 0)))
 
-    def leaves(self, X: csr_matrix) -> Iterator[tuple[slice, NDArray[np.uint16]]]:
+    def leaves(self, X: csr_matrix) -> Iterator[tuple[slice, NDArray[np.integer]]]:
         """For slices of the rows, their leaf's number in each tree, a tree a line."""
         reach = np.zeros((self._slots + 1, _ROWS_AT_ONCE // 64), np.uint64)
         reach[: self._roots] = ~np.uint64(0)
@@ -61,7 +61,7 @@ class Router:
             bits.ravel()[cells + np.repeat(np.arange(height), np.diff(ends))] = True
             self._descend(reach, np.packbits(bits, axis=1).view(np.uint64))
 
-            leaf = np.zeros((self._roots, height), np.uint16)
+            leaf = np.zeros((self._roots, height), self._dtype)
             for slots, runs in reversed(self._digits):
                 digit = np.bitwise_or.reduceat(reach.take(slots, axis=0), runs)
                 leaf += leaf

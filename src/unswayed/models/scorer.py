@@ -11,7 +11,8 @@ from scipy.sparse import csr_matrix
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import listed, warn
 from unswayed.models.network import Network
-from unswayed.models.trees import Bits, Floats, Trees
+from unswayed.models.rows import Floats
+from unswayed.models.trees import Trees
 from unswayed.threats import Threat
 
 Method = Literal["certified", "natural", "normalized", "additive", "adversarial", "unified"]
@@ -21,6 +22,35 @@ METHODS = get_args(Method)
 def view_of(method: Method, threat: Threat) -> Threat:
     """The threat whose normal forms a method takes for its features."""
     return Threat() if method in ("natural", "additive", "adversarial") else threat
+
+
+@dataclass(frozen=True)
+class Sight:
+    """How a model sees names: it reads `features`, which are normal forms of `view`."""
+
+    view: Threat
+    vocabulary: list[str]
+    features: list[str]
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return positions(self.features)
+
+    def column_of(self, name: str) -> int | None:
+        return self.columns.get(self.view.normal_form(name))
+
+    def encode(self, table: Table) -> csr_matrix:
+        return regroup(table, self.view.normal_form, self.columns)
+
+    def knows_any(self, names: Collection[str]) -> bool:
+        known = set(map(self.view.normal_form, self.vocabulary))
+        return not known.isdisjoint(map(self.view.normal_form, names))
+
+    def warn_if_foreign(self, names: Collection[str]) -> None:
+        """Rows in another vocabulary all score alike, which must not pass for a verdict."""
+        if names and not self.knows_any(names):
+            examples = listed(self.vocabulary, 3)
+            warn(f"The input shares no feature with the model ({examples}): scores say nothing.")
 
 
 @dataclass(frozen=True)
@@ -53,25 +83,11 @@ class Scorer:
         return [part for part in (self.core, self.free) if part]
 
     @cached_property
-    def view(self) -> Threat:
-        return view_of(self.method, self.threat)
-
-    @cached_property
-    def columns(self) -> dict[str, int]:
-        return positions(self.features)
-
-    def column_of(self, name: str) -> int | None:
-        return self.columns.get(self.view.normal_form(name))
-
-    def warn_if_foreign(self, names: Collection[str]) -> None:
-        """Rows in another vocabulary all score alike, which must not pass for a verdict."""
-        known = set(map(self.view.normal_form, self.vocabulary))
-        if names and known.isdisjoint(map(self.view.normal_form, names)):
-            examples = listed(self.vocabulary, 3)
-            warn(f"The input shares no feature with the model ({examples}): scores say nothing.")
+    def sight(self) -> Sight:
+        return Sight(view_of(self.method, self.threat), self.vocabulary, self.features)
 
     def encode(self, table: Table) -> csr_matrix:
-        return regroup(table, self.view.normal_form, self.columns)
+        return self.sight.encode(table)
 
     def scores_and_floors(self, X: csr_matrix) -> tuple[Floats, Floats | None]:
         margins = [part.margin(X) for part in self.parts]
@@ -79,14 +95,3 @@ class Scorer:
 
     def score(self, table: Table) -> Floats:
         return self.scores_and_floors(self.encode(table))[0]
-
-
-def dense(X: csr_matrix) -> Bits:
-    rows: Bits = X.astype(bool).toarray()
-    return rows
-
-
-def sparse(rows: Bits) -> csr_matrix:
-    row, column = np.divmod(np.flatnonzero(rows), max(rows.shape[1], 1))
-    starts = np.searchsorted(row, np.arange(len(rows) + 1))
-    return csr_matrix((np.ones(len(row), np.float32), column, starts), shape=rows.shape)

@@ -15,11 +15,8 @@ from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
 from unswayed.models.routing import LEAF, Router
+from unswayed.models.rows import Bits, Floats, sparse
 
-Bits = NDArray[np.bool_]
-Floats = NDArray[np.float64]
-
-MOST_LEAVES = 1024
 _GRID = 2.0**-30
 _LARGEST_SUM = 2.0**20
 _CELLS_AT_ONCE = 1 << 22
@@ -53,11 +50,11 @@ class Trees:
         self.trees = list(trees) or [Tree([LEAF], [0.0])]
         self.width = width
         for tree in self.trees:
-            if not tree.nodes.count(LEAF) == len(tree.leaves) <= MOST_LEAVES:
-                raise UnswayedError(f"a tree is malformed or has over {MOST_LEAVES} leaves")
+            if not tree.nodes.count(LEAF) == len(tree.leaves) > 0:
+                raise UnswayedError("a tree is malformed")
             if not all(LEAF <= feature < width for feature in tree.nodes):
                 raise UnswayedError("a tree asks about a feature that the model lacks")
-        if not sum(abs(leaf) for tree in self.trees for leaf in tree.leaves) < _LARGEST_SUM:
+        if not sum(np.abs(tree.leaves).max() for tree in self.trees) < _LARGEST_SUM:
             raise UnswayedError("the leaves are too large to add up exactly")
 
         sizes = [len(tree.leaves) for tree in self.trees]
@@ -88,11 +85,23 @@ class Trees:
             scores[rows] = self.values.take(leaves + self.first_leaf[:, None]).sum(axis=0)
         return scores
 
-    def flips(self, rows: Bits) -> tuple[Floats, Floats]:
-        """Each row's score, and the exact change in it if any one feature were flipped.
+    def estimate(self, rows: Bits) -> Floats:
+        return self.score(sparse(rows))
 
-        A flip moves a row to the leaves that it misses by that one condition alone.
-        """
+    def flips(self, rows: Bits) -> tuple[Floats, Floats]:
+        """Each row's score, and the exact change in it if any one feature were flipped."""
+        scores, changes = np.empty(len(rows)), np.empty(rows.shape)
+        for some in self.chunks(len(rows)):
+            scores[some], changes[some] = self._flips(rows[some])
+        return scores, changes
+
+    @cached_property
+    def needs(self) -> tuple[csr_matrix, csr_matrix]:
+        """For each leaf, the features that it needs set, and those that it needs clear."""
+        return (self.conditions > 0).astype(np.float32), (self.conditions < 0).astype(np.float32)
+
+    def _flips(self, rows: Bits) -> tuple[Floats, Floats]:
+        """A flip moves a row to the leaves that it misses by that one condition alone."""
         tally, missed_when_empty = self._tally
         missed = tally @ np.ascontiguousarray(rows.T, np.int64) + missed_when_empty
         leaf, row = np.nonzero(missed < 2 * self.width + 1)

@@ -1,40 +1,54 @@
-"""A floor for any trees under any threat: each tree at the lowest leaf that the row might reach.
-
-Budgets are ignored, and trees are taken one by one; both only make the bound lower. For a core
-under its own threat the lowest such leaf is the row's own, and the bound is the floor itself.
-"""
+"""Cheap floors for many rows at once. Linear models get their exact least score."""
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
+from unswayed.attacks.space import Origin, Space
 from unswayed.models.network import Network
-from unswayed.models.scorer import Scorer
-from unswayed.models.trees import Floats, Trees
-from unswayed.proofs.monotone import lowering_features
-from unswayed.threats.moves import Freedom
+from unswayed.models.rows import Bits, Floats, sparse
+from unswayed.models.trees import Trees
+from unswayed.proofs.monotone import harmful_moves
+
+# Far more than sums in float64 can lose, as a share of their size.
+ROUNDING = 1e-9
 
 
-def least_score(scorer: Scorer, X: csr_matrix, freedom: Freedom) -> Floats:
-    bounds: Floats = np.max([_least(p.model, X, freedom) - p.cut for p in scorer.parts], axis=0)
-    return bounds
-
-
-def _least(model: Trees | Network, X: csr_matrix, freedom: Freedom) -> Floats:
+def least_score(model: Trees | Network, space: Space, origin: Origin) -> Floats:
+    """Trees are taken one by one, each at the lowest leaf within reach."""
+    least = np.full(len(origin), -np.inf)
     if isinstance(model, Trees):
-        return _least_leaves(model, X, freedom)
-    return np.full(X.shape[0], -np.inf) if lowering_features(model, freedom) else model.score(X)
-
-
-def _least_leaves(trees: Trees, X: csr_matrix, freedom: Freedom) -> Floats:
-    # Keep the conditions that an attacker cannot bring about: the row must meet them as it is.
-    fixed = trees.conditions.astype(np.float32)
-    rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
-    fixed.data *= ~np.where(fixed.data > 0, rises[fixed.indices], falls[fixed.indices])
-    fixed.eliminate_zeros()
-    needed = np.asarray(fixed.maximum(0).sum(axis=1))
-    least = np.empty(X.shape[0])
-    for rows in trees.chunks(X.shape[0]):
-        reachable = fixed @ X[rows].T.toarray(order="C") == needed
-        values = np.where(reachable, trees.values[:, None], np.inf)
-        least[rows] = np.minimum.reduceat(values, trees.first_leaf).sum(axis=0)
+        for rows in model.chunks(len(origin)):
+            reachable = reachable_leaves(model, space, origin[rows])
+            values = np.where(reachable, model.values[:, None], np.inf)
+            least[rows] = np.minimum.reduceat(values, model.first_leaf).sum(axis=0)
+    elif len(model.layers) == 1:
+        [(weight, bias)] = model.layers
+        least = space.least(origin, np.broadcast_to(weight.T, origin.features.shape)) + bias
+        least -= ROUNDING * np.abs(weight).sum()
+    if isinstance(model, Network):
+        # Where no move can lower the score, it is its own floor, rounding and all.
+        rise_harms, fall_harms = harmful_moves(model)
+        harms = space.movable(origin) & np.where(origin.features, fall_harms, rise_harms)
+        safe = ~harms.any(axis=1)
+        least[safe] = model.score(sparse(origin.features[safe]))
     return least
+
+
+def reachable_leaves(trees: Trees, space: Space, origin: Origin) -> Bits:
+    """A line for each leaf and a column for each row. Errs towards yes."""
+    needs_set, needs_clear = trees.needs
+    rows, fixed, sizes = origin.features, ~space.movable(origin), space.sizes
+    reachable: Bits = (
+        needs_set @ _columns(fixed & ~rows) + needs_clear @ _columns(fixed & rows) == 0
+    )
+    # Siblings share the one step that their group costs. Rounding must not bar a leaf.
+    for needs, steps, budget in (
+        (needs_set, ~origin.has_group / sizes, space.add_budget),
+        (needs_clear, origin.must_show / sizes, space.remove_budget),
+    ):
+        if budget < np.inf:
+            reachable &= needs @ _columns(steps[:, space.group]) < budget + 0.01
+    return reachable
+
+
+def _columns(rows: Bits | Floats) -> np.ndarray:
+    return np.ascontiguousarray(rows.T, np.float32)

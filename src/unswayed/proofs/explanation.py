@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.scorer import Part, dense, sparse
-from unswayed.models.trees import Bits
+from unswayed.models.rows import Bits, dense, sparse
+from unswayed.models.scorer import Part
 
 _CELLS_AT_ONCE = 1 << 20
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from unswayed.errors import UnswayedError, listed
 from unswayed.models.network import Network
+from unswayed.models.rows import Bits
 from unswayed.models.scorer import Scorer
 from unswayed.models.trees import Trees
 from unswayed.threats.moves import Freedom
@@ -28,8 +29,8 @@ def lowering_change(trees: Trees, freedom: Freedom) -> list[int] | None:
     return None
 
 
-def lowering_features(network: Network, freedom: Freedom) -> list[int]:
-    """The features with an allowed move that some path of weights might carry to a lower score.
+def harmful_moves(network: Network) -> tuple[Bits, Bits]:
+    """The features whose rise, and those whose fall, some path of weights turns into a lower score.
 
     Going down from the score, each unit is marked by whether its rise, or its fall, might do harm.
     """
@@ -40,6 +41,12 @@ def lowering_features(network: Network, freedom: Freedom) -> list[int]:
             along @ rise_harms | against @ fall_harms,
             along @ fall_harms | against @ rise_harms,
         )
+    return rise_harms, fall_harms
+
+
+def lowering_features(network: Network, freedom: Freedom) -> list[int]:
+    """The features with an allowed move that might lower the score."""
+    rise_harms, fall_harms = harmful_moves(network)
     rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
     return list(map(int, np.flatnonzero(rises & rise_harms | falls & fall_harms)))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unswayed.errors import counted
-from unswayed.results import Column, Comparison, Cut, Spread
+from unswayed.results.comparison import Column, Comparison, Cut, Spread
 
 ATTACKS = {
     "none": "no attack",

@@ -1,16 +1,17 @@
 """Plots as SVG, to stand inside a page. No name from the data appears in them."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from unswayed.results import Column
+from unswayed.results.audit import Step
+from unswayed.results.comparison import Column
 
 _GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
 _ATTACK_COLOURS = {
@@ -43,6 +44,27 @@ def comparison_plot(table: Mapping[str, Column], titles: Mapping[str, str]) -> M
     axes.invert_yaxis()
     axes.set(xlim=(0, 1), xlabel="Malware missed (FNR)")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure, axes)
+
+
+def changes_plot(steps: Sequence[Step], upper: float) -> Markup:
+    figure = Figure((5.6, 3.2), layout="constrained")
+    axes = figure.subplots()
+    last = steps[-1].changes
+    changes = [*(step.changes for step in steps), last + max(1, last // 10)]
+    lower = [*(step.robust_fnr for step in steps), steps[-1].robust_fnr]
+    # Without a change, the rate is known exactly.
+    band = [0, 1, *changes[1:]], [lower[0], *lower], [lower[0], *[upper] * len(lower)]
+    axes.fill_between(*band, step="post", color=_RED, alpha=0.12, linewidth=0)
+    axes.step(changes, lower, where="post", color=_RED, label="at least (witnesses)", clip_on=False)
+    axes.plot(changes[:-1], lower[:-1], "o", color=_RED, markersize=3, clip_on=False)
+    axes.plot(
+        [1, changes[-1]], [upper] * 2, "--", color=_BLUE, label="at most (proofs)", clip_on=False
+    )
+    axes.set(xlim=(0, changes[-1]), ylim=(0, 1))
+    axes.set(xlabel="Changes to a row", ylabel="Malware missed (robust FNR)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _svg(figure, axes)
 
 

@@ -31,8 +31,7 @@ class Freedom:
         cls, threat: Threat, view: Threat, features: Sequence[str], names: Collection[str]
     ) -> "Freedom":
         """`names` are all that the model knows or the rows hold."""
-        coarseness = list(NAMINGS).index
-        view_is_coarser = coarseness(view.naming) > coarseness(threat.naming)
+        view_is_coarser = _is_coarser(view, threat)
         reaches_unseen = threat.naming == "windows-api" and view.naming != "windows-api"
 
         seen_as = defaultdict(set)
@@ -86,3 +85,16 @@ class Spellings:
             if view.normal_form(name) not in watched:
                 hidden.setdefault(threat.normal_form(name), name)
         return cls(shown, hidden)
+
+
+def spans_groups(feature: str, view: Threat, threat: Threat) -> bool:
+    """Whether names from several of the threat's groups set this one feature of the view."""
+    stems = view.stems(feature)
+    if _is_coarser(view, threat) and not all(map(is_evidence, stems)):
+        return True
+    return len(set(map(threat.normal_form, stems))) > 1
+
+
+def _is_coarser(view: Threat, threat: Threat) -> bool:
+    coarseness = list(NAMINGS).index
+    return coarseness(view.naming) > coarseness(threat.naming)

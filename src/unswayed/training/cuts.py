@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from unswayed.models.trees import Floats
+from unswayed.models.rows import Floats
 
 
 def alarms_allowed(rate: float, benign_rows: int) -> int:

@@ -15,7 +15,7 @@ from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
 from unswayed.models.trees import Tree, Trees
 from unswayed.proofs.monotone import check_certificate
-from unswayed.results import Rate, Validation
+from unswayed.results.detection import Rate, Validation
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.moves import Freedom

@@ -1,25 +1,21 @@
-"""From a model file and labelled tables to a report and a gate."""
+"""From a model file and labelled tables to a report."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import redirect_stdout
 from pathlib import Path
 
+from unswayed.auditing import checked_cut
+from unswayed.auditing.docket import Limits
 from unswayed.auditing.rows import audit_table
+from unswayed.auditing.subject import Subject
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError
-from unswayed.files import check_output
 from unswayed.modelfile import read_model
-from unswayed.report.machine import write_json
-from unswayed.results import AuditReport
+from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
-
-
-@dataclass(frozen=True)
-class Outcome:
-    report: AuditReport
-    gate_failed: bool
-    unreadable: int
+from unswayed.workflows.model_files import open_foreign_model, read_feature_names
 
 
 def audit(
@@ -27,20 +23,36 @@ def audit(
     data: Sequence[Path],
     options: ReadOptions,
     threat: str | None,
-    output: Path | None,
+    *,
+    feature_names: Path | None,
+    threshold: float | None,
     max_robust_fnr: float | None,
-) -> Outcome:
-    gate = 1.0 if max_robust_fnr is None else max_robust_fnr
-    if not 0 <= gate <= 1:
-        raise UnswayedError(f"--max-robust-fnr must lie from 0 to 1 (5% is 0.05), and is {gate}.")
-    if output:
-        check_output(output, [model, *data, threat or model])
-    scorer = read_model(model).scorer
-    rules = scorer.threat if threat is None else Threat.load(threat)
-    table, unreadable = read_tables(data, options)
-    if max_robust_fnr is not None and 1 not in table.y:
-        raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
-    report = audit_table(scorer, table, rules)
-    if output:
-        write_json(report, output)
-    return Outcome(report, (report.robust_fnr.upper or 0) > gate, unreadable)
+    limits: Limits,
+    seed: int,
+) -> tuple[AuditReport, int]:
+    """The report, and how many rows were unreadable."""
+    if max_robust_fnr is not None and not 0 <= max_robust_fnr <= 1:
+        raise UnswayedError(
+            f"--max-robust-fnr must lie from 0 to 1 (5% is 0.05), and is {max_robust_fnr}."
+        )
+    rules, threshold = None if threat is None else Threat.load(threat), checked_cut(threshold)
+    names = read_feature_names(feature_names) if feature_names else None
+    with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
+        foreign = open_foreign_model(model)
+        if foreign is None:
+            scorer = read_model(model).scorer
+            subject, rules = Subject.of(scorer, threshold), rules or scorer.threat
+            if names is not None:
+                raise UnswayedError(f"{model} has its own names. Leave out --feature-names.")
+        elif rules is None:
+            raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
+        table, unreadable = read_tables(data, options)
+        if max_robust_fnr is not None and 1 not in table.y:
+            raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
+        if foreign is not None:
+            from unswayed.auditing.intake import take_in
+
+            subject, table = take_in(
+                foreign, table, None, rules, names, threshold, options.positive, is_ordered=False
+            )
+        return audit_table(subject, table, rules, limits, seed), unreadable

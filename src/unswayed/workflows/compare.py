@@ -15,7 +15,7 @@ from unswayed.files import write_lines
 from unswayed.modelfile import StoredModel, read_model, write_model
 from unswayed.models.scorer import Method
 from unswayed.progress import note
-from unswayed.results import Comparison, Run
+from unswayed.results.comparison import Comparison, Run
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_scorer, labelled_rows
 from unswayed.training.settings import EPOCHS, Kind, Runtime, Settings

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from unswayed.auditing.rows import audit_table
+from unswayed.auditing.rows import audit_scorer
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.table import Table, table_of
@@ -12,9 +12,9 @@ from unswayed.errors import UnswayedError, printable
 from unswayed.files import check_output, write_lines
 from unswayed.modelfile import StoredModel, write_model
 from unswayed.models.scorer import Method, Scorer
+from unswayed.report.audit import robust_fnr_text, witness_text
 from unswayed.report.machine import json_lines, write_json
-from unswayed.report.text import robust_fnr_text, witness_text
-from unswayed.results import AuditReport
+from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_scorer, labelled_rows, split
 from unswayed.training.settings import Settings
@@ -72,7 +72,7 @@ def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[
         settings = Settings(method, seed=seed)
         scorers[name], rates = fit_scorer(train, None, threat, settings)
         write_model(StoredModel(scorers[name], settings, rates), folder / f"{name}.unswayed")
-        reports[name] = audit_table(scorers[name], test, threat)
+        reports[name] = audit_scorer(scorers[name], test, seed)
         write_json(reports[name], folder / f"{name}-audit.json")
 
     yield f"\n{'detector':<10} {'false alarms':>12} {'missed':>8} {'missed under attack':>21}"

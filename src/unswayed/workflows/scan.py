@@ -14,7 +14,7 @@ from unswayed.errors import UnswayedError
 from unswayed.models.scorer import Scorer
 from unswayed.progress import progress
 from unswayed.proofs.explanation import carrying_features
-from unswayed.results import Verdict
+from unswayed.results.detection import Verdict
 
 
 def scan(
@@ -26,11 +26,11 @@ def scan(
     jobs: int | None = None,
 ) -> Iterator[list[Verdict]]:
     first = True
-    encoder = Encoder(scorer.column_of, len(scorer.features))
+    encoder = Encoder(scorer.sight.column_of, len(scorer.features))
     with progress("Scanning", "inputs") as advance:
         for batch, X in encoder.batches(_rows(inputs, options, jobs), keep_names=explain):
             if first:
-                scorer.warn_if_foreign(encoder.keys())
+                scorer.sight.warn_if_foreign(encoder.keys())
                 first = False
             yield _verdicts(scorer, batch, X, explain)
             advance(len(batch))
@@ -62,7 +62,9 @@ def _verdicts(scorer: Scorer, rows: list[Row], X: csr_matrix, explain: bool) -> 
     if explain and scorer.core:
         certified = [i for i, verdict in enumerate(verdicts) if verdict.certified]
         for i, columns in zip(certified, carrying_features(scorer.core, X[certified]), strict=True):
-            spelling = {scorer.column_of(name): name for name in reversed(rows[i].features or ())}
+            spelling = {
+                scorer.sight.column_of(name): name for name in reversed(rows[i].features or ())
+            }
             verdicts[i].explanation = sorted(spelling[column] for column in columns)
     return verdicts
 

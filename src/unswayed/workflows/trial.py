@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from unswayed.auditing.rows import audit_table
+from unswayed.auditing.rows import audit_scorer
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedWarning
 from unswayed.models.network import Network
-from unswayed.models.scorer import Part, Scorer, sparse
-from unswayed.models.trees import Floats
-from unswayed.results import Cut, Rates
+from unswayed.models.rows import Floats, sparse
+from unswayed.models.scorer import Part, Scorer
+from unswayed.results.comparison import Cut, Rates
 
 
 def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
@@ -26,7 +26,7 @@ def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
     def rates(cut: float) -> Rates:
         moved = Part(part.model, cut)
         recut = replace(scorer, core=scorer.core and moved, free=scorer.free and moved)
-        robust = audit_table(recut, test, scorer.threat).robust_fnr
+        robust = audit_scorer(recut, test, seed).robust_fnr
         fnr = {attack: float(np.mean(scores <= cut)) for attack, scores in attacked.items()}
         fnr |= {"audit": robust.lower or 0.0, "audit_upper": robust.upper or 0.0}
         return Rates(float(np.mean(logits[test.y == 0] > cut)), fnr, stuck)

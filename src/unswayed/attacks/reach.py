@@ -1,0 +1,136 @@
+"""From a threat on names to a Space on one model's features, and from features back to names.
+
+A model may merge names that the threat keeps apart, so one Space cannot always say just what is
+reachable. A search gets one whose moves have names; a proof gets one that leaves nothing out.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from unswayed.attacks.space import Indices, Origin, Space
+from unswayed.data.table import Table, positions, regroup
+from unswayed.models.rows import Bits, dense
+from unswayed.models.scorer import Sight
+from unswayed.results.audit import Witness
+from unswayed.threats import Threat
+from unswayed.threats.moves import Freedom, Spellings, spans_groups
+from unswayed.threats.naming import is_evidence
+from unswayed.threats.rules import Rule
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A Space, and a table's rows in it. They stay sparse until some are asked for."""
+
+    space: Space
+    features: csr_matrix
+    groups: csr_matrix
+    hiding: csr_matrix
+    """The groups that a row has under a name which sets none of their features."""
+    hideable: Bits
+    """The groups that any row can swap to such a name."""
+    loose: Bits
+    """The groups that come and go at no cost."""
+
+    def origin(self, rows: Indices) -> Origin:
+        features = dense(self.features[rows])
+        shown = self.space.shown(features)
+        has_group = shown | dense(self.groups[rows]) | self.loose
+        must_show = shown & ~(dense(self.hiding[rows]) | self.hideable | self.loose)
+        return Origin(features, has_group, must_show)
+
+
+class Speller:
+    """The moves of a search, and the names that carry them out."""
+
+    def __init__(self, sight: Sight, threat: Threat) -> None:
+        self._sight, self._threat = sight, threat
+        self._spellings = Spellings.of(threat, sight.view, sight.features, sight.vocabulary)
+
+    def reach(self, table: Table) -> Reach:
+        threat = self._threat
+        forms = list(map(threat.normal_form, self._spellings.shown))
+        groups = positions(dict.fromkeys(forms))
+        space = _space(threat, [groups[form] for form in forms], *_moves(threat, groups))
+        return Reach(
+            space,
+            self._sight.encode(table),
+            regroup(table, threat.normal_form, groups),
+            hiding=csr_matrix((len(table), len(groups))),
+            hideable=_each(self._spellings.hidden.__contains__, groups),
+            loose=np.zeros(len(groups), bool),
+        )
+
+    def witness(self, names: Sequence[str], row: Bits) -> Witness:
+        """The change of names that takes a row to the features `row`."""
+        group_of, hidden = self._threat.normal_form, self._spellings.hidden
+        columns = {name: self._sight.column_of(name) for name in names}
+        visible = {name: column for name, column in columns.items() if column is not None}
+        remove = {name for name, column in visible.items() if not row[column]}
+        gained = set(np.flatnonzero(row).tolist()).difference(visible.values())
+        add = {self._spellings.shown[column] for column in gained}
+        emptied = set(map(group_of, remove)).difference(
+            map(group_of, visible.keys() - remove | add)
+        )
+        add |= {hidden[group] for group in emptied if group in hidden}
+        # A swap is written to end on names that it may lead to, so the row's other spellings go.
+        touched = set(map(group_of, add | remove))
+        remove |= {name for name in columns.keys() - visible - add if group_of(name) in touched}
+        return Witness(sorted(add.difference(names)), sorted(remove))
+
+
+def outer_reach(sight: Sight, threat: Threat, table: Table) -> Reach:
+    """All that is reachable, and perhaps more where a feature spans several of the threat's groups.
+
+    Such a feature stands alone. If a swap can move it, it is loose. If not, each of its groups lies
+    within it, so moving it costs at least one step that moves no other feature.
+    """
+    view, features, names = sight.view, sight.features, {*sight.vocabulary, *table.names}
+    wide = {feature for feature in features if spans_groups(feature, view, threat)}
+    keys = [(f in wide, f if f in wide else threat.normal_form(f)) for f in features]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    groups = {form: number for (is_wide, form), number in numbers.items() if not is_wide}
+    addable, removable = _moves(threat, [form for _, form in numbers])
+    loose = np.zeros(len(numbers), bool)
+    if wide:
+        order, swaps = sorted(wide), Threat(threat.naming, threat.swap)
+        at, freedom = [numbers[True, f] for f in order], Freedom.of(threat, view, order, names)
+        addable[at], removable[at] = freedom.rises, freedom.falls
+        loose[at] = Freedom.of(swaps, view, order, names).rises
+
+    narrow = set(features) - wide
+    hides = {n for n in chain(names, *threat.swap) if view.normal_form(n) not in narrow}
+    targets = {threat.normal_form(n) for n in chain(sight.vocabulary, *threat.swap) if n in hides}
+    any_spelling = threat.naming == "windows-api" != view.naming
+    hideable = np.zeros(len(numbers), bool)
+    for form, number in groups.items():
+        hideable[number] = form in targets or (any_spelling and not is_evidence(form))
+
+    def rows_with(counts: Callable[[str], bool]) -> csr_matrix:
+        numbered = {n: groups.get(threat.normal_form(n), -1) for n in filter(counts, table.names)}
+        return regroup(table, str, numbered, len(numbers))
+
+    space = _space(threat, [numbers[key] for key in keys], addable, removable)
+    present, hiding = rows_with(lambda _: True), rows_with(hides.__contains__)
+    return Reach(space, sight.encode(table), present, hiding, hideable, loose)
+
+
+def _space(threat: Threat, group: list[int], addable: Bits, removable: Bits) -> Space:
+    budgets = _budget(threat.add), _budget(threat.remove)
+    return Space(np.array(group, np.intp), addable, removable, *budgets)
+
+
+def _moves(threat: Threat, groups: Collection[str]) -> tuple[Bits, Bits]:
+    return _each(threat.can_add, groups), _each(threat.can_remove, groups)
+
+
+def _each(test: Callable[[str], bool], groups: Collection[str]) -> Bits:
+    return np.fromiter(map(test, groups), bool, len(groups))
+
+
+def _budget(rule: Rule | None) -> float:
+    return np.inf if rule is None or rule.budget is None else rule.budget

@@ -1,0 +1,65 @@
+"""Where local searches start. Each gives the rows that it would like; few are reachable as such."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unswayed.attacks.local import LocalSearch
+from unswayed.attacks.space import Origin
+from unswayed.models.rows import Bits, Floats
+
+_SIGN_STEPS = 50
+_REUSED = 48
+
+Change = tuple[Bits, Bits]
+"""The features gained, and those lost."""
+
+
+def sign_steps(
+    gradient: Callable[[Floats], Floats], origin: Origin, movable: Bits, random: np.random.Generator
+) -> Bits:
+    """`rfgsm_k`, for any model with a gradient and without PyTorch."""
+    low, high = origin.features & ~movable, origin.features | movable
+    points: NDArray[Any] = origin.features.astype(np.float32)
+    for _ in range(_SIGN_STEPS):
+        points = np.clip(points - np.sign(gradient(points)) / _SIGN_STEPS, low, high)
+    rounded: Bits = points > random.random(points.shape)
+    return rounded
+
+
+def random_changes(origin: Origin, share: float, random: np.random.Generator) -> Bits:
+    changed: Bits = origin.features ^ (random.random(origin.features.shape) < share)
+    return changed
+
+
+class Precedents:
+    """The latest changes that got some row through. They often suit other rows."""
+
+    def __init__(self) -> None:
+        self._changes: dict[bytes, Change] = {}
+
+    def record(self, before: Bits, after: Bits) -> None:
+        change = after & ~before, before & ~after
+        self._changes[np.packbits(change).tobytes()] = change
+        if len(self._changes) > _REUSED:
+            del self._changes[next(iter(self._changes))]
+
+    def take(self) -> list[Change]:
+        """Those that were not taken before."""
+        changes, self._changes = list(self._changes.values()), {}
+        return changes
+
+
+def best_precedent(changes: list[Change], search: LocalSearch, origin: Origin) -> Bits:
+    """Each row with the change that lowers its score most."""
+    rows, least = origin.features.copy(), np.full(len(origin), np.inf)
+    for gained, lost in changes:
+        if search.is_late():
+            break
+        tried = search.nearest(origin, origin.features & ~lost | gained)
+        scores = search.guide.scores(tried)
+        rows[scores < least] = tried[scores < least]
+        least = np.minimum(least, scores)
+    return rows

@@ -1,0 +1,81 @@
+"""Trees and ReLU networks, written exactly into a Program."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_matrix, diags, identity
+
+from unswayed.attacks.space import Origin, Space
+from unswayed.models.network import Network
+from unswayed.models.scorer import Part
+from unswayed.models.trees import Trees
+from unswayed.proofs.bounds import reachable_leaves
+from unswayed.proofs.program import Answer, Program, Sum
+from unswayed.proofs.relaxation import unit_ranges
+
+MOST_UNSTABLE_UNITS = 100
+_PADDING = 1e-6
+
+
+def solve(
+    parts: Sequence[Part], space: Space, origin: Origin, margin: float, seconds: float
+) -> Answer:
+    """For one row. A network with too many units that could go either way is left out."""
+    end, program, scores = time.monotonic() + seconds, Program(space, origin), []
+    for part in parts:
+        if isinstance(part.model, Trees):
+            score: Sum | None = _trees(program, part.model, space, origin)
+        else:
+            score = _network(program, part.model, space, origin)
+        if score is not None:
+            scores.append(score._replace(offset=score.offset - part.cut))
+    left = end - time.monotonic()
+    if not scores or left <= 0:
+        return Answer(False, timed_out=bool(scores))
+    return program.solve(scores, margin, left)
+
+
+def _trees(program: Program, trees: Trees, space: Space, origin: Origin) -> Sum:
+    """Each tree spreads a weight of 1 over its leaves, and a feature admits one side of its splits.
+
+    One constraint covers all of a tree's leaves that need the same of a feature, which is tighter
+    than one for each split.
+    """
+    leaves = np.flatnonzero(reachable_leaves(trees, space, origin))
+    weight, tree = program.variables(len(leaves)), trees.tree_of_leaf[leaves]
+    program.require(1, 1, (csr_matrix((np.ones(len(tree)), (tree, np.arange(len(tree))))), weight))
+
+    cells, [movable] = trees.conditions[leaves].tocoo(), space.movable(origin)
+    asked = movable[cells.col]
+    leaf, feature, present = cells.row[asked], cells.col[asked], cells.data[asked] > 0
+    sides, side = np.unique((tree[leaf] * trees.width + feature) * 2 + present, return_inverse=True)
+    needs_set = sides % 2 == 1
+    program.require(
+        -np.inf,
+        ~needs_set,
+        (csr_matrix((np.ones(len(leaf)), (side, leaf)), (len(sides), len(leaves))), weight),
+        (diags(np.where(needs_set, -1.0, 1.0)), program.features[sides // 2 % max(trees.width, 1)]),
+    )
+    return Sum(weight, trees.values[leaves], 0.0)
+
+
+def _network(program: Program, network: Network, space: Space, origin: Origin) -> Sum | None:
+    """A unit that is always on, or always off, is linear. Each of the others gets a switch."""
+    ranges = unit_ranges(network, space, origin)[:-1]
+    if sum(np.sum((low < 0) & (high > 0)) for low, high in ranges) > MOST_UNSTABLE_UNITS:
+        return None
+    variables, (weights, offsets) = program.features, network.layers[0]
+    for (low, high), above in zip(ranges, network.layers[1:], strict=True):
+        unstable, on = (low < 0) & (high > 0), low >= 0
+        count, offset = int(unstable.sum()), offsets[unstable]
+        least, most = low[unstable] - _PADDING, high[unstable] + _PADDING
+        output, switch = program.variables(count, 0, most), program.variables(count, whole=True)
+        excess = (identity(count), output), (-weights[:, unstable].T, variables)
+        program.require(offset, np.inf, *excess)
+        program.require(-np.inf, offset - least, *excess, (diags(-least), switch))
+        program.require(-np.inf, 0, (identity(count), output), (diags(-most), switch))
+        variables = np.concatenate([variables, output])
+        weights = np.vstack([weights[:, on] @ above.weight[on], above.weight[unstable]])
+        offsets = offsets[on] @ above.weight[on] + above.bias
+    return Sum(variables, weights[:, 0], float(offsets[0]))

@@ -1,0 +1,1 @@
+"""What training, scanning and auditing find. Renderers read these and nothing else."""

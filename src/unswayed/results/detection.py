@@ -1,0 +1,45 @@
+"""What training and scanning find."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Rate(Struct, frozen=True):
+    count: int
+    total: int
+
+    @property
+    def value(self) -> float:
+        return self.count / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The exact 95% interval (Clopper and Pearson), which takes rows as independent."""
+        from scipy.special import betaincinv
+
+        k, n = self.count, self.total
+        low = betaincinv(k, n - k + 1, 0.025) if k > 0 else 0
+        high = betaincinv(k + 1, n - k, 0.975) if k < n else 1
+        return float(low), float(high)
+
+
+class Validation(Struct, frozen=True):
+    """A detector's rates on the rows that set its cut-offs."""
+
+    source: Literal["given", "held out", "training"]
+    training_rows: int
+    fpr: Rate
+    fnr: Rate
+    certified_fnr: Rate | None
+
+
+class Verdict(Struct, omit_defaults=True):
+    id: str
+    verdict: Literal["malicious", "benign", "unreadable"]
+    score: float | None
+    floor: float | None
+    certified: bool
+    reason: str | None = None
+    note: str | None = None
+    explanation: list[str] | None = None

@@ -1,0 +1,144 @@
+"""Opening other libraries' model files, none of which may run code."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from unswayed.errors import UnswayedError, listed
+from unswayed.extras import require
+from unswayed.files import COMPRESSED, read_lines
+
+_PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth"}
+_CONVERSION = (
+    "If you trust it, load it in Python, and there call `unswayed.audit`, or save it with "
+    "`skops.io.dump(model, 'model.skops')` or a booster's `save_model`."
+)
+# skops leaves these to us. Their libraries follow node numbers blindly, so we must read them first.
+_RAW_TREES = {
+    "sklearn.tree._tree.Tree",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+}
+_TRUSTED = {
+    *_RAW_TREES,
+    "collections.OrderedDict",
+    "lightgbm.basic.Booster",
+    "lightgbm.sklearn.LGBMClassifier",
+    "lightgbm.sklearn.LGBMRegressor",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+    "xgboost.sklearn.XGBRFClassifier",
+    "xgboost.sklearn.XGBRegressor",
+    "unswayed.normalizer.Normalizer",
+    "unswayed.threats.rules.Rule",
+    "unswayed.threats.threat.Threat",
+}
+
+
+def open_foreign_model(path: Path) -> Any | None:
+    """None for a model file of our own. The content decides, not the name."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
+        members = _members(path) if start.startswith(b"PK") else []
+    except OSError as error:
+        raise UnswayedError(f"{path}: cannot be read: {error.strerror or error}.") from error
+    if "schema.json" in members:
+        return _opened(path, "skops", _skops)
+    if re.match(rb"tree\s", start):
+        return _opened(path, "LightGBM", _lightgbm)
+    if start.startswith(b"{"):
+        return _opened(path, "XGBoost", _xgboost)
+    if "model.json" in members or (not members and start.startswith(b"PK")):
+        return None
+    is_named_so = _PICKLE_SUFFIXES.intersection(map(str.lower, path.suffixes))
+    if is_named_so or start.startswith(b"\x80") or any(m.endswith(".pkl") for m in members):
+        raise UnswayedError(
+            f"{path}: this is a pickle, and loading one runs its code. {_CONVERSION}"
+        )
+    raise UnswayedError(
+        f"{path}: this is not a model file of Unswayed, LightGBM, XGBoost or skops, or it is "
+        f"damaged or compressed. A pickle is never loaded. {_CONVERSION}"
+    )
+
+
+def read_feature_names(path: Path) -> list[str]:
+    """A JSON array in a .json file, and otherwise a name a line."""
+    if [s for s in map(str.lower, path.suffixes) if s not in COMPRESSED][-1:] != [".json"]:
+        return list(filter(None, map(str.strip, read_lines(path))))
+    try:
+        return msgspec.json.decode("".join(read_lines(path)), type=list[str])
+    except msgspec.MsgspecError as error:
+        raise UnswayedError(f"{path}: this must be a JSON array of names: {error}.") from error
+
+
+def _members(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except zipfile.BadZipFile:
+        return []
+
+
+def _opened(path: Path, library: str, load: Any) -> Any:
+    try:
+        return load(path)
+    except UnswayedError:
+        raise
+    except Exception as error:  # each library has its own ways to object
+        cause = re.sub(r"^\[[\d:]+\] \S+ ", "", str(error).partition("\n")[0])[:200].rstrip(". ")
+        raise UnswayedError(
+            f"{path}: {library} cannot open this as a model: {cause}. Save the model again."
+        ) from error
+
+
+def _lightgbm(path: Path) -> Any:
+    import lightgbm
+
+    # With `tree_sizes` it parses in threads, where a damaged tree aborts the process.
+    lines = [line for line in read_lines(path) if not line.startswith("tree_sizes=")]
+    if "end of trees\n" not in lines:
+        raise ValueError("the file is cut short")
+    return lightgbm.Booster(model_str="".join(lines))
+
+
+def _xgboost(path: Path) -> Any:
+    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip()
+    if b"gradient_booster" not in content:
+        raise UnswayedError(
+            f"{path}: this JSON is not a model that XGBoost saved. Name the model first, then the "
+            "rows. For LightGBM, use `save_model`, not `dump_model`."
+        )
+    require("xgboost", "XGBoost's model files", "xgboost")
+    import xgboost
+
+    booster = xgboost.Booster(model_file=bytearray(content))
+    # XGBClassifier stops at the best iteration, and a Booster does not.
+    best = booster.attr("best_iteration")
+    return booster[: int(best) + 1] if best and booster.attr("scikit_learn") else booster
+
+
+def _skops(path: Path) -> Any:
+    require("skops", "skops files", "skops")
+    from skops.io import get_untrusted_types, load
+
+    from unswayed.auditing.estimators import Estimator
+    from unswayed.models.foreign import UnreadError
+    from unswayed.models.foreign.scikit import read_estimator
+
+    types = set(get_untrusted_types(file=path))
+    remedy = "If you trust the file, load it in Python and call `unswayed.audit`."
+    if strange := sorted(types - _TRUSTED):
+        raise UnswayedError(f"{path}: it holds {listed(strange)}, which could run code. {remedy}")
+    model = load(path, trusted=sorted(types))
+    if types & _RAW_TREES:
+        estimator = Estimator.of(model)
+        try:
+            read_estimator(estimator.inner, estimator.width or 0, 1)
+        except UnreadError as error:
+            raise UnswayedError(
+                f"{path}: its trees cannot be checked: {error}. {remedy}"
+            ) from error
+    return model
