@@ -103,8 +103,10 @@ def respelt(name, threat):
 def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, foreign):
     outcomes = Counter(outcome for seed in range(40) for outcome in audited(seed, method, foreign))
     assert outcomes["proved", False] > 50
-    # The search is greedy, but on so few features it must find nearly all that there is.
-    assert outcomes["evaded", True] > 9 * max(outcomes["unknown", True], 5)
+    assert outcomes["evaded", True] > 50
+    assert outcomes["unknown", True] == 0
+    # Under another threat, a naming rule's endless spellings can leave a proof out of reach.
+    assert outcomes["unknown", False] <= 20 * foreign
 
 
 def test_audit_proves_whatever_scan_certifies(detector, table):

@@ -39,13 +39,14 @@ class Portfolio:
         table: Table,
         donors: Bits,
         docket: Docket,
+        examiner: Examiner,
         seed: int,
     ) -> None:
         self._subject, self._threat, self._table = subject, threat, table
         self._donors, self._docket = donors, docket
         self._random, self._guide = np.random.default_rng(seed), subject.guide(seed)
         self._outer = outer_reach(subject.sight, threat, table)
-        self._examiner, self._precedents = Examiner(subject, threat), Precedents()
+        self._examiner, self._precedents = examiner, Precedents()
         self._solved: set[int] = set()  # more time would not change the solver's answer
         width = max(1, len(subject.sight.features))
         self._size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width))

@@ -3,11 +3,12 @@
 from collections import Counter
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.auditing.docket import Docket, Limits
 from unswayed.auditing.portfolio import Portfolio
 from unswayed.auditing.subject import Subject
+from unswayed.auditing.unfolding import unfolded
+from unswayed.auditing.witnesses import Examiner
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, counted, warn
 from unswayed.models.rows import Bits, dense
@@ -43,8 +44,7 @@ def audit_table(
     subject.sight.warn_if_foreign(table.names)
     if not subject.is_trusted:
         warn(subject.notes[0])
-    X = subject.sight.encode(table)
-    flags = subject.flags(X)
+    flags = subject.flags(subject.sight.encode(table))
     rows = [
         AuditedRow(name, label if label >= 0 else None, _AS_IT_STANDS[label][flag])
         for name, label, flag in zip(table.ids, table.y.tolist(), flags.tolist(), strict=True)
@@ -53,9 +53,7 @@ def audit_table(
     copies = _equal_rows(table, (table.y == 1) & flags)
     docket, interrupted = Docket(len(copies), limits), False
     try:
-        if copies:
-            distinct, donors = table[[first for first, *_ in copies]], _donors(subject, X, table)
-            Portfolio(subject, threat, distinct, donors, docket, seed % 2**64).run()
+        _settle(subject, threat, table, [first for first, *_ in copies], docket, seed % 2**64)
     except KeyboardInterrupt:
         interrupted = True
 
@@ -75,6 +73,19 @@ def audit_table(
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 
 
+def _settle(
+    subject: Subject, threat: Threat, table: Table, cases: list[int], docket: Docket, seed: int
+) -> None:
+    def run(seen: Subject) -> None:
+        donors, examiner = _donors(seen, table), Examiner(subject, threat)
+        Portfolio(seen, threat, table[cases], donors, docket, examiner, seed).run()
+
+    if cases:
+        run(subject)
+    if docket.is_open.any() and (by_name := unfolded(subject, threat, table)):
+        run(by_name)
+
+
 def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
     X, groups = table.X, dict[bytes, list[int]]()
     for row in np.flatnonzero(chosen).tolist():
@@ -82,11 +93,11 @@ def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
     return list(groups.values())
 
 
-def _donors(subject: Subject, X: csr_matrix, table: Table) -> Bits:
+def _donors(subject: Subject, table: Table) -> Bits:
     """The lowest-scoring benign rows, one for each score, and at last all features at once."""
-    benign = X[table.y == 0]
+    benign = subject.sight.encode(table[table.y == 0])
     lowest = np.unique(subject.score(benign), return_index=True)[1][:DONORS]
-    return np.vstack([dense(benign[lowest]), np.ones(X.shape[1], bool)])
+    return np.vstack([dense(benign[lowest]), np.ones(benign.shape[1], bool)])
 
 
 def _moves(threat: Threat, before: list[str], witness: Witness) -> dict[str, tuple[str, Move]]:

@@ -40,13 +40,13 @@ def reachable_leaves(trees: Trees, space: Space, origin: Origin) -> Bits:
     reachable: Bits = (
         needs_set @ _columns(fixed & ~rows) + needs_clear @ _columns(fixed & rows) == 0
     )
-    # Siblings share the one step that their group costs. Rounding must not bar a leaf.
+    # Siblings share the step that adds their group, and a swap clears any of them for free.
     for needs, steps, budget in (
         (needs_set, ~origin.has_group / sizes, space.add_budget),
-        (needs_clear, origin.must_show / sizes, space.remove_budget),
+        (needs_clear, origin.must_show * (sizes == 1), space.remove_budget),
     ):
         if budget < np.inf:
-            reachable &= needs @ _columns(steps[:, space.group]) < budget + 0.01
+            reachable &= needs @ _columns(steps[:, space.group]) < budget + 0.01  # for rounding
     return reachable
 
 

@@ -1,0 +1,44 @@
+"""A model that merges names which the threat keeps apart, seen as a black box on those names.
+
+To clear one of its features may take several removals, which no Space on its features can say.
+"""
+
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from unswayed.auditing.subject import Subject
+from unswayed.data.table import Table, ones
+from unswayed.models.scorer import Sight
+from unswayed.threats import Threat
+from unswayed.threats.moves import Freedom, spans_groups
+
+
+def unfolded(subject: Subject, threat: Threat, table: Table) -> Subject | None:
+    """None if the model merges nothing more than the threat does."""
+    sight, view = subject.sight, subject.sight.view
+    if not any(spans_groups(feature, view, threat) for feature in sight.features):
+        return None
+    listed = (name for name in (threat.add.features if threat.add else ()) if "*" not in name)
+    spelt = chain(sight.vocabulary, table.names, *view.swap, *threat.swap, listed)
+    columns = {n: column for n in spelt if (column := sight.column_of(n)) is not None}
+    targets = np.array(list(columns.values()), np.int32)
+
+    def fold(X: csr_matrix) -> csr_matrix:
+        return ones(targets[X.indices], X.indptr, len(sight.features))
+
+    # A naming rule has spellings without end. Those here must do all that the others can.
+    addable = {column for name, column in columns.items() if threat.can_add(name)}
+    rises = Freedom.of(Threat(add=threat.add), view, sight.features, columns).rises
+    is_whole = not view.naming or (not threat.naming and addable.issuperset(np.flatnonzero(rises)))
+    return replace(
+        subject,
+        sight=Sight(Threat(), sight.vocabulary, list(columns)),
+        flags=lambda X: subject.flags(fold(X)),
+        score=lambda X: subject.score(fold(X)),
+        parts=(),
+        gradient=None,
+        is_trusted=subject.is_trusted and is_whole,
+    )
