@@ -59,8 +59,8 @@ def plain_rfgsm(module, x):
     for _ in range(50):
         z.requires_grad_()
         [gradient] = torch.autograd.grad(module(z).diff().sum(), z)
-        z = (z.detach() - 0.02 * gradient.sign()).clamp(max=1).maximum(x)
-    return (z > torch.rand_like(z)).float()
+        z = (z.detach() - 0.02 * gradient.sign()).clamp(0, 1)
+    return (z > torch.rand_like(z)).float().maximum(x)
 
 
 def our_epoch(method, X, y, names):

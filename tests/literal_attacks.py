@@ -21,10 +21,10 @@ def lowest(module, rows):
     return min(rows, key=lambda row: score(module, row))
 
 
-def fgsm(module, x, thresholds, steps=50, step_size=0.02):
+def fgsm(module, x, thresholds, steps=50, step_size=0.02, project=False):
     z = x
     for _ in range(steps):
-        z = (z - step_size * gradient(module, z).sign()).clamp(max=1).maximum(x)
+        z = (z - step_size * gradient(module, z).sign()).clamp(max=1).maximum(x * project)
     return lowest(module, [x, (z > thresholds).to(x).maximum(x)])
 
 

@@ -56,6 +56,7 @@ def literal_meta(module, x, thresholds):
 
 LITERAL = {
     RFGSM(**EXACT): literal.fgsm,
+    RFGSM(project=True, **EXACT): partial(literal.fgsm, project=True),
     DFGSM(32, 1 / 32, **EXACT): lambda m, x, _: literal.fgsm(m, x, 0.5, 32, 1 / 32),
     BGA(): lambda m, x, _: literal.bit_ascent(m, x, one_bit=False),
     BCA(): lambda m, x, _: literal.bit_ascent(m, x, one_bit=True),

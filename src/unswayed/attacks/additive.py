@@ -4,7 +4,7 @@ They add features, and take away only what the threat's `[remove]` rule lists.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ class _SignSteps(Attack):
     steps: int = 50
     step_size: float = 0.02
     precision: Precision = "auto"
+    project: bool = field(default=False, kw_only=True)
+    """Keep the row's own features at every step. As published, they come back only at the end."""
 
     @abstractmethod
     def _thresholds(self, batch: Batch) -> Tensor | float: ...
@@ -32,6 +34,8 @@ class _SignSteps(Attack):
         box = batch.columns.box(start)
         # Counted in steps, the position is exact in bfloat16 too.
         levels, low, high = (rows.T.contiguous().T.to(dtype) * top for rows in (start, *box))
+        if not self.project:
+            low.zero_()
         with batch.target.coarse(len(start), self.step_size, bfloat16) as gradient:
             for _ in range(self.steps):
                 levels.sub_(gradient(levels).sign_()).clamp_(low, high)

@@ -20,7 +20,7 @@ Change = tuple[Bits, Bits]
 def sign_steps(
     gradient: Callable[[Floats], Floats], origin: Origin, movable: Bits, random: np.random.Generator
 ) -> Bits:
-    """`rfgsm_k`, for any model with a gradient and without PyTorch."""
+    """`rfgsm_k`, projected at each step, for any model with a gradient and without PyTorch."""
     low, high = origin.features & ~movable, origin.features | movable
     points: NDArray[Any] = origin.features.astype(np.float32)
     for _ in range(_SIGN_STEPS):
