@@ -40,11 +40,11 @@ class Estimator:
 
     @classmethod
     def of(cls, model: Any) -> "Estimator":
-        if isinstance(model, BaseEstimator):
-            check_is_fitted(model)
         found = cls(model, model)
         while (deeper := found._unwrapped()) is not None:
             found = deeper
+        if isinstance(found.inner, BaseEstimator) and _is_known(type(found.inner)):
+            check_is_fitted(found.inner)
         return found
 
     @property
@@ -181,7 +181,11 @@ class Estimator:
         if len(steps) == 1:
             return replace(self, inner=steps[0][1])
         first = steps[0][1]
-        if type(first) is Normalizer and first.has_names_ and not self.normalizer:
+        if (
+            type(first) is Normalizer
+            and getattr(first, "has_names_", False)
+            and not self.normalizer
+        ):
             return replace(self, inner=Pipeline(steps[1:]), normalizer=first)
         return None
 
@@ -198,12 +202,14 @@ class Estimator:
         return replace(self, inner=inner, own_cut=own_cut)
 
 
+def _is_known(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _LIBRARIES
+
+
 def _overridden(model: Any) -> str | None:
     """A subclass may answer like its parent on every row that we try, and otherwise elsewhere."""
-    kinds = type(model).__mro__
-    is_known = [kind.__module__.partition(".")[0] in _LIBRARIES for kind in kinds]
     for name in _SCORING:
-        owners = [known for kind, known in zip(kinds, is_known, strict=True) if name in vars(kind)]
+        owners = [_is_known(kind) for kind in type(model).__mro__ if name in vars(kind)]
         if any(owners) and (name in vars(model) or not owners[0]):
             return f"the model replaces its library's `{name}`, so its scores may not be its kind's"
     return None

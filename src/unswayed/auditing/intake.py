@@ -40,7 +40,25 @@ def take_in(
         return subject, table if y is None else labelled(table, y, model.classes_)
     if threat is None:
         raise UnswayedError("Only Unswayed's own models bring a threat. Name one, such as add.")
+    try:
+        return _foreign(model, X, y, threat, names, threshold, positive, is_ordered)
+    except UnswayedError:
+        raise
+    except Exception as error:  # somebody else's code may object in any way
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise UnswayedError(f"The model cannot be audited on these rows. {cause}") from error
 
+
+def _foreign(
+    model: Any,
+    X: Any,
+    y: Any,
+    threat: Threat,
+    names: list[str] | None,
+    threshold: float | None,
+    positive: Collection[object],
+    is_ordered: bool,
+) -> tuple[Subject, Table]:
     is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
     estimator = Estimator.of(model) if hasattr(model, "predict") and not is_module else None
     if not (estimator or callable(model)):

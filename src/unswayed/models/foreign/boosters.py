@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from unswayed.errors import UnswayedError
 from unswayed.models.foreign import UnreadError
 from unswayed.models.foreign.nodes import Nodes
 from unswayed.models.network import Network
@@ -84,4 +85,6 @@ def _xgboost_nodes(tree: dict[str, Any], absent_is_missing: bool) -> Nodes:
 
 
 def _signs(outputs: int, sign: int) -> list[int]:
+    if outputs > 2:
+        raise UnswayedError(f"Only two classes can be audited, and the model has {outputs}.")
     return [sign] if outputs == 1 else [-sign, sign]
