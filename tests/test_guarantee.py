@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from fnmatch import fnmatchcase
 
 import pytest
 from oracle import NAMES, ROWS, Oracle, random_rows, random_threat
@@ -15,9 +16,9 @@ def few_trees(monkeypatch):
     monkeypatch.setattr(boosting, "MOST_TREES", 12)
 
 
-def fit(rng, threat, method="certified", names=NAMES):
+def fit(rng, threat, method="certified", names=NAMES, **options):
     rows, labels = random_rows(rng, names)
-    detector = Detector(threat, method=method, fpr=0.3, free_share=rng.choice([0, 0.4]))
+    detector = Detector(threat, method=method, fpr=0.3, free_share=rng.choice([0, 0.4]), **options)
     return detector.fit(rows, labels, validation=(rows, labels))
 
 
@@ -52,12 +53,12 @@ def test_allows_is_reachability(seed):
         assert {z for z in ROWS if threat.allows(row, z)} == oracle.reachable(row)
 
 
-def audited(seed, method, foreign):
+def audited(seed, method, foreign, **options):
     """Each status, checked against enumeration, beside whether the row can be evaded."""
     rng = random.Random(seed)
     own = random_threat(rng)
     known = rng.sample(NAMES, rng.choice([6, 8]))
-    detector = fit(rng, own, method, known)
+    detector = fit(rng, own, method, known, **options)
     threat = random_threat(rng) if foreign else own
     oracle = Oracle(threat, frozenset(known))
     score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
@@ -79,7 +80,10 @@ def audited(seed, method, foreign):
             assert not set(result.witness.add) & row
             after = result.witness.applied_to(row)
             assert detector.decision_function([after])[0] <= 0
-            assert frozenset(respelt(name, threat) for name in after) in oracle.reachable(row)
+            spelt = frozenset(respelt(name, threat) for name in after)
+            assert spelt.intersection(NAMES) in oracle.reachable(row)
+            for stranger in spelt.difference(NAMES):
+                assert any(fnmatchcase(stranger, entry) for entry in threat["add"]["features"])
         yield result.status, evadable
 
 
@@ -107,6 +111,16 @@ def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, for
     assert outcomes["unknown", True] == 0
     # Under another threat, a naming rule's endless spellings can leave a proof out of reach.
     assert outcomes["unknown", False] <= 20 * foreign
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "mlp", "epochs": 5}], ids=["trees", "mlp"])
+@pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
+def test_the_solver_holds_under_any_threat(method, options, small_networks, monkeypatch):
+    monkeypatch.setattr("unswayed.auditing.portfolio.reachable_rows", lambda *_: None)
+    seeds = range(100, 110)
+    outcomes = Counter(o for seed in seeds for o in audited(seed, method, seed % 2, **options))
+    assert outcomes["proved", False] > 50
+    assert outcomes["unknown", True] == 0
 
 
 def test_audit_proves_whatever_scan_certifies(detector, table):

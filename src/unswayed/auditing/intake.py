@@ -74,7 +74,8 @@ def _foreign(
     if not len(table):
         raise UnswayedError("There are no rows to audit.")
     rows, inner = sight.encode(table), estimator.inner if estimator else model
-    title = titled(getattr(inner, "__name__", type(inner).__name__), threshold)
+    kind = f"{type(inner).__module__.partition('.')[0]}.{type(inner).__name__}"
+    title = titled(getattr(inner, "__name__", kind.removeprefix("__main__.")), threshold)
 
     if estimator is None:
         probes = probe_rows(rows)

@@ -15,6 +15,7 @@ from unswayed.auditing.witnesses import Examiner
 from unswayed.data.table import Table
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, dense
+from unswayed.models.trees import Trees
 from unswayed.proofs.bounds import least_score
 from unswayed.proofs.enumeration import reachable_rows
 from unswayed.proofs.exact import solve
@@ -54,15 +55,21 @@ class Portfolio:
     def run(self) -> None:
         self._bound()
         self._search("Searching from the rows", lambda _, origin: origin.features, stride=1)
-        self._enumerate(FEW_ROWS)
-        self._relax()
+        self._enumerate(self._cheap_enumeration())
         for title, start in self._starts():
             self._reuse()
             self._search(f"Searching from {title}", start)
         self._reuse()
+        self._relax()
         self._solve(_FIRST_SOLVER_SECONDS)
         self._enumerate(MANY_ROWS)
         self._solve(np.inf)
+
+    def _cheap_enumeration(self) -> int:
+        """How many rows cost less to try than the solver would, which grows with the leaves."""
+        models = [part.model for part in self._subject.parts]
+        leaves = sum(len(model.values) for model in models if isinstance(model, Trees))
+        return min(max(2 * leaves, FEW_ROWS), MANY_ROWS) if models else MANY_ROWS
 
     def _starts(self) -> list[tuple[str, Start]]:
         random, gradient = self._random, self._guide.gradient
@@ -99,8 +106,9 @@ class Portfolio:
                         self._docket.close(turn.rows[0], "bound")
 
     def _enumerate(self, most: int) -> None:
+        outer, read = self._outer, self._subject.read_features()
         for turn in self._docket.turns("Enumerating", 1):
-            batches = reachable_rows(self._outer.space, self._outer.origin(turn.rows), most)
+            batches = reachable_rows(outer.space, outer.origin(turn.rows), read, most)
             [row], holds = turn.rows, batches is not None and self._subject.is_trusted
             for batch in batches or ():
                 if turn.is_late() or not self._docket.is_open[row]:

@@ -18,6 +18,7 @@ from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 
 DONORS = 8
+_FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
 # By label, then by whether the row is flagged.
 _AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
     -1: ("skipped", "skipped"),
@@ -69,6 +70,8 @@ def audit_table(
             for row in same:
                 row.status, row.proof = "proved", outcome
     stop, notes = _shortfall(docket, limits, interrupted)
+    if uses and threat == subject.threat and len(subject.parts) > 1:
+        notes.append(_FREE_PART)
     notes = [*subject.notes, *notes]
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 

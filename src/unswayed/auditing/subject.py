@@ -54,6 +54,13 @@ class Subject:
         title = titled(f"Unswayed's {scorer.method} detector", threshold)
         return cls(title, scorer.sight, lambda X: score(X) > 0, score, parts, threat=scorer.threat)
 
+    def read_features(self) -> Bits:
+        """Those that might matter. Trees ask about few of a wide table's."""
+        read = np.full(len(self.sight.features), not self.parts)
+        for model in (part.model for part in self.parts):
+            read[model.conditions.indices if isinstance(model, Trees) else slice(None)] = True
+        return read
+
     def guide(self, seed: int) -> Guide:
         return Structure(self.parts) if self.parts else Queries(self.score, self.gradient, seed)
 
@@ -99,7 +106,7 @@ class Adapter:
 
 
 def titled(name: str, threshold: float | None) -> str:
-    return f"{name}, cut " + ("where it cuts itself" if threshold is None else f"at {threshold:g}")
+    return f"{name}, " + ("at its own cut-off" if threshold is None else f"cut at {threshold:g}")
 
 
 def probe_rows(X: csr_matrix) -> csr_matrix:

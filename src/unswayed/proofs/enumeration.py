@@ -6,15 +6,20 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.attacks.space import Indices, Origin, Space
-from unswayed.models.rows import sparse
+from unswayed.models.rows import Bits, sparse
 
 _FREE, _ADDS, _REMOVES = range(3)
 _ROWS_AT_ONCE = 4096
 
 
-def reachable_rows(space: Space, origin: Origin, most: int) -> Iterator[csr_matrix] | None:
-    """All but the row itself, those with fewer changed groups first. None if over `most`."""
-    groups = np.flatnonzero(space.shown(space.movable(origin)))
+def reachable_rows(
+    space: Space, origin: Origin, read: Bits, most: int
+) -> Iterator[csr_matrix] | None:
+    """All but the row itself, those with fewer changed groups first. None if over `most`.
+
+    A group stays as it is unless some feature of it is `read` by the model.
+    """
+    groups = np.flatnonzero(space.shown(space.movable(origin)) & space.shown(read[None]))
     counts = 2.0 ** np.minimum(space.sizes[groups], 62) - 1
     if counts.sum() > 2 * most:
         return None

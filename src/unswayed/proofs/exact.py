@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from scipy.sparse import csr_matrix, diags, identity
@@ -62,9 +63,11 @@ def _trees(program: Program, trees: Trees, space: Space, origin: Origin) -> Sum:
 
 def _network(program: Program, network: Network, space: Space, origin: Origin) -> Sum | None:
     """A unit that is always on, or always off, is linear. Each of the others gets a switch."""
-    ranges = unit_ranges(network, space, origin)[:-1]
-    if sum(np.sum((low < 0) & (high > 0)) for low, high in ranges) > MOST_UNSTABLE_UNITS:
-        return None
+    ranges, switches = [], 0
+    for low, high in islice(unit_ranges(network, space, origin), len(network.layers) - 1):
+        ranges.append((low, high))
+        if (switches := switches + int(np.sum((low < 0) & (high > 0)))) > MOST_UNSTABLE_UNITS:
+            return None
     variables, (weights, offsets) = program.features, network.layers[0]
     for (low, high), above in zip(ranges, network.layers[1:], strict=True):
         unstable, on = (low < 0) & (high > 0), low >= 0

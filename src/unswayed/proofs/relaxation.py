@@ -3,6 +3,8 @@
 The last step is exact over the reachable rows, so the bounds feel budgets and groups.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from unswayed.attacks.space import Origin, Space
@@ -14,11 +16,11 @@ Range = tuple[Floats, Floats]
 
 
 def least_relaxed_score(network: Network, space: Space, origin: Origin) -> float:
-    [low], [high] = unit_ranges(network, space, origin)[-1]
+    *_, ([low], [high]) = unit_ranges(network, space, origin)
     return float(low - ROUNDING * (1 + abs(low) + abs(high)))
 
 
-def unit_ranges(network: Network, space: Space, origin: Origin) -> list[Range]:
+def unit_ranges(network: Network, space: Space, origin: Origin) -> Iterator[Range]:
     """For each layer, bounds on its units before their ReLU. The last are those of the score."""
     ranges: list[Range] = []
     for depth, (weight, bias) in enumerate(network.layers):
@@ -31,7 +33,7 @@ def unit_ranges(network: Network, space: Space, origin: Origin) -> list[Range]:
             slopes, offsets = slopes @ below.weight.T, offsets + slopes @ below.bias
         least = space.least(origin, slopes) + offsets
         ranges.append((least[: len(bias)], -least[len(bias) :]))
-    return ranges
+        yield ranges[-1]
 
 
 def _lines(low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
+from textwrap import wrap
 from typing import Any
 
 from unswayed.errors import counted, listed, printable, quoted
@@ -17,17 +18,17 @@ _MEANINGS: dict[Status, str] = {
     "unknown": "neither proved nor evaded",
 }
 _ADVICE: dict[Move, str] = {
-    "add": "The model takes these for signs of innocence, but an attacker can add them. Dropping "
-    "them tends to move the attack to the next ones: train a certified detector, which cannot lean "
-    "on any. If one cannot be forged, list it under `except` in the threat.",
-    "remove": "The model's verdicts rest on these, but an attacker can do without them. Train a "
-    "certified detector under this threat, or add features that the malware needs.",
+    "add": "What is added passes for a sign of innocence. Dropping those features tends to move "
+    "the attack to the next ones; a certified verdict leans on none. If one cannot be forged, make "
+    "it an exception in the threat.",
+    "remove": "Verdicts rest on what is removed, though an attacker can do without it. Add "
+    "features that the malware needs, and train a certified detector under this threat.",
     "swap": "The model tells twins apart. Put unswayed.Normalizer in front of it and fit it again, "
     "or train a certified detector.",
 }
 _PAST = {"add": "added", "remove": "removed", "swap": "swapped"}
 _SCOPE = "A proof says nothing of changes outside the threat, such as packing."
-_FEATURES_IN_TEXT = 5
+_FEATURES_IN_TEXT, _WIDTH = 5, 100
 
 
 def verdict(report: AuditReport) -> str:
@@ -65,7 +66,8 @@ def audit_text(report: AuditReport) -> str:
         lines.append("Witnesses most often:")
         shown = report.features[:_FEATURES_IN_TEXT]
         lines += [f"  {use.rows:>7,} {use.move:<8} {quoted(use.name)}" for use in shown]
-        lines += [_ADVICE[move] for move in dict.fromkeys(use.move for use in shown)]
+        for move in dict.fromkeys(use.move for use in shown):
+            lines += wrap(_ADVICE[move], _WIDTH)
     return "\n".join(map(printable, [*lines, "", *report.notes, *_caveats(report)]))
 
 
@@ -94,7 +96,6 @@ def audit_page(report: AuditReport) -> str:
         statuses=[(s, n[s], meaning) for s, meaning in _MEANINGS.items() if _malicious(report)],
         plot=changes_plot(report.by_changes, report.robust_fnr.upper or 0) if uses else None,
         uses=uses,
-        evaded=n["evaded"],
         choices=sorted(n.items(), key=lambda choice: choice[0] not in _MEANINGS),
         table=_table(report),
     )
