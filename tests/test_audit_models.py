@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.sparse import csr_matrix
 from sklearn.ensemble import BaggingClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -133,7 +133,7 @@ def test_a_wrong_reading_proves_nothing(monkeypatch):
 
 
 def test_a_wrong_cut_proves_nothing(monkeypatch):
-    monkeypatch.setattr(estimators.Estimator, "_cut", lambda *_: (-1.0, False))
+    monkeypatch.setattr(estimators, "_cut", lambda *_: (-1.0, False))
     assert_nothing_proved(specimen("logistic").model, "verdicts do not follow")
 
 
@@ -163,6 +163,9 @@ def hooked():
         lambda: make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y),
         lambda: BaggingClassifier(n_estimators=3, random_state=0).fit(X, Y),
         lambda: light(linear_tree=True).fit(X, Y),
+        lambda: light(objective="regression").fit(X, Y),
+        lambda: extreme(objective="binary:logitraw").fit(X, Y),
+        lambda: FixedThresholdClassifier(SGDClassifier("modified_huber", random_state=0)).fit(X, Y),
         Branching,
         hooked,
     ],

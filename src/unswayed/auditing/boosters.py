@@ -35,6 +35,7 @@ class Library:
     output: Callable[[Any], Any]
     gives_probabilities: bool
     steepness: float = 1.0
+    is_booster: bool = True
     notes: tuple[str, ...] = ()
 
 

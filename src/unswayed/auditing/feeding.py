@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
@@ -65,7 +66,7 @@ class Feed:
         if self.kind == "sparse":
             return X
         if self.kind == "frame":
-            return sys.modules["pandas"].DataFrame(X.toarray(), columns=self.names)
+            return import_module("pandas").DataFrame(X.toarray(), columns=self.names)
         return sys.modules["torch"].tensor(X.toarray()) if self.kind == "tensor" else X.toarray()
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.sparse import issparse
 
 from unswayed.auditing.columns import are_generated, column_names
-from unswayed.auditing.estimators import Estimator
+from unswayed.auditing.estimators import adapt_estimator
 from unswayed.auditing.feeding import Feed, is_tensor
 from unswayed.auditing.functions import adapt_callable, adapt_module
 from unswayed.auditing.subject import Subject, checked, probe_rows, titled
+from unswayed.auditing.wrappers import Estimator
 from unswayed.data.arrays import as_table, has_names, labelled
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.detector import Detector
@@ -82,12 +83,12 @@ def _foreign(
         if is_module:
             adapter = adapt_module(model, probes, threshold)
         else:
-            feed = replace(given, names=sight.features) if given and names else given
+            feed = replace(given, names=sight.features) if given and has_names(X) else given
             adapter = adapt_callable(model, feed or Feed("dense"), probes, threshold)
     elif (own := _own_detector(estimator, sight, classes, threshold)) is not None:
         return own, table
     else:
-        adapter = estimator.adapter(len(sight.features), given, classes[1], threshold)
+        adapter = adapt_estimator(estimator, len(sight.features), given, classes[1], threshold)
     return checked(title, sight, adapter, rows), table
 
 

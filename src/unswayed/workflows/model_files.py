@@ -124,7 +124,7 @@ def _skops(path: Path) -> Any:
     require("skops", "skops files", "skops")
     from skops.io import get_untrusted_types, load
 
-    from unswayed.auditing.estimators import Estimator
+    from unswayed.auditing.wrappers import Estimator
     from unswayed.models.foreign import UnreadError
     from unswayed.models.foreign.scikit import read_estimator
 
