@@ -42,6 +42,18 @@ def test_columns_go_by_name_and_without_names_by_position(make):
         assert statuses(nameless, rows, feature_names=NAMES) == expected
 
 
+def test_real_names_that_look_generated_still_go_by_name():
+    names, threat = [f"f{i}" for i in range(10)], {"add": {"budget": 1}}
+    frame, expected = (
+        pd.DataFrame(X, columns=names),
+        statuses(specimen("logistic").model, threat=threat),
+    )
+    for model in LogisticRegression(), make_pipeline(Normalizer("add"), LogisticRegression()):
+        model.fit(frame, Y)
+        assert statuses(model, threat=threat) == expected
+        assert statuses(model, ROWS[:, ::-1], threat=threat, feature_names=names[::-1]) == expected
+
+
 def test_names_that_lightgbm_rewrote_or_refused_are_matched():
     expected = statuses(light().fit(X, Y), threat={"add": {"budget": 1}})
     spaced = [f"api {name}" for name in NAMES]

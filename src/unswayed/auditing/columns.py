@@ -33,7 +33,7 @@ def column_names(
         # It also refuses names with a colon, so models are often fitted on tidied ones.
         if given is None or len(given) != len(names) or not _is_renaming(names, given):
             return _distinct(names)
-    if given is None and own is not None and set(own).issubset(available):
+    elif own is not None and set(own).issubset(available):  # they only look generated
         return list(own)
     chosen = fallback if given is None else given
     if chosen is None:

@@ -101,10 +101,11 @@ def _columns(
 ) -> tuple[Sight, Table]:
     normalizer = estimator.normalizer if estimator else None
     own, width = (estimator.names, estimator.width) if estimator else (None, None)
+    real = None if own is None or are_generated(own) else own
     if normalizer:
-        own = normalizer.feature_names_in_.tolist()
+        real = normalizer.feature_names_in_.tolist()
     X = X.numpy(force=True) if is_tensor(X) else X
-    is_bare, real = not has_names(X), None if own is None or are_generated(own) else own
+    is_bare = not has_names(X)
     if is_bare and not (names or real) and threat.needs_names:
         raise UnswayedError("This threat goes by names, and X has none. Give feature_names.")
     if is_matrix := is_bare or hasattr(X, "columns"):
@@ -112,7 +113,7 @@ def _columns(
     table = as_table(X, names or real, "the model")
 
     if normalizer:
-        sight = Sight(normalizer.threat_, own or [], list(normalizer.vocabulary_))
+        sight = Sight(normalizer.threat_, real or [], list(normalizer.vocabulary_))
     else:
         rules = [(*r.features, *r.exceptions) for r in (threat.add, threat.remove) if r]
         available = set(chain(table.names, names or (), *threat.swap, *rules))

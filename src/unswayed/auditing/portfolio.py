@@ -26,6 +26,8 @@ FEW_ROWS, MANY_ROWS = 1 << 12, 1 << 16
 _RANDOM_SHARES = 0.05, 0.5, 0.2, 0.8
 _FIRST_SOLVER_SECONDS = 1.0
 _ROWS_AT_ONCE, _CELLS_AT_ONCE = 256, 1 << 20
+# A step asks hundreds of questions for each, and the clock is read between steps.
+_QUERIED_ROWS_AT_ONCE = 32
 
 Start = Callable[[LocalSearch, Origin], Bits]
 
@@ -50,7 +52,8 @@ class Portfolio:
         self._examiner, self._precedents = examiner, Precedents()
         self._solved: set[int] = set()  # more time would not change the solver's answer
         width = max(1, len(subject.sight.features))
-        self._size = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width))
+        most = _ROWS_AT_ONCE if subject.parts else _QUERIED_ROWS_AT_ONCE
+        self._size = max(1, min(most, _CELLS_AT_ONCE // width))
 
     def run(self) -> None:
         self._bound()
