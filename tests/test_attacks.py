@@ -94,9 +94,14 @@ def test_sparing_products_change_nothing_on_a_wide_layer(dead_units):
 
 @pytest.mark.parametrize("width", [200, WIDE])
 @pytest.mark.parametrize("wrap", [nn.Sequential, Shortcut])
-def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(wrap, width):
-    module, (x, y) = wrap(network(width)), rows(width, 16, 0.05)
-    coarse, exact = (RFGSM(precision=p)(module, x, y, "add") for p in ("bfloat16", "float32"))
+@pytest.mark.parametrize(("attack", "dead_units"), [(RFGSM, 0), (RFGSM, 8), (GreedyByGrad, 0)])
+def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(
+    wrap, width, attack, dead_units
+):
+    layers, (x, y) = network(width), rows(width, 16, 0.05)
+    layers[0].bias.data[:dead_units] = -1e3
+    module = wrap(layers)
+    coarse, exact = (attack(precision=p)(module, x, y, "add") for p in ("bfloat16", "float32"))
     drops = [(result.clean_scores - result.scores).mean() for result in (coarse, exact)]
     assert drops[0] > 0.97 * drops[1] > 0
     assert torch.allclose(coarse.scores, module(coarse.inputs).diff()[:, 0], atol=1e-5)

@@ -56,7 +56,7 @@ def test_an_ordinary_model_has_no_floor(run, rows_file):
 
 def test_the_gate_goes_by_the_upper_bound(run, model_file, rows_file):
     Path("t.toml").write_text("[remove]\nbudget = 1")
-    call = "audit", model_file, rows_file, "--threat", "t.toml"
+    call = "audit", model_file, rows_file, "--threat", "t.toml", "--time-limit", 0
     bounds = json.loads(run(*call, "--json", "-").out)["robust_fnr"]
     assert bounds["lower"] < bounds["upper"]
     assert run(*call, "--max-robust-fnr", bounds["lower"]).status == 1

@@ -13,7 +13,8 @@ THREAT = Threat.load("windows-api")
 
 
 @pytest.fixture
-def call(rows_file, tmp_path):
+def call(rows_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("unswayed.proofs.exact.MOST_UNSTABLE_UNITS", 4)  # the solver is slow here
     (tmp_path / "rows.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:300]))
     return "compare", "rows.jsonl", "--threat", "windows-api-paper", "--splits", 2, "--epochs", 2
 
@@ -30,6 +31,7 @@ def test_one_command_gives_both_tables_in_three_forms(run, call):
             assert (fnr["none"] <= fnr["rfgsm_k"]).all()
             assert (fnr["rfgsm_k"] <= np.minimum(fnr["Meta"], fnr["GreedyByGroup"])).all()
             assert all((values <= fnr["audit_upper"]).all() for values in fnr.values())
+            assert (np.maximum(fnr["Meta"], fnr["GreedyByGroup"]) <= fnr["audit"]).all()
             fpr = column["fpr"]
             cell = (
                 f"{100 * np.mean(fpr['values']):.1f} ± {100 * statistics.stdev(fpr['values']):.1f}"

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unswayed.attacks.base import Attack, Batch, Best
+from unswayed.attacks.stride import WIDE
 from unswayed.attacks.target import Precision, uses_bfloat16
 
 # bfloat16 counts exactly up to here.
@@ -33,7 +34,9 @@ class _SignSteps(Attack):
         dtype = torch.bfloat16 if bfloat16 else start.dtype
         box = batch.columns.box(start)
         # Counted in steps, the position is exact in bfloat16 too.
-        levels, low, high = (rows.T.contiguous().T.to(dtype) * top for rows in (start, *box))
+        levels, low, high = (rows.to(dtype) * top for rows in (start, *box))
+        if not (bfloat16 and start.shape[1] >= WIDE):
+            levels, low, high = (rows.T.contiguous().T for rows in (levels, low, high))
         if not self.project:
             low.zero_()
         with batch.target.coarse(len(start), self.step_size, bfloat16) as gradient:

@@ -1,6 +1,6 @@
 """A threat as tensors over a module's columns. Rows are 0/1 floats."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,12 +23,18 @@ class Columns:
 
     @classmethod
     def of(cls, threat: Threat, names: Sequence[str], device: torch.device) -> "Columns":
-        forms = list(map(threat.normal_form, names))
+        forms = list(map(threat.normal_form, names)) if threat.needs_names else names
         groups = positions(dict.fromkeys(forms))
+
+        def each(can_move: Callable[[str], bool]) -> Tensor:
+            if not threat.needs_names:  # all are alike, and asking is slow beside a short attack
+                return torch.full((len(groups),), can_move(""), device=device)
+            return torch.tensor(list(map(can_move, groups)), dtype=torch.bool, device=device)
+
         return cls(
             torch.tensor([groups[form] for form in forms], dtype=torch.long, device=device),
-            torch.tensor(list(map(threat.can_add, groups)), dtype=torch.bool, device=device),
-            torch.tensor(list(map(threat.can_remove, groups)), dtype=torch.bool, device=device),
+            each(threat.can_add),
+            each(threat.can_remove),
             threat.add.budget if threat.add else None,
             threat.remove.budget if threat.remove else None,
         )

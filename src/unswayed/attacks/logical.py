@@ -8,7 +8,7 @@ from torch import Tensor
 from unswayed.attacks.additive import RFGSM
 from unswayed.attacks.base import Attack, Batch, Best
 from unswayed.attacks.columns import beyond
-from unswayed.attacks.target import Precision, Variants
+from unswayed.attacks.target import Precision, Variants, uses_bfloat16
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,13 @@ class GreedyByGrad(Attack):
     iterations: int = 5
     moves: int = 10
     swaps: bool = True
+    precision: Precision = "float32"
 
     def search(self, batch: Batch) -> Tensor:
         rows, best = batch.start.clone(), Best(batch.start, batch.scores)
+        bfloat16 = uses_bfloat16(self.precision, rows.device)
         for _ in range(self.iterations):
-            scores, gradient = batch.target.gradient(rows)
+            scores, gradient = batch.target.gradient(rows, bfloat16)
             best.offer(rows, scores)
             self._move(batch, rows, gradient.contiguous())
         best.offer(rows, batch.target.variants(rows).unchanged)
@@ -134,6 +136,6 @@ class Meta(Attack):
         best = RFGSM(self.steps, precision=self.precision).run(batch)
         strategies = (True, False) if batch.columns.goes_beyond_additions else (False,)
         for swaps in strategies:
-            found = GreedyByGrad(self.iterations, self.moves, swaps).run(batch)
+            found = GreedyByGrad(self.iterations, self.moves, swaps, self.precision).run(batch)
             best.offer(found.rows, found.scores)
         return best.rows

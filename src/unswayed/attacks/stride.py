@@ -1,6 +1,7 @@
 """The first layer's two products, for a search that takes many small steps.
 
-Tensors here have the long axis first, which suits the BLAS, and makes columns cheap to pick.
+Tensors here have the long axis first. In float32 they lie so in memory too, which suits the BLAS,
+and makes columns cheap to pick. The bfloat16 kernels are twice as fast the other way round.
 """
 
 import torch
@@ -21,27 +22,43 @@ class Products:
         return self._weight @ slope
 
 
-class SparingProducts(Products):
-    """The same results from less work, wherever a search allows it.
+class _LiveProducts(Products):
+    """Many ReLUs are off for a whole batch, and pass nothing back."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight)
+        self._live = weight.new_zeros(weight.shape[1], dtype=torch.bool)
+        self._live_weight = weight[:, :0]
+
+    def _live_part(self, slope: Tensor) -> tuple[Tensor, Tensor]:
+        live = slope.any(dim=1)
+        if live.float().mean() > 0.75:
+            return self._weight, slope
+        if (live & ~self._live).any():
+            self._live |= live
+            self._live_weight = self._units(self._live.nonzero()[:, 0])
+        return self._live_weight, slope[self._live]
+
+    def _units(self, chosen: Tensor) -> Tensor:
+        return self._weight.index_select(1, chosen)
+
+
+class SparingProducts(_LiveProducts):
+    """The same results from less work.
 
     Sign steps seldom change direction, so the layer's output moves on by its last stride, corrected
-    for the columns that turned. And many ReLUs are off for a whole batch, and pass nothing back.
+    for the columns that turned.
     """
 
     def __init__(self, weight: Tensor, height: int) -> None:
         super().__init__(weight)
         self._levels, self._expected = (weight.new_zeros(len(weight), height) for _ in range(2))
         self._output, self._stride = (weight.new_zeros(weight.shape[1], height) for _ in range(2))
-        self._live = weight.new_zeros(weight.shape[1], dtype=torch.bool)
-        self._live_weight = weight[:, :0]
 
     def forward(self, levels: Tensor) -> Tensor:
-        if self._weight.dtype == torch.bfloat16:  # too coarse for running sums
-            return super().forward(levels)
         surprise = torch.sub(levels, self._expected, out=self._expected)
-        turned = (surprise.amax(dim=1) - surprise.amin(dim=1) + surprise[:, 0].abs()).nonzero()[
-            :, 0
-        ]
+        spread = surprise.amax(dim=1) - surprise.amin(dim=1) + surprise[:, 0].abs()
+        turned = spread.nonzero()[:, 0]
         if len(turned) < len(levels) / 2:
             self._stride += self._weight[turned].T @ surprise[turned]
         else:
@@ -51,10 +68,15 @@ class SparingProducts(Products):
         return self._output
 
     def backward(self, slope: Tensor) -> Tensor:
-        live = slope.any(dim=1)
-        if live.float().mean() > 0.75:
-            return super().backward(slope)
-        if (live & ~self._live).any():
-            self._live |= live
-            self._live_weight = self._weight.index_select(1, self._live.nonzero()[:, 0])
-        return self._live_weight @ slope[self._live]
+        return torch.mm(*self._live_part(slope))
+
+
+class CoarseProducts(_LiveProducts):
+    """In bfloat16, which is too coarse for running sums."""
+
+    def backward(self, slope: Tensor) -> Tensor:
+        weight, slope = self._live_part(slope)
+        return (slope.T.contiguous() @ weight.T).T
+
+    def _units(self, chosen: Tensor) -> Tensor:
+        return self._weight.T.index_select(0, chosen).T

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from unswayed.attacks.stride import WIDE, Products, SparingProducts
+from unswayed.attacks.stride import WIDE, CoarseProducts, Products, SparingProducts
 from unswayed.errors import UnswayedError
 
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -75,12 +75,14 @@ class Target:
         """The module's own word, with no short cut."""
         return margin(self._module(rows.clone()), len(rows))
 
-    def gradient(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient(self, rows: Tensor, bfloat16: bool = False) -> tuple[Tensor, Tensor]:
         """Scores and their gradients. Where there is no gradient, or no finite one, it is 0."""
         if self._first is None:
             return _differentiate(self._whole, rows)
         scores, slope = _differentiate(self._rest, _layer_output(rows, *self._first))
-        return scores, (self._first[0] @ slope.T).T
+        if bfloat16 and rows.shape[1] >= WIDE:
+            return scores, (slope.bfloat16() @ self._coarse_weight.T).to(rows.dtype)
+        return scores, (self._by_input @ slope.T).T
 
     @contextmanager
     def coarse(
@@ -93,12 +95,19 @@ class Target:
                 yield lambda levels: _differentiate(self._whole, levels.to(exact) * unit)[1]
             return
         weight, bias = self._first
-        weight = weight.bfloat16() if bfloat16 else weight
-        products = SparingProducts(weight, height) if len(weight) >= WIDE else Products(weight)
+        products: Products
+        if len(weight) < WIDE:
+            products = Products(self._by_input.bfloat16() if bfloat16 else self._by_input)
+        else:
+            products = (
+                CoarseProducts(self._coarse_weight)
+                if bfloat16
+                else SparingProducts(self._by_input, height)
+            )
 
         def gradient(levels: Tensor) -> Tensor:
             units = torch.add(bias, products.forward(levels.T).T.contiguous(), alpha=unit)
-            slope = _differentiate(self._rest, units)[1].to(weight.dtype)
+            slope = _differentiate(self._rest, units)[1].to(levels.dtype)
             return products.backward(slope.T.contiguous()).T
 
         yield gradient
@@ -106,7 +115,7 @@ class Target:
     def variants(self, rows: Tensor) -> "Variants":
         if self._first is None:
             return Variants(rows, None, self._whole)
-        return Variants(_layer_output(rows, *self._first), self._first[0], self._rest)
+        return Variants(_layer_output(rows, *self._first), self._by_input, self._rest)
 
     def _whole(self, rows: Tensor) -> Tensor:
         return margin(self._module(rows.clone()), len(rows))
@@ -116,6 +125,18 @@ class Target:
             return margin(self._module(stand_in.rows), len(units))
 
     @cached_property
+    def _by_input(self) -> Tensor:
+        """The first layer's weight, with each column's row in one piece."""
+        assert self._first is not None
+        return self._first[0].contiguous()
+
+    @cached_property
+    def _coarse_weight(self) -> Tensor:
+        """The same in bfloat16, with each unit's weights in one piece."""
+        assert self._first is not None
+        return self._first[0].bfloat16().T.contiguous().T
+
+    @cached_property
     def _first(self) -> tuple[Tensor, Tensor] | None:
         """The first layer's weight, a row for each column, and its bias, where they suffice."""
         try:
@@ -123,7 +144,7 @@ class Target:
                 with _StandIn(self._sample, len(self._sample), None) as stand_in:
                     self._module(stand_in.rows)
                 [(weight, bias)] = stand_in.layers
-                weight = weight.detach().T.contiguous()
+                weight = weight.detach().T
                 bias = weight.new_zeros(weight.shape[1]) if bias is None else bias.detach()
                 scores = self._rest(_layer_output(self._sample, weight, bias))
         except Exception:  # a module may object to the stand-in in any way
