@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
-from zoo import KINDS, NAMES, SPACE, SWAPS, Specimen, fitted, reachable, specimen, trained
+from zoo import KINDS, NAMES, SPACE, SWAPS, VARIANTS, Specimen, fitted, reachable, specimen, trained
 
 from unswayed import audit
 from unswayed.auditing import portfolio
@@ -67,6 +67,13 @@ def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration,
     if kind in ("forest, malware first", "tuned threshold"):
         del pairs["unknown", "proved"]  # these flag a tie, which lies within any margin
     assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}
+
+
+@pytest.mark.parametrize("kind", VARIANTS)
+def test_every_way_to_read_a_model_is_exact(kind, without_enumeration):
+    results = outcomes(specimen(kind), [THREATS[0], THREATS[4], BUSIEST])
+    pairs = {(result.status, truth) for result, truth in results}
+    assert pairs == {("evaded", "evaded"), ("proved", "proved")}
 
 
 @pytest.mark.parametrize("kind", ["logistic", "linear module", "normalized logistic", "tree"])

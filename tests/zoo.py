@@ -110,6 +110,53 @@ def _stopped_early():
     return Specimen(model, model.predict(SPACE) == 1)
 
 
+def _two_output_booster(library):
+    if library is lightgbm:
+        options = {"objective": "multiclass", "num_class": 2, "num_leaves": 8, "verbose": -1}
+        booster, rows = lightgbm.train(options, lightgbm.Dataset(X, Y), 4), SPACE
+    else:
+        options = {"objective": "multi:softprob", "num_class": 2, "max_depth": 3, "nthread": 1}
+        booster, rows = xgboost.train(options, xgboost.DMatrix(X, Y), 4), xgboost.DMatrix(SPACE)
+    return Specimen(booster, booster.predict(rows)[:, 1] > 0.5)
+
+
+def _categorical():
+    model = light().fit(X, Y, categorical_feature=list(range(0, 10, 2)))
+    assert "==" in str(model.booster_.dump_model())
+    return Specimen(model, model.predict(SPACE) == 1)
+
+
+def _on_counts(model):
+    """Such trees also split above 1, and ask about one feature twice on a path."""
+    model.fit(X * np.random.default_rng(0).integers(1, 4, X.shape), Y)
+    return Specimen(model, model.predict(SPACE) == 1)
+
+
+class _Written(nn.Module):
+    """A `forward` that is written out in functions, around two layers' weights."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.first, self.last, self.function = nn.Linear(10, 8), nn.Linear(8, 1), function
+
+    def forward(self, rows):
+        return self.function(rows, self.first, self.last)
+
+
+def _products(rows, first, last):
+    units = torch.addmm(first.bias, rows.view(rows.size(0), -1), first.weight.T).relu()
+    return (last.bias + units @ last.weight.T)[:, 0]
+
+
+def _two_outputs(last):
+    return trained(nn.Linear(10, 8), nn.ReLU(), nn.Linear(8, 2), last)
+
+
+def _searched_detector():
+    detector = Detector("add", fpr=0.3, feature_names=NAMES)
+    return fitted(model_selection.GridSearchCV(detector, {"method": ["natural"]}, cv=2))
+
+
 def _malicious_first(model):
     model.fit(X, np.where(Y, "malware", "ordinary"))
     return Specimen(model, model.predict(SPACE) == "malware")
@@ -174,9 +221,27 @@ _BUILDERS = {
     ),
     "sigmoid": lambda: trained(nn.Linear(10, 8), nn.ReLU(), nn.Linear(8, 1), nn.Sigmoid(), cut=0.5),
 }
-KINDS = list(_BUILDERS)
+# These differ from a kind above only in how they are read.
+_VARIANT_BUILDERS = {
+    "linear svc": lambda: fitted(svm.LinearSVC()),
+    "nu svc, sparse": lambda: fitted(svm.NuSVC(kernel="linear"), csr_matrix),
+    "forest regressor": lambda: cut_at(_forest(ensemble.RandomForestRegressor), 0.6),
+    "boosting regressor": lambda: cut_at(_forest(ensemble.GradientBoostingRegressor), 0.6),
+    "histogram regressor": lambda: cut_at(ensemble.HistGradientBoostingRegressor(max_iter=8), 0.6),
+    "tree on counts": lambda: _on_counts(tree.DecisionTreeClassifier(random_state=0)),
+    "lightgbm, categorical": _categorical,
+    "lightgbm, two outputs": lambda: _two_output_booster(lightgbm),
+    "xgboost, two outputs": lambda: _two_output_booster(xgboost),
+    "xgboost, linear": lambda: fitted(extreme(booster="gblinear", max_depth=None)),
+    "xgboost forest": lambda: fitted(xgboost.XGBRFClassifier(n_estimators=4, max_depth=3)),
+    "softmax": lambda: _two_outputs(nn.Softmax(1)),
+    "log softmax": lambda: _two_outputs(nn.LogSoftmax(1)),
+    "written out": lambda: trained(_Written(_products)),
+    "searched detector": _searched_detector,
+}
+KINDS, VARIANTS = list(_BUILDERS), list(_VARIANT_BUILDERS)
 
 
 @cache
 def specimen(kind):
-    return _BUILDERS[kind]()
+    return (_BUILDERS | _VARIANT_BUILDERS)[kind]()
