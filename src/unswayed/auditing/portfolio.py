@@ -58,14 +58,16 @@ class Portfolio:
     def run(self) -> None:
         self._bound()
         self._search("Searching from the rows", lambda _, origin: origin.features, stride=1)
-        self._enumerate(self._cheap_enumeration())
+        few = self._cheap_enumeration()
+        self._enumerate(few)
         for title, start in self._starts():
             self._reuse()
             self._search(f"Searching from {title}", start)
         self._reuse()
         self._relax()
         self._solve(_FIRST_SOLVER_SECONDS)
-        self._enumerate(MANY_ROWS)
+        if few < MANY_ROWS:
+            self._enumerate(MANY_ROWS)
         self._solve(np.inf)
 
     def _cheap_enumeration(self) -> int:
