@@ -15,6 +15,10 @@ StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
+def read_error(path: StrPath, error: OSError) -> UnswayedError:
+    return UnswayedError(f"{path}: cannot be read: {error.strerror or error}.")
+
+
 def read_lines(path: StrPath) -> Iterator[str]:
     """UTF-8 text, plain or compressed."""
     try:
@@ -23,7 +27,7 @@ def read_lines(path: StrPath) -> Iterator[str]:
     except UnicodeDecodeError as error:
         raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
-        raise UnswayedError(f"{path}: cannot be read: {error.strerror or error}.") from error
+        raise read_error(path, error) from error
     except Exception as error:  # each of xopen's codecs has an error class of its own
         raise UnswayedError(f"{path}: the compressed data is damaged: {error}.") from error
 

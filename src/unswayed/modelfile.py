@@ -13,7 +13,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from unswayed.errors import UnswayedError
-from unswayed.files import StrPath, writing
+from unswayed.files import StrPath, read_error, writing
 from unswayed.models.network import Network
 from unswayed.models.scorer import Part, Scorer
 from unswayed.models.trees import Tree, Trees
@@ -164,7 +164,7 @@ def _unpack(path: StrPath) -> tuple[bytes, bytes | None]:
         with zipfile.ZipFile(path) as archive:
             return read(_DOCUMENT), read(_WEIGHTS) if _WEIGHTS in archive.namelist() else None
     except OSError as error:
-        raise UnswayedError(f"{path}: cannot be read: {error.strerror or error}.") from error
+        raise read_error(path, error) from error
     except (zipfile.BadZipFile, KeyError, RuntimeError, EOFError, zlib.error, lzma.LZMAError) as e:
         raise UnswayedError(
             f"{path}: this is not a model file, or it is damaged. `unswayed train` writes one."

@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 
 from unswayed.attacks.space import best_of
 from unswayed.models.network import Network
-from unswayed.models.rows import Bits, Floats, sparse
+from unswayed.models.rows import Bits, Floats, flip_signs, sparse
 from unswayed.models.scorer import Part
 
 _QUERIES_A_ROW = 256
@@ -64,7 +64,7 @@ class Queries:
         if self.gradient:
             slopes = self.gradient(rows.astype(np.float64))
             if slopes.any(axis=1).all():
-                return slopes * (1 - 2 * rows.view(np.int8))
+                return slopes * flip_signs(rows)
         asked = np.argwhere(best_of(among, self._random.random(rows.shape), _QUERIES_A_ROW))
         now, changes = self.scores(rows), np.zeros(rows.shape)
         step = max(1, _CELLS_AT_ONCE // rows.shape[1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from unswayed.attacks.guides import Guide
 from unswayed.attacks.space import Origin, Space, best_of
-from unswayed.models.rows import Bits, Floats
+from unswayed.models.rows import Bits, Floats, flip_signs
 
 MOST_STEPS = 60
 _PATIENCE = 3
@@ -89,20 +89,20 @@ class LocalSearch:
 
     def _slopes(self, rows: Bits, among: Bits) -> Floats:
         """What each feature adds to the score by being set. At a tie, a cell stays as it is."""
-        return (self.guide.flips(rows, among) + _TINY) * (1 - 2 * rows.view(np.int8))
+        return (self.guide.flips(rows, among) + _TINY) * flip_signs(rows)
 
     def _step(
         self, origin: Origin, rows: Bits, slopes: Floats, barred: Bits, strides: np.ndarray
     ) -> tuple[Bits, Bits]:
         held = _holding(rows, slopes)
         favoured = self.space.cheapest(origin, np.where(barred, held, slopes))
-        gains = slopes * (2 * rows.view(np.int8) - 1)
+        gains = slopes * -flip_signs(rows)
         chosen = best_of((favoured != rows) & (gains > 0) & ~barred, gains, strides)
         return self.space.cheapest(origin, np.where(chosen, slopes, held)), chosen
 
 
 def _holding(rows: Bits, slopes: Floats) -> Floats:
     """Weights under which no cell moves, unless a budget or an emptied group forces it."""
-    signs = 1 - 2 * rows.view(np.int8)
+    signs = flip_signs(rows)
     weights: Floats = np.maximum(slopes * signs, _TINY) * signs
     return weights

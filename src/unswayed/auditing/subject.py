@@ -120,8 +120,9 @@ def probe_rows(X: csr_matrix) -> csr_matrix:
 
 def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subject:
     """Attackers leave the data behind, so the reading must also hold on rows far from it."""
-    subject = Subject(title, sight, adapter.flags, adapter.score, gradient=adapter.gradient)
-    subject = replace(subject, notes=adapter.notes)
+    subject = Subject(
+        title, sight, adapter.flags, adapter.score, gradient=adapter.gradient, notes=adapter.notes
+    )
 
     def unread(reason: object) -> Subject:
         note = (

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Bits, Floats
+from unswayed.models.rows import Bits, Floats, flip_signs
 
 _LARGEST_SUM = 1e30
 _ROWS_AT_ONCE = 1024
@@ -73,7 +73,7 @@ class Network:
     def flips(self, rows: Bits) -> tuple[Floats, Floats]:
         """Estimates of each row's score, and of the change in it if one feature flipped."""
         scores, slope = self.gradient(rows)
-        return scores, np.multiply(slope, 1 - 2 * rows.view(np.int8), dtype=np.float64)
+        return scores, np.multiply(slope, flip_signs(rows), dtype=np.float64)
 
     def _forward(self, points: Bits | Floats) -> tuple[Floats, list[Bits]]:
         units, active = points.astype(np.float32, copy=False), []

@@ -13,6 +13,12 @@ def dense(X: csr_matrix) -> Bits:
     return rows
 
 
+def flip_signs(rows: Bits) -> NDArray[np.int8]:
+    """What a flip adds to each cell: 1 where it is clear, and -1 where it is set."""
+    signs: NDArray[np.int8] = 1 - 2 * rows.view(np.int8)
+    return signs
+
+
 def sparse(rows: Bits) -> csr_matrix:
     row, column = np.divmod(np.flatnonzero(rows), max(rows.shape[1], 1))
     starts = np.searchsorted(row, np.arange(len(rows) + 1))

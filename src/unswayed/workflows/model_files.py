@@ -2,14 +2,16 @@
 
 import re
 import zipfile
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from unswayed.data.readers import table_suffix
 from unswayed.errors import UnswayedError, listed
 from unswayed.extras import require
-from unswayed.files import COMPRESSED, read_lines
+from unswayed.files import read_error, read_lines
 
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth"}
 _CONVERSION = (
@@ -41,10 +43,10 @@ def open_foreign_model(path: Path) -> Any | None:
     """None for a model file of our own. The content decides, not the name."""
     try:
         with path.open("rb") as stream:
-            start = stream.read(64).removeprefix(b"\xef\xbb\xbf").lstrip()
+            start = stream.read(64).removeprefix(BOM_UTF8).lstrip()
         members = _members(path) if start.startswith(b"PK") else []
     except OSError as error:
-        raise UnswayedError(f"{path}: cannot be read: {error.strerror or error}.") from error
+        raise read_error(path, error) from error
     if "schema.json" in members:
         return _opened(path, "skops", _skops)
     if re.match(rb"tree\s", start):
@@ -66,7 +68,7 @@ def open_foreign_model(path: Path) -> Any | None:
 
 def read_feature_names(path: Path) -> list[str]:
     """A JSON array in a .json file, and otherwise a name a line."""
-    if [s for s in map(str.lower, path.suffixes) if s not in COMPRESSED][-1:] != [".json"]:
+    if table_suffix(path) != ".json":
         return list(filter(None, map(str.strip, read_lines(path))))
     try:
         return msgspec.json.decode("".join(read_lines(path)), type=list[str])
@@ -105,7 +107,7 @@ def _lightgbm(path: Path) -> Any:
 
 
 def _xgboost(path: Path) -> Any:
-    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip()
+    content = path.read_bytes().removeprefix(BOM_UTF8).lstrip()
     if b"gradient_booster" not in content:
         raise UnswayedError(
             f"{path}: this JSON is not a model that XGBoost saved. Name the model first, then the "
