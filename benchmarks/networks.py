@@ -18,7 +18,8 @@ from torch.nn import functional
 import unswayed
 from unswayed.attacks import RFGSM, GreedyByGroup
 from unswayed.attacks.columns import Columns
-from unswayed.attacks.target import Target, uses_bfloat16
+from unswayed.attacks.modules import uses_bfloat16
+from unswayed.attacks.target import Target
 from unswayed.data.table import positions, regroup
 from unswayed.models.mlp import MLP, dense_rows
 from unswayed.training.checkpoint import Checkpoint

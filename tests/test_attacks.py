@@ -13,7 +13,7 @@ from torch import nn
 
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.attacks import BCA, BGA, DFGSM, RFGSM, GreedyByGrad, GreedyByGroup, Meta
-from unswayed.attacks.base import Attack
+from unswayed.attacks.relation import RelationAttack
 from unswayed.attacks.stride import WIDE
 from unswayed.attacks.target import Target
 
@@ -205,7 +205,7 @@ def test_a_half_precision_module_is_scored_in_float32():
 
 
 @dataclass(frozen=True)
-class Cheat(Attack):
+class Cheat(RelationAttack):
     value: object
 
     def search(self, batch):

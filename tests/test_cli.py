@@ -125,7 +125,7 @@ def test_hostile_names_stay_text(run, model_file):
     [
         ("train nothing.csv --threat add -o m", "nothing.csv: cannot be read"),
         ("train . --threat add -o m", "unswayed extract"),
-        ("train ROWS --threat linf:0.3 -o m", "balls"),
+        ("train ROWS --threat linf:0.3 -o m", "Tables need a logical threat"),
         ("train ROWS --threat add --fpr 5 -o m", "5% is 0.05"),
         ("train ROWS --threat add -o no/m", "does not exist"),
         ("train ROWS --threat add -o ROWS", "also an input"),

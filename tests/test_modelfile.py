@@ -36,6 +36,12 @@ def test_a_file_of_format_1_scores_as_it_always_did(tmp_path):
     assert detector.floor(rows).tolist() == [-1.5, 1.5, -0.5, 1.5]
 
 
+def test_a_file_of_format_2_scores_as_it_always_did():
+    detector = unswayed.load(Path(__file__).with_name("format-2.unswayed"))
+    scores = detector.decision_function([["WinExec"], ["Sleep"], [], ["WinExec", "Sleep"]])
+    assert scores == pytest.approx([3.302830931, 0, -0.059781982, 3.383919775], abs=1e-8)
+
+
 EDITS = {
     "certificate does not hold": [
         lambda d: d["core"]["trees"][3]["leaves"].reverse(),
@@ -59,7 +65,7 @@ EDITS = {
         lambda d: d.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=3),
+        lambda d: d.update(version=4),
         lambda d: d.update(naming_version=2),
     ],
 }

@@ -68,8 +68,13 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, text, cause):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("linf:0.3", "balls"),
-        ("l2:1", "balls"),
+        ("linf:", "no radius"),
+        ("linf:8/0", "no radius"),
+        ("l2:-1", "number from 0"),
+        ("l2:nan", "number from 0"),
+        ("l1:1", "linf or l2"),
+        ({"ball": {"norm": "l2", "radius": 1, "bounds": [1, 0]}}, "rising"),
+        ({"ball": {"norm": "l2", "radius": 1}, "add": {}}, "cannot be mixed"),
         ("windows", "neither a file nor a preset"),
         (3, "neither"),
     ],

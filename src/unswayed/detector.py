@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from unswayed.data.arrays import as_table, classes_of, has_names, labelled
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
+from unswayed.extras import require_torch
 from unswayed.files import StrPath
-from unswayed.modelfile import StoredModel, read_model, write_model
+from unswayed.modelfile import StoredModel, holds_image_classifier, read_model, write_model
 from unswayed.models.rows import Floats
 from unswayed.models.scorer import Method
 from unswayed.threats import Threat, ThreatLike
@@ -31,8 +32,8 @@ class Detector(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     threat : a preset's name, the path of a TOML file, or a Threat.
-    method : "certified"; or, for comparison, "natural", "normalized", "additive", "adversarial"
-        or "unified", which prove no floor.
+    method : "certified"; or, for comparison, "natural", "normalized", "additive", "adversarial",
+        "unified" or "trades", which prove no floor.
     model : "trees" or "mlp". The first three methods default to trees; the others need the mlp.
     fpr : the false-positive rate at which to cut, on validation rows.
     free_share : the share of `fpr` that goes to an ordinary model beside the certified core.
@@ -40,6 +41,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     random_state : decides which rows are held out, and every draw of a network's training.
     epochs, device : for a network; 20 by default, and "auto", "cpu" or "cuda".
     checkpoint : the start of a path at which a network keeps its progress until `fit` ends.
+    beta : for "trades", the weight 1/λ of the divergence; 1 by default.
 
     Attributes
     ----------
@@ -61,6 +63,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         epochs: int | None = None,
         device: str = "auto",
         checkpoint: StrPath | None = None,
+        beta: float | None = None,
     ) -> None:
         self.threat = threat
         self.method = method
@@ -72,6 +75,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         self.epochs = epochs
         self.device = device
         self.checkpoint = checkpoint
+        self.beta = beta
 
     def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
         """Without `validation`, a Table or a pair (X, y), a quarter of the rows is held out."""
@@ -85,9 +89,10 @@ class Detector(ClassifierMixin, BaseEstimator):
             int(self.random_state),
             self.model,
             self.epochs and int(self.epochs),
+            None if self.beta is None else float(self.beta),
         )
         runtime = Runtime(str(self.device), Path(self.checkpoint) if self.checkpoint else None)
-        threat = Threat.load(self.threat)
+        threat = Threat.load(self.threat).as_relation()
         if not has_names(X) and self.feature_names is None and threat.needs_names:
             raise UnswayedError(
                 "This threat goes by names, and a bare matrix has none. Give feature_names; "
@@ -147,8 +152,16 @@ class Detector(ClassifierMixin, BaseEstimator):
         return as_table(X, self._fitted().scorer.vocabulary, "Detector")
 
 
-def load(path: StrPath) -> Detector:
-    """Open a model file. Its certificate is checked again, and a broken one is refused."""
+def load(path: StrPath) -> Detector | Any:
+    """Open a model file. Its certificate is checked again, and a broken one is refused.
+
+    A model that was trained under a ball comes as a torch module, with `threat` and `classes`.
+    """
+    if holds_image_classifier(path):
+        require_torch()
+        from unswayed.modelfile.images import read_image_classifier
+
+        return read_image_classifier(path)
     model = read_model(path)
     return Detector(
         model.scorer.threat,
@@ -158,4 +171,5 @@ def load(path: StrPath) -> Detector:
         random_state=model.settings.seed,
         model=model.settings.model,
         epochs=model.settings.epochs,
+        beta=model.settings.beta,
     )._take(model)

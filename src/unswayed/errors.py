@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Collection
 from itertools import islice
+from math import inf
+from numbers import Integral, Real
 
 
 class UnswayedError(ValueError):
@@ -15,6 +17,17 @@ class UnswayedWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, UnswayedWarning, stacklevel=3)
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise UnswayedError(f"{name} must be a whole number from {least}: {value!r}.")
+
+
+def check_number(name: str, value: object, may_be_zero: bool = False) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) < inf and (may_be_zero or value != 0)):
+        least = "from 0" if may_be_zero else "above 0"
+        raise UnswayedError(f"{name} must be a number {least}, not {value!r}.")
 
 
 def printable(text: str) -> str:

@@ -29,7 +29,7 @@ class Normalizer(TransformerMixin, BaseEstimator):
         self.feature_names = feature_names
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.threat_ = Threat.load(self.threat)
+        self.threat_ = Threat.load(self.threat).as_relation()
         names = as_table(X, self.feature_names, "Normalizer").names
         self.has_names_ = has_names(X) or self.feature_names is not None
         if not self.has_names_ and self.threat_.needs_names:

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from unswayed.attacks.base import Attack, Batch, Best
+from unswayed.attacks.base import Best
+from unswayed.attacks.modules import Precision, uses_bfloat16
+from unswayed.attacks.relation import RelationAttack, RowBatch
 from unswayed.attacks.stride import WIDE
-from unswayed.attacks.target import Precision, uses_bfloat16
 
 # bfloat16 counts exactly up to here.
 _MOST_LEVELS = 256
 
 
 @dataclass(frozen=True)
-class _SignSteps(Attack):
+class _SignSteps(RelationAttack):
     steps: int = 50
     step_size: float = 0.02
     precision: Precision = "auto"
@@ -26,9 +27,9 @@ class _SignSteps(Attack):
     """Keep the row's own features at every step. As published, they come back only at the end."""
 
     @abstractmethod
-    def _thresholds(self, batch: Batch) -> Tensor | float: ...
+    def _thresholds(self, batch: RowBatch) -> Tensor | float: ...
 
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: RowBatch) -> Tensor:
         start, top = batch.start, 1 / self.step_size
         bfloat16 = uses_bfloat16(self.precision, start.device) and top <= _MOST_LEVELS
         dtype = torch.bfloat16 if bfloat16 else start.dtype
@@ -53,7 +54,7 @@ class _SignSteps(Attack):
 class DFGSM(_SignSteps):
     """Steps against the gradient's sign, then rounding at one half."""
 
-    def _thresholds(self, batch: Batch) -> float:
+    def _thresholds(self, batch: RowBatch) -> float:
         return 0.5
 
 
@@ -63,18 +64,18 @@ class RFGSM(_SignSteps):
 
     seed: int = 0
 
-    def _thresholds(self, batch: Batch) -> Tensor:
+    def _thresholds(self, batch: RowBatch) -> Tensor:
         return batch.random(*batch.start.shape)
 
 
 @dataclass(frozen=True)
-class _BitSteps(Attack):
+class _BitSteps(RelationAttack):
     steps: int = 50
 
     @abstractmethod
     def _flips(self, gains: Tensor, gradient: Tensor) -> Tensor: ...
 
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: RowBatch) -> Tensor:
         rows, best = batch.start, Best(batch.start, batch.scores)
         low, high = batch.columns.box(rows)
         gradient = batch.target.gradient(rows)[1]

@@ -1,29 +1,34 @@
 """The wrapper around every attack on a module: it checks the call, and trusts no result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from math import inf
-from numbers import Integral, Real
-from typing import Any, get_args
+from typing import Any, Generic, TypeVar
 
 import torch
-from scipy.sparse import issparse
 from torch import Tensor, nn
 
-from unswayed.attacks.columns import Columns
-from unswayed.attacks.target import Precision, Target, at_least_float32, evaluating, placement
-from unswayed.errors import UnswayedError, counted, listed, warn
+from unswayed.attacks.modules import (
+    at_least_float32,
+    check_precision,
+    placement,
+    seeding,
+    untouched,
+)
+from unswayed.errors import UnswayedError, check_count, check_number, counted, warn
 from unswayed.progress import progress
 from unswayed.threats import Threat, ThreatLike
 
-_CELLS_AT_ONCE = 1 << 21
-_ROWS_AT_ONCE = 512
+_MAY_BE_ZERO = ("seed", "targets", "momentum")
 
 
 @dataclass(frozen=True)
 class AttackResult:
-    """An entry for each row. A score is the one logit, or the second less the first."""
+    """An entry for each row. A row is classified as it should be while its score is above 0.
+
+    Under a relation a score is the one logit, or the second less the first. Under a ball it is the
+    true class's logit less the highest other.
+    """
 
     inputs: Tensor
     scores: Tensor
@@ -31,25 +36,26 @@ class AttackResult:
     moved: Tensor
     """Whether the attack lowered the score. Other rows come back as they were."""
     stuck: Tensor
-    """Malicious rows that stayed for want of a gradient. The attack says nothing about them."""
+    """Rows that stayed for want of a gradient. The attack says nothing about them."""
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Malicious rows, and all that a search needs to move them."""
+class Batch(ABC):
+    """Rows, and all that a search needs to move them."""
 
-    target: Target
-    columns: Columns
     start: Tensor
     scores: Tensor
     generator: torch.Generator
 
-    @classmethod
-    def of(
-        cls, module: nn.Module, columns: Columns, start: Tensor, generator: torch.Generator
-    ) -> "Batch":
-        target = Target(module, start)
-        return cls(target, columns, start, target.score(start), generator)
+    @abstractmethod
+    def score(self, rows: Tensor) -> Tensor:
+        """The module's own word, with no short cut."""
+
+    @abstractmethod
+    def allows(self, rows: Tensor) -> bool: ...
+
+    @abstractmethod
+    def lacks_gradient(self) -> Tensor: ...
 
     def random(self, *shape: int) -> Tensor:
         """Drawn on the CPU, so that a seed means the same on every device."""
@@ -62,24 +68,29 @@ class Best:
     def __init__(self, rows: Tensor, scores: Tensor) -> None:
         self.rows, self.scores = rows.clone(), scores.clone()
 
-    def offer(self, rows: Tensor, scores: Tensor) -> None:
-        lower = (scores < self.scores).nonzero()[:, 0]
-        self.rows[lower], self.scores[lower] = rows[lower], scores[lower]
+    def offer(self, rows: Tensor, scores: Tensor, places: Tensor | None = None) -> None:
+        """`places` say which rows these are, if not all."""
+        lower = (scores < (self.scores if places is None else self.scores[places])).nonzero()[:, 0]
+        at = lower if places is None else places[lower]
+        self.rows[at], self.scores[at] = rows[lower], scores[lower]
+
+
+Rows = TypeVar("Rows", bound=Batch)
 
 
 @dataclass(frozen=True)
-class Attack(ABC):
+class Attack(ABC, Generic[Rows]):
     """An attack holds only settings."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, least = getattr(self, field.name), 0 if field.name == "seed" else 1
-            if field.type is int and not (isinstance(value, Integral) and int(value) >= least):
-                raise UnswayedError(f"{field.name} must be a whole number from {least}: {value!r}.")
-            if field.type is float and not (isinstance(value, Real) and 0 < float(value) < inf):
-                raise UnswayedError(f"{field.name} must be a number above 0, not {value!r}.")
-            if field.name == "precision" and value not in get_args(Precision):
-                raise UnswayedError(f"precision must be one of {listed(get_args(Precision))}.")
+            value, may_be_zero = getattr(self, field.name), field.name in _MAY_BE_ZERO
+            if field.type is int:
+                check_count(field.name, value, 0 if may_be_zero else 1)
+            if field.type is float or (field.type == float | None and value is not None):
+                check_number(field.name, value, may_be_zero)
+            if field.name == "precision":
+                check_precision(value)
 
     def __call__(
         self,
@@ -89,12 +100,11 @@ class Attack(ABC):
         threat: ThreatLike,
         feature_names: Sequence[str] | None = None,
     ) -> AttackResult:
-        """Lower the scores of the rows of `x` whose label is 1, as far as `threat` allows."""
+        """Lower the scores of `x` as far as `threat` allows. Under a relation, those of label 1."""
         with torch.inference_mode(False):
-            x, malicious = _checked_rows(x, y)
             threat = Threat.load(threat)
-            names = _checked_names(feature_names, x.shape[1], threat)
-            result = self._on_rows(at_least_float32(module), x, malicious, threat, names)
+            x, y = self._checked(x, y, threat)
+            result = self._on_rows(at_least_float32(module), x, y, threat, feature_names)
         name = type(self).__name__
         if stuck := int(result.stuck.sum()):
             warn(
@@ -106,75 +116,54 @@ class Attack(ABC):
         return result
 
     @abstractmethod
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: Rows) -> Tensor:
         """A version of each row. Call `run`, which checks them."""
 
-    def run(self, batch: Batch) -> Best:
+    def run(self, batch: Rows) -> Best:
         """The module must be in eval mode."""
         rows = self.search(batch)
-        if not (_is_binary(rows) and batch.columns.allows(batch.start, rows)):
+        if not batch.allows(rows):
             raise RuntimeError(f"{type(self).__name__} left the threat. Please report this bug.")
         best = Best(batch.start, batch.scores)
-        best.offer(rows, batch.target.score(rows))
+        best.offer(rows, batch.score(rows))
         return best
 
+    @abstractmethod
+    def _checked(self, x: Any, y: Any, threat: Threat) -> tuple[Tensor, Tensor]: ...
+
+    @abstractmethod
+    def _batches(
+        self,
+        module: nn.Module,
+        x: Tensor,
+        y: Tensor,
+        threat: Threat,
+        names: Sequence[str] | None,
+        generator: torch.Generator,
+    ) -> Iterator[tuple[Tensor, Rows, bool]]:
+        """Which rows make up each batch, the batch, and whether it may move."""
+
     def _on_rows(
-        self, module: nn.Module, x: Tensor, malicious: Tensor, threat: Threat, names: Sequence[str]
+        self, module: nn.Module, x: Tensor, y: Tensor, threat: Threat, names: Sequence[str] | None
     ) -> AttackResult:
-        device, dtype = placement(module)
-        columns = Columns.of(threat, names, device)
-        generator = torch.Generator().manual_seed(getattr(self, "seed", 0))
-        inputs, stuck = x.clone(), torch.zeros_like(malicious)
+        (device, dtype), seed = placement(module), getattr(self, "seed", 0)
+        generator = torch.Generator().manual_seed(seed)
+        inputs, stuck = x.clone(), torch.zeros(len(x), dtype=torch.bool, device=x.device)
         scores, clean = (torch.empty(len(x), dtype=dtype, device=x.device) for _ in range(2))
-        step = max(1, min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // len(names)))
         with (
-            evaluating(module),
+            untouched(module),
+            seeding(seed + 1),  # a random module must not draw what the attack draws
             torch.autocast(device.type, enabled=False),
             progress(type(self).__name__, "rows", len(x)) as advance,
         ):
-            for label in malicious.unique().tolist():
-                for rows in (malicious == label).nonzero()[:, 0].split(step):
-                    batch = Batch.of(module, columns, x[rows].to(device, dtype), generator)
-                    if not batch.scores.isfinite().all():
-                        raise UnswayedError(
-                            "The module's scores are not finite. Check its weights."
-                        )
-                    clean[rows] = scores[rows] = batch.scores.to(x.device)
-                    if label:
-                        best = self.run(batch)
-                        inputs[rows], scores[rows] = best.rows.to(x), best.scores.to(x.device)
-                        stuck[rows] = _stuck(batch, best).to(x.device)
-                    advance(len(rows))
+            for rows, batch, moves in self._batches(module, x, y, threat, names, generator):
+                if not batch.scores.isfinite().all():
+                    raise UnswayedError("The module's scores are not finite. Check its weights.")
+                clean[rows] = scores[rows] = batch.scores.to(scores)
+                if moves:
+                    best = self.run(batch)
+                    inputs[rows], scores[rows] = best.rows.to(x), best.scores.to(scores)
+                    if (stayed := best.scores == batch.scores).any():
+                        stuck[rows] = (stayed & batch.lacks_gradient()).to(x.device)
+                advance(len(rows))
         return AttackResult(inputs, scores, clean, scores < clean, stuck)
-
-
-def _stuck(batch: Batch, best: Best) -> Tensor:
-    stuck = best.scores == batch.scores
-    if stuck.any():
-        stuck &= ~batch.target.gradient(batch.start)[1].any(dim=1)
-    return stuck
-
-
-def _is_binary(rows: Tensor) -> bool:
-    return bool(((rows == 0) | (rows == 1)).all())
-
-
-def _checked_rows(x: Any, y: Any) -> tuple[Tensor, Tensor]:
-    x = torch.as_tensor(x.toarray() if issparse(x) else x).detach().to_dense()
-    y = torch.as_tensor(y, device=x.device).reshape(-1)
-    if x.ndim != 2 or not x.shape[1] or len(y) != len(x):
-        raise UnswayedError(
-            f"x must be a matrix with a row for each of {len(y)} labels, not {tuple(x.shape)}."
-        )
-    if not (_is_binary(x) and _is_binary(y)):
-        raise UnswayedError("Under a logical threat, x and y must hold only 0 and 1.")
-    return x, y == 1
-
-
-def _checked_names(names: Sequence[str] | None, width: int, threat: Threat) -> list[str]:
-    if names is None and threat.needs_names:
-        raise UnswayedError("This threat goes by names. Give feature_names for the columns of x.")
-    names = list(map(str, range(width) if names is None else names))
-    if not len(names) == len(set(names)) == width:
-        raise UnswayedError(f"feature_names must be {width} distinct names, one for each column.")
-    return names

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from unswayed.attacks.additive import RFGSM
-from unswayed.attacks.base import Attack, Batch, Best
+from unswayed.attacks.base import Best
 from unswayed.attacks.columns import beyond
-from unswayed.attacks.target import Precision, Variants, uses_bfloat16
+from unswayed.attacks.modules import Precision, uses_bfloat16
+from unswayed.attacks.relation import RelationAttack, RowBatch
+from unswayed.attacks.target import Variants
 
 
 @dataclass(frozen=True)
-class GreedyByGrad(Attack):
+class GreedyByGrad(RelationAttack):
     """Algorithm 2: each iteration makes the `moves` that the gradient at the current row favours.
 
     A group makes at most one move an iteration, so no two conflict. Without `swaps`, only adds.
@@ -23,7 +25,7 @@ class GreedyByGrad(Attack):
     swaps: bool = True
     precision: Precision = "float32"
 
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: RowBatch) -> Tensor:
         rows, best = batch.start.clone(), Best(batch.start, batch.scores)
         bfloat16 = uses_bfloat16(self.precision, rows.device)
         for _ in range(self.iterations):
@@ -33,7 +35,7 @@ class GreedyByGrad(Attack):
         best.offer(rows, batch.target.variants(rows).unchanged)
         return best.rows
 
-    def _move(self, batch: Batch, rows: Tensor, gradient: Tensor) -> None:
+    def _move(self, batch: RowBatch, rows: Tensor, gradient: Tensor) -> None:
         columns, count = batch.columns, batch.columns.by_group(rows)
         add_left, remove_left = columns.budgets_left(batch.start, rows)
         # What a column gains by coming on, and by going off; then each group's best move.
@@ -68,7 +70,7 @@ def _if_allowed(gains: Tensor, ruled: Tensor, movable: Tensor, budget: Tensor | 
 
 
 @dataclass(frozen=True)
-class GreedyByGroup(Attack):
+class GreedyByGroup(RelationAttack):
     """Algorithm 1: `rfgsm_k`, then rounds in which each group takes its best spelling at once.
 
     A group with at most `samples` spellings tries them all, and a larger one draws that many.
@@ -80,7 +82,7 @@ class GreedyByGroup(Attack):
     precision: Precision = "auto"
     seed: int = 0
 
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: RowBatch) -> Tensor:
         best = RFGSM(self.steps, precision=self.precision).run(batch)
         sizes = batch.columns.sizes
         rows = earlier = best.rows.clone()
@@ -103,7 +105,7 @@ class GreedyByGroup(Attack):
         return best.rows
 
     def _respell(
-        self, batch: Batch, variants: Variants, rows: Tensor, pairs: Tensor, size: int
+        self, batch: RowBatch, variants: Variants, rows: Tensor, pairs: Tensor, size: int
     ) -> None:
         """`pairs` are rows and their groups of this size. Each is judged with the others fixed."""
         spellings = self._spellings(batch, size).to(rows)
@@ -114,7 +116,7 @@ class GreedyByGroup(Attack):
             lower = (least < variants.unchanged[row])[:, None]
             rows[row[:, None], members] = torch.where(lower, spellings[choice], current)
 
-    def _spellings(self, batch: Batch, size: int) -> Tensor:
+    def _spellings(self, batch: RowBatch, size: int) -> Tensor:
         """Subsets of a group, none of them empty."""
         if 2**size - 1 <= self.samples:
             return torch.arange(1, 2**size)[:, None] >> torch.arange(size) & 1
@@ -123,7 +125,7 @@ class GreedyByGroup(Attack):
 
 
 @dataclass(frozen=True)
-class Meta(Attack):
+class Meta(RelationAttack):
     """For each row, the worst of `rfgsm_k` and of GreedyByGrad with and without swaps."""
 
     steps: int = 50
@@ -132,7 +134,7 @@ class Meta(Attack):
     precision: Precision = "auto"
     seed: int = 0
 
-    def search(self, batch: Batch) -> Tensor:
+    def search(self, batch: RowBatch) -> Tensor:
         best = RFGSM(self.steps, precision=self.precision).run(batch)
         strategies = (True, False) if batch.columns.goes_beyond_additions else (False,)
         for swaps in strategies:

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import cached_property
-from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,40 +13,8 @@ from torch.overrides import TorchFunctionMode
 from unswayed.attacks.stride import WIDE, CoarseProducts, Products, SparingProducts
 from unswayed.errors import UnswayedError
 
-Precision = Literal["auto", "float32", "bfloat16"]
 _CELLS_AT_ONCE = 1 << 19
 _PROBED_ROWS = 4
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode; afterwards each submodule has its own mode back."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
-def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
-    tensors = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
-    first = next(tensors, torch.empty(0))
-    return first.device, first.dtype
-
-
-def at_least_float32(module: nn.Module) -> nn.Module:
-    return deepcopy(module).float() if placement(module)[1].itemsize < 4 else module
-
-
-def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
-    """Emulated bfloat16 is many times slower than float32, so `auto` asks for the instructions."""
-    if precision != "auto":
-        return precision == "bfloat16"
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def margin(logits: Any, height: int) -> Tensor:

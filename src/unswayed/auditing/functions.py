@@ -40,7 +40,8 @@ def adapt_callable(
 def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Adapter:
     import torch
 
-    from unswayed.attacks.target import evaluating, margin, placement
+    from unswayed.attacks.modules import evaluating, placement
+    from unswayed.attacks.target import margin
     from unswayed.models.foreign.modules import read_module
 
     device, dtype = placement(module)

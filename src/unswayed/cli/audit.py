@@ -11,7 +11,7 @@ def audit(
         Path,
         Argument(metavar="MODEL", help="A model file from `train`, LightGBM, XGBoost or skops."),
     ],
-    data: shared.Tables,
+    data: shared.Data,
     threat: Annotated[
         str | None, Option(metavar="T", help=f"{shared.THREATS} Default: the model's own.")
     ] = None,

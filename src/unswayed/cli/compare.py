@@ -7,7 +7,7 @@ from unswayed.cli import shared
 
 
 def compare(
-    data: shared.Tables,
+    data: shared.Data,
     threat: shared.NeededThreat,
     methods: Annotated[
         list[str] | None,

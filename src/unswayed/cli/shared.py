@@ -4,17 +4,25 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from unswayed.errors import printable
+from unswayed.errors import UnswayedError, printable
 
 GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
-THREATS = "add, windows-api, windows-api-paper, or a TOML file."
+THREATS = "add, windows-api, windows-api-paper, a TOML file, or for images linf:E or l2:E."
+NETWORKS = "For images: cnn (the default), resnet18, wrn-34-10 or mlp."
+_FOR_TABLES = {"fpr", "free_share", "balanced", "feature_names", "threshold", "max_robust_fnr"}
+_FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column"}
+_FOR_IMAGES = {"steps", "step_size", "batch_size", "learning_rate", "network", "rows", "sample"}
+_FOR_IMAGES |= {"witnesses", "max_robust_error", "image_device", "attacks"}
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train`.")]
-Tables = Annotated[
+Data = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="Labelled JSON Lines, CSV or TSV files, plain or compressed."),
+    Argument(
+        metavar="DATA...",
+        help="Labelled JSON Lines, CSV or TSV files, plain or compressed; or images in .npz files.",
+    ),
 ]
 NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
 JsonFile = Annotated[
@@ -22,7 +30,37 @@ JsonFile = Annotated[
 ]
 HtmlFile = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained page.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides every random choice.")]
-Epochs = Annotated[int | None, Option(min=1, metavar="N", help="For a network. Default: 20.")]
+Epochs = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="Default: 20 on a table, 5 on images, 76 for a ResNet."),
+]
+Beta = Annotated[
+    float | None,
+    Option(
+        metavar="B", help="The regulariser's weight, 1/lambda. Default: 1; 6 for trades on images."
+    ),
+]
+Steps = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="For images: the inner search's steps. Default: 10."),
+]
+StepSize = Annotated[
+    float | None, Option(metavar="S", help="For images. Default: 2.5 radii over the steps.")
+]
+BatchSize = Annotated[
+    int | None, Option(min=1, metavar="N", help="For images. Default: 64; 128 for a ResNet.")
+]
+LearningRate = Annotated[
+    float | None, Option(metavar="R", help="For images. Default: 0.002; 0.1 for a ResNet.")
+]
+Network = Annotated[str, Option("--model", metavar="NAME", help=NETWORKS, show_default=False)]
+Rows = Annotated[
+    int | None, Option(min=1, metavar="N", help="Train on so many images, drawn at random.")
+]
+Sample = Annotated[
+    int | None, Option(min=1, metavar="N", help="Test on so many images, drawn at random.")
+]
+Runs = Annotated[Path, Option(metavar="DIR", help="Where finished runs and their models are kept.")]
 Device = Annotated[
     str, Option(metavar="NAME", help="Where a network trains: auto, cpu, cuda or cuda:N.")
 ]
@@ -46,6 +84,16 @@ Absent = Annotated[
 IgnoreColumn = Annotated[
     list[str] | None, Option(metavar="NAME", help="A column that is no feature. Repeatable.")
 ]
+
+
+def refuse_idle_options(context: Context, is_ball: bool) -> None:
+    """An option for the other kind of threat would be ignored, which must not happen silently."""
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        is_given = source is not None and source.name == "COMMANDLINE"
+        if is_given and option.name in (_FOR_TABLES if is_ball else _FOR_IMAGES):
+            kind = "a ball" if is_ball else "a logical threat"
+            raise UnswayedError(f"{option.opts[0]} has no meaning under {kind}. Leave it out.")
 
 
 def tell(message: str) -> None:

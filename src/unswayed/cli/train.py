@@ -1,26 +1,40 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from unswayed.cli import shared
 
 
 def train(
-    data: shared.Tables,
+    context: Context,
+    data: shared.Data,
     threat: shared.NeededThreat,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
     method: Annotated[
-        Literal["certified", "natural", "normalized", "additive", "adversarial", "unified"],
-        Option(case_sensitive=False, help="Only certified proves a floor."),
-    ] = "certified",
+        str | None,
+        Option(
+            metavar="M",
+            help="certified (the default, and the only one that proves), natural, adversarial or "
+            "trades. For tables also normalized, additive or unified. For images also kurakin, "
+            "stability or gradient-penalty. Under l2 the default is trades.",
+        ),
+    ] = None,
     model: Annotated[
-        Literal["trees", "mlp"] | None,
-        Option(case_sensitive=False, help="Default: trees for the first three methods, else mlp."),
+        str | None,
+        Option(
+            metavar="NAME",
+            help="For tables: trees (the default of certified, natural and normalized) or mlp. "
+            f"{shared.NETWORKS}",
+        ),
     ] = None,
     validation: Annotated[
         list[Path] | None,
-        Option(metavar="DATA", help="Rows to cut on. Default: hold out a quarter. Repeatable."),
+        Option(
+            metavar="DATA",
+            help="Rows that set the cut-off and choose the epoch. Default: hold out a quarter of "
+            "a table, or up to 1,000 images. Repeatable.",
+        ),
     ] = None,
     fpr: Annotated[float, Option(metavar="R", help="The false-positive rate to cut at.")] = 0.05,
     free_share: Annotated[
@@ -28,6 +42,11 @@ def train(
     ] = 0.1,
     seed: shared.Seed = 0,
     epochs: shared.Epochs = None,
+    beta: shared.Beta = None,
+    steps: shared.Steps = None,
+    step_size: shared.StepSize = None,
+    batch_size: shared.BatchSize = None,
+    learning_rate: shared.LearningRate = None,
     device: shared.Device = "auto",
     label_column: shared.LabelColumn = None,
     id_column: shared.IdColumn = None,
@@ -35,19 +54,30 @@ def train(
     absent: shared.Absent = None,
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
-    """Train a detector on labelled rows. An interrupted network resumes when run again."""
+    """Train on labelled rows or images. An interrupted network resumes when run again."""
     from unswayed.data.rows import ReadOptions
-    from unswayed.report.text import validation_text
+    from unswayed.files import check_output
+    from unswayed.report.text import fit_text, training_text
+    from unswayed.threats import Threat
+    from unswayed.training.recipe import Recipe, default_method
     from unswayed.training.settings import Settings
-    from unswayed.workflows.train import train
+    from unswayed.workflows.train import train, train_on_images
 
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
-    settings = Settings(method, fpr, free_share, seed, model, epochs)
-    stored, unreadable = train(data, validation or [], options, threat, settings, output, device)
-    article = "an" if method.startswith("a") else "a"
-    print(f"Trained {article} {method} detector on {stored.validation.training_rows:,} rows.")
-    print(stored.scorer.threat.describe())
-    print(validation_text(stored.validation))
+    check_output(output, [*data, *(validation or []), threat])
+    rules, unreadable = Threat.load(threat), 0
+    shared.refuse_idle_options(context, rules.ball is not None)
+    name: Any = method and method.lower()
+    kind: Any = model and model.lower()
+    if ball := rules.ball:
+        choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
+        recipe = Recipe(name or default_method(ball), kind or "cnn", *choices).completed(ball)
+        fit = train_on_images(data, validation or [], rules, recipe, output, device)
+        print(fit_text(f"{recipe.model} with {recipe.method}", rules.describe(), fit))
+    else:
+        options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+        settings = Settings(name or "certified", fpr, free_share, seed, kind, epochs, beta)
+        stored, unreadable = train(data, validation or [], options, rules, settings, output, device)
+        print(training_text(settings.method, rules.describe(), stored.validation))
     shared.tell(f"Wrote {output}.")
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

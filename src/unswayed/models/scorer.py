@@ -15,13 +15,15 @@ from unswayed.models.rows import Floats
 from unswayed.models.trees import Trees
 from unswayed.threats import Threat
 
-Method = Literal["certified", "natural", "normalized", "additive", "adversarial", "unified"]
+Method = Literal[
+    "certified", "natural", "normalized", "additive", "adversarial", "unified", "trades"
+]
 METHODS = get_args(Method)
 
 
 def view_of(method: Method, threat: Threat) -> Threat:
     """The threat whose normal forms a method takes for its features."""
-    return Threat() if method in ("natural", "additive", "adversarial") else threat
+    return Threat() if method in ("natural", "additive", "adversarial", "trades") else threat
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 from collections import Counter
 
 from unswayed.errors import printable
-from unswayed.results.detection import Rate, Validation, Verdict
+from unswayed.results.detection import Fit, Rate, Validation, Verdict
 
 VERDICT_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  id"
 _SOURCES = {"given": "validation", "held out": "held-out", "training": "training"}
 
 
-def validation_text(validation: Validation) -> str:
+def training_text(method: str, threat: str, validation: Validation) -> str:
     rows = validation.fpr.total + validation.fnr.total
+    article = "an" if method.startswith("a") else "a"
     lines = [
+        f"Trained {article} {method} detector on {validation.training_rows:,} rows.",
+        threat,
         f"On the {rows:,} {_SOURCES[validation.source]} rows that set the cut-off:",
         rate_line("FPR", validation.fpr),
         rate_line("FNR", validation.fnr),
@@ -20,6 +23,22 @@ def validation_text(validation: Validation) -> str:
         else f"  {'certified FNR':<14}   none: this method certifies nothing",
     ]
     return "\n".join(lines)
+
+
+def fit_text(model: str, threat: str, fit: Fit) -> str:
+    caveat = (
+        "The robust error is at most that: interval bounds prove the other images."
+        if fit.judge == "bounds"
+        else f"The robust error is at least that: it is what {fit.judge} finds. `audit` finds more."
+    )
+    lines = [
+        f"Trained {model} on {fit.training_rows:,} images, and kept epoch {fit.epoch}.",
+        threat,
+        f"On the {fit.error.total:,} validation images that chose the epoch:",
+        rate_line("error", fit.error),
+        rate_line("robust error", fit.robust_error),
+    ]
+    return "\n".join([*lines, caveat])
 
 
 def verdict_text(verdict: Verdict) -> str:

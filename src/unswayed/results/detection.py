@@ -34,6 +34,17 @@ class Validation(Struct, frozen=True):
     certified_fnr: Rate | None
 
 
+class Fit(Struct, frozen=True):
+    """A module that was trained under a ball, on the validation rows that chose its epoch."""
+
+    training_rows: int
+    epoch: int
+    error: Rate
+    robust_error: Rate
+    judge: str
+    """Of the robust error: an attack, which understates it, or bounds, which overstate it."""
+
+
 class Verdict(Struct, omit_defaults=True):
     id: str
     verdict: Literal["malicious", "benign", "unreadable"]

@@ -1,7 +1,6 @@
 """The threat: one object that the normaliser, the searches, the trainers and the proofs read."""
 
 import os
-import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -13,6 +12,7 @@ import msgspec
 
 from unswayed.errors import UnswayedError, counted, listed, quoted
 from unswayed.files import StrPath, read_lines
+from unswayed.threats.ball import Ball, ball_preset
 from unswayed.threats.naming import NAMINGS, Naming, is_evidence
 from unswayed.threats.rules import Rule
 
@@ -22,20 +22,28 @@ PRESETS: dict[str, dict[str, Any]] = {
     "windows-api": {"naming": "windows-api", "add": {}},
 }
 _KEYS = "The keys are naming, swap, [add] and [remove]; those two take features, except and budget."
+_BALL_KEYS = "A ball has a norm (linf or l2), a radius, and optionally bounds, such as [-1, 1]."
+_NO_RELATION = (
+    "A ball moves numbers, and this works on features that are present or absent. Use a logical "
+    "threat, such as add. Balls go with image arrays and torch modules."
+)
 _CACHED_NAMES = 1 << 17
 
 
 class Threat(
     msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True
 ):
-    """What an attacker may change in a malicious row. Make one with `Threat.load`."""
+    """What an attacker may change: a logical relation or a ball. Make one with `Threat.load`."""
 
     naming: Literal["windows-api-paper", "windows-api"] | None = None
     swap: tuple[tuple[str, ...], ...] = ()
     add: Rule | None = None
     remove: Rule | None = None
+    ball: Ball | None = None
 
     def __post_init__(self) -> None:
+        if self.ball and (self.naming or self.swap or self.add or self.remove):
+            raise UnswayedError("a ball cannot be mixed with rules on features")
         for names in self.swap if self.naming else ():
             if len(set(map(is_evidence, names))) > 1:
                 raise UnswayedError(f"a swap may not mix imports and @ names: {listed(names)}")
@@ -49,16 +57,27 @@ class Threat(
             return _parse(source, "threat")
         if isinstance(source, str) and source.lower() in PRESETS:
             return _parse(PRESETS[source.lower()], source)
-        if isinstance(source, str) and re.match(r"l(inf|2):", source, re.I):
-            raise UnswayedError(f"{source}: balls are not supported yet. Use a logical threat.")
+        if isinstance(source, str) and (keys := ball_preset(source)):
+            return _parse(keys, source)
         if not isinstance(source, str | os.PathLike) or not Path(source).exists():
+            presets = listed([*PRESETS, "linf:E", "l2:E"])
             raise UnswayedError(
-                f"The threat {quoted(source)} is neither a file nor a preset ({listed(PRESETS)})."
+                f"The threat {quoted(source)} is neither a file nor a preset ({presets})."
             )
         try:
             return _parse(tomllib.loads("".join(read_lines(source))), source)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise UnswayedError(f"{source}: this is not valid TOML: {error}.") from error
+
+    def as_relation(self) -> "Threat":
+        if self.ball:
+            raise UnswayedError(_NO_RELATION)
+        return self
+
+    def as_ball(self) -> Ball:
+        if not self.ball:
+            raise UnswayedError("This needs a ball for its threat, such as linf:0.3 or l2:0.5.")
+        return self.ball
 
     def normal_form(self, name: str) -> str:
         """The one name that stands for everything `name` can be swapped for: its group."""
@@ -107,6 +126,8 @@ class Threat(
 
     def describe(self) -> str:
         """The threat in plain words."""
+        if self.ball:
+            return f"An attacker may {self.ball.describe()}."
         rules = {"add": self.add, "remove": self.remove}
         moves = [rule.describe(verb) for verb, rule in rules.items() if rule]
         if self.naming:
@@ -116,11 +137,12 @@ class Threat(
         return f"An attacker may {', and '.join(moves) or 'change nothing'}."
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Threat, (self.naming, self.swap, self.add, self.remove)  # without the caches
+        return Threat, (self.naming, self.swap, self.add, self.remove, self.ball)  # no caches
 
     @property
     def _rule(self) -> Naming:
-        return NAMINGS[self.naming]
+        # Every question about a name comes by here: a ball must not pass for "nothing may change".
+        return NAMINGS[self.as_relation().naming]
 
     @cached_property
     def _listed(self) -> frozenset[str]:
@@ -176,4 +198,5 @@ def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
     except msgspec.ValidationError as error:
         cause = str(error).replace("$.", "").replace("Object contains unknown field", "unknown key")
         hint = f"naming is one of {listed(list(NAMINGS)[1:])}." if "`naming`" in cause else _KEYS
+        hint = _BALL_KEYS if "ball" in document else hint
         raise UnswayedError(f"{source}: {cause}. {hint}") from error

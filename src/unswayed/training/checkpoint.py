@@ -20,6 +20,7 @@ class State:
     epoch: int = 0
     seconds: float = 0
     best_loss: float = math.inf
+    best_epoch: int = 0
     best: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -32,12 +33,12 @@ class Checkpoint:
     def save(self, module: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
         if self.path is None:
             return
-        figures = [state.epoch, state.seconds, state.best_loss]
+        figures = [state.epoch, state.seconds, state.best_loss, state.best_epoch]
         run = {"fingerprint": self._mark, "figures": torch.tensor(figures, dtype=torch.float64)}
         sections = {"run": run, "module": module.state_dict(), "best": state.best}
         sections |= optimizer.state_dict()["state"]
         tensors = {
-            f"{section}/{name}": value.contiguous()
+            f"{section}/{name}": torch.as_tensor(value).clone(memory_format=torch.contiguous_format)
             for section, values in sections.items()
             for name, value in values.items()
         }
@@ -55,12 +56,12 @@ class Checkpoint:
         if not self._mark.equal(sections["run"].get("fingerprint", self._mark[:0])):
             warn(f"{self.path} is damaged, or is of other rows or settings. Training starts anew.")
             return None
-        epoch, seconds, best_loss = sections["run"]["figures"].tolist()
+        epoch, seconds, best_loss, best_epoch = sections["run"]["figures"].tolist()
         module.load_state_dict(sections["module"])
         moments = {int(key): values for key, values in sections.items() if key.isdecimal()}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
         note(f"Resuming after epoch {epoch:.0f}, from {self.path}.")
-        return State(int(epoch), seconds, best_loss, sections["best"])
+        return State(int(epoch), seconds, best_loss, int(best_epoch), sections["best"])
 
     @property
     def _mark(self) -> Tensor:

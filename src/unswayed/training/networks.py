@@ -43,7 +43,7 @@ def fit_network(
         )
     device, generator = find_device(runtime.device), seeded(settings.seed, "start")
     module = MLP.random(len(features), generator).to(device)
-    objective = Objective.of(settings.method, Columns.of(threat, features, device))
+    objective = Objective.of(settings.method, Columns.of(threat, features, device), settings.beta)
     plan = Plan(
         f"Training the {'core' if part == 'core' else 'network'}",
         settings.epochs or EPOCHS,
@@ -60,5 +60,5 @@ def fit_network(
     task = msgspec.json.encode([threat, features, settings])
     checkpoint = Checkpoint(runtime.checkpoint_of(part), fingerprint(task, rows, validation))
     optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
-    runtime.seconds += train(module, optimizer, plan, checkpoint)
+    runtime.seconds += train(module, optimizer, plan, checkpoint).seconds
     return module.network()

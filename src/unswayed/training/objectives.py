@@ -4,28 +4,37 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch.nn import functional
 
 from unswayed.attacks.additive import RFGSM
-from unswayed.attacks.base import Attack, Batch
+from unswayed.attacks.ball.classifier import logits_of
 from unswayed.attacks.columns import Columns
 from unswayed.attacks.logical import Meta
+from unswayed.attacks.relation import RelationAttack, RowBatch
 from unswayed.data.table import Rows
 from unswayed.models.mlp import MLP, SparseRows, dense_rows
 from unswayed.models.scorer import Method
+from unswayed.trades import divergence
 
 MALWARE_WEIGHT = 1.2
+BETA = 1.0
 
 
 @dataclass(frozen=True)
 class Objective:
     columns: Columns
-    attack: Attack | None = None
+    attack: RelationAttack | None = None
+    beta: float | None = None
+    """With it, TRADES: the clean loss, and the divergence that the attack causes."""
 
     @classmethod
-    def of(cls, method: Method, columns: Columns) -> "Objective":
+    def of(cls, method: Method, columns: Columns, beta: float | None = None) -> "Objective":
         """`unified` differs from `additive` in its columns: they are normal forms."""
+        if method == "trades":
+            # The divergence also grows with the score, but only a lower score is an evasion.
+            return cls(columns, None if beta == 0 else Meta(), BETA if beta is None else beta)
         if method == "adversarial":
             return cls(columns, Meta())
         if method == "additive":
@@ -40,13 +49,25 @@ class Objective:
             Tensor.numpy, torch.randperm(len(y), generator=generator).split(batch_size)
         ):
             labels = torch.from_numpy(y[chosen]).to(device, torch.float32)
-            inputs: Tensor | SparseRows
-            if self.attack and labels.any():
-                inputs, malicious = dense_rows(X[chosen], device), labels == 1
-                batch = Batch.of(module, self.columns, inputs[malicious], generator)
-                inputs[malicious] = self.attack.run(batch).rows
-            else:
-                inputs = SparseRows.of(X[chosen], device)
-            weights = torch.where(labels == 1, MALWARE_WEIGHT, 1.0)
-            logits = module(inputs)[:, 0]
-            yield functional.binary_cross_entropy_with_logits(logits, labels, weights), len(chosen)
+            yield self._loss(module, X[chosen], labels, generator), len(chosen)
+
+    def _loss(
+        self, module: MLP, X: csr_matrix, labels: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        malicious = labels == 1
+        if not (self.attack and malicious.any()):
+            return _weighted_nll(module(SparseRows.of(X, labels.device)), labels)
+        inputs = dense_rows(X, labels.device)
+        batch = RowBatch.of(module, self.columns, inputs[malicious], generator)
+        attacked = self.attack.run(batch).rows
+        if self.beta is None:
+            inputs[malicious] = attacked
+            return _weighted_nll(module(inputs), labels)
+        logits = logits_of(module, inputs)
+        drift = divergence(logits[malicious], logits_of(module, attacked)).sum() / len(labels)
+        return _weighted_nll(logits[:, 1:], labels) + self.beta * drift
+
+
+def _weighted_nll(logits: Tensor, labels: Tensor) -> Tensor:
+    weights = torch.where(labels == 1, MALWARE_WEIGHT, 1.0)
+    return functional.binary_cross_entropy_with_logits(logits[:, 0], labels, weights)

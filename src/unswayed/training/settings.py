@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from unswayed.errors import UnswayedError, listed, quoted
+from unswayed.errors import UnswayedError, check_number, listed, quoted
 from unswayed.models.scorer import METHODS, Method
 
 Kind = Literal["trees", "mlp"]
@@ -21,6 +21,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     seed: int = 0
     model: Kind | None = None
     epochs: int | None = None
+    beta: float | None = None
 
     @property
     def kind(self) -> Kind:
@@ -32,13 +33,19 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             ("model", self.kind, get_args(Kind)),
         ):
             if value not in known:
-                raise UnswayedError(f"The {name} {quoted(value)} is not one of {listed(known, 9)}.")
+                raise UnswayedError(
+                    f"The {name} {quoted(value)} is not one of {listed(known, 9)}, which serve "
+                    "under a logical threat."
+                )
         if self.kind == "trees" and self.method not in TREE_METHODS:
             raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
         if self.kind == "trees" and self.epochs is not None:
             raise UnswayedError("Trees have no epochs. Leave them out, or use the model mlp.")
         if self.epochs is not None and self.epochs < 1:
             raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
+        if self.beta is not None and self.method != "trades":
+            raise UnswayedError(f"The method {self.method} has no beta. Leave it out.")
+        check_number("beta", self.beta or 0, may_be_zero=True)
         if not 0 < self.fpr < 1:
             raise UnswayedError(f"fpr must lie between 0 and 1 (5% is 0.05), and is {self.fpr}.")
         if not 0 <= self.free_share < 1:
@@ -55,6 +62,11 @@ class Runtime:
     checkpoint: Path | None = None
     seconds: float = 0
     """Grows by the time that training takes, before an interruption too."""
+
+    @classmethod
+    def beside(cls, output: Path, device: str) -> "Runtime":
+        is_stream = output.exists() and not output.is_file()
+        return cls(device, None if is_stream else output)
 
     def checkpoint_of(self, part: str) -> Path | None:
         return self.checkpoint and Path(f"{self.checkpoint}.{part}.checkpoint")

@@ -28,11 +28,12 @@ DETECTORS: dict[str, tuple[Method, Kind]] = {
     "unified": ("unified", "mlp"),
     "adversarial": ("adversarial", "mlp"),
     "additive": ("additive", "mlp"),
+    "trades": ("trades", "mlp"),
     "certified-mlp": ("certified", "mlp"),
     "certified-trees": ("certified", "trees"),
 }
 _ALIASES = {"certified": ["certified-mlp", "certified-trees"]}
-_DEFAULT = "natural,unified,adversarial,additive,certified"
+_DEFAULT = "natural,unified,adversarial,additive,trades,certified"
 
 
 def sort_arguments(paths: Sequence[Path], methods: Sequence[str]) -> tuple[list[Path], list[str]]:

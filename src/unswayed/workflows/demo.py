@@ -37,7 +37,7 @@ def demo(
     """Yields the story line by line, as it happens."""
     if (data and download) or (mirror and not download):
         raise UnswayedError("Give either --data, or --download with or without --mirror.")
-    rules = Threat.load(threat or ("add" if data else "windows-api"))
+    rules = Threat.load(threat or ("add" if data else "windows-api")).as_relation()
     folder.mkdir(parents=True, exist_ok=True)
     if download:
         data = fetch_malbehavd(folder, mirror)

@@ -1,0 +1,103 @@
+"""Projected gradient ascent, which training needs, and the attacks that are forms of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unswayed.attacks.ball.base import BallAttack, BallBatch
+from unswayed.attacks.ball.classifier import Classifier, Goal
+from unswayed.attacks.ball.goals import log_odds_of_error, margins
+from unswayed.attacks.ball.region import Region, normalised
+from unswayed.attacks.modules import Precision
+
+# Madry et al.: so many radii in all let a search cross its ball from any start.
+_JOURNEY = 2.5
+
+
+@dataclass(frozen=True)
+class Ascent:
+    steps: int
+    step_size: float | None = None
+    momentum: float = 0
+
+    def __call__(
+        self,
+        classifier: Classifier,
+        region: Region,
+        points: Tensor,
+        goal: Goal,
+        reference: Tensor,
+        watch: Callable[[Tensor, Tensor], bool] = lambda points, logits: False,
+    ) -> Tensor:
+        """The last points. `watch` sees each earlier one with its logits, and may call a halt."""
+        size, heading = self.step_size, torch.zeros_like(points)
+        if size is None:
+            size = _JOURNEY * region.radius / max(self.steps, 1)
+        for _ in range(self.steps):
+            logits, gradient = classifier.gradient(points, goal, reference)
+            if watch(points, logits):
+                break
+            if self.momentum:
+                heading = gradient = self.momentum * heading + normalised(gradient, 1)
+            points = region.project(points.add(region.direction(gradient), alpha=size))
+        return points
+
+
+def _lowest_on_the_way(
+    batch: BallBatch, ascent: Ascent, starts: list[Tensor], precision: Precision
+) -> Tensor:
+    classifier, best = Classifier(batch.classifier.module, precision), batch.best()
+
+    def watch(points: Tensor, logits: Tensor) -> bool:
+        best.offer(points, margins(logits, batch.labels))
+        return batch.is_late()
+
+    for start in starts:
+        end = ascent(classifier, batch.region, start, log_odds_of_error, batch.labels, watch)
+        watch(end, classifier.query(end))
+    return best.rows
+
+
+@dataclass(frozen=True)
+class FGSM(BallAttack):
+    """Goodfellow et al.: one step of the whole radius."""
+
+    def explore(self, batch: BallBatch) -> Tensor:
+        region, step = batch.region, Ascent(1, batch.region.radius)
+        return step(batch.classifier, region, region.centre, log_odds_of_error, batch.labels)
+
+
+@dataclass(frozen=True)
+class PGD(BallAttack):
+    """Madry et al., the slides' FGSM^k. By default the steps add up to 2.5 radii."""
+
+    steps: int = 40
+    step_size: float | None = None
+    restarts: int = 1
+    random_start: bool = True
+    precision: Precision = "float32"
+    seed: int = 0
+
+    def explore(self, batch: BallBatch) -> Tensor:
+        region = batch.region
+        starts = [
+            region.random(batch.generator) if self.random_start or turn else region.centre
+            for turn in range(self.restarts)
+        ]
+        return _lowest_on_the_way(batch, Ascent(self.steps, self.step_size), starts, self.precision)
+
+
+@dataclass(frozen=True)
+class MIFGSM(BallAttack):
+    """Dong et al.: steps along a running sum of gradients, each of length 1 in l1."""
+
+    steps: int = 10
+    step_size: float | None = None
+    momentum: float = 1.0
+    precision: Precision = "float32"
+
+    def explore(self, batch: BallBatch) -> Tensor:
+        ascent = Ascent(self.steps, self.step_size, self.momentum)
+        return _lowest_on_the_way(batch, ascent, [batch.region.centre], self.precision)
