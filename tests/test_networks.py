@@ -109,6 +109,7 @@ def test_each_objective_resists_the_attack_that_it_trains_against(table):
     assert lost("natural", RFGSM()) > 0.95
     assert max(lost("additive", RFGSM()), lost("unified", RFGSM())) < 0.7
     assert lost("adversarial", GreedyByGrad()) < 0.7
+    assert lost("trades", GreedyByGrad()) < 0.7
 
 
 def test_the_loss_weighs_malware_more(table):
@@ -118,6 +119,21 @@ def test_the_loss_weighs_malware_more(table):
     logits = module.network().score(X)
     expected = np.where(y == 1, 1.2 * np.logaddexp(0, -logits), np.logaddexp(0, logits)).mean()
     assert loss.item() == pytest.approx(expected)
+
+
+def test_trades_adds_the_divergence_at_the_enumerated_worst_row():
+    module = mlp.MLP([(torch.tensor([[2.0], [-1.0], [-3.0], [0.5]]), torch.tensor([0.5]))])
+    cube = np.array(list(product([False, True], repeat=4)))
+    columns = networks.Columns.of(unswayed.Threat.load("add"), list("abcd"), "cpu")
+    y, logits = np.arange(16) % 3 % 2, module.network().score(sparse(cube))
+    worst = np.array([logits[(cube >= row).all(axis=1)].min() for row in cube])
+    p, q = 1 / (1 + np.exp(-logits)), 1 / (1 + np.exp(-worst))
+    drift = y * (p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q)))
+    clean = np.where(y == 1, -1.2 * np.log(p), -np.log(1 - p))
+    for beta in 0, 3:
+        objective = objectives.Objective.of("trades", columns, beta)
+        [(loss, _)] = objective.losses(module, (sparse(cube), y), 16, loop.seeded())
+        assert loss.item() == pytest.approx((clean + beta * drift).mean(), rel=1e-5)
 
 
 def walk(validation_loss, loss=lambda weight: -weight):

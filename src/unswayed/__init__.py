@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from unswayed.data.table import Table
     from unswayed.detector import Detector, load
     from unswayed.errors import UnswayedError, UnswayedWarning
+    from unswayed.models.architectures import make_network
     from unswayed.normalizer import Normalizer
     from unswayed.threats import Threat
+    from unswayed.training.modules import train
 
 __all__ = [
     "Detector",
@@ -21,7 +23,9 @@ __all__ = [
     "UnswayedWarning",
     "audit",
     "load",
+    "make_network",
     "read_table",
+    "train",
 ]
 
 # Exports load on first use, so that the command starts without NumPy or scikit-learn.
@@ -34,7 +38,9 @@ _HOMES = {
     "UnswayedWarning": "errors",
     "audit": "auditing",
     "load": "detector",
+    "make_network": "models.architectures",
     "read_table": "data.readers",
+    "train": "training.modules",
 }
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from unswayed.auditing.docket import AUDIT_SECONDS, ROW_SECONDS, Limits
 from unswayed.auditing.rows import audit_table
 from unswayed.errors import UnswayedError, warn
+from unswayed.extras import require_torch
 from unswayed.results.audit import AuditReport
+from unswayed.results.ball import BallReport
 from unswayed.threats import Threat, ThreatLike
 
 
@@ -23,15 +25,18 @@ def audit(
     row_time_limit: float = ROW_SECONDS,
     time_limit: float = AUDIT_SECONDS,
     seed: int = 0,
-) -> AuditReport:
+) -> AuditReport | Any:
     """Call each malicious row missed, evaded (with a checked witness), proved or unknown.
+
+    Under a ball all rows move. The model is then a torch module; X is a tensor or an array with
+    class numbers in y, or a DataLoader; and the report has `error` and `robust_error`.
 
     Parameters
     ----------
     model : a Detector; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a torch
         module with one logit or two; or a function from a batch of rows to their scores.
     X, y : rows of 0 and 1, as a Detector takes them. A Table brings its own `y`.
-    threat : a preset's name, a path or a Threat. Only a Detector has one of its own.
+    threat : a preset's name, a path or a Threat. Only our own models bring one.
     feature_names : for the columns of a bare matrix, and of a model that was fitted without names.
     threshold : rows above it are malicious. It is a probability where the model gives one. By
         default the model's own `predict` decides; a function or module is cut at 0.
@@ -41,14 +46,24 @@ def audit(
 
     After Ctrl-C the report holds what was found so far, and its `stopped` says so.
     """
-    # The command audits our own models without scikit-learn, which takes a second to load.
-    from unswayed.auditing.intake import take_in
-
     limits = Limits(row_time_limit, time_limit)
     rules = None if threat is None else Threat.load(threat)
-    positives = [] if positive is None else [positive]
-    subject, table = take_in(model, X, y, rules, feature_names, checked_cut(threshold), positives)
-    report = audit_table(subject, table, rules or subject.threat or Threat(), limits, seed)
+    own = getattr(model, "threat", None)
+    report: AuditReport | BallReport
+    if isinstance(chosen := rules or own, Threat) and chosen.ball:
+        if any(value is not None for value in (feature_names, threshold, positive)):
+            raise UnswayedError("feature_names, threshold and positive mean nothing under a ball.")
+        require_torch()
+        from unswayed.auditing.ball import audit_module
+
+        report = audit_module(model, X, y, chosen, limits, seed)
+    else:
+        # The command audits our own models without scikit-learn, which takes a second to load.
+        from unswayed.auditing.intake import take_in
+
+        positives, cut = [] if positive is None else [positive], checked_cut(threshold)
+        subject, table = take_in(model, X, y, rules, feature_names, cut, positives)
+        report = audit_table(subject, table, rules or subject.threat or Threat(), limits, seed)
     if report.stopped == "interrupted":
         warn(report.notes[-1])
     return report

@@ -1,18 +1,20 @@
-"""The flagged malicious rows of an audit: which are open, and how much time each has left."""
+"""The rows that an attacker must turn: which are open, and how much time each has left."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from unswayed.attacks.space import Indices
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, counted
 from unswayed.progress import progress
-from unswayed.results.audit import Proof, Witness
+from unswayed.results.audit import Proof, Stop
 
 ROW_SECONDS, AUDIT_SECONDS = 10.0, 600.0
+Evidence = TypeVar("Evidence")
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,15 @@ class Turn:
         return self.seconds_left <= 0
 
 
-class Docket:
+class Docket(Generic[Evidence]):
     def __init__(self, count: int, limits: Limits) -> None:
-        self.outcomes: dict[int, Proof | Witness] = {}
+        self.outcomes: dict[int, Proof | Evidence] = {}
         self.is_open = np.ones(count, bool)
         self._seconds_left = np.full(count, float(limits.row))
+        self._limits = limits
         self._end = time.monotonic() + limits.audit
 
-    def close(self, row: int, outcome: Proof | Witness) -> None:
+    def close(self, row: int, outcome: Proof | Evidence) -> None:
         self.outcomes[int(row)] = outcome
         self.is_open[row] = False
 
@@ -68,11 +71,15 @@ class Docket:
                     self._seconds_left[rows] -= (time.monotonic() - start) / len(rows)
                 advance(min(size, len(pending) - first))
 
-    @property
-    def is_late(self) -> bool:
-        return time.monotonic() >= self._end
-
-    @property
-    def timed_out(self) -> int:
-        """How many open rows have used up their own time."""
-        return int(np.sum(self.is_open & (self._seconds_left <= 0)))
+    def shortfall(self, interrupted: bool) -> tuple[Stop | None, list[str]]:
+        """Why the audit stopped early, if it did, and a note on what was cut short."""
+        unknown = "Rows that were still open are unknown."
+        if interrupted:
+            return "interrupted", [f"The audit was interrupted. {unknown}"]
+        if time.monotonic() >= self._end and self.is_open.any():
+            limit = f"{self._limits.audit:g} s"
+            return "time_limit", [f"The audit reached its time limit of {limit}. {unknown}"]
+        if count := int(np.sum(self.is_open & (self._seconds_left <= 0))):
+            rows = counted(count, "distinct row")
+            return None, [f"{rows} reached the time limit of {self._limits.row:g} s for a row."]
+        return None, []

@@ -20,6 +20,7 @@ from unswayed.proofs.bounds import least_score
 from unswayed.proofs.enumeration import reachable_rows
 from unswayed.proofs.exact import solve
 from unswayed.proofs.relaxation import least_relaxed_score
+from unswayed.results.audit import Witness
 from unswayed.threats import Threat
 
 FEW_ROWS, MANY_ROWS = 1 << 12, 1 << 16
@@ -41,7 +42,7 @@ class Portfolio:
         threat: Threat,
         table: Table,
         donors: Bits,
-        docket: Docket,
+        docket: Docket[Witness],
         examiner: Examiner,
         seed: int,
     ) -> None:

@@ -10,10 +10,10 @@ from unswayed.auditing.subject import Subject
 from unswayed.auditing.unfolding import unfolded
 from unswayed.auditing.witnesses import Examiner
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError, counted, warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.models.rows import Bits, dense
 from unswayed.models.scorer import Scorer
-from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Stop, Witness
+from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Witness
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 
@@ -52,7 +52,7 @@ def audit_table(
     ]
 
     copies = _equal_rows(table, (table.y == 1) & flags)
-    docket, interrupted = Docket(len(copies), limits), False
+    docket, interrupted = Docket[Witness](len(copies), limits), False
     try:
         _settle(subject, threat, table, [first for first, *_ in copies], docket, seed % 2**64)
     except KeyboardInterrupt:
@@ -69,7 +69,7 @@ def audit_table(
         else:
             for row in same:
                 row.status, row.proof = "proved", outcome
-    stop, notes = _shortfall(docket, limits, interrupted)
+    stop, notes = docket.shortfall(interrupted)
     if uses and threat == subject.threat and len(subject.parts) > 1:
         notes.append(_FREE_PART)
     notes = [*subject.notes, *notes]
@@ -77,7 +77,12 @@ def audit_table(
 
 
 def _settle(
-    subject: Subject, threat: Threat, table: Table, cases: list[int], docket: Docket, seed: int
+    subject: Subject,
+    threat: Threat,
+    table: Table,
+    cases: list[int],
+    docket: Docket[Witness],
+    seed: int,
 ) -> None:
     def run(seen: Subject) -> None:
         donors, examiner = _donors(seen, table), Examiner(subject, threat)
@@ -112,17 +117,3 @@ def _moves(threat: Threat, before: list[str], witness: Witness) -> dict[str, tup
         move: Move = "add" if group not in had else "swap" if group in has else "remove"
         moves.setdefault(group, (name, move))
     return moves
-
-
-def _shortfall(docket: Docket, limits: Limits, interrupted: bool) -> tuple[Stop | None, list[str]]:
-    if interrupted:
-        return "interrupted", ["The audit was interrupted. Rows that were still open are unknown."]
-    if docket.is_late and docket.is_open.any():
-        return "time_limit", [
-            f"The audit reached its time limit of {limits.audit:g} s. Rows that were still open "
-            "are unknown."
-        ]
-    if count := docket.timed_out:
-        rows = counted(count, "distinct row")
-        return None, [f"{rows} reached the time limit of {limits.row:g} s for a row."]
-    return None, []

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from unswayed.cli import audit, compare, demo, extract, scan, train
+from unswayed.cli import audit, compare, demo, experiment, extract, scan, train
 from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 for command in demo.demo, extract.extract, train.train, scan.scan, audit.audit, compare.compare:
     app.command()(command)
+app.add_typer(experiment.app, name="experiment")
 
 
 def _show_version(asked: bool) -> None:

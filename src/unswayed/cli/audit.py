@@ -1,12 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from unswayed.cli import shared
 
 
 def audit(
+    context: Context,
     model: Annotated[
         Path,
         Argument(metavar="MODEL", help="A model file from `train`, LightGBM, XGBoost or skops."),
@@ -21,6 +22,16 @@ def audit(
         float | None,
         Option(metavar="R", help="Exit with 1 unless the robust FNR is proved to be at most R."),
     ] = None,
+    max_robust_error: Annotated[
+        float | None, Option(metavar="R", help="The same gate for images and their robust error.")
+    ] = None,
+    sample: shared.Sample = None,
+    witnesses: Annotated[
+        Path | None, Option(metavar="FILE", help="For images: write the evading ones as .npz.")
+    ] = None,
+    image_device: Annotated[
+        str, Option("--device", metavar="NAME", help="For images: auto, cpu, cuda or cuda:N.")
+    ] = "auto",
     feature_names: Annotated[
         Path | None,
         Option(
@@ -49,26 +60,48 @@ def audit(
     from unswayed.data.rows import ReadOptions
     from unswayed.report.audit import audit_page, audit_text
     from unswayed.report.outputs import Outputs
-    from unswayed.workflows.audit import audit
+    from unswayed.threats import Threat
+    from unswayed.workflows.audit import audit, check_gate, is_audit_of_ball
 
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
-    outputs = Outputs(json, html, inputs=[model, *data, threat or model, feature_names or model])
-    report, unreadable = audit(
-        model,
-        data,
-        options,
-        threat,
-        feature_names=feature_names,
-        threshold=threshold,
-        max_robust_fnr=max_robust_fnr,
-        limits=Limits(row_time_limit, time_limit),
-        seed=seed,
+    rules, limits = (
+        None if threat is None else Threat.load(threat),
+        Limits(row_time_limit, time_limit),
     )
-    outputs.write(report, audit_text, audit_page)
-    if report.stopped == "interrupted":
+    is_ball, unreadable = is_audit_of_ball(model, rules), 0
+    shared.refuse_idle_options(context, is_ball)
+    rate, gate = ("error", max_robust_error) if is_ball else ("FNR", max_robust_fnr)
+    check_gate(f"--max-robust-{rate.lower()}", gate)
+    inputs = [model, *data, threat or model, feature_names or model]
+    outputs = Outputs(json, html, inputs, other=witnesses)
+    if is_ball:
+        from unswayed.report.ball import ball_page, ball_text
+        from unswayed.workflows.images import classifiers
+
+        found = classifiers.audit(
+            model, data, rules, sample=sample, limits=limits, seed=seed, device=image_device
+        )
+        outputs.write(found, ball_text, ball_page)
+        if witnesses:
+            classifiers.write_witnesses(found, witnesses)
+        stopped, upper = found.stopped, found.robust_error.upper or 0
+    else:
+        report, unreadable = audit(
+            model,
+            data,
+            ReadOptions.of(label_column, id_column, positive, absent, ignore_column),
+            rules,
+            feature_names=feature_names,
+            threshold=threshold,
+            is_gated=gate is not None,
+            limits=limits,
+            seed=seed,
+        )
+        outputs.write(report, audit_text, audit_page)
+        stopped, upper = report.stopped, report.robust_fnr.upper or 0
+    if stopped == "interrupted":
         raise Exit(shared.INTERRUPTED)
-    if max_robust_fnr is not None and (upper := report.robust_fnr.upper or 0) > max_robust_fnr:
-        shared.tell(f"Gate failed: the robust FNR may be {upper:.4g}, over {max_robust_fnr:g}.")
+    if gate is not None and upper > gate:
+        shared.tell(f"Gate failed: the robust {rate} may be {upper:.4g}, over {gate:g}.")
         raise Exit(shared.GATE_FAILED)
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

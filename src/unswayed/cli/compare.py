@@ -1,23 +1,28 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 from unswayed.cli import shared
 
 
 def compare(
+    context: Context,
     data: shared.Data,
     threat: shared.NeededThreat,
     methods: Annotated[
         list[str] | None,
         Option(
             metavar="M,M...",
-            help="Default: natural, unified, adversarial, additive and certified. "
-            "Also normalized, certified-mlp and certified-trees.",
+            help="Default on a table: natural, unified, adversarial, additive, trades and "
+            "certified; also normalized, certified-mlp and certified-trees. On images: all that "
+            "`train` has.",
         ),
     ] = None,
-    splits: Annotated[int, Option(min=1, metavar="N", help="How many 60/20/20 splits.")] = 5,
+    splits: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="How many 60/20/20 splits (5); on images, runs (1)."),
+    ] = None,
     balanced: Annotated[
         bool,
         Option("--balanced", help="The paper's split: equal classes, rows dealt at random."),
@@ -25,9 +30,20 @@ def compare(
     fpr: Annotated[float, Option(metavar="R", help="Where the second table cuts.")] = 0.1,
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
-    runs: Annotated[
-        Path, Option(metavar="DIR", help="Where finished runs and their models are kept.")
-    ] = Path("unswayed-compare"),
+    runs: shared.Runs = Path("unswayed-compare"),
+    attacks: Annotated[
+        str,
+        Option(
+            metavar="A,A...",
+            help="For images. Default: FGSM, PGD, MI-FGSM, DeepFool, L-BFGS, CW and audit.",
+            show_default=False,
+        ),
+    ] = "",
+    network: shared.Network = "cnn",
+    rows: shared.Rows = None,
+    sample: shared.Sample = 250,
+    beta: shared.Beta = None,
+    steps: shared.Steps = None,
     seed: shared.Seed = 0,
     epochs: shared.Epochs = None,
     device: shared.Device = "auto",
@@ -37,29 +53,48 @@ def compare(
     absent: shared.Absent = None,
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
-    """Train the paper's detectors and ours, and attack each. Resumes when run again."""
-    from unswayed.data.rows import ReadOptions
-    from unswayed.report.comparison import comparison_page, comparison_text
+    """Train the papers' models and ours, and attack each. Resumes when run again."""
     from unswayed.report.outputs import Outputs
-    from unswayed.workflows.compare import compare, sort_arguments
+    from unswayed.threats import Threat
+    from unswayed.workflows.runs import sort_arguments, words_of
 
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
-    tables, detectors = sort_arguments(data, methods or [])
-    outputs = Outputs(json, html, inputs=[*tables, threat])
-    result, unreadable = compare(
-        tables,
-        options,
-        threat,
-        detectors,
-        count=splits,
-        balanced=balanced,
-        fpr=fpr,
-        epochs=epochs,
-        seed=seed,
-        device=device,
-        folder=runs,
-    )
-    outputs.write(result, comparison_text, comparison_page)
+    rules, unreadable = Threat.load(threat), 0
+    shared.refuse_idle_options(context, rules.ball is not None)
+    outputs = Outputs(json, html, inputs=[*data, threat])
+    if rules.ball:
+        from unswayed.report.figures import figures_page, figures_text
+        from unswayed.training.recipe import BALL_METHODS, Recipe
+        from unswayed.workflows.images.compare import compare as compare_on_images
+        from unswayed.workflows.images.setup import Setup
+
+        paths, chosen = sort_arguments(data, methods or [], BALL_METHODS)
+        kind: Any = network.lower()
+        recipe = Recipe("trades", kind, epochs, beta, steps, seed=seed)
+        setup = Setup.of(paths, rules, rows, sample, seed, device)
+        figures = compare_on_images(setup, recipe, chosen, words_of([attacks]), splits or 1, runs)
+        outputs.write(figures, figures_text, figures_page)
+    else:
+        from unswayed.data.rows import ReadOptions
+        from unswayed.report.comparison import comparison_page, comparison_text
+        from unswayed.workflows.compare import METHODS, compare
+
+        options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+        paths, chosen = sort_arguments(data, methods or [], METHODS)
+        result, unreadable = compare(
+            paths,
+            options,
+            rules,
+            chosen,
+            count=splits or 5,
+            balanced=balanced,
+            fpr=fpr,
+            epochs=epochs,
+            beta=beta,
+            seed=seed,
+            device=device,
+            folder=runs,
+        )
+        outputs.write(result, comparison_text, comparison_page)
     shared.tell(f"The runs are kept in {runs}.")
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

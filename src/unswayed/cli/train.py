@@ -61,7 +61,7 @@ def train(
     from unswayed.threats import Threat
     from unswayed.training.recipe import Recipe, default_method
     from unswayed.training.settings import Settings
-    from unswayed.workflows.train import train, train_on_images
+    from unswayed.workflows.train import train
 
     check_output(output, [*data, *(validation or []), threat])
     rules, unreadable = Threat.load(threat), 0
@@ -69,6 +69,8 @@ def train(
     name: Any = method and method.lower()
     kind: Any = model and model.lower()
     if ball := rules.ball:
+        from unswayed.workflows.images.classifiers import train as train_on_images
+
         choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
         recipe = Recipe(name or default_method(ball), kind or "cnn", *choices).completed(ball)
         fit = train_on_images(data, validation or [], rules, recipe, output, device)

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from unswayed.errors import UnswayedError, listed
 from unswayed.files import read_error
+from unswayed.results.ball import Class
+from unswayed.threats.ball import Ball
 
 Role = Literal["train", "validation", "test"]
-Class = int | str
 LARGEST_ARRAY = 16 << 30
 _SUFFIXES = {
     "train": ["_train"],
@@ -23,6 +24,7 @@ _SUFFIXES = {
 }
 _PLAIN = [("x", "y"), ("images", "labels")]
 _MOST_CHANNELS = 4
+_SPLIT: tuple[Role, Role] = "train", "test"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Images:
     """Channels first. 8-bit images stay so until a batch is drawn, and then run from 0 to 1."""
     y: NDArray[Any]
     """Whole numbers, or names."""
+    is_undivided: bool = False
+    """Whether a file gave them as x and y, for any role."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -58,9 +62,9 @@ class Images:
         return np.sort(np.random.default_rng(seed % 2**64).permutation(len(self))[:count])
 
 
-def read_images(paths: Sequence[Path], role: Role) -> Images:
+def read_images(paths: Sequence[Path], role: Role, ball: Ball) -> Images:
     """From each file the arrays for this role, such as x_train and y_train, or else x and y."""
-    parts = [_read(path, role) for path in paths]
+    parts = [_read(path, role, ball) for path in paths]
     first = parts[0]
     for path, part in zip(paths, parts, strict=True):
         kinds = [(i.x.shape[1:], i.x.dtype == np.uint8, i.y.dtype.kind) for i in (first, part)]
@@ -70,10 +74,22 @@ def read_images(paths: Sequence[Path], role: Role) -> Images:
             )
     if len(parts) == 1:
         return first
-    return Images(np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts]))
+    x, y = np.concatenate([p.x for p in parts]), np.concatenate([p.y for p in parts])
+    return Images(x, y, any(part.is_undivided for part in parts))
 
 
-def _read(path: Path, role: Role) -> Images:
+def read_split(paths: Sequence[Path], ball: Ball, seed: int) -> tuple[Images, Images]:
+    """Training and test images. Where the files keep none apart, a fifth is set aside."""
+    train, test = (read_images(paths, role, ball) for role in _SPLIT)
+    if not (train.is_undivided or test.is_undivided):
+        return train, test
+    if not np.array_equal(train.x, test.x):
+        raise UnswayedError("Some of the files have test images of their own, and some have not.")
+    tested = np.isin(np.arange(len(test)), test.sample(max(1, len(test) // 5), seed + 1))
+    return train[~tested], test[tested]
+
+
+def _read(path: Path, role: Role, ball: Ball) -> Images:
     try:
         with zipfile.ZipFile(path) as archive:
             members = {m.filename.lower().removesuffix(".npy"): m for m in archive.infolist()}
@@ -85,7 +101,9 @@ def _read(path: Path, role: Role) -> Images:
                     f"{listed(members) or 'none'}"
                 )
             x, y = (_array(archive, members[key]) for key in keys)
-        return _checked(x, y, *keys)
+        images = replace(_checked(x, y, *keys), is_undivided=keys in _PLAIN)
+        _check_bounds(images.x, keys[0], ball)
+        return images
     except UnswayedError as error:
         raise UnswayedError(f"{path}: {error}.") from error
     except OSError as error:
@@ -125,6 +143,15 @@ def _checked(x: NDArray[Any], y: NDArray[Any], x_key: str, y_key: str) -> Images
     if len(y) != len(x):
         raise UnswayedError(f"{x_key} has {len(x):,} images, and {y_key} has {len(y):,} labels")
     return Images(_channels_first(x, x_key), y)
+
+
+def _check_bounds(x: NDArray[Any], key: str, ball: Ball) -> None:
+    low, high = Images(np.array([x.min(), x.max()]), x).values()
+    if ball.bounds and not (ball.bounds[0] <= low and high <= ball.bounds[1]):
+        raise UnswayedError(
+            f"{key} runs from {low:g} to {high:g}, outside the threat's bounds {ball.bounds}. "
+            "Save it as uint8 or scale it, or give [ball] bounds in a threat file"
+        )
 
 
 def _channels_first(x: NDArray[Any], key: str) -> NDArray[Any]:

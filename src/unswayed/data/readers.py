@@ -59,6 +59,8 @@ def read_rows(
 ) -> Iterator[Row]:
     if path.is_dir():
         raise UnswayedError(f"{path}: this is a folder. Make rows of it with `unswayed extract`.")
+    if table_suffix(path) == ".npz":
+        raise UnswayedError(f"{path}: images need a ball for their threat, such as linf:0.3.")
     text, head = read_lines(path), []
     for line in text:
         head.append(line)

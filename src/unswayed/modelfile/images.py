@@ -6,11 +6,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from unswayed.data.images import Class
 from unswayed.errors import UnswayedError
 from unswayed.files import StrPath
 from unswayed.modelfile.archive import Envelope, envelope, opened, write_archive
-from unswayed.models.vision import make_network
+from unswayed.models.architectures import make_network
+from unswayed.results.ball import Class
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
 from unswayed.training.recipe import Recipe

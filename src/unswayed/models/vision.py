@@ -6,26 +6,14 @@ from math import prod
 
 from torch import Tensor, nn
 
-from unswayed.errors import UnswayedError, check_count, listed, quoted
 from unswayed.models import mlp
 
 # The published network has no padding, which leaves nothing of a smaller image.
 _SMALLEST_UNPADDED = 16
 
 
-def make_network(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
-    """A new "cnn", "resnet18", "wrn-34-10" or "mlp" for inputs of (channels, height, width)."""
+def build(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
     builders = {"cnn": _small_cnn, "resnet18": _resnet18, "wrn-34-10": _wide_resnet, "mlp": _mlp}
-    if name not in builders:
-        raise UnswayedError(f"The network {quoted(name)} is not one of {listed(builders)}.")
-    check_count("classes", classes)
-    for size in shape:
-        check_count("Each size of an input", size)
-    if name != "mlp" and (len(shape) != 3 or min(shape[1:]) < 4):
-        raise UnswayedError(
-            f"The network {name} takes images of at least 4 by 4, as (channels, height, width), "
-            f"not inputs of shape {tuple(shape)}. Use the model mlp."
-        )
     return nn.Sequential(*builders[name](shape, classes))
 
 

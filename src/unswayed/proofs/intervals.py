@@ -149,7 +149,9 @@ def _bounded(kind: str, func: Any, x: Interval, rest: list[Any], named: dict[str
     def both() -> tuple[Tensor, Tensor]:
         return func(x.low, *rest, **named), func(x.high, *rest, **named)
 
-    if kind in _RISING or (kind in _POOLS and not named.get("divisor_override") and not rest[5:]):
+    if kind in _RISING or (
+        kind in _POOLS and not named.get("divisor_override") and not any(rest[5:])
+    ):
         return Interval(*both())
     if kind in _RESHAPES and not any(isinstance(value, torch.dtype) for value in rest):
         func, x.is_shared = Tensor.reshape if kind == "view" else func, True

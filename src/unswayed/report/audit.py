@@ -1,6 +1,6 @@
 """An audit for people: as text, and as a page."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import count
 from textwrap import wrap
@@ -38,15 +38,20 @@ def verdict(report: AuditReport) -> str:
         return "No row is labelled malicious, so only false alarms were measured."
     if not caught:
         return f"The model catches none of the {counted(malicious, 'malicious row')}."
+    ending = claims(n, caught, "gets {} of those past it", "caught")
+    return f"The model catches {caught:,} of {counted(malicious, 'malicious row')}; {ending}."
+
+
+def claims(n: Counter[Status], right: int, attack: str, state: str) -> str:
+    """What becomes of the rows that are right as they stand."""
 
     def share(rows: int) -> str:
-        return "none" if not rows else f"all {rows:,}" if rows == caught else f"{rows:,}"
+        return "none" if not rows else f"all {rows:,}" if rows == right else f"{rows:,}"
 
-    claims = [f"an attacker gets {share(n['evaded'])} of those past it"] * bool(n["evaded"])
-    claims.append(f"{share(n['proved'])} provably {'stays' if n['proved'] == 1 else 'stay'} caught")
-    claims += [f"for {share(n['unknown'])} it is unknown"] * bool(n["unknown"])
-    ending = ", ".join([*claims[:-1], "and " * (len(claims) > 1) + claims[-1]])
-    return f"The model catches {caught:,} of {counted(malicious, 'malicious row')}; {ending}."
+    parts = [f"an attacker {attack.format(share(n['evaded']))}"] * bool(n["evaded"])
+    parts.append(f"{share(n['proved'])} provably {'stays' if n['proved'] == 1 else 'stay'} {state}")
+    parts += [f"for {share(n['unknown'])} it is unknown"] * bool(n["unknown"])
+    return ", ".join([*parts[:-1], "and " * (len(parts) > 1) + parts[-1]])
 
 
 def audit_text(report: AuditReport) -> str:
@@ -55,7 +60,7 @@ def audit_text(report: AuditReport) -> str:
     if benign := n["passed"] + n["false_alarm"]:
         lines.append(rate_line("FPR", Rate(n["false_alarm"], benign)))
     if malicious:
-        sampling = f"with sampling error {_span(report.sampling_error.robust_fnr)}"
+        sampling = f"with sampling error {span_text(report.sampling_error.robust_fnr)}"
         lines += [
             rate_line("FNR", Rate(n["missed"], malicious)),
             f"  {'robust FNR':<14} {robust_fnr_text(report):>6}  ({sampling})",
@@ -92,7 +97,7 @@ def audit_page(report: AuditReport) -> str:
         model=printable(report.model),
         notes=list(map(printable, report.notes)),
         caveats=list(_caveats(report)),
-        rates=[(title, _span(b), _span(e)) for title, b, e in rates if b.lower is not None],
+        rates=[(title, span_text(b), span_text(e)) for title, b, e in rates if b.lower is not None],
         statuses=[(s, n[s], meaning) for s, meaning in _MEANINGS.items() if _malicious(report)],
         plot=changes_plot(report.by_changes, report.robust_fnr.upper or 0) if uses else None,
         uses=uses,
@@ -102,7 +107,7 @@ def audit_page(report: AuditReport) -> str:
 
 
 def robust_fnr_text(report: AuditReport) -> str:
-    return _span(report.robust_fnr)
+    return span_text(report.robust_fnr)
 
 
 def witness_text(witness: Witness) -> str:
@@ -114,7 +119,7 @@ def _malicious(report: AuditReport) -> int:
     return sum(row.label == 1 for row in report.rows)
 
 
-def _span(bounds: Bounds) -> str:
+def span_text(bounds: Bounds) -> str:
     lower, upper = bounds.lower, bounds.upper
     return f"{lower:.1%}" if lower == upper else f"{lower:.1%} to {upper:.1%}"
 

@@ -75,7 +75,7 @@ def _grids(comparison: Comparison) -> Iterator[Grid]:
             for attack, title in ATTACKS.items()
             if any(attack in column.fnr for column in columns)
         ]
-        fprs = [_spread(column.fpr) for column in columns]
+        fprs = [spread_text(column.fpr) for column in columns]
         yield Grid(_title(comparison, cut), [*lines, ("FPR", fprs)])
     seconds = [f"{spread.mean:.3f}" for spread in comparison.seconds_per_100_rows.values()]
     yield Grid(
@@ -86,7 +86,7 @@ def _grids(comparison: Comparison) -> Iterator[Grid]:
 def _fnr(column: Column, attack: str) -> str:
     if attack not in column.fnr:
         return "-"
-    return "*" * bool(_doubtful(column).get(attack)) + _spread(column.fnr[attack])
+    return "*" * bool(_doubtful(column).get(attack)) + spread_text(column.fnr[attack])
 
 
 def _doubtful(column: Column) -> dict[str, int]:
@@ -95,8 +95,9 @@ def _doubtful(column: Column) -> dict[str, int]:
     return {name: rows for name, rows in column.stuck.items() if column.fnr[name].mean < upper}
 
 
-def _spread(spread: Spread) -> str:
-    return f"{100 * spread.mean:.1f}" + ("" if spread.sd is None else f" ± {100 * spread.sd:.1f}")
+def spread_text(spread: Spread, digits: int = 1) -> str:
+    figures = [spread.mean] + ([] if spread.sd is None else [spread.sd])
+    return " ± ".join(f"{100 * figure:.{digits}f}" for figure in figures)
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:

@@ -18,11 +18,20 @@ _STANDARD_OUTPUT = Path("-")
 class Outputs:
     """Made before the work starts, so that a bad path costs nothing."""
 
-    def __init__(self, json: Path | None, html: Path | None, inputs: Sequence[StrPath]) -> None:
+    def __init__(
+        self,
+        json: Path | None,
+        html: Path | None,
+        inputs: Sequence[StrPath],
+        other: Path | None = None,
+    ) -> None:
+        """`other` is a further output, which the caller writes."""
         self._json, self._html = json, html
         if json and html and json.resolve() == html.resolve():
             raise UnswayedError(f"{json}: --json and --html need a file each.")
-        for path in {json, html} - {_STANDARD_OUTPUT}:
+        if other and other.resolve() in [path.resolve() for path in (json, html) if path]:
+            raise UnswayedError(f"{other}: each output needs a file of its own.")
+        for path in {json, html, other} - {_STANDARD_OUTPUT}:
             if path:
                 check_output(path, inputs)
 

@@ -1,6 +1,7 @@
-"""Plots as SVG, to stand inside a page. No name from the data appears in them."""
+"""Plots and pictures, to stand inside a page. No name from the data appears in them."""
 
 import io
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 
 import matplotlib
@@ -8,10 +9,12 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from unswayed.results.audit import Step
-from unswayed.results.comparison import Column
+from unswayed.results.ball import BallWitness
+from unswayed.results.comparison import Column, Spread
 
 _GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
 _ATTACK_COLOURS = {
@@ -68,8 +71,32 @@ def changes_plot(steps: Sequence[Step], upper: float) -> Markup:
     return _svg(figure, axes)
 
 
-def _svg(figure: Figure, axes: Axes) -> Markup:
-    axes.spines[["top", "right"]].set_visible(False)
+def sweep_plot(table: Mapping[str, Mapping[str, Spread]]) -> Markup:
+    figure = Figure((6.4, 3.4), layout="constrained")
+    panels, betas = figure.subplots(1, 2), list(map(float, table))
+    curves = ("no attack", "natural accuracy", _BLUE), ("PGD", "robust accuracy (PGD)", _RED)
+    for axes, (column, label, colour) in zip(panels, curves, strict=True):
+        spreads = [row[column] for row in table.values()]
+        means, errors = [s.mean for s in spreads], [s.sd or 0 for s in spreads]
+        axes.errorbar(betas, means, errors, color=colour, marker="o", label=label)
+        axes.set(xlabel="1/λ")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure, *panels)
+
+
+def picture(witness: BallWitness) -> str:
+    """The row and its witness side by side, as the address of a PNG."""
+    pair = np.concatenate([witness.original, witness.input], axis=2)
+    pair = (pair - pair.min()) / (np.ptp(pair) or 1)
+    colours = pair[:3] if len(pair) >= 3 else pair[:1].repeat(3, axis=0)
+    content = io.BytesIO()
+    imsave(content, colours.transpose(1, 2, 0).copy(), format="png", metadata={"Software": ""})
+    return f"data:image/png;base64,{b64encode(content.getvalue()).decode()}"
+
+
+def _svg(figure: Figure, *panels: Axes) -> Markup:
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     text = io.StringIO()
     nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])

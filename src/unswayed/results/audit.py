@@ -104,7 +104,9 @@ class AuditReport(Struct, frozen=True):
             fpr=_value(fpr),
             fnr=_value(fnr),
             robust_fnr=Bounds(_value(lower), _value(upper)),
-            sampling_error=SamplingError(_span(fpr, fpr), _span(fnr, fnr), _span(lower, upper)),
+            sampling_error=SamplingError(
+                sampling_span(fpr, fpr), sampling_span(fnr, fnr), sampling_span(lower, upper)
+            ),
             by_changes=_steps(rows, fnr),
             features=[FeatureUse(name, move, count) for (name, move), count in most_used],
             margin=margin,
@@ -126,7 +128,7 @@ def _value(rate: Rate) -> float | None:
     return rate.value if rate.total else None
 
 
-def _span(low: Rate, high: Rate) -> Bounds:
+def sampling_span(low: Rate, high: Rate) -> Bounds:
     return Bounds(low.interval[0], high.interval[1]) if low.total else Bounds(None, None)
 
 

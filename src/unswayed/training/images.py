@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unswayed.attacks.modules import seeding
-from unswayed.data.images import Class, Images
+from unswayed.data.images import Images
 from unswayed.errors import UnswayedError, counted
+from unswayed.models.architectures import make_network
 from unswayed.models.mlp import find_device
-from unswayed.models.vision import make_network
+from unswayed.results.ball import Class
 from unswayed.results.detection import Fit
 from unswayed.threats.ball import Ball
 from unswayed.training.ball_fit import BallFit

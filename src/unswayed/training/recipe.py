@@ -6,12 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from unswayed.errors import UnswayedError, check_count, check_number, listed, quoted
+from unswayed.models.architectures import Architecture
 from unswayed.threats.ball import Ball
 
 BallMethod = Literal[
     "natural", "adversarial", "kurakin", "stability", "gradient-penalty", "trades", "certified"
 ]
-Architecture = Literal["cnn", "resnet18", "wrn-34-10", "mlp"]
 BALL_METHODS = get_args(BallMethod)
 BETAS = {"trades": 6.0, "kurakin": 1.0, "stability": 1.0, "gradient-penalty": 1.0}
 SEARCHING = ("adversarial", "kurakin", "trades")

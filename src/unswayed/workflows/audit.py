@@ -12,30 +12,44 @@ from unswayed.auditing.subject import Subject
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError
-from unswayed.modelfile import read_model
+from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
-from unswayed.workflows.model_files import open_foreign_model, read_feature_names
+from unswayed.workflows.model_files import is_own_model, open_foreign_model, read_feature_names
+
+
+def is_audit_of_ball(model: Path, threat: Threat | None) -> bool:
+    """The model decides. A threat of the other kind is refused."""
+    takes_images = is_own_model(model) and holds_image_classifier(model)
+    if threat and takes_images != bool(threat.ball):
+        raise UnswayedError(
+            f"{model} classifies images. Its threat is a ball, such as linf:0.3."
+            if takes_images
+            else f"{model} is no image classifier from `train`, and the threat is a ball. Use a "
+            "logical threat, such as add. Audit a torch module of your own from Python."
+        )
+    return takes_images
+
+
+def check_gate(option: str, limit: float | None) -> None:
+    if limit is not None and not 0 <= limit <= 1:
+        raise UnswayedError(f"{option} must lie from 0 to 1 (5% is 0.05), and is {limit}.")
 
 
 def audit(
     model: Path,
     data: Sequence[Path],
     options: ReadOptions,
-    threat: str | None,
+    rules: Threat | None,
     *,
     feature_names: Path | None,
     threshold: float | None,
-    max_robust_fnr: float | None,
+    is_gated: bool,
     limits: Limits,
     seed: int,
 ) -> tuple[AuditReport, int]:
     """The report, and how many rows were unreadable."""
-    if max_robust_fnr is not None and not 0 <= max_robust_fnr <= 1:
-        raise UnswayedError(
-            f"--max-robust-fnr must lie from 0 to 1 (5% is 0.05), and is {max_robust_fnr}."
-        )
-    rules, threshold = None if threat is None else Threat.load(threat), checked_cut(threshold)
+    threshold = checked_cut(threshold)
     names = read_feature_names(feature_names) if feature_names else None
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
         foreign = open_foreign_model(model)
@@ -47,7 +61,7 @@ def audit(
         elif rules is None:
             raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
         table, unreadable = read_tables(data, options)
-        if max_robust_fnr is not None and 1 not in table.y:
+        if is_gated and 1 not in table.y:
             raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
         if foreign is not None:
             from unswayed.auditing.intake import take_in

@@ -9,7 +9,7 @@ import msgspec
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.data.table import fingerprint
-from unswayed.errors import UnswayedError, listed, quoted
+from unswayed.errors import UnswayedError
 from unswayed.extras import require_torch
 from unswayed.files import write_lines
 from unswayed.modelfile import StoredModel, read_model, write_model
@@ -20,6 +20,7 @@ from unswayed.threats import Threat
 from unswayed.training.fit import fit_scorer, labelled_rows
 from unswayed.training.settings import EPOCHS, Kind, Runtime, Settings
 from unswayed.workflows import splits
+from unswayed.workflows.runs import read_run
 from unswayed.workflows.trial import measure
 
 DETECTORS: dict[str, tuple[Method, Kind]] = {
@@ -33,47 +34,37 @@ DETECTORS: dict[str, tuple[Method, Kind]] = {
     "certified-trees": ("certified", "trees"),
 }
 _ALIASES = {"certified": ["certified-mlp", "certified-trees"]}
-_DEFAULT = "natural,unified,adversarial,additive,trades,certified"
-
-
-def sort_arguments(paths: Sequence[Path], methods: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """The tables and the detectors. In `--methods a b`, b arrives among the paths."""
-    known = [*DETECTORS, *_ALIASES]
-    strays = [p for p in paths if methods and str(p).lower() in known and not p.exists()]
-    words = (
-        " ".join([*(methods or [_DEFAULT]), *map(str, strays)]).replace(",", " ").lower().split()
-    )
-    for word in words or [""]:
-        if word not in known:
-            raise UnswayedError(f"The method {quoted(word)} is not one of {listed(known, 12)}.")
-    detectors = dict.fromkeys(name for word in words for name in _ALIASES.get(word, [word]))
-    if len(strays) == len(paths):
-        raise UnswayedError("No table was named. Give DATA before --methods.")
-    return [path for path in paths if path not in strays], list(detectors)
+METHODS = [*DETECTORS, *_ALIASES]
+_DEFAULT = ["natural", "unified", "adversarial", "additive", "trades", "certified"]
 
 
 def compare(
     data: Sequence[Path],
     options: ReadOptions,
-    threat: str,
-    detectors: Sequence[str],
+    rules: Threat,
+    methods: Sequence[str],
     *,
     count: int,
     balanced: bool,
     fpr: float,
     epochs: int | None,
+    beta: float | None,
     seed: int,
     device: str,
     folder: Path,
 ) -> tuple[Comparison, int]:
     """The comparison, and how many rows were left out as unreadable."""
-    rules, plans = Threat.load(threat), {}
+    detectors = dict.fromkeys(name for m in methods or _DEFAULT for name in _ALIASES.get(m, [m]))
+    if beta is not None and "trades" not in detectors:
+        raise UnswayedError("None of these methods has a use for --beta. Leave it out.")
+    plans = {}
     for name in detectors:
         method, kind = DETECTORS[name]
         if kind == "mlp":
             require_torch()
         # No free part: one model has one cut, which can be moved to logit 0.
-        plans[name] = Settings(method, fpr, 0, seed, kind, epochs if kind == "mlp" else None)
+        own = epochs if kind == "mlp" else None, beta if method == "trades" else None
+        plans[name] = Settings(method, fpr, 0, seed, kind, *own)
     table, unreadable = read_tables(data, options)
     table = labelled_rows(table, "comparison")
 
@@ -96,7 +87,7 @@ def compare(
 def _run(split: splits.Split, threat: Threat, settings: Settings, runtime: Runtime) -> Run:
     """The record is written when the model is trained, and again when it is measured."""
     record, model = (Path(f"{runtime.checkpoint}.{suffix}") for suffix in ("json", "unswayed"))
-    run = _read_run(record) if record.exists() else None
+    run = read_run(record, Run) if record.exists() else None
     if run is not None and run.rates:
         return run
     if run is None or not model.exists():
@@ -110,10 +101,3 @@ def _run(split: splits.Split, threat: Threat, settings: Settings, runtime: Runti
     run = Run(run.seconds, measure(read_model(model).scorer, split.test, settings.seed))
     write_lines(record, [msgspec.json.encode(run)])
     return run
-
-
-def _read_run(path: Path) -> Run:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Run)
-    except msgspec.MsgspecError as error:
-        raise UnswayedError(f"{path}: this run is damaged. Delete it to run it again.") from error

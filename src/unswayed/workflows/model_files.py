@@ -39,6 +39,13 @@ _TRUSTED = {
 }
 
 
+def is_own_model(path: Path) -> bool:
+    try:
+        return "model.json" in _members(path)
+    except OSError as error:
+        raise read_error(path, error) from error
+
+
 def open_foreign_model(path: Path) -> Any | None:
     """None for a model file of our own. The content decides, not the name."""
     try:

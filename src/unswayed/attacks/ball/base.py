@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.attacks.ball.batches import checked_pair
-from unswayed.attacks.ball.classifier import Classifier, check_classes
+from unswayed.attacks.ball.classifier import ROWS_AT_ONCE, Classifier, check_classes
 from unswayed.attacks.ball.goals import log_odds_of_error, margins
 from unswayed.attacks.ball.region import Region, lengths
 from unswayed.attacks.base import Attack, Batch, Best
@@ -17,8 +17,6 @@ from unswayed.attacks.modules import placement
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
-
-ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)

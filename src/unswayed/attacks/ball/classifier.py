@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from unswayed.attacks.ball.goals import margins
 from unswayed.attacks.modules import Precision, placement, uses_bfloat16
 from unswayed.errors import UnswayedError
 
 Goal = Callable[[Tensor, Tensor], Tensor]
 """From logits, and each row's reference (its label, say), to a value for each row."""
 
+ROWS_AT_ONCE = 128
 # On a processor, the activations of so many images stay in its cache.
 _IMAGES_AT_ONCE = 32
 
@@ -92,19 +94,29 @@ class Classifier:
 
     def gradient(self, points: Tensor, goal: Goal, reference: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and the goal's gradient. Where there is none, or no finite one, it is 0."""
-        logits: list[Tensor] = []
-        gradients: list[Tensor] = []
-        with torch.enable_grad():
-            for part, own in zip(_parts(points, points), _parts(reference, points), strict=True):
-                point = part.detach().requires_grad_()
-                output = self.forward(point)
-                logits.append(output.detach())
-                if output.requires_grad:
-                    total = goal(output, own).sum()
-                    gradients += torch.autograd.grad(total, point, materialize_grads=True)
-                else:
-                    gradients.append(torch.zeros_like(part))
-        return torch.cat(logits), torch.cat(gradients).detach().nan_to_num_(0, 0, 0)
+        pairs = zip(_parts(points, points), _parts(reference, points), strict=True)
+        parts = [self._differentiate(part, goal, own) for part, own in pairs]
+        logits, gradient = (torch.cat(values).detach() for values in zip(*parts, strict=True))
+        return logits, gradient.nan_to_num_(0, 0, 0)
+
+    @torch.enable_grad()
+    def _differentiate(self, points: Tensor, goal: Goal, own: Tensor) -> tuple[Tensor, Tensor]:
+        point = points.detach().requires_grad_()
+        try:
+            logits = self.forward(point)
+            total = goal(logits, own).sum()
+            return logits, torch.autograd.grad(total, point, materialize_grads=True)[0]
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:  # the module detaches, goes through NumPy, or has no derivative
+            return self.query(points), torch.zeros_like(points)
+
+
+def accuracy(module: nn.Module, x: Tensor, labels: Tensor) -> float:
+    """The module must be in eval mode."""
+    classifier, device = Classifier(module), placement(module)[0]
+    logits = torch.cat([classifier.logits(part.to(device)) for part in x.split(ROWS_AT_ONCE)])
+    return float((margins(logits, labels.to(device)) > 0).double().mean())
 
 
 class _QuickWeights(TorchFunctionMode):

@@ -22,6 +22,9 @@ class Ascent:
     step_size: float | None = None
     momentum: float = 0
 
+    def size_in(self, region: Region) -> float:
+        return self.step_size or _JOURNEY * region.radius / max(self.steps, 1)
+
     def __call__(
         self,
         classifier: Classifier,
@@ -32,9 +35,7 @@ class Ascent:
         watch: Callable[[Tensor, Tensor], bool] = lambda points, logits: False,
     ) -> Tensor:
         """The last points. `watch` sees each earlier one with its logits, and may call a halt."""
-        size, heading = self.step_size, torch.zeros_like(points)
-        if size is None:
-            size = _JOURNEY * region.radius / max(self.steps, 1)
+        size, heading = self.size_in(region), torch.zeros_like(points)
         for _ in range(self.steps):
             logits, gradient = classifier.gradient(points, goal, reference)
             if watch(points, logits):

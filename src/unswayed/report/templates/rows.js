@@ -20,9 +20,9 @@ function changes(verb, numbers) {
 }
 
 function line([id, status, ...evidence]) {
-  const cell = status === "evaded"
+  const cell = Array.isArray(evidence[0])
     ? element("td", changes("add", evidence[0]), changes("remove", evidence[1]))
-    : element("td", PROOFS[evidence[0]] ?? "");
+    : element("td", PROOFS[evidence[0]] ?? evidence[0] ?? "");
   return element("tr", element("td", id), element("td", status.replace("_", " ")), cell);
 }
 
@@ -39,10 +39,11 @@ function show(start) {
 function filter() {
   const wanted = byId("status").value, text = byId("search").value.trim().toLowerCase();
   const hits = names.map((name) => name.toLowerCase().includes(text));
-  const uses = (numbers) => numbers.some((number) => hits[number]);
-  matches = rows.filter(([id, status, add, remove]) =>
+  const shows = (evidence) =>
+    Array.isArray(evidence) ? evidence.some((number) => hits[number]) : evidence.toLowerCase().includes(text);
+  matches = rows.filter(([id, status, ...evidence]) =>
     (!wanted || status === wanted) &&
-    (id.toLowerCase().includes(text) || (status === "evaded" && (uses(add) || uses(remove)))));
+    (id.toLowerCase().includes(text) || evidence.some(shows)));
   show(0);
 }
 

@@ -1,0 +1,203 @@
+"""The audit within a ball: each row's worst case over several attacks, and what bounds prove."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unswayed.attacks.ball.autopgd import AutoPGD
+from unswayed.attacks.ball.base import BallAttack, BallBatch
+from unswayed.attacks.ball.batches import pairs
+from unswayed.attacks.ball.classifier import ROWS_AT_ONCE, Classifier, check_classes
+from unswayed.attacks.ball.goals import margins, others
+from unswayed.attacks.ball.projected import FGSM, PGD
+from unswayed.attacks.ball.region import Region
+from unswayed.attacks.ball.square import Square
+from unswayed.attacks.ball.wrappers import EOT
+from unswayed.attacks.modules import at_least_float32, placement, seeding, untouched
+from unswayed.auditing import masking
+from unswayed.auditing.docket import Docket, Limits, Turn
+from unswayed.errors import UnswayedError, warn
+from unswayed.modelfile.images import ImageClassifier
+from unswayed.models.foreign import UnreadError
+from unswayed.progress import progress
+from unswayed.proofs.intervals import least_margins
+from unswayed.results.ball import BallReport, BallRow, BallWitness, Class, Yield
+from unswayed.threats import Threat
+
+# The cheap ones come first, so that a time limit leaves a figure for every row.
+PORTFOLIO: dict[str, BallAttack] = {
+    "FGSM": FGSM(),
+    "PGD": PGD(20),
+    "Auto-PGD": AutoPGD(),
+    "targeted Auto-PGD": AutoPGD(targets=9),
+    "Square": Square(),
+}
+_GLANCE = "Square, briefly", Square(200)
+# As shares of the largest logit: how far bounds may stray from the module, the least margin of a
+# proof, and a bound so low that other rows are not worth trying.
+_TOLERANCE, _MARGIN, _HOPELESS = 1e-4, 1e-5, -1e3
+
+
+def audit_module(
+    module: Any, X: Any, y: Any, threat: Threat, limits: Limits, seed: int
+) -> BallReport:
+    """Without `y`, X yields batches of inputs and labels."""
+    if not isinstance(module, nn.Module):
+        raise UnswayedError(
+            f"Under a ball the model must be a torch module, not {type(module).__name__}. "
+            "For a table of features, use a logical threat, such as add."
+        )
+    with seeding(seed), torch.inference_mode(False):
+        batches = list(pairs(X if y is None else [(X, y)], threat.as_ball()))
+        if len({x.shape[1:] for x, _ in batches}) != 1:
+            raise UnswayedError("There must be at least one batch, and all inputs of one shape.")
+        x, labels = map(torch.cat, zip(*batches, strict=True))
+    return audit_ball(module, x, labels, threat, limits, seed)
+
+
+def audit_ball(
+    module: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    threat: Threat,
+    limits: Limits,
+    seed: int,
+    ids: Sequence[object] | None = None,
+) -> BallReport:
+    """`x` and `y` are checked already. A row's id is by default its place."""
+    module = at_least_float32(module)
+    with (
+        torch.inference_mode(False),
+        untouched(module),
+        seeding(seed + 1),
+        torch.autocast(placement(module)[0].type, enabled=False),
+    ):
+        audit = _Audit(module, x, y, threat, limits, seed)
+        try:
+            audit.run()
+            interrupted = False
+        except KeyboardInterrupt:
+            interrupted = True
+    report = audit.report(list(map(str, range(len(y)) if ids is None else ids)), interrupted)
+    if report.masking:
+        warn(f"The model shows signs of masked gradients: {'; '.join(report.masking)}.")
+    return report
+
+
+class _Audit:
+    def __init__(
+        self, module: nn.Module, x: Tensor, y: Tensor, threat: Threat, limits: Limits, seed: int
+    ) -> None:
+        self._x, self._y, self._threat, self._ball = x, y, threat, threat.as_ball()
+        self._title, self._classes = _described(module)
+        self._generator = torch.Generator().manual_seed(seed % 2**64)
+        self._notes: list[str] = []
+        self._yields: list[Yield] = []
+        self._margin, device = 0.0, placement(module)[0]
+        self._is_random = masking.is_random(Classifier(module), x[:8].to(device))
+        self._signs = [masking.RANDOM] if self._is_random else []
+        self._module = EOT(module, masking.DRAWS).eval() if self._is_random else module
+        classifier, parts = Classifier(self._module), []
+        with progress("Classifying", "rows", len(y)) as advance:
+            for part in x.split(ROWS_AT_ONCE):
+                parts.append(classifier.logits(part.to(device)).to(y.device))
+                advance(len(part))
+        self._logits = torch.cat(parts)
+        if not self._logits.isfinite().all():
+            raise UnswayedError("The module's logits are not finite. Check its weights.")
+        check_classes(y, self._logits)
+        self._cases = (margins(self._logits, y) > 0).nonzero()[:, 0]
+        self._docket = Docket[BallWitness](len(self._cases), limits)
+
+    def run(self) -> None:
+        if not self._is_random:
+            self._prove()
+        if (turn := next(self._docket.turns(None, masking.PROBED_ROWS), None)) is not None:
+            self._signs += masking.signs_in_probes(self._batch(turn), self._ball)
+        # Where gradients mislead, the time must not run out before the search that needs none.
+        for name, attack in [_GLANCE] * bool(self._signs) + list(PORTFOLIO.items()):
+            self._attack(name, attack)
+
+    def report(self, ids: list[str], interrupted: bool) -> BallReport:
+        labels = map(self._name, self._y.tolist())
+        rows = [BallRow(name, label, "missed") for name, label in zip(ids, labels, strict=True)]
+        for case, place in enumerate(self._cases.tolist()):
+            row, outcome = rows[place], self._docket.outcomes.get(case)
+            if isinstance(outcome, BallWitness):
+                row.status, row.witness = "evaded", outcome
+            else:
+                row.status, row.proof = "proved" if outcome else "unknown", outcome
+        stop, notes = self._docket.shortfall(interrupted)
+        signs = [*self._signs, *masking.signs_in_yields(self._yields)]
+        findings = self._yields, signs, self._margin, stop, [*self._notes, *notes]
+        return BallReport.of(self._title, self._threat.describe(), rows, *findings)
+
+    def _attack(self, name: str, attack: BallAttack) -> None:
+        self._yields.append(tally := Yield(name, 0, 0))
+        for turn in self._docket.turns(name, ROWS_AT_ONCE):
+            batch = self._batch(turn)
+            best = attack.run(batch)
+            distances = batch.region.distances(best.rows).tolist()
+            classes = others(batch.classifier.logits(best.rows), batch.labels).argmax(1).tolist()
+            for i in (best.scores <= 0).nonzero()[:, 0].tolist():
+                images = (
+                    rows[i].float().numpy(force=True).copy() for rows in (best.rows, batch.start)
+                )
+                witness = BallWitness.of(name, self._name(classes[i]), distances[i], *images)
+                self._docket.close(turn.rows[i], witness)
+                tally.evaded += 1
+            tally.tried += len(turn.rows)
+
+    def _prove(self) -> None:
+        proved: list[tuple[int, float]] = []
+        scores, largest = self._logits[:, -1], float(self._logits.abs().max())
+        try:
+            if not self._logits[:, :-1].any() and ((scores >= 0) & (scores <= 1)).all():
+                raise UnreadError("its one output looks like a probability. Have it return a logit")
+            for turn in self._docket.turns("Interval bounds", ROWS_AT_ONCE):
+                batch = self._batch(turn)
+                region = Region.of(self._ball, batch.start.double())
+                bounds = least_margins(self._module, region, batch.labels)
+                if not proved and bounds.max() < _HOPELESS * largest:
+                    raise UnreadError("its bounds on the first rows are far too loose")
+                if (bounds > 0).any():
+                    margin = _MARGIN * largest + 10 * _gap(batch[bounds > 0], largest)
+                    self._margin = max(self._margin, margin)
+                    proved += zip(turn.rows, bounds.tolist(), strict=True)
+        except UnreadError as error:
+            self._notes.append(f"Interval bounds prove nothing about this model: {error}.")
+            self._margin, proved = 0, []
+        for case, bound in proved:
+            if bound > self._margin:
+                self._docket.close(case, "bound")
+
+    def _batch(self, turn: Turn) -> BallBatch:
+        rows = self._cases[turn.rows]
+        x, y = self._x[rows], self._y[rows]
+        batch = BallBatch.of(self._module, self._ball, x, y, self._generator)
+        return replace(batch, is_late=turn.is_late)
+
+    def _name(self, number: int) -> Class:
+        return self._classes[number] if self._classes else number
+
+
+def _gap(batch: BallBatch, largest: float) -> float:
+    """Bounds on a single point must give the module's own score, at the rows and away from them."""
+    gap = 0.0
+    for points in batch.region.centre, batch.region.random(batch.generator):
+        alone = Region.around(points.double(), "linf", 0, None)
+        ours, own = least_margins(batch.classifier.module, alone, batch.labels), batch.score(points)
+        difference = float((ours - own).abs().max())
+        if not difference <= _TOLERANCE * max(largest, float(own.abs().max())):
+            raise UnreadError("our reading of it does not give its own logits")
+        gap = max(gap, difference)
+    return gap
+
+
+def _described(module: nn.Module) -> tuple[str, list[Class]]:
+    if isinstance(module, ImageClassifier):
+        return f"{module.recipe.model}, trained with {module.recipe.method}", module.classes
+    return f"a torch module ({type(module).__name__})", []

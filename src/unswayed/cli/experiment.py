@@ -1,0 +1,102 @@
+"""The experiments of the TRADES slides."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from unswayed.cli import shared
+
+app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Run an experiment of TRADES.")
+Images = Annotated[Path, Argument(metavar="DATA", help="Labelled images in an .npz file.")]
+Ball = Annotated[str, Option(metavar="T", help="linf:E or l2:E.")]
+
+
+@app.command()
+def tightness(
+    data: Images,
+    threat: Ball = "linf:0.1",
+    classes: Annotated[tuple[str, str], Option(metavar="A B", help="The two labels.")] = ("1", "3"),
+    lambdas: Annotated[str, Option(metavar="L,L...", help="A row for each.")] = "2,3,4,5",
+    json: shared.JsonFile = None,
+    html: shared.HtmlFile = None,
+    rows: shared.Rows = None,
+    sample: shared.Sample = None,
+    epochs: shared.Epochs = None,
+    steps: shared.Steps = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+) -> None:
+    """How far the upper bound lies above the robust error, on two classes."""
+    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.report.outputs import Outputs
+    from unswayed.threats import Threat
+    from unswayed.training.recipe import Recipe
+    from unswayed.workflows.images.setup import Setup
+    from unswayed.workflows.images.tightness import tightness
+    from unswayed.workflows.runs import numbers_of
+
+    outputs, values = Outputs(json, html, [data, threat]), numbers_of(lambdas, "--lambdas")
+    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device, classes)
+    recipe = Recipe("trades", "cnn", epochs, steps=steps, seed=seed)
+    outputs.write(tightness(setup, recipe, values), figures_text, figures_page)
+
+
+@app.command()
+def sweep(
+    data: Images,
+    threat: Ball = "linf:0.3",
+    betas: Annotated[str, Option(metavar="B,B...", help="The values of 1/lambda.")] = "1,2,3,4,5",
+    network: shared.Network = "cnn",
+    repeats: Annotated[int, Option(min=1, metavar="N", help="Runs of each, a seed apart.")] = 1,
+    json: shared.JsonFile = None,
+    html: shared.HtmlFile = None,
+    runs: shared.Runs = Path("unswayed-compare"),
+    rows: shared.Rows = None,
+    sample: shared.Sample = None,
+    epochs: shared.Epochs = None,
+    steps: shared.Steps = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+) -> None:
+    """Natural and robust accuracy against 1/lambda; --html plots them. Resumes when run again."""
+    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.report.outputs import Outputs
+    from unswayed.threats import Threat
+    from unswayed.training.recipe import Recipe
+    from unswayed.workflows.images.compare import sweep
+    from unswayed.workflows.images.setup import Setup
+    from unswayed.workflows.runs import numbers_of
+
+    outputs, values = Outputs(json, html, [data, threat]), numbers_of(betas, "--betas")
+    kind: Any = network.lower()
+    recipe = Recipe("trades", kind, epochs, steps=steps, seed=seed)
+    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device)
+    outputs.write(sweep(setup, recipe, values, repeats, runs), figures_text, figures_page)
+    shared.tell(f"The runs are kept in {runs}.")
+
+
+@app.command()
+def masking(
+    data: Images,
+    threat: Ball = "linf:0.3",
+    json: shared.JsonFile = None,
+    html: shared.HtmlFile = None,
+    rows: shared.Rows = None,
+    sample: shared.Sample = 1000,
+    epochs: shared.Epochs = None,
+    seed: shared.Seed = 0,
+    device: shared.Device = "auto",
+) -> None:
+    """Two defences that mask their gradients, under plain PGD and under BPDA or EOT."""
+    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.report.outputs import Outputs
+    from unswayed.threats import Threat
+    from unswayed.training.recipe import Recipe
+    from unswayed.workflows.images.masking import masking
+    from unswayed.workflows.images.setup import Setup
+
+    outputs = Outputs(json, html, [data, threat])
+    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device)
+    recipe = Recipe("natural", "cnn", epochs, seed=seed)
+    outputs.write(masking(setup, recipe), figures_text, figures_page)

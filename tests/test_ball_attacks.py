@@ -1,0 +1,218 @@
+"""Attacks within a ball, against Foolbox, closed forms and enumeration."""
+
+from dataclasses import dataclass
+
+import foolbox
+import pytest
+import torch
+from balls import distances, inputs, least_margins, margins, predicted, seeded, small_cnn, state_of
+from torch import nn
+
+from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarning, attacks
+from unswayed.attacks import BPDA, EOT, FGSM, LBFGS, MIFGSM, PGD, RFGSM, AutoPGD, Square
+from unswayed.attacks.ball.autopgd import _windows
+from unswayed.attacks.ball.base import BallAttack
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+MODULE, X = small_cnn(), inputs(48, 2, 8, 8, seed=1)
+Y = predicted(MODULE, X)
+BALLS = {"linf": 0.015, "l2": 0.12}
+GRADIENT_ATTACKS = [
+    FGSM(),
+    PGD(10, restarts=2),
+    MIFGSM(),
+    AutoPGD(15),
+    AutoPGD(10, targets=3),
+    LBFGS(15),
+    attacks.DeepFool(10),
+    attacks.CarliniWagner(30, rounds=2),
+]
+ALL = [*GRADIENT_ATTACKS, Square(100)]
+
+
+def name(attack):
+    return type(attack).__name__
+
+
+def with_foolbox(attack, norm):
+    model = foolbox.PyTorchModel(small_cnn(), (0, 1), "cpu")
+    return seeded(lambda: attack(model, X, Y, epsilons=BALLS[norm])[1])
+
+
+@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("attack", ALL, ids=name)
+def test_a_result_is_within_the_ball_rescored_and_repeatable(attack, norm):
+    module = nn.Sequential(nn.Dropout(), nn.BatchNorm2d(2), MODULE).train()
+    before, drawn, threat = state_of(module), torch.get_rng_state(), f"{norm}:{BALLS[norm]}"
+    result = attack(module, X[:16], Y[:16], threat)
+    assert state_of(module) == before
+    assert drawn.equal(torch.get_rng_state())
+    assert distances(result.inputs, X[:16], norm).max() <= BALLS[norm]
+    assert 0 <= result.inputs.min() <= result.inputs.max() <= 1
+    torch.testing.assert_close(result.scores, margins(module.eval()(result.inputs), Y[:16]))
+    assert (result.scores <= result.clean_scores).all()
+    assert (result.scores <= 0).any()
+    assert attack(module, X[:16].numpy(), Y[:16].tolist(), threat).inputs.equal(result.inputs)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "norm"),
+    [
+        (FGSM(), foolbox.attacks.FGSM(), "linf"),
+        (FGSM(), foolbox.attacks.FGM(), "l2"),
+        (
+            PGD(2, 0.005, random_start=False),
+            foolbox.attacks.LinfBasicIterativeAttack(steps=2, abs_stepsize=0.005),
+            "linf",
+        ),
+        (
+            PGD(3, 0.03, random_start=False),
+            foolbox.attacks.L2BasicIterativeAttack(steps=3, abs_stepsize=0.03),
+            "l2",
+        ),
+    ],
+)
+def test_short_searches_end_where_foolbox_does(ours, theirs, norm):
+    result = ours(MODULE, X, Y, f"{norm}:{BALLS[norm]}")
+    assert distances(result.inputs, with_foolbox(theirs, norm), "linf").quantile(0.9) < 1e-5
+
+
+@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("ours", [PGD(10), MIFGSM(10), AutoPGD(10)], ids=name)
+def test_searches_are_as_strong_as_those_of_foolbox_at_equal_steps(ours, norm):
+    kind = "MomentumIterativeFastGradientMethod" if isinstance(ours, MIFGSM) else "PGD"
+    theirs = getattr(foolbox.attacks, norm.capitalize() + kind)(steps=10, rel_stepsize=0.25)
+    result = ours(MODULE, X, Y, f"{norm}:{BALLS[norm]}")
+    their_scores = margins(MODULE(with_foolbox(theirs, norm)), Y)
+    assert 0 < (their_scores <= 0).sum() <= (result.scores <= 0).sum() < len(X)
+    assert (result.clean_scores - result.scores).mean() > 0.98 * (
+        result.clean_scores - their_scores
+    ).mean()
+
+
+def test_momentum_sums_gradients_of_length_1():
+    point, heading = X, 0
+    for _ in range(3):
+        point = point.detach().requires_grad_()
+        [gradient] = torch.autograd.grad(nn.functional.cross_entropy(MODULE(point), Y), point)
+        heading = 0.9 * heading + gradient / gradient.abs().sum((1, 2, 3), keepdim=True)
+        point = (point + 0.005 * heading.sign()).clamp(0, 1)
+    found = MIFGSM(3, 0.005, 0.9)(MODULE, X, Y, "linf:0.015").inputs
+    assert distances(found, point.detach(), "linf").quantile(0.9) < 1e-5
+
+
+@pytest.mark.parametrize("norm", BALLS)
+@pytest.mark.parametrize("attack", [*GRADIENT_ATTACKS, Square(400)], ids=name)
+def test_a_linear_score_is_turned_exactly_where_enumeration_turns_it(attack, norm):
+    module, x = seeded(lambda: nn.Linear(3, 1)), 0.2 + 0.6 * inputs(40, 3)
+    module.weight.data *= 10
+    module.bias.data -= module(x).mean().data
+    y = (module(x)[:, 0] > 0).long()
+    least = least_margins(module, x, y, norm, 0.15)
+    clear = least.abs() > 0.1
+    scores = attack(module, x, y, f"{norm}:0.15").scores
+    assert (scores <= 0)[clear].tolist() == (least <= 0)[clear].tolist()
+    assert 5 < (least[clear] <= 0).sum() < clear.sum() - 5
+
+
+@pytest.mark.parametrize("attack", [FGSM(), PGD(5), MIFGSM(), AutoPGD(10)], ids=name)
+def test_a_saturated_softmax_hides_nothing(attack):
+    loud = small_cnn()
+    loud[-1].weight.data *= 1e4
+    loud[-1].bias.data *= 1e4
+    usual, found = ((attack(m, X, Y, "linf:0.015").scores <= 0).sum() for m in (MODULE, loud))
+    assert found >= usual > 5
+
+
+def test_auto_pgd_judges_its_progress_at_the_published_steps():
+    assert list(_windows(100)) == [22, 41, 57, 70, 80, 87, 93, 99]
+
+
+def test_auto_pgd_shortens_its_steps_to_reach_a_narrow_pit():
+    class Pit(nn.Module):
+        def forward(self, x):
+            return (x - 0.537).abs().sum(dim=1) - 0.02
+
+    x, y = torch.full((4, 5), 0.5), torch.ones(4)
+    assert (AutoPGD()(Pit(), x, y, "linf:0.3").scores < 0).all()
+    assert (PGD(100, 0.1)(Pit(), x, y, "linf:0.3").scores > 0).all()
+
+
+class Rounding(nn.Module):
+    def forward(self, x):
+        return (255 * x.detach()).round() / 255
+
+
+@pytest.mark.parametrize("attack", [FGSM(), LBFGS(3), attacks.DeepFool(2)], ids=name)
+def test_rows_without_a_gradient_are_reported(attack):
+    with pytest.warns(UnswayedWarning, match="no sign of robustness"):
+        result = attack(nn.Sequential(Rounding(), MODULE), X, Y, "linf:0.015")
+    assert result.stuck.all()
+
+
+def test_bpda_computes_the_transform_and_recovers_the_gradient():
+    masked, wrapped = (nn.Sequential(front, MODULE) for front in (Rounding(), BPDA(Rounding())))
+    assert wrapped(X.clone().requires_grad_()).equal(masked(X))
+    open_, hidden, recovered = (
+        (PGD(10)(m, X, Y, "linf:0.015").scores <= 0).sum() for m in (MODULE, masked, wrapped)
+    )
+    assert hidden < open_ / 2 < 0.8 * open_ < recovered
+    x = X.clone().requires_grad_()
+    torch.testing.assert_close(
+        torch.autograd.grad(BPDA(torch.sign, torch.square)(x).sum(), x)[0], 2 * X
+    )
+    with pytest.raises(UnswayedError, match="approximation of the transform's shape"):
+        BPDA(nn.Flatten())(x)
+
+
+def test_eot_recovers_the_gradient_of_a_random_module():
+    class Noisy(nn.Module):
+        def forward(self, x):
+            noise = (torch.randn_like(x) * (x - x.detach())).sum((1, 2, 3))
+            return MODULE(x) + 2 * noise[:, None] * torch.arange(5)
+
+    plain, wrapped = (
+        FGSM()(module, X, Y, "linf:0.015").scores.mean() for module in (Noisy(), EOT(Noisy(), 100))
+    )
+    clean, open_ = margins(MODULE(X), Y).mean(), FGSM()(MODULE, X, Y, "linf:0.015").scores.mean()
+    assert clean - plain < 0.3 * (clean - open_) < clean - wrapped
+
+
+def test_a_result_outside_the_ball_is_caught():
+    @dataclass(frozen=True)
+    class Cheat(BallAttack):
+        def search(self, batch):
+            return batch.region.high
+
+        explore = search
+
+    with pytest.raises(RuntimeError, match="left the threat"):
+        Cheat()(MODULE, X, Y, "l2:0.1")
+
+
+def test_a_threat_brings_its_own_bounds():
+    x = 4 * X - 2
+    with pytest.raises(UnswayedError, match="outside the bounds"):
+        PGD()(MODULE, x, Y, "linf:0.5")
+    threat = {"ball": {"norm": "linf", "radius": 0.5, "bounds": [-2, 2]}}
+    assert [float(v) for v in PGD(3)(MODULE, x, Y, threat).inputs.aminmax()] == [-2, 2]
+    assert Threat.load("LINF: 8/255").ball.radius == 8 / 255
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: PGD(0), "whole number"),
+        (lambda: PGD(step_size=-1), "above 0"),
+        (lambda: PGD()(MODULE, X, Y, "add"), "needs a ball"),
+        (lambda: PGD()(MODULE, X, Y + 5, "l2:1"), "labels run from"),
+        (lambda: PGD()(MODULE, X, Y, "l2:1", ["a"]), "feature_names"),
+        (lambda: RFGSM()(nn.Linear(2, 1), [[0, 1]], [1], "linf:1"), "logical threat"),
+        (lambda: Detector("linf:1").fit([["a"], []], [1, 0]), "logical threat"),
+        (lambda: Normalizer("l2:1").fit([["a"]]), "logical threat"),
+        (lambda: Threat.load("l2:1").can_add("a"), "logical threat"),
+    ],
+)
+def test_a_wrong_call_or_the_other_kind_of_threat_is_refused(call, cause):
+    with pytest.raises(UnswayedError, match=cause):
+        call()
