@@ -66,7 +66,7 @@ def networks(table, threat):
         print(f"seed {seed}: {report.robust_fnr} in {time.perf_counter() - start:.1f} s")
         figures.append(report.robust_fnr.lower)
         lost = np.array([row.status in ("missed", "evaded") for row in report.rows])
-        for name in sorted(set(attacks.__all__) - {"AttackResult"}):
+        for name in "BCA", "BGA", "DFGSM", "GreedyByGrad", "GreedyByGroup", "Meta", "RFGSM":
             result = getattr(attacks, name)()(module, X, y, threat, names)
             through = (result.scores.numpy() <= 0) & (y == 1)
             alone = np.sum(through & ~lost)

@@ -10,6 +10,8 @@ import sys
 import time
 import warnings
 from copy import deepcopy
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -26,8 +28,8 @@ from unswayed.trades import trades_loss, trades_perturbation
 SEARCH = {"step_size": 0.01, "epsilon": 0.3, "perturb_steps": 40}
 
 
-def load_images(path, role, count=None):
-    images = read_images([Path(path)], role, unswayed.Threat.load("linf:0.1").ball)[:count]
+def load_images(path, role, rows=None):
+    images = read_images([Path(path)], role, unswayed.Threat.load("linf:0.1").ball)[:rows]
     return torch.from_numpy(images.values()), torch.from_numpy(images.y)
 
 
@@ -72,6 +74,7 @@ def step(model_path, data):
         "plain": lambda: plain_search(model, x, **SEARCH),
     }
     for name, search in searches.items():
+        torch.manual_seed(0)  # both start from the same noise
         found = torch.stack([kl(model, x, search()).detach() for _ in range(4)])
         print(f"divergence found, {name}: {found.mean():.4f} ± {found.std():.4f}")
 
@@ -85,27 +88,28 @@ def attacks(model_path, data):
     wrapped, equal = foolbox.PyTorchModel(model, (0, 1)), {"steps": 40, "rel_stepsize": 2.5 / 40}
     momentum = theirs.LinfMomentumIterativeFastGradientMethod(steps=10, rel_stepsize=0.25)
     pairs = [
-        ("linf:0.35", FGSM(), theirs.FGSM()),
-        ("l2:3", FGSM(), theirs.FGM()),
-        ("linf:0.35", PGD(), theirs.LinfPGD(**equal)),
-        ("l2:3", PGD(), theirs.L2PGD(**equal)),
-        ("linf:0.35", MIFGSM(), momentum),
-        ("linf:0.35", AutoPGD(40), theirs.LinfPGD(**equal)),
-        ("l2:3", AutoPGD(40), theirs.L2PGD(**equal)),
-        ("l2:3", LBFGS(20, 2), theirs.L2CarliniWagnerAttack(2, 20, 0.1, 0, 10, False)),
-        ("linf:0.35", Square(100), theirs.LinfRepeatedAdditiveUniformNoiseAttack(repeats=100)),
+        ("linf:0.32", FGSM(), theirs.FGSM()),
+        ("l2:4", FGSM(), theirs.FGM()),
+        ("linf:0.32", PGD(), theirs.LinfPGD(**equal)),
+        ("l2:4", PGD(), theirs.L2PGD(**equal)),
+        ("linf:0.32", MIFGSM(), momentum),
+        ("linf:0.32", AutoPGD(40), theirs.LinfPGD(**equal)),
+        ("l2:4", AutoPGD(40), theirs.L2PGD(**equal)),
+        ("l2:4", LBFGS(20, 2), theirs.L2CarliniWagnerAttack(2, 20, 0.1, 0, 10, False)),
+        ("linf:0.32", Square(100), theirs.LinfRepeatedAdditiveUniformNoiseAttack(repeats=100)),
     ]
     for threat, ours, peer in pairs:
+        seeds = count()
 
-        def run_ours(ours=ours, threat=threat):
-            return int((ours(model, x, y, threat).scores <= 0).sum())
+        def run_ours(ours=ours, threat=threat, seeds=seeds):
+            attack = replace(ours, seed=next(seeds)) if hasattr(ours, "seed") else ours
+            return int((attack(model, x, y, threat).scores <= 0).sum())
 
         def run_peer(peer=peer, threat=threat):
-            torch.manual_seed(0)
             return int(peer(wrapped, x, y, epsilons=float(threat.split(":")[1]))[2].sum())
 
-        repeats = 5 if isinstance(ours, FGSM) else 1
-        (a, lost), (b, peer_lost) = in_turn(timed(run_ours), timed(run_peer), repeats=repeats)
+        torch.manual_seed(0)
+        (a, lost), (b, peer_lost) = in_turn(timed(run_ours), timed(run_peer))
         print(
             f"{threat} {type(ours).__name__}: {lost} of {len(y)} in {a:.2f} s; "
             f"{type(peer).__name__}: {peer_lost} in {b:.2f} s; {b / a:.2f} times its rate"

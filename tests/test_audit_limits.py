@@ -131,6 +131,6 @@ def test_the_audit_evades_whatever_an_attack_does(table, small_networks):
     report = audit(module, X, rows.y, threat, feature_names=names, row_time_limit=0.5)
     lost = np.array([row.status in ("missed", "evaded") for row in report.rows])
     assert report.counts["evaded"]
-    for name in set(attacks.__all__) - {"AttackResult"}:
+    for name in "BCA", "BGA", "DFGSM", "RFGSM", "GreedyByGrad", "GreedyByGroup", "Meta":
         scores = getattr(attacks, name)()(module, X, rows.y, threat, names).scores.numpy()
         assert lost[(scores <= 0) & (rows.y == 1)].all()

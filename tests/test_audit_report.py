@@ -13,7 +13,9 @@ from zoo import NAMES, SWAPS, X, Y, specimen
 
 from unswayed import Table, audit
 from unswayed.report.audit import audit_page, audit_text, verdict
+from unswayed.report.ball import ball_page
 from unswayed.results.audit import AuditedRow, AuditReport, Witness
+from unswayed.results.ball import BallReport, BallRow, BallWitness, Yield
 
 HOSTILE = [
     "</script><script>window.pwned = 1</script>",
@@ -109,9 +111,9 @@ def show(browser, tmp_path):
     """Opens a report's page, which must log no error and ask for nothing else."""
     faults = []
 
-    def show(report, width=1100):
+    def show(report, width=1100, render=audit_page):
         path = tmp_path / "audit.html"
-        path.write_bytes(audit_page(report).encode())
+        path.write_bytes(render(report).encode())
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: faults.append(message.text))
@@ -133,6 +135,23 @@ def test_hostile_names_stay_text_and_within_the_window(show, hostile_report, wid
     assert page.evaluate("window.pwned") is None
     assert [page.locator(tag).count() for tag in ("img", "svg", "script")] == [0, 1, 2]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
+    image = np.eye(4, dtype=np.float32)[None]
+    rows = [
+        BallRow(str(i), name, "evaded", BallWitness.of("PGD", "seven", 0.25, image / 2, image))
+        for i, name in enumerate(HOSTILE)
+    ]
+    rows.append(BallRow("10", 3, "proved", proof="bound"))
+    report = BallReport.of("m", "t", rows, [Yield("PGD", 10, 10)], ["flat"], 1e-5, None, [])
+    page = show(report, 320, ball_page)
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8] * 8
+    assert HOSTILE[0] in page.inner_text("#rows")
+    assert page.evaluate("window.pwned") is None
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    page.fill("#search", "bound")
+    expect(page.locator("#rows tbody tr")).to_have_text(["10provedclass 3, by a bound"])
 
 
 def test_a_hundred_thousand_rows_can_be_filtered_and_paged(show):

@@ -12,6 +12,7 @@ from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarnin
 from unswayed.attacks import BPDA, EOT, FGSM, LBFGS, MIFGSM, PGD, RFGSM, AutoPGD, Square
 from unswayed.attacks.ball.autopgd import _windows
 from unswayed.attacks.ball.base import BallAttack
+from unswayed.attacks.ball.classifier import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 MODULE, X = small_cnn(), inputs(48, 2, 8, 8, seed=1)
@@ -88,6 +89,26 @@ def test_searches_are_as_strong_as_those_of_foolbox_at_equal_steps(ours, norm):
     assert (result.clean_scores - result.scores).mean() > 0.98 * (
         result.clean_scores - their_scores
     ).mean()
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"stride": (2, 3), "padding": (1, 2)}, {"dilation": 2}, {"padding": "same"}]
+)
+def test_quick_layers_give_autograd_s_gradient(layout):
+    module = seeded(lambda: nn.Sequential(nn.Conv2d(2, 5, (3, 1), **layout), nn.Flatten()))
+    x, classifier = X.clone().requires_grad_(), Classifier(module)
+    [expected] = torch.autograd.grad(module(x).square().sum(), x)
+    found = classifier.gradient(X, lambda logits, _: logits.square().sum(dim=1), Y)
+    torch.testing.assert_close(found, (module(X), expected))
+
+
+def test_lbfgs_finds_the_minimum_of_a_badly_scaled_bowl():
+    class Bowl(nn.Module):
+        def forward(self, x):
+            return 5 + ((x - 0.537) * torch.logspace(0, 1.5, 8)).square().sum(dim=1)
+
+    x, y = torch.full((2, 8), 0.4), torch.ones(2)
+    assert (LBFGS(80, 1)(Bowl(), x, y, "linf:0.3").inputs - 0.537).abs().max() < 0.01
 
 
 def test_momentum_sums_gradients_of_length_1():
@@ -205,6 +226,7 @@ def test_a_threat_brings_its_own_bounds():
         (lambda: PGD(0), "whole number"),
         (lambda: PGD(step_size=-1), "above 0"),
         (lambda: PGD()(MODULE, X, Y, "add"), "needs a ball"),
+        (lambda: FGSM()(MODULE, X, Y + 5, "l2:1"), "labels run from"),
         (lambda: PGD()(MODULE, X, Y + 5, "l2:1"), "labels run from"),
         (lambda: PGD()(MODULE, X, Y, "l2:1", ["a"]), "feature_names"),
         (lambda: RFGSM()(nn.Linear(2, 1), [[0, 1]], [1], "linf:1"), "logical threat"),

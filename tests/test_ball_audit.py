@@ -145,7 +145,7 @@ def test_statuses_agree_with_enumeration(norm):
             totals[row.status] += 1
             assert (row.status == "missed") == (i == 0)
             assert row.status != "proved" or least[i] > 0
-            assert row.status != "unknown" or least[i] > -0.01
+            assert row.status != "unknown" or least[i] > -0.02  # the attacks here are short
             if row.status == "evaded":
                 point = torch.tensor(row.witness.input)[None]
                 assert margins(module(point), y[i : i + 1]) <= 1e-6

@@ -41,7 +41,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     random_state : decides which rows are held out, and every draw of a network's training.
     epochs, device : for a network; 20 by default, and "auto", "cpu" or "cuda".
     checkpoint : the start of a path at which a network keeps its progress until `fit` ends.
-    beta : for "trades", the weight 1/λ of the divergence; 1 by default.
+    beta : for "trades", the weight 1/λ of the divergence; 6 by default.
 
     Attributes
     ----------

@@ -49,13 +49,14 @@ class Batch(ABC):
 
     @abstractmethod
     def score(self, rows: Tensor) -> Tensor:
-        """The module's own word, with no short cut."""
+        """By the whole module, in at least float32."""
 
     @abstractmethod
     def allows(self, rows: Tensor) -> bool: ...
 
     @abstractmethod
-    def lacks_gradient(self) -> Tensor: ...
+    def lacks_gradient(self, rows: Tensor) -> Tensor:
+        """For each of the chosen rows, as it stands."""
 
     def random(self, *shape: int) -> Tensor:
         """Drawn on the CPU, so that a seed means the same on every device."""
@@ -164,6 +165,6 @@ class Attack(ABC, Generic[Rows]):
                     best = self.run(batch)
                     inputs[rows], scores[rows] = best.rows.to(x), best.scores.to(scores)
                     if (stayed := best.scores == batch.scores).any():
-                        stuck[rows] = (stayed & batch.lacks_gradient()).to(x.device)
+                        stuck[rows[stayed.to(x.device)]] = batch.lacks_gradient(stayed).to(x.device)
                 advance(len(rows))
         return AttackResult(inputs, scores, clean, scores < clean, stuck)

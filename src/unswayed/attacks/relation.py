@@ -37,8 +37,8 @@ class RowBatch(Batch):
     def allows(self, rows: Tensor) -> bool:
         return _is_binary(rows) and self.columns.allows(self.start, rows)
 
-    def lacks_gradient(self) -> Tensor:
-        return ~self.target.gradient(self.start)[1].any(dim=1)
+    def lacks_gradient(self, rows: Tensor) -> Tensor:
+        return ~self.target.gradient(self.start[rows])[1].any(dim=1)
 
 
 @dataclass(frozen=True)

@@ -141,8 +141,9 @@ class _Audit:
             batch = self._batch(turn)
             best = attack.run(batch)
             distances = batch.region.distances(best.rows).tolist()
-            classes = others(batch.classifier.logits(best.rows), batch.labels).argmax(1).tolist()
-            for i in (best.scores <= 0).nonzero()[:, 0].tolist():
+            logits = batch.classifier.logits(best.rows)
+            classes = others(logits, batch.labels).argmax(dim=1).tolist()
+            for i in (margins(logits, batch.labels) <= 0).nonzero()[:, 0].tolist():
                 images = (
                     rows[i].float().numpy(force=True).copy() for rows in (best.rows, batch.start)
                 )
@@ -189,7 +190,8 @@ def _gap(batch: BallBatch, largest: float) -> float:
     gap = 0.0
     for points in batch.region.centre, batch.region.random(batch.generator):
         alone = Region.around(points.double(), "linf", 0, None)
-        ours, own = least_margins(batch.classifier.module, alone, batch.labels), batch.score(points)
+        ours = least_margins(batch.classifier.module, alone, batch.labels)
+        own = margins(batch.classifier.logits(points), batch.labels)
         difference = float((ours - own).abs().max())
         if not difference <= _TOLERANCE * max(largest, float(own.abs().max())):
             raise UnreadError("our reading of it does not give its own logits")

@@ -33,7 +33,7 @@ def signs_in_probes(batch: BallBatch, ball: Ball) -> Iterator[str]:
     def evaded(attack: BallAttack, batch: BallBatch) -> int:
         return int((attack.run(batch).scores <= 0).sum())
 
-    if _is_notable(flat := int(batch.lacks_gradient().sum()), rows):
+    if _is_notable(flat := int(batch.lacks_gradient(torch.arange(rows)).sum()), rows):
         yield f"the gradient is zero or missing at {flat} of {rows} probed rows"
     one, many = evaded(FGSM(), batch), evaded(PGD(20), batch)
     if _is_notable(one - many, rows) and not batch.is_late():

@@ -36,9 +36,7 @@ Epochs = Annotated[
 ]
 Beta = Annotated[
     float | None,
-    Option(
-        metavar="B", help="The regulariser's weight, 1/lambda. Default: 1; 6 for trades on images."
-    ),
+    Option(metavar="B", help="The regulariser's weight, 1/lambda. Default: 6 for trades, else 1."),
 ]
 Steps = Annotated[
     int | None,

@@ -17,9 +17,9 @@ from unswayed.data.table import Rows
 from unswayed.models.mlp import MLP, SparseRows, dense_rows
 from unswayed.models.scorer import Method
 from unswayed.trades import divergence
+from unswayed.training.recipe import BETAS
 
 MALWARE_WEIGHT = 1.2
-BETA = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Objective:
         """`unified` differs from `additive` in its columns: they are normal forms."""
         if method == "trades":
             # The divergence also grows with the score, but only a lower score is an evasion.
-            return cls(columns, None if beta == 0 else Meta(), BETA if beta is None else beta)
+            beta = BETAS["trades"] if beta is None else beta
+            return cls(columns, Meta() if beta else None, beta)
         if method == "adversarial":
             return cls(columns, Meta())
         if method == "additive":

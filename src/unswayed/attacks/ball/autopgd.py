@@ -53,6 +53,8 @@ class AutoPGD(BallAttack):
         for step in range(1, self.steps + 1):
             if batch.is_late() or (best.scores < 0).all():
                 break
+            if region.norm == "l2":  # or much of the step is spent on pushing against the bounds
+                gradient = gradient * region.is_free(gradient, points)
             aim = region.project(points + size * region.direction(gradient))
             if step > 1:
                 aim = region.project((2 * points - previous).lerp(aim, _NEW_SHARE))

@@ -25,32 +25,52 @@ class BallBatch(Batch):
     region: Region
     labels: Tensor
     logits: Tensor
+    slope: Tensor | None = None
+    """The loss's gradient at the start, where the pass that gave the logits was to give it too."""
     is_late: Callable[[], bool] = lambda: False
     """Long searches ask, and return what they have."""
 
     @classmethod
     def of(
-        cls, module: nn.Module, ball: Ball, x: Tensor, y: Tensor, generator: torch.Generator
+        cls,
+        module: nn.Module,
+        ball: Ball,
+        x: Tensor,
+        y: Tensor,
+        generator: torch.Generator,
+        with_slope: bool = False,
     ) -> "BallBatch":
+        def loss(logits: Tensor, labels: Tensor) -> Tensor:
+            check_classes(labels, logits)
+            return log_odds_of_error(logits, labels)
+
         classifier, device = Classifier(module), placement(module)[0]
         x, y = x.to(device), y.to(device)
-        region, logits = Region.of(ball, x), classifier.logits(x)
+        region, slope = Region.of(ball, x), None
+        if with_slope:
+            logits, slope = classifier.gradient(region.centre, loss, y)
+        else:
+            logits = classifier.query(x)
         check_classes(y, logits)
-        return cls(x, margins(logits, y), generator, classifier, region, y, logits)
+        return cls(x, margins(logits, y), generator, classifier, region, y, logits, slope)
 
     def __getitem__(self, rows: Tensor) -> "BallBatch":
         names = "start", "scores", "region", "labels", "logits"
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+        return replace(self, slope=None, **{name: getattr(self, name)[rows] for name in names})
+
+    def gradient(self) -> Tensor:
+        if self.slope is not None:
+            return self.slope
+        return self.classifier.gradient(self.region.centre, log_odds_of_error, self.labels)[1]
 
     def score(self, rows: Tensor) -> Tensor:
-        return margins(self.classifier.logits(rows), self.labels)
+        return margins(self.classifier.query(rows), self.labels)
 
     def allows(self, rows: Tensor) -> bool:
         return self.region.holds(rows)
 
-    def lacks_gradient(self) -> Tensor:
-        gradient = self.classifier.gradient(self.region.centre, log_odds_of_error, self.labels)[1]
-        return lengths(gradient, torch.inf).flatten() == 0
+    def lacks_gradient(self, rows: Tensor) -> Tensor:
+        return lengths(self[rows].gradient(), torch.inf).flatten() == 0
 
     def best(self) -> Best:
         return Best(self.region.centre, self.scores)
@@ -58,6 +78,8 @@ class BallBatch(Batch):
 
 @dataclass(frozen=True)
 class BallAttack(Attack[BallBatch]):
+    _wants_slope = False
+
     @abstractmethod
     def explore(self, batch: BallBatch) -> Tensor:
         """A point for each row, in its ball or near it."""
@@ -80,4 +102,6 @@ class BallAttack(Attack[BallBatch]):
         if names is not None:
             raise UnswayedError("A ball does not go by names. Leave out feature_names.")
         for rows in torch.arange(len(x), device=x.device).split(ROWS_AT_ONCE):
-            yield rows, BallBatch.of(module, threat.as_ball(), x[rows], y[rows], generator), True
+            pair = x[rows], y[rows]
+            batch = BallBatch.of(module, threat.as_ball(), *pair, generator, self._wants_slope)
+            yield rows, batch, True

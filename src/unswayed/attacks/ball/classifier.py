@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from unswayed.attacks.ball.goals import margins
+from unswayed.attacks.ball.layout import QuickLayers
 from unswayed.attacks.modules import Precision, placement, uses_bfloat16
 from unswayed.errors import UnswayedError
 
@@ -18,7 +18,7 @@ Goal = Callable[[Tensor, Tensor], Tensor]
 
 ROWS_AT_ONCE = 128
 # On a processor, the activations of so many images stay in its cache.
-_IMAGES_AT_ONCE = 32
+_IMAGES_AT_ONCE = 64
 
 
 def logits_of(module: nn.Module, x: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class Classifier:
             precision != "auto" or dtype == torch.float32
         )
         is_plain = device.type == "cpu" and not any(map(_is_compiled, module.modules()))
-        self._layout = _QuickWeights(self._bfloat16) if is_plain else None
+        self._layout = QuickLayers(self._bfloat16) if is_plain else None
 
     @torch.no_grad()
     def logits(self, points: Tensor) -> Tensor:
@@ -119,36 +119,9 @@ def accuracy(module: nn.Module, x: Tensor, labels: Tensor) -> float:
     return float((margins(logits, labels.to(device)) > 0).double().mean())
 
 
-class _QuickWeights(TorchFunctionMode):
-    """Gives layers their weights channels-last, which is quicker, and cast once for all passes."""
-
-    def __init__(self, bfloat16: bool) -> None:
-        self._bfloat16 = bfloat16
-        self._copies: dict[nn.Parameter, Tensor] = {}
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        is_layer = func is torch.conv2d or (func is functional.linear and self._bfloat16)
-        if is_layer and len(args) > 1 and isinstance(args[1], nn.Parameter):
-            args = (args[0], self._copy(args[1]), *args[2:])
-        elif func is Tensor.view and not (args[0].is_contiguous() or kwargs):
-            func = Tensor.view if isinstance(args[1], torch.dtype) else Tensor.reshape
-        return func(*args, **kwargs or {})
-
-    def _copy(self, weight: nn.Parameter) -> Tensor:
-        if weight not in self._copies:
-            is_cast = self._bfloat16 and torch.is_autocast_enabled("cpu")
-            self._copies[weight] = weight.detach().to(
-                torch.bfloat16 if is_cast and weight.dtype == torch.float32 else weight.dtype,
-                memory_format=torch.channels_last if weight.ndim == 4 else torch.preserve_format,
-            )
-        return self._copies[weight]
-
-
 def _parts(values: Tensor, points: Tensor) -> Sequence[Tensor]:
     if points.is_cpu and points.ndim > 3:
-        return values.tensor_split(max(1, len(values) // _IMAGES_AT_ONCE))
+        return values.tensor_split(max(1, -(-len(values) // _IMAGES_AT_ONCE)))
     return [values]
 
 

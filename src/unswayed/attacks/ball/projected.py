@@ -35,13 +35,13 @@ class Ascent:
         watch: Callable[[Tensor, Tensor], bool] = lambda points, logits: False,
     ) -> Tensor:
         """The last points. `watch` sees each earlier one with its logits, and may call a halt."""
-        size, heading = self.size_in(region), torch.zeros_like(points)
+        size, total = self.size_in(region), torch.zeros_like(points)
         for _ in range(self.steps):
             logits, gradient = classifier.gradient(points, goal, reference)
             if watch(points, logits):
                 break
             if self.momentum:
-                heading = gradient = self.momentum * heading + normalised(gradient, 1)
+                total = gradient = self.momentum * total + normalised(gradient, 1)
             points = region.project(points.add(region.direction(gradient), alpha=size))
         return points
 
@@ -65,9 +65,11 @@ def _lowest_on_the_way(
 class FGSM(BallAttack):
     """Goodfellow et al.: one step of the whole radius."""
 
+    _wants_slope = True
+
     def explore(self, batch: BallBatch) -> Tensor:
-        region, step = batch.region, Ascent(1, batch.region.radius)
-        return step(batch.classifier, region, region.centre, log_odds_of_error, batch.labels)
+        region = batch.region
+        return region.centre + region.radius * region.direction(batch.gradient())
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,10 @@ class Region:
         """The step of length 1 that gains most. It is 0 where the gradient is."""
         return gradient.sign() if self.norm == "linf" else normalised(gradient, 2)
 
+    def is_free(self, move: Tensor, points: Tensor) -> Tensor:
+        """Where the box leaves `points` room to go that way."""
+        return torch.where(move > 0, points < self.high, points > self.low)
+
     def random(self, generator: torch.Generator | None = None) -> Tensor:
         """Uniform in each ball. Drawn on the CPU, so that a seed means the same on every device."""
         shape = self.centre.shape
