@@ -96,12 +96,19 @@ def test_a_masked_class_and_a_flat_model_give_finite_losses():
     trades_loss(masked, x, Y[:8] % 2, beta=6).backward()
     assert masked.weight.grad.isfinite().all()
     flat.weight.data.zero_()
-    with pytest.warns(UnswayedWarning, match="could not move"):
+    with warnings.catch_warnings(action="error"):
         trades_loss(flat, x, Y[:8] % 2, distance="l_2").backward()
     assert flat.weight.grad.isfinite().all()
     flat.weight.data.fill_(torch.nan)
     with pytest.raises(ValueError, match="not finite"):
         trades_loss(flat, x, Y[:8] % 2)
+
+
+def test_a_model_without_a_gradient_is_pointed_out():
+    model = small_cnn()
+    model.register_forward_pre_hook(lambda _, x: x[0].detach())
+    with pytest.warns(UnswayedWarning, match="could not move"):
+        trades_loss(model, X[:4], Y[:4])
 
 
 class Spy(nn.Module):

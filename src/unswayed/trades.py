@@ -1,6 +1,5 @@
 """The TRADES loss of Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan (2019)."""
 
-from collections.abc import Callable
 from typing import Any
 
 from unswayed.extras import require_torch
@@ -147,7 +146,7 @@ def most_divergent(
         classifier, start = Classifier(model, precision), _noisy(region)
         clean = classifier.logits(region.centre).log_softmax(dim=1)
         end = ascent(classifier, region, start, along_divergence, clean)
-    _warn_if_still(region, ascent, start, end)
+    _warn_if_still(region, ascent, start.equal(end), clean)
     return region.inside(end)
 
 
@@ -166,11 +165,10 @@ def _most_opposed(
         clean = _scores(classifier.logits(region.centre))
 
         def towards(signs: Tensor) -> Tensor:
-            goal: Callable[[Tensor, Tensor], Tensor] = lambda z, sign: sign * _scores(z)  # noqa: E731
-            return ascent(classifier, region, start, goal, signs)
+            return ascent(classifier, region, start, lambda z, sign: sign * _scores(z), signs)
 
         end = towards(-clean.sign())
-        _warn_if_still(region, ascent, start, end)
+        _warn_if_still(region, ascent, start.equal(end), clean)
         if (phi(torch.logspace(-2, 4, 25)).diff() > 0).any():  # as the squared loss does, past 1
             ends = torch.stack([end, towards(clean.sign())])
             losses = [phi(beta * clean * _scores(classifier.logits(points))) for points in ends]
@@ -214,8 +212,9 @@ def _check_rest(model: object, optimizer: object, beta: float, precision: str) -
     check_precision(precision)
 
 
-def _warn_if_still(region: Region, ascent: Ascent, start: Tensor, end: Tensor) -> None:
-    if ascent.steps and region.radius > 10 * _NOISE and start.equal(end):
+def _warn_if_still(region: Region, ascent: Ascent, is_still: bool, clean: Tensor) -> None:
+    """A network that starts out constant, as the published one does, has nothing to hide."""
+    if is_still and ascent.steps and region.radius > 10 * _NOISE and (clean != clean[0]).any():
         warn("The search could not move any input: the model gives no gradient with respect to it.")
 
 

@@ -141,12 +141,11 @@ class _Audit:
             batch = self._batch(turn)
             best = attack.run(batch)
             distances = batch.region.distances(best.rows).tolist()
-            logits = batch.classifier.logits(best.rows)
+            centre, logits = batch.region.centre, batch.classifier.logits(best.rows)
+            found = best.rows.to(centre)  # NumPy has no bfloat16
             classes = others(logits, batch.labels).argmax(dim=1).tolist()
             for i in (margins(logits, batch.labels) <= 0).nonzero()[:, 0].tolist():
-                images = (
-                    rows[i].float().numpy(force=True).copy() for rows in (best.rows, batch.start)
-                )
+                images = (rows[i].numpy(force=True).copy() for rows in (found, centre))
                 witness = BallWitness.of(name, self._name(classes[i]), distances[i], *images)
                 self._docket.close(turn.rows[i], witness)
                 tally.evaded += 1

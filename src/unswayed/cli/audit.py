@@ -63,10 +63,8 @@ def audit(
     from unswayed.threats import Threat
     from unswayed.workflows.audit import audit, check_gate, is_audit_of_ball
 
-    rules, limits = (
-        None if threat is None else Threat.load(threat),
-        Limits(row_time_limit, time_limit),
-    )
+    rules = None if threat is None else Threat.load(threat)
+    limits = Limits(row_time_limit, time_limit)
     is_ball, unreadable = is_audit_of_ball(model, rules), 0
     shared.refuse_idle_options(context, is_ball)
     rate, gate = ("error", max_robust_error) if is_ball else ("FNR", max_robust_fnr)

@@ -27,7 +27,7 @@ def training_text(method: str, threat: str, validation: Validation) -> str:
 
 def fit_text(model: str, threat: str, fit: Fit) -> str:
     caveat = (
-        "The robust error is at most that: interval bounds prove the other images."
+        "The robust error is what interval bounds leave open. `audit` gives checked proofs."
         if fit.judge == "bounds"
         else f"The robust error is at least that: it is what {fit.judge} finds. `audit` finds more."
     )

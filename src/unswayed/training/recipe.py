@@ -77,14 +77,15 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
 
     def rate_at(self, done: float) -> float:
         """The share of the learning rate, when this share of the training is done."""
-        if self.is_residual:  # as published: a tenth from the 75th of 76 epochs
+        if self.is_residual:  # as published, a tenth from the 75th epoch; we stop after the 76th
             return 1.0 if done < 74 / 76 else 0.1
         return min(0.1 + done / 0.03, 1.0, 2 * (1 - done))
 
     def radius_at(self, done: float) -> float:
         """The share of the radius. Given all of it at once, a small network may turn constant."""
-        ramp = 0.5 if self.method == "certified" else 0 if self.is_residual else 0.15
-        return min(1.0, done / ramp) if ramp else 1.0
+        if self.method == "certified":  # at first its bounds are a million times the radius
+            return min(1.0, max(0.0, done - 0.1) / 0.6) ** 2
+        return 1.0 if self.is_residual else min(1.0, done / 0.15)
 
 
 def default_method(ball: Ball) -> BallMethod:
