@@ -92,6 +92,7 @@ def attacks(model_path, data):
         ("l2:4", FGSM(), theirs.FGM()),
         ("linf:0.32", PGD(), theirs.LinfPGD(**equal)),
         ("l2:4", PGD(), theirs.L2PGD(**equal)),
+        ("l2:4", PGD(random_start=False), theirs.L2PGD(**equal, random_start=False)),
         ("linf:0.32", MIFGSM(), momentum),
         ("linf:0.32", AutoPGD(40), theirs.LinfPGD(**equal)),
         ("l2:4", AutoPGD(40), theirs.L2PGD(**equal)),

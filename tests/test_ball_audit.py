@@ -14,8 +14,10 @@ from unswayed import UnswayedError, UnswayedWarning, audit, make_network
 from unswayed.attacks import FGSM, PGD, AutoPGD, Square
 from unswayed.attacks.ball.region import Region
 from unswayed.auditing import ball
+from unswayed.auditing.masking import signs_in_yields
 from unswayed.models.defences import StochasticPruning
 from unswayed.proofs import intervals
+from unswayed.results.ball import Yield
 
 
 @pytest.fixture(autouse=True)
@@ -212,6 +214,11 @@ def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
         report = audit(module, IMAGES, LABELS, "linf:0.02")
     assert all(sign in " ".join(report.masking) for sign in signs)
     assert report.counts["evaded"] > 0 == report.counts["proved"]
+
+
+def test_a_few_lucky_rows_beside_many_proved_ones_are_no_sign():
+    found = [Yield("Square", 15, 3)]
+    assert [len(list(signs_in_yields(found, proved))) for proved in (0, 344)] == [1, 0]
 
 
 def test_one_step_that_beats_many_is_a_sign():

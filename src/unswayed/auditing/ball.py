@@ -131,7 +131,8 @@ class _Audit:
             else:
                 row.status, row.proof = "proved" if outcome else "unknown", outcome
         stop, notes = self._docket.shortfall(interrupted)
-        signs = [*self._signs, *masking.signs_in_yields(self._yields)]
+        proved = sum(row.status == "proved" for row in rows)
+        signs = [*self._signs, *masking.signs_in_yields(self._yields, proved)]
         findings = self._yields, signs, self._margin, stop, [*self._notes, *notes]
         return BallReport.of(self._title, self._threat.describe(), rows, *findings)
 

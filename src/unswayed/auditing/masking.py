@@ -45,9 +45,10 @@ def signs_in_probes(batch: BallBatch, ball: Ball) -> Iterator[str]:
             yield f"with no limit on the distance, PGD still fails on {left} of {rows} probed rows"
 
 
-def signs_in_yields(yields: Sequence[Yield]) -> Iterator[str]:
+def signs_in_yields(yields: Sequence[Yield], proved: int) -> Iterator[str]:
+    """Proved rows count too: among the few close calls that they leave, any attack may be lucky."""
     for found in yields:
-        if found.attack == "Square" and _is_notable(found.evaded, found.tried):
+        if found.attack == "Square" and _is_notable(found.evaded, found.tried + proved):
             yield (
                 f"a search without gradients evades {found.evaded:,} of {found.tried:,} rows that "
                 "gradients could not"

@@ -79,7 +79,7 @@ def sweep(
 @app.command()
 def masking(
     data: Images,
-    threat: Ball = "linf:0.3",
+    threat: Ball = "linf:0.2",
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
     rows: shared.Rows = None,

@@ -14,7 +14,7 @@ _MEANINGS: dict[Status, str] = {
     "proved": "nothing in their ball changes the class",
     "evaded": "a checked point in their ball gets another class",
     "missed": "wrong as they stand",
-    "unknown": "withstood the attacks, which proves nothing",
+    "unknown": "neither proved nor evaded",
 }
 _MASKED = (
     "Signs of masked gradients: {}. The true robust error may be far above what attacks found. "

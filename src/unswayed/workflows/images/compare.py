@@ -41,7 +41,7 @@ ATTACKS: dict[str, Callable[[int], BallAttack]] = {
     "CW": lambda seed: attacks.CarliniWagner(),
 }
 _BORROWED = ("DeepFool", "CW")
-_UPPER_BOUNDS = "An attack shows only how much is lost at least. PGD takes 40 steps."
+_LEGEND = "An attack shows only how much is lost at least. PGD takes 40 steps. Seconds: training."
 
 
 class _Record(msgspec.Struct):
@@ -107,7 +107,7 @@ def _figures(
     folder: Path,
 ) -> Figures:
     completed = {name: recipe.completed(setup.ball) for name, recipe in recipes.items()}
-    table, notes = {}, [_UPPER_BOUNDS]
+    table, notes = {}, [_LEGEND]
     for name, recipe in completed.items():
         runs = []
         for number in range(count):
