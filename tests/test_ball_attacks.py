@@ -215,7 +215,7 @@ def test_a_threat_brings_its_own_bounds():
     x = 4 * X - 2
     with pytest.raises(UnswayedError, match="outside the bounds"):
         PGD()(MODULE, x, Y, "linf:0.5")
-    threat = {"ball": {"norm": "linf", "radius": 0.5, "bounds": [-2, 2]}}
+    threat = {"ball": {"norm": "L_inf", "radius": 0.5, "bounds": [-2, 2]}}
     assert [float(v) for v in PGD(3)(MODULE, x, Y, threat).inputs.aminmax()] == [-2, 2]
     assert Threat.load("LINF: 8/255").ball.radius == 8 / 255
 

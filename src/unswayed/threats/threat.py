@@ -193,6 +193,11 @@ ThreatLike = Threat | StrPath | Mapping[str, Any]
 def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
     if "rewrite" in document:
         raise UnswayedError(f"{source}: [[rewrite]] is not supported yet. Take it out.")
+    if isinstance(ball := document.get("ball"), Mapping) and "norm" in ball:
+        document = {
+            **document,
+            "ball": {**ball, "norm": str(ball["norm"]).lower().replace("_", "")},
+        }
     try:
         return msgspec.convert(document, Threat)
     except msgspec.ValidationError as error:
