@@ -86,6 +86,18 @@ COVERED = {
     "scaled": lambda: Free(lambda x, a, b: b(SCALE * (1 - a((x - 0.5) / SCALE)) + 1)),
     "mean": lambda: Free(lambda x, a, b: b(a(x.unsqueeze(1) * SCALE[:, None]).mean(1))),
     "aliased": lambda: Free(aliased),
+    "clamped": lambda: Free(lambda x, a, b: b(torch.clamp(a(x).clamp(min=-0.1), max=SCALE))),
+    "in place": lambda: Free(lambda x, a, b: b(a(x).div_(SCALE).add_(x).relu_().sub_(SCALE))),
+    "reshaped": lambda: Free(
+        lambda x, a, b: b(a(x.unflatten(1, (1, 4)).contiguous()).squeeze(1).reshape(len(x), 4))
+    ),
+    "pools in 1d": lambda: nn.Sequential(
+        *(nn.Flatten(2), nn.Conv1d(1, 3, 2, padding=2, dilation=2), nn.Dropout1d()),
+        *(nn.MaxPool1d(2, 1, 1), nn.AvgPool1d(3, 2, 1), nn.Flatten(), nn.Linear(12, 3)),
+    ),
+    "strided": lambda: nn.Sequential(
+        *(nn.Conv2d(1, 3, 3, 2, 2), nn.Dropout2d(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    ),
 }
 UNCOVERED = {
     "gelu": lambda: chain(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 3)),
@@ -126,6 +138,18 @@ def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
             assert (bounds <= least + 1e-5).all()
             if not radius or (kind, norm) == ("linear", "linf"):
                 torch.testing.assert_close(bounds.float(), least)
+
+
+@pytest.mark.parametrize("name", ["cnn", "mlp", "resnet18"])
+def test_no_corner_scores_under_the_bound_of_a_packaged_network(name):
+    module = seeded(lambda: make_network(name, (1, 4, 4), 3)).eval().double()
+    x, is_free = inputs(1, 1, 4, 4).double(), torch.arange(16).view(1, 1, 4, 4) % 5 == 0
+    y, reach = predicted(module, x), 0.1 * is_free.double()
+    region = Region("linf", 0.1, x, x - reach, x + reach, x.dtype)
+    points = x.repeat(81, 1, 1, 1)
+    points[:, is_free[0]] += 0.1 * torch.cartesian_prod(*[torch.arange(-1, 2)] * 4).double()
+    least = margins(module(points), y.repeat(81)).min()
+    assert intervals.least_margins(module, region, y) <= least < margins(module(x), y)
 
 
 def test_bounds_on_a_residual_network_give_its_logits():
