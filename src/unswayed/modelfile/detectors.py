@@ -83,13 +83,16 @@ def write_model(model: StoredModel, path: StrPath) -> None:
 
 
 def read_model(path: StrPath) -> StoredModel:
-    if holds_image_classifier(path):
-        raise UnswayedError(
-            f"{path}: this model classifies images. Use it with `audit`, or `unswayed.load`."
-        )
-    with opened(path, _Document) as (document, weights):
-        scorer = _checked_scorer(document, _tensors(weights))
-        return StoredModel(scorer, document.settings, document.validation, document.classes)
+    try:
+        with opened(path, _Document) as (document, weights):
+            scorer = _checked_scorer(document, _tensors(weights))
+    except UnswayedError:
+        if holds_image_classifier(path):
+            raise UnswayedError(
+                f"{path}: this model classifies images. Use it with `audit`, or `unswayed.load`."
+            ) from None
+        raise
+    return StoredModel(scorer, document.settings, document.validation, document.classes)
 
 
 def _stored(part: Part | None, name: str, tensors: _Tensors) -> _Part | None:

@@ -53,10 +53,8 @@ class _ThinConvolution(torch.autograd.Function):
         weight, (stride, padding, dilation) = context.weight, context.layout
         patches = slope.flatten(2).mT @ weight.flatten(1).to(slope.dtype)
         patches = patches.mT.to(torch.promote_types(slope.dtype, torch.float32))
-        kernel = weight.shape[2:]
-        return functional.fold(patches, context.size, kernel, dilation, padding, stride), *[
-            None
-        ] * 6
+        summed = functional.fold(patches, context.size, weight.shape[2:], dilation, padding, stride)
+        return summed, None, None, None, None, None, None
 
 
 def _is_thin(args: Sequence[Any]) -> bool:
