@@ -53,6 +53,18 @@ def random_threat(rng):
     return threat
 
 
+def random_mixed_threat(rng):
+    """With rewrites, which are the more telling the less can be added."""
+    threat = random_threat(rng)
+    if rng.random() < 0.4:
+        threat.pop("add", None)
+    threat["rewrite"] = [
+        {"from": rng.sample(NAMES, rng.choice([1, 1, 2])), "to": rng.sample(NAMES, size)}
+        for size in rng.choices([0, 1, 1, 2, 2], k=rng.randint(1, 4))
+    ]
+    return threat
+
+
 @dataclass
 class Oracle:
     """`known` are the model's names, to which the paper's swaps are confined."""
@@ -65,6 +77,7 @@ class Oracle:
         self.groups = merge([*GROUPS[self.naming], *self.threat["swap"]])
         self.addable, self.removable = self._movable("add"), self._movable("remove")
         self.reachable = cache(self._reachable)
+        self._steps = cache(self._steps)
 
     def _movable(self, key):
         rule = self.threat.get(key, {"features": [], "except": []})
@@ -93,7 +106,20 @@ class Oracle:
                 pending += self._steps(*state)
         return {row for row, _, _ in seen}
 
-    def _steps(self, row, adds, removes):
+    def _steps(self, *state):
+        return {*self._plain_steps(*state), *self._rewrites(*state)}
+
+    def _rewrites(self, row, *budgets):
+        """A group of which the attacker can hold a second spelling may stay as it is."""
+        for rewrite in self.threat.get("rewrite", ()):
+            source = [group for group in self.groups if group.intersection(rewrite["from"])]
+            spare = [g for g in source if len(g) > 1 or (self.naming and min(g)[0] != "@")]
+            for size in range(len(spare) + 1) if all(row & group for group in source) else ():
+                for kept in combinations(spare, size):
+                    cleared = (group for group in source if group not in kept)
+                    yield row.difference(*cleared).union(rewrite["to"]), *budgets
+
+    def _plain_steps(self, row, adds, removes):
         if adds != 0:
             yield from ((row | {n}, adds and adds - 1, removes) for n in self.addable - row)
         if removes != 0:

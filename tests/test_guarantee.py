@@ -5,7 +5,7 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 import pytest
-from oracle import NAMES, ROWS, Oracle, random_rows, random_threat
+from oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
 
 from unswayed import Detector, Threat, audit
 from unswayed.training import boosting
@@ -22,11 +22,15 @@ def fit(rng, threat, method="certified", names=NAMES, **options):
     return detector.fit(rows, labels, validation=(rows, labels))
 
 
+every_kind_of_threat = pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
+
+
+@every_kind_of_threat
 @pytest.mark.parametrize("seed", range(40))
-def test_no_reachable_row_scores_under_a_floor(seed):
+def test_no_reachable_row_scores_under_a_floor(seed, draw, small_networks):
     rng = random.Random(seed)
-    threat = random_threat(rng)
-    detector, oracle = fit(rng, threat), Oracle(threat)
+    threat, options = draw(rng), {"model": "mlp", "epochs": 3} if seed % 8 == 7 else {}
+    detector, oracle = fit(rng, threat, **options), Oracle(threat)
     score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
     for row, floor in zip(ROWS, detector.floor(ROWS), strict=True):
         assert min(score[z] for z in oracle.reachable(row)) >= floor
@@ -44,22 +48,23 @@ def test_swaps_never_move_a_score(seed, method):
         assert {score[z] for z in swaps.reachable(row)} == {score[row]}
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_allows_is_reachability(seed):
+@every_kind_of_threat
+@pytest.mark.parametrize("seed", range(30))
+def test_allows_is_reachability(seed, draw):
     rng = random.Random(seed)
-    document = random_threat(rng)
+    document = draw(rng)
     threat, oracle = Threat.load(document), Oracle(document)
-    for row in rng.sample(ROWS, 10):
+    for row in rng.sample(ROWS, 3 if threat.rewrite else 10):
         assert {z for z in ROWS if threat.allows(row, z)} == oracle.reachable(row)
 
 
-def audited(seed, method, foreign, **options):
+def audited(seed, method, foreign, draw=random_threat, **options):
     """Each status, checked against enumeration, beside whether the row can be evaded."""
     rng = random.Random(seed)
-    own = random_threat(rng)
+    own = draw(rng)
     known = rng.sample(NAMES, rng.choice([6, 8]))
     detector = fit(rng, own, method, known, **options)
-    threat = random_threat(rng) if foreign else own
+    threat = draw(rng) if foreign else own
     oracle = Oracle(threat, frozenset(known))
     score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
     rows = rng.sample(ROWS, 80)
@@ -80,6 +85,9 @@ def audited(seed, method, foreign, **options):
             assert not set(result.witness.add) & row
             after = result.witness.applied_to(row)
             assert detector.decision_function([after])[0] <= 0
+            if "rewrite" in threat:
+                assert Threat.load(threat).replay(row, result.witness.steps) == after
+                assert result.changes == len(result.witness.steps)
             spelt = frozenset(respelt(name, threat) for name in after)
             assert spelt.intersection(NAMES) in oracle.reachable(row)
             for stranger in spelt.difference(NAMES):
@@ -121,6 +129,18 @@ def test_the_solver_holds_under_any_threat(method, options, small_networks, monk
     outcomes = Counter(o for seed in seeds for o in audited(seed, method, seed % 2, **options))
     assert outcomes["proved", False] > 50
     assert outcomes["unknown", True] == 0
+
+
+@pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
+@pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
+def test_under_rewrites_every_proof_holds_and_every_witness_replays(method, foreign):
+    outcomes = Counter(
+        o for seed in range(15) for o in audited(seed, method, foreign, random_mixed_threat)
+    )
+    assert outcomes["proved", False] > 50
+    assert outcomes["evaded", True] > 50
+    assert outcomes["unknown", True] == 0
+    assert outcomes["unknown", False] <= 20
 
 
 def test_audit_proves_whatever_scan_certifies(detector, table):

@@ -42,6 +42,15 @@ def test_a_file_of_format_2_scores_as_it_always_did():
     assert scores == pytest.approx([3.302830931, 0, -0.059781982, 3.383919775], abs=1e-8)
 
 
+def test_a_file_of_format_3_scores_as_it_always_did():
+    detector = unswayed.load(Path(__file__).with_name("format-3.unswayed"))
+    rows = [["WinExec"], ["Sleep"], [], ["WinExec", "@signer", "socket"]]
+    scores = [0.676893, -0.566279, -0.539773, 0.737042]
+    floors = [0.388526, -0.836156, -0.836156, 0.345905]
+    assert detector.decision_function(rows) == pytest.approx(scores, abs=1e-6)
+    assert detector.floor(rows) == pytest.approx(floors, abs=1e-6)
+
+
 EDITS = {
     "certificate does not hold": [
         lambda d: d["core"]["trees"][3]["leaves"].reverse(),
@@ -65,7 +74,7 @@ EDITS = {
         lambda d: d.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=4),
+        lambda d: d.update(version=5),
         lambda d: d.update(naming_version=2),
     ],
 }

@@ -55,7 +55,11 @@ def test_a_file_with_every_key(tmp_path):
         ("swap = ['a', 'b']", "Expected `array`"),
         ("naming = 'linux'", "naming is one of"),
         ("naming = 'windows-api'\nswap = [['@signer', 'Sleep']]", "may not mix"),
-        ("[[rewrite]]\nfrom = ['a']\nto = ['b']", "not supported yet"),
+        ("[rewrite]\nfrom = ['a']\nto = ['b']", "in double brackets"),
+        ("[[rewrite]]\nfrom = []\nto = ['b']", "length >= 1"),
+        ("[[rewrite]]\nfrom = ['a']", "missing required field `to`"),
+        ("[[rewrite]]\nfrom = ['a*']\nto = ['b']", "is a pattern"),
+        ("[[rewrite]]\nfrom = ['a']\nto = ['b']\nbudget = 1", "unknown key `budget`"),
         ("[add", "not valid TOML"),
     ],
 )

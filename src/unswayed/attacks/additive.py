@@ -45,7 +45,7 @@ class _SignSteps(RelationAttack):
                 levels.sub_(gradient(levels).sign_()).clamp_(low, high)
         rounded = (levels.to(start.dtype) > top * self._thresholds(batch)).to(start.dtype)
         rows = rounded.contiguous().clamp_(*box)
-        if batch.columns.allows(start, rows):
+        if batch.columns.allows(start, rows).all():
             return rows
         return batch.columns.trim(start, rows, batch.target.gradient(start)[1])
 

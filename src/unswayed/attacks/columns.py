@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from unswayed.attacks.rewrites import Rewrites
 from unswayed.data.table import positions
 from unswayed.threats import Threat
 
@@ -18,8 +19,10 @@ class Columns:
     addable: Tensor
     removable: Tensor
     """These two have an entry for each group."""
-    add_budget: int | None
+    add_budget: Tensor | int | None
+    """After rewrites, a line for each row."""
     remove_budget: int | None
+    rewrites: Rewrites | None = None
 
     @classmethod
     def of(cls, threat: Threat, names: Sequence[str], device: torch.device) -> "Columns":
@@ -37,14 +40,20 @@ class Columns:
             each(threat.can_remove),
             threat.add.budget if threat.add else None,
             threat.remove.budget if threat.remove else None,
+            Rewrites.of(threat, groups, device) if threat.rewrite else None,
         )
 
     def without_removals(self) -> "Columns":
         return replace(self, removable=torch.zeros_like(self.removable))
 
+    def after_spending(self, additions: Tensor) -> "Columns":
+        if self.add_budget is None:
+            return self
+        return replace(self, add_budget=self.add_budget - additions)
+
     @property
     def goes_beyond_additions(self) -> bool:
-        return len(self.addable) < len(self.group) or bool(self.removable.any())
+        return len(self.addable) < len(self.group) or bool(self.rewrites or self.removable.any())
 
     @cached_property
     def sizes(self) -> Tensor:
@@ -86,7 +95,7 @@ class Columns:
     def budgets_left(self, start: Tensor, rows: Tensor) -> list[Tensor | None]:
         """For additions and for removals: a line for each row, or None where there is no limit."""
         budgets = self.add_budget, self.remove_budget
-        if budgets == (None, None):
+        if all(budget is None for budget in budgets):
             return [None, None]
         return [
             None if budget is None else budget - spent.sum(dim=1, keepdim=True)
@@ -106,15 +115,14 @@ class Columns:
             barred |= (remove_left <= 0) & had & (count == 1) & (rows > 0)
         return barred
 
-    def allows(self, start: Tensor, rows: Tensor) -> bool:
+    def allows(self, start: Tensor, rows: Tensor) -> Tensor:
+        """For each row, whether plain moves lead to it."""
         gained, lost = self.changes(start, rows)
-        return not any(
-            (moved & ~movable).any() or (budget is not None and (moved.sum(1) > budget).any())
-            for moved, movable, budget in (
-                (gained, self.addable, self.add_budget),
-                (lost, self.removable, self.remove_budget),
-            )
-        )
+        barred = (gained & ~self.addable | lost & ~self.removable).any(dim=1, keepdim=True)
+        for moved, budget in (gained, self.add_budget), (lost, self.remove_budget):
+            if budget is not None:
+                barred |= moved.sum(dim=1, keepdim=True) > budget
+        return ~barred[:, 0]
 
     @cached_property
     def _sorted(self) -> tuple[Tensor, Tensor]:

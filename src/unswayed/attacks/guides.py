@@ -30,19 +30,19 @@ class Structure:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts = parts
-        networks = [part.model for part in parts if isinstance(part.model, Network)]
+        networks = [p.model for p in parts if isinstance(p.model, Network) and not p.unions]
         self.gradient: Callable[[Floats], Floats] | None = None
         if networks:
             self.gradient = lambda points: np.sum([n.gradient(points)[1] for n in networks], axis=0)
 
     def scores(self, rows: Bits) -> Floats:
-        return _joint([part.model.estimate(rows) - part.cut for part in self._parts])
+        return _joint([part.estimate(rows) for part in self._parts])
 
     def flips(self, rows: Bits, among: Bits) -> Floats:
-        answers = [part.model.flips(rows) for part in self._parts]
+        answers = [part.flips(rows) for part in self._parts]
         if len(answers) == 1:
             return answers[0][1]
-        now = [(s - part.cut)[:, None] for (s, _), part in zip(answers, self._parts, strict=True)]
+        now = [margins[:, None] for margins, _ in answers]
         return _joint([n + c for n, (_, c) in zip(now, answers, strict=True)]) - _joint(now)
 
 

@@ -1,15 +1,18 @@
-"""The attacks of Wang, Meng, Christodorescu and Jha, which also swap."""
+"""The attacks of Wang, Meng, Christodorescu and Jha, which also swap and rewrite."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from unswayed.attacks.additive import RFGSM
 from unswayed.attacks.base import Best
-from unswayed.attacks.columns import beyond
+from unswayed.attacks.columns import Columns, beyond
 from unswayed.attacks.modules import Precision, uses_bfloat16
 from unswayed.attacks.relation import RelationAttack, RowBatch
+from unswayed.attacks.rewrites import Ledger
 from unswayed.attacks.target import Variants
 
 
@@ -17,7 +20,8 @@ from unswayed.attacks.target import Variants
 class GreedyByGrad(RelationAttack):
     """Algorithm 2: each iteration makes the `moves` that the gradient at the current row favours.
 
-    A group makes at most one move an iteration, so no two conflict. Without `swaps`, only adds.
+    Rewrites that rank among them go first, one by one. Then a group makes at most one move, so
+    no two conflict. Without `swaps`, only adds.
     """
 
     iterations: int = 5
@@ -28,28 +32,42 @@ class GreedyByGrad(RelationAttack):
     def search(self, batch: RowBatch) -> Tensor:
         rows, best = batch.start.clone(), Best(batch.start, batch.scores)
         bfloat16 = uses_bfloat16(self.precision, rows.device)
+        ledger = batch.open_ledger() if self.swaps else None
         for _ in range(self.iterations):
             scores, gradient = batch.target.gradient(rows, bfloat16)
             best.offer(rows, scores)
-            self._move(batch, rows, gradient.contiguous())
+            gradient = gradient.contiguous()
+            if ledger is None:
+                self._move(batch.columns, batch.start, rows, gradient, self.moves)
+            else:
+                rows, left = self._rewrite(ledger, rows, gradient)
+                self._move(ledger.columns, ledger.base, rows, gradient, left)
         best.offer(rows, batch.target.variants(rows).unchanged)
         return best.rows
 
-    def _move(self, batch: RowBatch, rows: Tensor, gradient: Tensor) -> None:
-        columns, count = batch.columns, batch.columns.by_group(rows)
-        add_left, remove_left = columns.budgets_left(batch.start, rows)
-        # What a column gains by coming on, and by going off; then each group's best move.
-        arriving = (-gradient).masked_fill_(rows > 0, -torch.inf)
-        arrival = columns.by_group(arriving, "amax")
-        gains = add = _if_allowed(arrival, count == 0, columns.addable, add_left)
-        if self.swaps:
-            leaving = gradient.masked_fill(rows == 0, -torch.inf)
-            departure = columns.by_group(leaving, "amax")
-            drop = _if_allowed(departure, count == 1, columns.removable, remove_left)
-            gains = add.maximum(drop).maximum(arrival + departure)
+    def _rewrite(self, ledger: Ledger, rows: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows, and how many moves each has left."""
+        left = torch.full((len(rows), 1), self.moves, device=rows.device)
+        gains = _Options.of(ledger.columns, ledger.base, rows, gradient, True).gains
+        rivals = functional.pad(gains.clamp(min=0), (0, self.moves)).topk(self.moves).values
+        for _ in range(self.moves):
+            gain, rewrite = ledger.gains(rows, gradient).max(dim=1)
+            chosen = (gain > 0) & (gain >= rivals.gather(1, left - 1)[:, 0])
+            if not chosen.any():
+                break
+            rows = ledger.apply(rows, gradient, rewrite, chosen)
+            left -= chosen[:, None].long()
+        return rows, left
 
+    def _move(
+        self, columns: Columns, start: Tensor, rows: Tensor, gradient: Tensor, moves: Tensor | int
+    ) -> None:
+        gains, add, drop, arriving, leaving = _Options.of(
+            columns, start, rows, gradient, self.swaps
+        )
         gain, groups = gains.topk(min(self.moves, gains.shape[1]))
-        row, rank = (gain > 0).nonzero().T
+        is_in_time = torch.arange(gain.shape[1], device=gain.device) < moves
+        row, rank = ((gain > 0) & is_in_time).nonzero().T
         gain, group = gain[row, rank], groups[row, rank]
         members = columns.members(group, int(columns.sizes.max()))
 
@@ -63,6 +81,32 @@ class GreedyByGrad(RelationAttack):
             set_best(leaving, 0, ~only_adds)
 
 
+class _Options(NamedTuple):
+    """What each group gains by its best move, by an addition and by a removal; then what each
+    column gains by coming on, and by going off."""
+
+    gains: Tensor
+    add: Tensor
+    drop: Tensor
+    arriving: Tensor
+    leaving: Tensor
+
+    @classmethod
+    def of(
+        cls, columns: Columns, start: Tensor, rows: Tensor, gradient: Tensor, swaps: bool
+    ) -> "_Options":
+        count, (add_left, remove_left) = columns.by_group(rows), columns.budgets_left(start, rows)
+        arriving = (-gradient).masked_fill_(rows > 0, -torch.inf)
+        arrival = columns.by_group(arriving, "amax")
+        add = _if_allowed(arrival, count == 0, columns.addable, add_left)
+        if not swaps:
+            return cls(add, add, add, arriving, arriving)
+        leaving = gradient.masked_fill(rows == 0, -torch.inf)
+        departure = columns.by_group(leaving, "amax")
+        drop = _if_allowed(departure, count == 1, columns.removable, remove_left)
+        return cls(add.maximum(drop).maximum(arrival + departure), add, drop, arriving, leaving)
+
+
 def _if_allowed(gains: Tensor, ruled: Tensor, movable: Tensor, budget: Tensor | None) -> Tensor:
     """`ruled` moves make a group come or go, so they need its rule. The budget goes to the best."""
     barred = ruled & ~movable | beyond(ruled & movable, gains, budget)
@@ -71,7 +115,8 @@ def _if_allowed(gains: Tensor, ruled: Tensor, movable: Tensor, budget: Tensor | 
 
 @dataclass(frozen=True)
 class GreedyByGroup(RelationAttack):
-    """Algorithm 1: `rfgsm_k`, then rounds in which each group takes its best spelling at once.
+    """Algorithm 1: `rfgsm_k`, rounds of rewrites, then rounds in which each group takes its best
+    spelling at once.
 
     A group with at most `samples` spellings tries them all, and a larger one draws that many.
     """
@@ -84,6 +129,8 @@ class GreedyByGroup(RelationAttack):
 
     def search(self, batch: RowBatch) -> Tensor:
         best = RFGSM(self.steps, precision=self.precision).run(batch)
+        if ledger := batch.open_ledger():
+            self._rewrite(batch, ledger, best)
         sizes = batch.columns.sizes
         rows = earlier = best.rows.clone()
         # Swaps leave the same groups present.
@@ -103,6 +150,21 @@ class GreedyByGroup(RelationAttack):
             visit = sampled | (present & moving & ~cycling)
             earlier, rows = rows, respelt
         return best.rows
+
+    def _rewrite(self, batch: RowBatch, ledger: Ledger, best: Best) -> None:
+        """Each row makes the rewrite that lowers its true score most, while there is one."""
+        for _ in range(self.rounds):
+            rows, gradient = best.rows, batch.target.gradient(best.rows)[1]
+            gains = ledger.gains(rows, gradient)
+            tried = min(self.samples, int(gains.isfinite().sum(dim=1).max()))
+            least, choice = best.scores, torch.zeros_like(best.scores, dtype=torch.long)
+            for gain, rewrite in zip(*(part.T for part in gains.topk(tried)), strict=True):
+                scores = batch.score(ledger.outcome(rows, gradient, rewrite))
+                lower = gain.isfinite() & (scores < least)
+                least, choice = scores.where(lower, least), rewrite.where(lower, choice)
+            if not (chosen := least < best.scores).any():
+                break
+            best.offer(ledger.apply(rows, gradient, choice, chosen), least)
 
     def _respell(
         self, batch: RowBatch, variants: Variants, rows: Tensor, pairs: Tensor, size: int

@@ -4,15 +4,15 @@ A model may merge names that the threat keeps apart, so one Space cannot always 
 reachable. A search gets one whose moves have names; a proof gets one that leaves nothing out.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.attacks.space import Indices, Origin, Space
-from unswayed.data.table import Table, positions, regroup
+from unswayed.data.table import Table, ones, positions, regroup
 from unswayed.models.rows import Bits, dense
 from unswayed.models.scorer import Sight
 from unswayed.results.audit import Witness
@@ -97,7 +97,7 @@ def outer_reach(sight: Sight, threat: Threat, table: Table) -> Reach:
     addable, removable = _moves(threat, [form for _, form in numbers])
     loose = np.zeros(len(numbers), bool)
     if wide:
-        order, swaps = sorted(wide), Threat(threat.naming, threat.swap)
+        order, swaps = sorted(wide), threat.only_swaps
         at, freedom = [numbers[True, f] for f in order], Freedom.of(threat, view, order, names)
         addable[at], removable[at] = freedom.rises, freedom.falls
         loose[at] = Freedom.of(swaps, view, order, names).rises
@@ -117,6 +117,43 @@ def outer_reach(sight: Sight, threat: Threat, table: Table) -> Reach:
     space = _space(threat, [numbers[key] for key in keys], addable, removable)
     present, hiding = rows_with(lambda _: True), rows_with(hides.__contains__)
     return Reach(space, sight.encode(table), present, hiding, hideable, loose)
+
+
+def with_rewrites(
+    reach: Reach, threat: Threat, table: Table, behind: Mapping[str, Collection[int]]
+) -> Reach:
+    """A wider reach: if a row might ever make a rewrite, its groups come and go at no cost.
+
+    `behind` are the features that each rewritten group may set.
+    """
+    groups = positions(behind)
+
+    def incidence(sets: Iterable[Iterable[int]], width: int) -> csr_matrix:
+        lines = list(map(list, sets))
+        columns = np.array(list(chain(*lines)), np.int32)
+        return ones(columns, np.cumsum([0, *map(len, lines)]).tolist(), width)
+
+    def of_rules(sets: Iterable[Iterable[str]]) -> csr_matrix:
+        return incidence(([groups[group] for group in some] for some in sets), len(groups))
+
+    rules = threat.rewritten_groups
+    needs = of_rules([g for g in source if not threat.can_add(g)] for source, _ in rules)
+    clears, sets = of_rules(s - t for s, t in rules), of_rules(t for _, t in rules)
+    counts = needs.getnnz(axis=1)
+    always = csr_matrix(np.ones((len(table), 1), np.float32)) @ csr_matrix(counts == 0)
+    held, known = regroup(table, threat.normal_form, groups), -1
+    while held.nnz > known:
+        fires = held @ needs.T
+        fires.data = (fires.data == counts[fires.indices]).astype(np.float32)
+        fires = fires + always
+        held, known = (held + fires @ sets > 0).astype(np.float32), held.nnz
+    space = reach.space
+    onto = incidence((space.group[list(some)] for some in behind.values()), len(space.addable))
+    return replace(
+        reach,
+        groups=reach.groups + fires @ sets @ onto,
+        hiding=reach.hiding + fires @ clears @ onto,
+    )
 
 
 def _space(threat: Threat, group: list[int], addable: Bits, removable: Bits) -> Space:

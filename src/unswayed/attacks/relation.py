@@ -1,7 +1,8 @@
 """What the attacks under a logical relation share: 0/1 rows, of which the malicious ones move."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from unswayed.attacks.base import Attack, Batch
 from unswayed.attacks.columns import Columns
 from unswayed.attacks.modules import placement
+from unswayed.attacks.rewrites import Ledger
 from unswayed.attacks.target import Target
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
@@ -23,6 +25,7 @@ _ROWS_AT_ONCE = 512
 class RowBatch(Batch):
     target: Target
     columns: Columns
+    ledgers: list[Ledger] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -35,7 +38,18 @@ class RowBatch(Batch):
         return self.target.score(rows)
 
     def allows(self, rows: Tensor) -> bool:
-        return _is_binary(rows) and self.columns.allows(self.start, rows)
+        allowed = self.columns.allows(self.start, rows)
+        for base, spent in chain.from_iterable(ledger.entries for ledger in self.ledgers):
+            if not allowed.all():
+                allowed |= self.columns.after_spending(spent).allows(base, rows)
+        return _is_binary(rows) and bool(allowed.all())
+
+    def open_ledger(self) -> Ledger | None:
+        """None without rewrites."""
+        if self.columns.rewrites is None:
+            return None
+        self.ledgers.append(Ledger(self.columns, self.start))
+        return self.ledgers[-1]
 
     def lacks_gradient(self, rows: Tensor) -> Tensor:
         return ~self.target.gradient(self.start[rows])[1].any(dim=1)

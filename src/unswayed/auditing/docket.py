@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Generic, TypeVar
@@ -50,6 +51,8 @@ class Docket(Generic[Evidence]):
         self.outcomes: dict[int, Proof | Evidence] = {}
         self.is_open = np.ones(count, bool)
         self._seconds_left = np.full(count, float(limits.row))
+        self._payer = np.arange(count)
+        self._excused = 0.0
         self._limits = limits
         self._end = time.monotonic() + limits.audit
 
@@ -57,18 +60,34 @@ class Docket(Generic[Evidence]):
         self.outcomes[int(row)] = outcome
         self.is_open[row] = False
 
+    def branches(self, owners: Indices) -> "Docket[Evidence]":
+        """Cases that spend their owners' time. Evidence against one closes all of its owner's."""
+        branches = _Branches[Evidence](len(owners), self._limits)
+        branches._seconds_left, branches._end = self._seconds_left, self._end
+        branches._payer = owners
+        return branches
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Work within a turn that is not that of the turn's rows."""
+        start = time.monotonic()
+        yield
+        self._excused += time.monotonic() - start
+
     def turns(self, title: str | None, size: int) -> Iterator[Turn]:
         """The rows that are open when their turn comes. They share the time that it takes."""
         pending = np.flatnonzero(self.is_open)
         with progress(title, "rows", len(pending)) as advance:
             for first in range(0, len(pending), size):
                 rows = pending[first : first + size]
-                rows = rows[self.is_open[rows] & (self._seconds_left[rows] > 0)]
+                rows = rows[self.is_open[rows] & (self._seconds_left[self._payer[rows]] > 0)]
                 if (start := time.monotonic()) >= self._end:
                     return
                 if len(rows):
-                    yield Turn(rows, min(self._end, start + self._seconds_left[rows].sum()))
-                    self._seconds_left[rows] -= (time.monotonic() - start) / len(rows)
+                    payers, self._excused = np.unique(self._payer[rows]), 0.0
+                    yield Turn(rows, min(self._end, start + self._seconds_left[payers].sum()))
+                    taken = time.monotonic() - start - self._excused
+                    self._seconds_left[payers] -= taken / len(payers)
                 advance(min(size, len(pending) - first))
 
     def shortfall(self, interrupted: bool) -> tuple[Stop | None, list[str]]:
@@ -83,3 +102,11 @@ class Docket(Generic[Evidence]):
             rows = counted(count, "distinct row")
             return None, [f"{rows} reached the time limit of {self._limits.row:g} s for a row."]
         return None, []
+
+
+class _Branches(Docket[Evidence]):
+    def close(self, row: int, outcome: Proof | Evidence) -> None:
+        if self.is_open[row]:
+            super().close(row, outcome)
+        if not isinstance(outcome, str):
+            self.is_open[self._payer == self._payer[row]] = False

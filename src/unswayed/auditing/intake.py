@@ -116,7 +116,7 @@ def _columns(
         sight = Sight(normalizer.threat_, real or [], list(normalizer.vocabulary_))
     else:
         rules = [(*r.features, *r.exceptions) for r in (threat.add, threat.remove) if r]
-        available = set(chain(table.names, names or (), *threat.swap, *rules))
+        available = set(chain(table.names, names or (), threat.listed_names, *rules))
         fallback = table.names if is_ordered and (is_matrix or isinstance(X, Table)) else None
         features = column_names(own, width, names, available, fallback)
         sight = Sight(Threat(), features, features)

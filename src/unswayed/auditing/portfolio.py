@@ -16,7 +16,7 @@ from unswayed.data.table import Table
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, dense
 from unswayed.models.trees import Trees
-from unswayed.proofs.bounds import least_score
+from unswayed.proofs.bounds import as_read_by, least_score
 from unswayed.proofs.enumeration import reachable_rows
 from unswayed.proofs.exact import solve
 from unswayed.proofs.relaxation import least_relaxed_score
@@ -34,7 +34,10 @@ Start = Callable[[LocalSearch, Origin], Bits]
 
 
 class Portfolio:
-    """Closes the rows of `docket`, which are those of `table`. `donors` are benign rows."""
+    """Closes the rows of `docket`, which are those of `table`. `donors` are benign rows.
+
+    Proofs hold for all that is within `outer`, by default what the threat reaches.
+    """
 
     def __init__(
         self,
@@ -45,11 +48,12 @@ class Portfolio:
         docket: Docket[Witness],
         examiner: Examiner,
         seed: int,
+        outer: Reach | None = None,
     ) -> None:
         self._subject, self._threat, self._table = subject, threat, table
         self._donors, self._docket = donors, docket
         self._random, self._guide = np.random.default_rng(seed), subject.guide(seed)
-        self._outer = outer_reach(subject.sight, threat, table)
+        self._outer = outer or outer_reach(subject.sight, threat, table)
         self._examiner, self._precedents = examiner, Precedents()
         self._solved: set[int] = set()  # more time would not change the solver's answer
         width = max(1, len(subject.sight.features))
@@ -57,8 +61,14 @@ class Portfolio:
         self._size = max(1, min(most, _CELLS_AT_ONCE // width))
 
     def run(self) -> None:
+        self.begin()
+        self.go_on()
+
+    def begin(self) -> None:
         self._bound()
         self._search("Searching from the rows", lambda _, origin: origin.features, stride=1)
+
+    def go_on(self) -> None:
         few = self._cheap_enumeration()
         self._enumerate(few)
         for title, start in self._starts():
@@ -98,7 +108,9 @@ class Portfolio:
         subject, outer = self._subject, self._outer
         for part in subject.parts:
             for turn in self._docket.turns("Bounding", self._size):
-                least = least_score(part.model, outer.space, outer.origin(turn.rows))
+                least = least_score(
+                    part.model, *as_read_by(part, outer.space, outer.origin(turn.rows))
+                )
                 for row in turn.rows[least - part.cut > subject.margin]:
                     self._docket.close(row, "bound")
 
@@ -107,7 +119,9 @@ class Portfolio:
         for part in subject.parts:
             if isinstance(part.model, Network) and len(part.model.layers) > 1:
                 for turn in self._docket.turns("Bounding the network", 1):
-                    least = least_relaxed_score(part.model, outer.space, outer.origin(turn.rows))
+                    least = least_relaxed_score(
+                        part.model, *as_read_by(part, outer.space, outer.origin(turn.rows))
+                    )
                     if least - part.cut > subject.margin:
                         self._docket.close(turn.rows[0], "bound")
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from unswayed.auditing.docket import Docket, Limits
 from unswayed.auditing.portfolio import Portfolio
+from unswayed.auditing.rewrites import RewriteAudit
+from unswayed.auditing.stepping import with_steps
 from unswayed.auditing.subject import Subject
 from unswayed.auditing.unfolding import unfolded
 from unswayed.auditing.witnesses import Examiner
@@ -16,9 +18,11 @@ from unswayed.models.scorer import Scorer
 from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Witness
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
+from unswayed.threats.rewriting import MOST_BASES
 
 DONORS = 8
 _FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
+_CROWDED = f"From some unknown rows, rewrites lead to over {MOST_BASES:,} others: too many to try."
 # By label, then by whether the row is flagged.
 _AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
     -1: ("skipped", "skipped"),
@@ -53,8 +57,10 @@ def audit_table(
 
     copies = _equal_rows(table, (table.y == 1) & flags)
     docket, interrupted = Docket[Witness](len(copies), limits), False
+    beyond: list[str] = []
     try:
-        _settle(subject, threat, table, [first for first, *_ in copies], docket, seed % 2**64)
+        if cases := [first for first, *_ in copies]:
+            beyond = _settle(subject, threat, table, cases, docket, seed % 2**64)
     except KeyboardInterrupt:
         interrupted = True
 
@@ -63,7 +69,7 @@ def audit_table(
         same = [rows[i] for i in copies[case]]
         if isinstance(outcome, Witness):
             moves = _moves(threat, table.features(copies[case][0]), outcome)
-            uses.update(dict.fromkeys(moves.values(), len(same)))
+            uses.update(dict.fromkeys(moves, len(same)))
             for row in same:
                 row.status, row.witness, row.changes = "evaded", outcome, len(moves)
         else:
@@ -72,7 +78,7 @@ def audit_table(
     stop, notes = docket.shortfall(interrupted)
     if uses and threat == subject.threat and len(subject.parts) > 1:
         notes.append(_FREE_PART)
-    notes = [*subject.notes, *notes]
+    notes = [*subject.notes, *beyond, *notes]
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 
 
@@ -83,15 +89,21 @@ def _settle(
     cases: list[int],
     docket: Docket[Witness],
     seed: int,
-) -> None:
-    def run(seen: Subject) -> None:
-        donors, examiner = _donors(seen, table), Examiner(subject, threat)
-        Portfolio(seen, threat, table[cases], donors, docket, examiner, seed).run()
+) -> list[str]:
+    """Returns notes on what was beyond it."""
+    donors = _donors(subject, table)
 
-    if cases:
-        run(subject)
-    if docket.is_open.any() and (by_name := unfolded(subject, threat, table)):
-        run(by_name)
+    def settle(plain: Threat, rows: Table, docket: Docket[Witness]) -> None:
+        examiner = Examiner(subject, plain)
+        Portfolio(subject, plain, rows, donors, docket, examiner, seed).run()
+        if docket.is_open.any() and (seen := unfolded(subject, plain, rows)):
+            Portfolio(seen, plain, rows, _donors(seen, table), docket, examiner, seed).run()
+
+    if not threat.rewrite:
+        settle(threat, table[cases], docket)
+        return []
+    is_crowded = RewriteAudit(subject, threat, table[cases], docket, settle).run(donors, seed)
+    return [_CROWDED] * is_crowded
 
 
 def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
@@ -108,12 +120,14 @@ def _donors(subject: Subject, table: Table) -> Bits:
     return np.vstack([dense(benign[lowest]), np.ones(benign.shape[1], bool)])
 
 
-def _moves(threat: Threat, before: list[str], witness: Witness) -> dict[str, tuple[str, Move]]:
-    """For each group that changes: a name for it, and what happens to it."""
-    had, has = (set(map(threat.normal_form, row)) for row in (before, witness.applied_to(before)))
-    moves: dict[str, tuple[str, Move]] = {}
-    for name in [*witness.remove, *witness.add]:
-        group = threat.normal_form(name)
-        move: Move = "add" if group not in had else "swap" if group in has else "remove"
-        moves.setdefault(group, (name, move))
-    return moves
+def _moves(threat: Threat, before: list[str], witness: Witness) -> list[tuple[str, Move]]:
+    """For each step, a name for it and its kind."""
+    return [
+        (
+            " + ".join(threat.rewrite[s.rewrite - 1].source)
+            if s.rewrite
+            else (s.remove + s.add)[0],
+            s.move,
+        )
+        for s in witness.steps or with_steps(threat, before, witness)
+    ]

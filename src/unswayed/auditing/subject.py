@@ -55,11 +55,9 @@ class Subject:
         return cls(title, scorer.sight, lambda X: score(X) > 0, score, parts, threat=scorer.threat)
 
     def read_features(self) -> Bits:
-        """Those that might matter. Trees ask about few of a wide table's."""
-        read = np.full(len(self.sight.features), not self.parts)
-        for model in (part.model for part in self.parts):
-            read[model.conditions.indices if isinstance(model, Trees) else slice(None)] = True
-        return read
+        width = len(self.sight.features)
+        read = [part.read_features(width) for part in self.parts]
+        return np.any(read, axis=0) if read else np.ones(width, bool)
 
     def guide(self, seed: int) -> Guide:
         return Structure(self.parts) if self.parts else Queries(self.score, self.gradient, seed)

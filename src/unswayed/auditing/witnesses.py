@@ -49,7 +49,8 @@ class Examiner:
         for dropped in [*(g for g in groups.values() if len(g) > 1), *({n} for n in names)]:
             if len(dropped) < len(names):
                 parts = witness.add, witness.remove
-                yield Witness(*([name for name in part if name not in dropped] for part in parts))
+                add, remove = ([name for name in part if name not in dropped] for part in parts)
+                yield Witness(add, remove)
 
     def _features(self, names: list[str], witnesses: Sequence[Witness]) -> list[list[int]]:
         column_of = self._subject.sight.column_of

@@ -15,8 +15,8 @@ from unswayed.errors import UnswayedError
 from unswayed.files import StrPath, read_error, writing
 from unswayed.threats.naming import NAMING_VERSION
 
-# Format 2 adds networks to format 1, and format 3 adds TRADES and images. Neither changes anything.
-FORMAT_VERSION = 3
+# Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites.
+FORMAT_VERSION = 4
 _DOCUMENT, _WEIGHTS = "model.json", "weights.safetensors"
 _LARGEST_MEMBER = 1 << 30
 

@@ -1,6 +1,6 @@
 """A detector's file, whose certificate is checked whenever it is opened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
@@ -19,6 +19,7 @@ from unswayed.modelfile.archive import (
 from unswayed.models.network import Network
 from unswayed.models.scorer import Part, Scorer
 from unswayed.models.trees import Tree, Trees
+from unswayed.models.unions import Unions
 from unswayed.proofs.monotone import check_certificate
 from unswayed.results.detection import Validation
 from unswayed.threats import Threat
@@ -63,6 +64,8 @@ class _Document(Envelope, forbid_unknown_fields=True):
     features: list[str]
     core: _Part | None
     free: _Part | None
+    unions: tuple[list[int], ...] = ()
+    """Of features. The core reads a column for each, after the features' own."""
 
 
 def write_model(model: StoredModel, path: StrPath) -> None:
@@ -78,6 +81,7 @@ def write_model(model: StoredModel, path: StrPath) -> None:
         features=scorer.features,
         core=_stored(scorer.core, "core", tensors),
         free=_stored(scorer.free, "free", tensors),
+        unions=tuple(scorer.core.unions.members) if scorer.core and scorer.core.unions else (),
     )
     write_archive(path, document, safetensors.numpy.save(tensors) if tensors else None)
 
@@ -132,7 +136,9 @@ def _tensors(weights: bytes | None) -> _Tensors:
 
 def _checked_scorer(document: _Document, tensors: _Tensors) -> Scorer:
     method, features = document.settings.method, document.features
-    core = _restored(document.core, "core", tensors, len(features))
+    core = _restored(document.core, "core", tensors, len(features) + len(document.unions))
+    if core and document.unions:
+        core = replace(core, unions=Unions(document.unions, len(features)))
     free = _restored(document.free, "free", tensors, len(features))
     if (core is not None) != (method == "certified") or not (core or free):
         raise UnswayedError(f"its parts are not those of the method {method}")

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from unswayed.errors import UnswayedError, quoted
 from unswayed.models.network import Network
+from unswayed.models.unions import Unions
 
 HIDDEN = (300, 300, 300)
 
@@ -62,6 +63,19 @@ class MLP(nn.Module):
 
     def network(self) -> Network:
         return Network([(w.numpy(force=True), b.numpy(force=True)) for w, b in self._layers])
+
+
+class WidenedMLP(nn.Module):
+    """A network that also reads unions, as a module on the features alone."""
+
+    def __init__(self, network: Network, unions: Unions) -> None:
+        super().__init__()
+        self.mlp, self._members = MLP.of(network), torch.from_numpy(unions.matrix.T.toarray())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        unions = (rows @ self._members.to(rows)).clamp(max=1)
+        logits: Tensor = self.mlp(torch.cat([rows, unions], dim=1))
+        return logits
 
 
 def dense_rows(X: csr_matrix, device: torch.device) -> Tensor:

@@ -11,8 +11,9 @@ from scipy.sparse import csr_matrix
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import listed, warn
 from unswayed.models.network import Network
-from unswayed.models.rows import Floats
+from unswayed.models.rows import Bits, Floats
 from unswayed.models.trees import Trees
+from unswayed.models.unions import Unions
 from unswayed.threats import Threat
 
 Method = Literal[
@@ -59,9 +60,35 @@ class Sight:
 class Part:
     model: Trees | Network
     cut: float
+    unions: Unions | None = None
+    """Further columns that the model reads."""
+
+    def score(self, X: csr_matrix) -> Floats:
+        return self.model.score(self.unions.widen(X) if self.unions else X)
 
     def margin(self, X: csr_matrix) -> Floats:
-        return self.model.score(X) - self.cut
+        return self.score(X) - self.cut
+
+    def estimate(self, rows: Bits) -> Floats:
+        """Of the margin, for a search."""
+        return self.model.estimate(self._widened(rows)) - self.cut
+
+    def flips(self, rows: Bits) -> tuple[Floats, Floats]:
+        """Estimates of each row's margin, and of the change in it if one feature flipped."""
+        scores, changes = self.model.flips(self._widened(rows))
+        return scores - self.cut, self.unions.narrow(rows, changes) if self.unions else changes
+
+    def read_features(self, width: int) -> Bits:
+        """Those that might matter. Trees ask about few of a wide table's."""
+        read = np.full(self.model.width, isinstance(self.model, Network))
+        if isinstance(self.model, Trees):
+            read[self.model.conditions.indices] = True
+        if self.unions:
+            read[self.unions.matrix[read[width:]].indices] = True
+        return read[:width]
+
+    def _widened(self, rows: Bits) -> Bits:
+        return self.unions.widen_dense(rows) if self.unions else rows
 
 
 @dataclass(frozen=True)

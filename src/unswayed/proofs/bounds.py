@@ -1,15 +1,40 @@
 """Cheap floors for many rows at once. Linear models get their exact least score."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from unswayed.attacks.space import Origin, Space
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, Floats, sparse
+from unswayed.models.scorer import Part
 from unswayed.models.trees import Trees
 from unswayed.proofs.monotone import harmful_moves
 
 # Far more than sums in float64 can lose, as a share of their size.
 ROUNDING = 1e-9
+
+
+def as_read_by(part: Part, space: Space, origin: Origin) -> tuple[Space, Origin]:
+    """With a group of its own for each of the part's unions, which moves freely if at all."""
+    if not (unions := part.unions):
+        return space, origin
+    movable, count = space.movable(origin), len(unions.members)
+    is_set, stays = (
+        unions.counts(cells) > 0 for cells in (origin.features, origin.features & ~movable)
+    )
+    none = np.zeros(count, bool)
+    wider = replace(
+        space,
+        group=np.append(space.group, len(space.addable) + np.arange(count)),
+        addable=np.append(space.addable, none),
+        removable=np.append(space.removable, none),
+    )
+    return wider, Origin(
+        np.hstack([origin.features, is_set]),
+        np.hstack([origin.has_group, is_set | (unions.counts(movable) > 0)]),
+        np.hstack([origin.must_show, stays]),
+    )
 
 
 def least_score(model: Trees | Network, space: Space, origin: Origin) -> Floats:

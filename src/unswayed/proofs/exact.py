@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 from scipy.sparse import csr_matrix, diags, identity
 
-from unswayed.attacks.space import Origin, Space
+from unswayed.attacks.space import Indices, Origin, Space
 from unswayed.models.network import Network
 from unswayed.models.scorer import Part
 from unswayed.models.trees import Trees
-from unswayed.proofs.bounds import reachable_leaves
+from unswayed.proofs.bounds import as_read_by, reachable_leaves
 from unswayed.proofs.program import Answer, Program, Sum
 from unswayed.proofs.relaxation import unit_ranges
 
@@ -25,10 +25,11 @@ def solve(
     """For one row. A network with too many units that could go either way is left out."""
     end, program, scores = time.monotonic() + seconds, Program(space, origin), []
     for part in parts:
+        columns = _columns(program, part), *as_read_by(part, space, origin)
         if isinstance(part.model, Trees):
-            score: Sum | None = _trees(program, part.model, space, origin)
+            score: Sum | None = _trees(program, part.model, *columns)
         else:
-            score = _network(program, part.model, space, origin)
+            score = _network(program, part.model, *columns)
         if score is not None:
             scores.append(score._replace(offset=score.offset - part.cut))
     left = end - time.monotonic()
@@ -37,7 +38,18 @@ def solve(
     return program.solve(scores, margin, left)
 
 
-def _trees(program: Program, trees: Trees, space: Space, origin: Origin) -> Sum:
+def _columns(program: Program, part: Part) -> Indices:
+    """The variables that a part reads. A union is at least each member, and at most their sum."""
+    if not part.unions:
+        return program.features
+    members = part.unions.matrix.tocoo()
+    unions, each = program.variables(members.shape[0]), identity(members.nnz)
+    program.require(0, np.inf, (each, unions[members.row]), (-each, members.col))
+    program.require(0, np.inf, (members, program.features), (-identity(len(unions)), unions))
+    return np.concatenate([program.features, unions])
+
+
+def _trees(program: Program, trees: Trees, columns: Indices, space: Space, origin: Origin) -> Sum:
     """Each tree spreads a weight of 1 over its leaves, and a feature admits one side of its splits.
 
     One constraint covers all of a tree's leaves that need the same of a feature, which is tighter
@@ -56,19 +68,21 @@ def _trees(program: Program, trees: Trees, space: Space, origin: Origin) -> Sum:
         -np.inf,
         ~needs_set,
         (csr_matrix((np.ones(len(leaf)), (side, leaf)), (len(sides), len(leaves))), weight),
-        (diags(np.where(needs_set, -1.0, 1.0)), program.features[sides // 2 % max(trees.width, 1)]),
+        (diags(np.where(needs_set, -1.0, 1.0)), columns[sides // 2 % max(trees.width, 1)]),
     )
     return Sum(weight, trees.values[leaves], 0.0)
 
 
-def _network(program: Program, network: Network, space: Space, origin: Origin) -> Sum | None:
+def _network(
+    program: Program, network: Network, columns: Indices, space: Space, origin: Origin
+) -> Sum | None:
     """A unit that is always on, or always off, is linear. Each of the others gets a switch."""
     ranges, switches = [], 0
     for low, high in islice(unit_ranges(network, space, origin), len(network.layers) - 1):
         ranges.append((low, high))
         if (switches := switches + int(np.sum((low < 0) & (high > 0)))) > MOST_UNSTABLE_UNITS:
             return None
-    variables, (weights, offsets) = program.features, network.layers[0]
+    variables, (weights, offsets) = columns, network.layers[0]
     for (low, high), above in zip(ranges, network.layers[1:], strict=True):
         unstable, on = (low < 0) & (high > 0), low >= 0
         count, offset = int(unstable.sum()), offsets[unstable]

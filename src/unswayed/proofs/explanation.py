@@ -24,7 +24,7 @@ def _gather(core: Part, rows: Bits) -> Bits:
     chosen = np.zeros_like(rows)
     short = np.arange(len(rows))
     while len(short := short[core.margin(sparse(chosen[short])) <= 0]):
-        _, changes = core.model.flips(chosen[short])
+        _, changes = core.flips(chosen[short])
         changes[~rows[short] | chosen[short]] = -np.inf
         chosen[short, changes.argmax(axis=1)] = True
     return chosen
@@ -34,7 +34,7 @@ def _prune(core: Part, chosen: Bits) -> Bits:
     """Try each feature, the weakest first, and all again after one has gone."""
     untried = chosen.copy()
     while len(loose := np.flatnonzero(untried.any(axis=1))):
-        _, changes = core.model.flips(chosen[loose])
+        _, changes = core.flips(chosen[loose])
         weakest = np.where(untried[loose], changes, -np.inf).argmax(axis=1)
         untried[loose, weakest] = chosen[loose, weakest] = False
         spare = core.margin(sparse(chosen[loose])) > 0

@@ -5,8 +5,9 @@ import numpy as np
 from unswayed.errors import UnswayedError, listed
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits
-from unswayed.models.scorer import Scorer
+from unswayed.models.scorer import Part, Scorer
 from unswayed.models.trees import Trees
+from unswayed.threats import Threat
 from unswayed.threats.moves import Freedom
 
 
@@ -51,14 +52,22 @@ def lowering_features(network: Network, freedom: Freedom) -> list[int]:
     return list(map(int, np.flatnonzero(rises & rise_harms | falls & fall_harms)))
 
 
+def lowering_names(part: Part, features: list[str], threat: Threat) -> list[str] | None:
+    """What the threat may change to lower a part that reads its normal forms. None if nothing."""
+    unions = part.unions.members if part.unions else []
+    freedom = Freedom.own(threat, features, unions)
+    if isinstance(part.model, Network):
+        change = lowering_features(part.model, freedom) or None
+    else:
+        change = lowering_change(part.model, freedom)
+    names = [*features, *(" or ".join(features[member] for member in u) for u in unions)]
+    return None if change is None else [names[column] for column in change]
+
+
 def check_certificate(scorer: Scorer) -> None:
     if scorer.core is None:
         return
-    model, freedom = scorer.core.model, Freedom.own(scorer.threat, scorer.features)
-    if isinstance(model, Network):
-        change = lowering_features(model, freedom) or None
-    else:
-        change = lowering_change(model, freedom)
-    if change is not None:
-        names = listed([scorer.features[feature] for feature in change])
-        raise UnswayedError(f"its certificate does not hold: changing {names} can lower the core")
+    if (names := lowering_names(scorer.core, scorer.features, scorer.threat)) is not None:
+        raise UnswayedError(
+            f"its certificate does not hold: changing {listed(names)} can lower the core"
+        )

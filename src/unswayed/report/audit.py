@@ -8,7 +8,7 @@ from typing import Any
 
 from unswayed.errors import counted, listed, printable, quoted
 from unswayed.report.text import rate_line
-from unswayed.results.audit import AuditReport, Bounds, Move, Status, Witness
+from unswayed.results.audit import AuditReport, Bounds, Edit, Move, Status, Witness
 from unswayed.results.detection import Rate
 
 _MEANINGS: dict[Status, str] = {
@@ -25,8 +25,10 @@ _ADVICE: dict[Move, str] = {
     "features that the malware needs, and train a certified detector under this threat.",
     "swap": "The model tells twins apart. Put unswayed.Normalizer in front of it and fit it again, "
     "or train a certified detector.",
+    "rewrite": "Verdicts rest on what a rewrite clears, and not on what it leaves behind. A "
+    "certified detector under this threat counts either.",
 }
-_PAST = {"add": "added", "remove": "removed", "swap": "swapped"}
+_PAST = {"add": "added", "remove": "removed", "swap": "swapped", "rewrite": "rewritten"}
 _SCOPE = "A proof says nothing of changes outside the threat, such as packing."
 _FEATURES_IN_TEXT, _WIDTH = 5, 100
 
@@ -115,6 +117,16 @@ def witness_text(witness: Witness) -> str:
     return " and ".join(f"{verb} {listed(names, 8)}" for verb, names in changes if names)
 
 
+def step_text(step: Edit) -> str:
+    add, remove = ", ".join(step.add), ", ".join(step.remove)
+    if step.move in ("add", "remove"):
+        return f"{step.move} {add}{remove}"
+    return (
+        f"{step.move} {step.rewrite or ''}".strip()
+        + f": {remove or 'nothing'} → {add or 'nothing'}"
+    )
+
+
 def _malicious(report: AuditReport) -> int:
     return sum(row.label == 1 for row in report.rows)
 
@@ -140,5 +152,6 @@ def _table(report: AuditReport) -> dict[str, Any]:
         line: list[Any] = [printable(row.id), row.status]
         if witness := row.witness:
             line += [[numbers[name] for name in names] for names in (witness.add, witness.remove)]
+            line += [[numbers[step_text(step)] for step in witness.steps]] if witness.steps else []
         rows.append([*line, row.proof] if row.proof else line)
     return {"names": list(map(printable, numbers)), "rows": rows}

@@ -10,16 +10,33 @@ from unswayed.results.detection import Rate
 
 Status = Literal["missed", "evaded", "proved", "unknown", "passed", "false_alarm", "skipped"]
 Proof = Literal["bound", "enumeration", "solver"]
-Move = Literal["add", "remove", "swap"]
+Move = Literal["add", "remove", "swap", "rewrite"]
 Stop = Literal["time_limit", "interrupted"]
 _FEATURES_LISTED = 20
 
 
-class Witness(Struct, frozen=True):
+class Edit(Struct, frozen=True, omit_defaults=True):
+    """One step of an attacker: the row loses `remove` and gains `add`."""
+
+    move: Move
+    add: list[str]
+    remove: list[str]
+    rewrite: int | None = None
+    """Which of the threat's rewrites, counted from 1."""
+
+
+class Witness(Struct, frozen=True, omit_defaults=True):
     """The row without `remove` and with `add` is reachable, and is called benign."""
 
     add: list[str]
     remove: list[str]
+    steps: list[Edit] | None = None
+    """In order, under a threat with rewrites."""
+
+    @classmethod
+    def between(cls, before: Iterable[str], after: Iterable[str], steps: list[Edit]) -> "Witness":
+        old, new = set(before), set(after)
+        return cls(sorted(new - old), sorted(old - new), steps)
 
     def applied_to(self, names: Iterable[str]) -> list[str]:
         return sorted(set(names).difference(self.remove).union(self.add))
@@ -31,7 +48,7 @@ class AuditedRow(Struct, omit_defaults=True):
     status: Status
     witness: Witness | None = None
     changes: int | None = None
-    """How many groups the witness adds, removes or swaps."""
+    """How many groups the witness adds, removes or swaps; with rewrites, its steps."""
     proof: Proof | None = None
 
 

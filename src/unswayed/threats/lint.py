@@ -44,5 +44,9 @@ def warn_of_idle_entries(threat: Threat, names: Iterable[str]) -> None:
             )
     if idle := [n[0] for n in threat.swap if n and threat.normal_form(n[0]) not in groups]:
         warn(f"The threat's swap list with {listed(idle)} matches no feature of the data.")
+    within_reach = groups.union(*(target for _, target in threat.rewritten_groups))
+    sources = dict.fromkeys(name for rewrite in threat.rewrite for name in rewrite.source)
+    if idle := [name for name in sources if threat.normal_form(name) not in within_reach]:
+        warn(f"In the threat's [[rewrite]], {listed(idle)} matches no feature of the data.")
     if threat == Threat():
         warn("The threat is empty: it lets an attacker change nothing.")

@@ -5,7 +5,7 @@ That need not be the threat it is audited under, so a swap may well move a featu
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -22,15 +22,34 @@ class Freedom:
     falls: list[bool]
 
     @classmethod
-    def own(cls, threat: Threat, features: Sequence[str]) -> "Freedom":
-        """For features that are the threat's own normal forms."""
-        return cls(list(map(threat.can_add, features)), list(map(threat.can_remove, features)))
+    def own(
+        cls, threat: Threat, features: Sequence[str], unions: Sequence[Sequence[int]] = ()
+    ) -> "Freedom":
+        """For features that are the threat's own normal forms, and then for unions of them."""
+        setting, clearing = defaultdict(list), defaultdict(list)
+        for source, target in threat.rewritten_groups:
+            for group in target:
+                setting[group].append(source)
+            for group in source:
+                clearing[group].append(target)
+
+        def flags(
+            can_move: Callable[[str], bool], rewrites: Mapping[str, list[frozenset[str]]]
+        ) -> list[bool]:
+            """A rewrite leaves a union alone if its other side has a member too."""
+            sets = chain(([f] for f in features), ([features[m] for m in u] for u in unions))
+            return [
+                any(can_move(g) or any(o.isdisjoint(s) for o in rewrites.get(g, ())) for g in s)
+                for s in sets
+            ]
+
+        return cls(flags(threat.can_add, setting), flags(threat.can_remove, clearing))
 
     @classmethod
     def of(
         cls, threat: Threat, view: Threat, features: Sequence[str], names: Collection[str]
     ) -> "Freedom":
-        """`names` are all that the model knows or the rows hold."""
+        """Without rewrites. `names` are all that the model knows or the rows hold."""
         view_is_coarser = _is_coarser(view, threat)
         reaches_unseen = threat.naming == "windows-api" and view.naming != "windows-api"
 
@@ -93,6 +112,20 @@ def spans_groups(feature: str, view: Threat, threat: Threat) -> bool:
     if _is_coarser(view, threat) and not all(map(is_evidence, stems)):
         return True
     return len(set(map(threat.normal_form, stems))) > 1
+
+
+def features_behind(threat: Threat, view: Threat, features: Sequence[str]) -> dict[str, set[int]]:
+    """For each group that a rewrite touches, the features that its names may set."""
+    groups = sorted({group for rule in threat.rewritten_groups for group in chain(*rule)})
+    behind: dict[str, set[int]] = {group: set() for group in groups}
+    columns = {feature: column for column, feature in enumerate(features)}
+    for feature, column in columns.items():
+        for stem in view.stems(feature):
+            behind.get(threat.normal_form(stem), set()).add(column)
+    for group in groups:
+        forms = set(map(view.normal_form, threat.stems(group)))
+        behind[group].update(columns[form] for form in forms & columns.keys())
+    return behind
 
 
 def _is_coarser(view: Threat, threat: Threat) -> bool:

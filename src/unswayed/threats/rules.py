@@ -1,11 +1,11 @@
-"""The `[add]` and `[remove]` rules: which stems they let an attacker move, and how many."""
+"""The rules `[add]`, `[remove]` and `[[rewrite]]`: which stems they move, and how many."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from unswayed.errors import listed
+from unswayed.errors import UnswayedError, listed
 from unswayed.threats.naming import Naming
 
 
@@ -28,6 +28,20 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
             any(naming.names_any(e, stem) for e in moved.near(stem))
             and not any(naming.names_all(e, stem) for e in kept.near(stem))
         )
+
+
+class Rewrite(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where all of `source` are set, clear them and set `target`."""
+
+    source: Annotated[tuple[str, ...], Meta(min_length=1, max_length=16)] = field(name="from")
+    target: tuple[str, ...] = field(name="to")
+
+    def __post_init__(self) -> None:
+        if patterns := [name for name in (*self.source, *self.target) if "*" in name]:
+            raise UnswayedError(f"a rewrite takes names, and {listed(patterns)} is a pattern")
+
+    def describe(self) -> str:
+        return f"{listed(self.source)} to {listed(self.target) or 'nothing'}"
 
 
 class Entries:

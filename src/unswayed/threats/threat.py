@@ -5,6 +5,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,20 +13,30 @@ import msgspec
 
 from unswayed.errors import UnswayedError, counted, listed, quoted
 from unswayed.files import StrPath, read_lines
+from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball, ball_preset
 from unswayed.threats.naming import NAMINGS, Naming, is_evidence
-from unswayed.threats.rules import Rule
+from unswayed.threats.replay import replay
+from unswayed.threats.rewriting import MOST_BASES, Rewriter
+from unswayed.threats.rules import Rewrite, Rule
 
 PRESETS: dict[str, dict[str, Any]] = {
     "add": {"add": {}},
     "windows-api-paper": {"naming": "windows-api-paper", "add": {}},
     "windows-api": {"naming": "windows-api", "add": {}},
 }
-_KEYS = "The keys are naming, swap, [add] and [remove]; those two take features, except and budget."
+_KEYS = (
+    "The keys are naming and swap; [add] and [remove], which take features, except and budget; and "
+    "[[rewrite]], in double brackets, which takes the lists from and to."
+)
 _BALL_KEYS = "A ball has a norm (linf or l2), a radius, and optionally bounds, such as [-1, 1]."
 _NO_RELATION = (
     "A ball moves numbers, and this works on features that are present or absent. Use a logical "
     "threat, such as add. Balls go with image arrays and torch modules."
+)
+_NO_RULES = (
+    "This needs a threat's rules. A list of pairs or a successor function goes with `audit` and "
+    "`unswayed.theory`, where NormalizeAndPredict trains under it."
 )
 _CACHED_NAMES = 1 << 17
 
@@ -40,9 +51,10 @@ class Threat(
     add: Rule | None = None
     remove: Rule | None = None
     ball: Ball | None = None
+    rewrite: tuple[Rewrite, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.ball and (self.naming or self.swap or self.add or self.remove):
+        if self.ball and (self.naming or self.swap or self.add or self.remove or self.rewrite):
             raise UnswayedError("a ball cannot be mixed with rules on features")
         for names in self.swap if self.naming else ():
             if len(set(map(is_evidence, names))) > 1:
@@ -53,6 +65,8 @@ class Threat(
         """Take a preset's name, a TOML file's path, a mapping with the file's keys, or a Threat."""
         if isinstance(source, Threat):
             return source
+        if is_enumerated(source):
+            raise UnswayedError(_NO_RULES)
         if isinstance(source, Mapping):
             return _parse(source, "threat")
         if isinstance(source, str) and source.lower() in PRESETS:
@@ -96,8 +110,11 @@ class Threat(
     ) -> bool:
         """Whether an attacker can turn the row `before` into `after`.
 
-        `known` are the model's names, to which `windows-api-paper` confines a swap.
+        `known` are the model's names, to which `windows-api-paper` confines a swap. Where
+        rewrites lead to too many rows to tell, this raises UnswayedError.
         """
+        if self.rewrite:
+            return self._allows_with_rewrites(before, set(after), known)
         old, new = self._by_group(before), self._by_group(after)
         for groups, rule, can_move in (
             (new.keys() - old.keys(), self.add, self.can_add),
@@ -117,12 +134,55 @@ class Threat(
                 return False
         return True
 
+    def replay(
+        self,
+        row: Iterable[str],
+        steps: Iterable[Edit | Mapping[str, Any]],
+        known: Container[str] | None = None,
+    ) -> list[str]:
+        """The row after a witness's steps. Raises UnswayedError at one that is not allowed."""
+        try:
+            edits = msgspec.convert(list(steps), list[Edit])
+        except msgspec.ValidationError as error:
+            raise UnswayedError(f"These are no steps of a witness: {error}.") from error
+        return replay(self, row, edits, known)
+
+    def has_second_spelling(self, name: str) -> bool:
+        """If so, a rewrite may leave the group set: the attacker holds two spellings."""
+        return len(self.stems(name)) > 1 or bool(self.naming and not is_evidence(name))
+
+    @cached_property
+    def rewritten_groups(self) -> list[tuple[frozenset[str], frozenset[str]]]:
+        """For each rewrite, the groups of its `from` and of its `to`."""
+        form = self.normal_form
+        return [
+            (frozenset(map(form, r.source)), frozenset(map(form, r.target))) for r in self.rewrite
+        ]
+
+    @property
+    def listed_names(self) -> list[str]:
+        """Those that swaps and rewrites spell out."""
+        return list(chain(*self.swap, *(r.source + r.target for r in self.rewrite)))
+
+    @cached_property
+    def only_swaps(self) -> "Threat":
+        return Threat(self.naming, self.swap)
+
+    def after_rewrites(self, spent: int = 0) -> "Threat":
+        """The plain moves that are left when rewrites have used so much of the budget to add."""
+        if spent not in self._plain:
+            add = self.add
+            if add and add.budget is not None:
+                add = msgspec.structs.replace(add, budget=add.budget - spent)
+            self._plain[spent] = Threat(self.naming, self.swap, add, self.remove)
+        return self._plain[spent]
+
     @property
     def needs_names(self) -> bool:
         """False where all features are treated alike."""
         rules = [rule for rule in (self.add, self.remove) if rule]
         picks = any(rule.exceptions or "*" not in rule.features for rule in rules)
-        return bool(self.naming or self.swap or picks)
+        return bool(self.naming or self.swap or self.rewrite or picks)
 
     def describe(self) -> str:
         """The threat in plain words."""
@@ -134,10 +194,32 @@ class Threat(
             moves.append(f"swap an API for a twin ({self.naming})")
         if self.swap:
             moves.append(f"swap within {counted(len(self.swap), 'listed group')}")
+        if len(self.rewrite) > 2:
+            moves.append(f"apply {counted(len(self.rewrite), 'rewrite')}")
+        else:
+            moves += [f"rewrite {rewrite.describe()}" for rewrite in self.rewrite]
         return f"An attacker may {', and '.join(moves) or 'change nothing'}."
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Threat, (self.naming, self.swap, self.add, self.remove, self.ball)  # no caches
+        return Threat, msgspec.structs.astuple(self)  # no caches
+
+    def _allows_with_rewrites(
+        self, before: Iterable[str], after: set[str], known: Container[str] | None
+    ) -> bool:
+        spellings = [n for n in after if known is None or n in known]
+        rest, found, is_complete = Rewriter(self, spellings).bases(before)
+        if any(self.after_rewrites(b.spent).allows(rest | b.names, after, known) for b in found):
+            return True
+        if not is_complete:
+            raise UnswayedError(
+                f"Rewrites lead from this row to over {MOST_BASES:,} others, too many to try. "
+                "Check a witness's steps with `replay`."
+            )
+        return False
+
+    @cached_property
+    def _plain(self) -> dict[int, "Threat"]:
+        return {}
 
     @property
     def _rule(self) -> Naming:
@@ -190,9 +272,14 @@ class Threat(
 ThreatLike = Threat | StrPath | Mapping[str, Any]
 
 
+def is_enumerated(source: object) -> bool:
+    """Whether a relation is given by its pairs, or by a successor function, and not by rules."""
+    return callable(source) or (
+        isinstance(source, Iterable) and not isinstance(source, str | Mapping)
+    )
+
+
 def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
-    if "rewrite" in document:
-        raise UnswayedError(f"{source}: [[rewrite]] is not supported yet. Take it out.")
     if isinstance(ball := document.get("ball"), Mapping) and "norm" in ball:
         document = {
             **document,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -10,15 +11,16 @@ from numpy.typing import NDArray
 from unswayed.data.table import Rows, Table, positions, regroup
 from unswayed.errors import UnswayedError, counted, warn
 from unswayed.extras import require_torch
-from unswayed.models.network import Network
 from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
 from unswayed.models.trees import Tree, Trees
+from unswayed.models.unions import Unions
 from unswayed.proofs.monotone import check_certificate
 from unswayed.results.detection import Rate, Validation
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.moves import Freedom
+from unswayed.threats.unions import one_way_unions
 from unswayed.training.boosting import fit_core, fit_free
 from unswayed.training.cuts import alarms_allowed, cut_for, rows_needed
 from unswayed.training.holdout import HELD_OUT_SHARE, hold_out
@@ -51,30 +53,40 @@ def fit_scorer(
 
     view = view_of(method, threat)
     forms = _normal_forms(table, view)
+    sets = one_way_unions(threat, forms) if method == "certified" else []
+    forms = positions(sorted(set(forms).union(*sets)))
+    unions = [[forms[group] for group in union] for union in sets]
     train: Rows = regroup(table, view.normal_form, forms), table.y
     check: Rows = regroup(validation, view.normal_form, forms), validation.y
     share = _supported_share(settings, benign_rows) if method == "certified" else 1.0
     names = list(forms)
     wanted = ["core"] * (method == "certified") + ["free"] * (share > 0)
-    fitted: Mapping[str, Trees | Network]
+    tasks = dict.fromkeys(wanted, (train, check))
+    if unions:
+        widen = Unions(unions, len(names)).widen
+        tasks["core"] = (widen(train[0]), train[1]), (widen(check[0]), check[1])
+    freedom = Freedom.own(threat, names, unions)
     if settings.kind == "trees":
         started = time.perf_counter()
-        fitted, used = _fit_trees(wanted, train, check, Freedom.own(threat, names))
+        fitted, used = _fit_trees(tasks, freedom, unions)
         runtime.seconds += time.perf_counter() - started
     else:
         require_torch()
         from unswayed.training.networks import fit_network
 
-        task = train, check, threat, names, settings, runtime
-        fitted, used = {part: fit_network(part, *task) for part in wanted}, list(forms.values())
+        used, fitted = list(forms.values()), {}
+        for part, rows in tasks.items():
+            network = fit_network(part, *rows, threat, names, freedom, settings, runtime)
+            read = Unions(unions, len(names)) if unions and part == "core" else None
+            fitted[part] = Part(network, 0.0, read)
     X = check[0][:, used]
     parts = {}
     unflagged = X[validation.y == 0]
-    for name, model in fitted.items():
+    for name, uncut in fitted.items():
         # The free part spends its alarms on rows that the core has not flagged already.
-        scores = model.score(unflagged)
+        scores = uncut.score(unflagged)
         rate = fpr * (share if name == "free" else 1 - share)
-        parts[name] = Part(model, cut_for(scores, alarms_allowed(rate, benign_rows)))
+        parts[name] = replace(uncut, cut=cut_for(scores, alarms_allowed(rate, benign_rows)))
         unflagged = unflagged[scores <= parts[name].cut]
 
     features = [names[column] for column in used]
@@ -84,19 +96,26 @@ def fit_scorer(
 
 
 def _fit_trees(
-    parts: list[str], train: Rows, check: Rows, freedom: Freedom
-) -> tuple[dict[str, Trees], list[int]]:
-    """Each part, over only the features that some tree asks about; and those features."""
+    tasks: Mapping[str, tuple[Rows, Rows]], freedom: Freedom, unions: list[list[int]]
+) -> tuple[dict[str, Part], list[int]]:
+    """Each part, uncut, over only the features that some tree asks about; and those features."""
     fitted = {
-        part: fit_core(train, check, freedom) if part == "core" else fit_free(train, check)
-        for part in parts
+        part: fit_core(*rows, freedom) if part == "core" else fit_free(*rows)
+        for part, rows in tasks.items()
     }
-    used = sorted({f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF})
-    models = {part: Trees(_renumbered(trees, used), len(used)) for part, trees in fitted.items()}
-    for part, model in models.items():
+    width = len(freedom.rises) - len(unions)
+    asked = {f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF}
+    kept = {column: unions[column - width] for column in sorted(asked) if column >= width}
+    used = sorted(asked.difference(kept).union(*kept.values()))
+    parts = {}
+    for part, trees in fitted.items():
+        members = [np.searchsorted(used, u).tolist() for u in kept.values() if part == "core"]
+        columns = [*used, *kept][: len(used) + len(members)]
+        model = Trees(_renumbered(trees, columns), len(columns))
+        parts[part] = Part(model, 0.0, Unions(members, len(used)) if members else None)
         if not model.conditions.nnz:
             warn(f"The {part} part found no feature that it may use, so it flags nothing.")
-    return models, used
+    return parts, used
 
 
 def _normal_forms(table: Table, view: Threat) -> dict[str, int]:

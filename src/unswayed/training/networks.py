@@ -32,17 +32,18 @@ def fit_network(
     validation: Rows,
     threat: Threat,
     features: list[str],
+    freedom: Freedom,
     settings: Settings,
     runtime: Runtime,
 ) -> Network:
-    """The part named core is monotone along the threat."""
+    """The part named core is monotone along `freedom`, which has an entry for each column."""
     if not 0 < len(features) <= MOST_FEATURES:
         raise UnswayedError(
             f"A network takes 1 to {MOST_FEATURES:,} features, and the training rows hold "
             f"{len(features):,}. Use trees."
         )
     device, generator = find_device(runtime.device), seeded(settings.seed, "start")
-    module = MLP.random(len(features), generator).to(device)
+    module = MLP.random(rows[0].shape[1], generator).to(device)
     objective = Objective.of(settings.method, Columns.of(threat, features, device), settings.beta)
     plan = Plan(
         f"Training the {'core' if part == 'core' else 'network'}",
@@ -53,7 +54,7 @@ def fit_network(
         partial(objective.losses, module, validation, _VALIDATION_BATCH),
     )
     if part == "core":
-        signs = Signs(module, Freedom.own(threat, features))
+        signs = Signs(module, freedom)
         sample = torch.randperm(plan.rows, generator=generator)[:_SAMPLE].numpy()
         signs.start(SparseRows.of(rows[0][sample], device))
         plan = replace(plan, after_step=signs.enforce)

@@ -36,7 +36,7 @@ class Objective:
             # The divergence also grows with the score, but only a lower score is an evasion.
             beta = BETAS["trades"] if beta is None else beta
             return cls(columns, Meta() if beta else None, beta)
-        if method == "adversarial":
+        if method == "adversarial" or (method == "unified" and columns.rewrites):
             return cls(columns, Meta())
         if method == "additive":
             return cls(columns.without_removals(), RFGSM())

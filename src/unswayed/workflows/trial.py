@@ -17,14 +17,14 @@ from unswayed.results.comparison import Cut, Rates
 def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
     """The scorer has one part, which was cut on validation rows."""
     [part] = scorer.parts
-    logits = part.model.score(scorer.encode(test))
+    logits = part.score(scorer.encode(test))
     attacked: dict[str, Floats] = {"none": logits[test.y == 1]}
     stuck: dict[str, int] = {}
     if isinstance(part.model, Network):
-        _attack(scorer, part.model, test[test.y == 1], seed, attacked, stuck)
+        _attack(scorer, part, test[test.y == 1], seed, attacked, stuck)
 
     def rates(cut: float) -> Rates:
-        moved = Part(part.model, cut)
+        moved = replace(part, cut=cut)
         recut = replace(scorer, core=scorer.core and moved, free=scorer.free and moved)
         robust = audit_scorer(recut, test, seed).robust_fnr
         fnr = {attack: float(np.mean(scores <= cut)) for attack, scores in attacked.items()}
@@ -36,20 +36,22 @@ def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
 
 def _attack(
     scorer: Scorer,
-    network: Network,
+    part: Part,
     rows: Table,
     seed: int,
     scores: dict[str, Floats],
     stuck: dict[str, int],
 ) -> None:
     from unswayed.attacks import RFGSM, GreedyByGroup, Meta
-    from unswayed.models.mlp import MLP
+    from unswayed.models.mlp import MLP, WidenedMLP
 
-    module, X = MLP.of(network), scorer.encode(rows)
+    assert isinstance(part.model, Network)
+    module = MLP.of(part.model) if part.unions is None else WidenedMLP(part.model, part.unions)
+    X = scorer.encode(rows)
     attacks = {"rfgsm_k": RFGSM, "Meta": Meta, "GreedyByGroup": GreedyByGroup}
     # Rows that an attack cannot move are counted, and the report says so once.
     with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
         for name, attack in attacks.items():
             result = attack(seed=seed % 2**63)(module, X, rows.y, scorer.threat, scorer.features)
-            scores[name] = network.score(sparse(result.inputs.numpy() > 0))
+            scores[name] = part.score(sparse(result.inputs.numpy() > 0))
             stuck[name] = int(result.stuck.sum())

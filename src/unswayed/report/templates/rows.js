@@ -19,9 +19,15 @@ function changes(verb, numbers) {
   return element("details", element("summary", element("b", verb), ` ${numbers.length} features`), list);
 }
 
+function steps(numbers) {
+  if (!numbers) return "";
+  const list = element("ol", ...numbers.map((number) => element("li", names[number])));
+  return element("details", element("summary", `in ${numbers.length} step${numbers.length > 1 ? "s" : ""}`), list);
+}
+
 function line([id, status, ...evidence]) {
   const cell = Array.isArray(evidence[0])
-    ? element("td", changes("add", evidence[0]), changes("remove", evidence[1]))
+    ? element("td", changes("add", evidence[0]), changes("remove", evidence[1]), steps(evidence[2]))
     : element("td", PROOFS[evidence[0]] ?? evidence[0] ?? "");
   return element("tr", element("td", id), element("td", status.replace("_", " ")), cell);
 }
