@@ -6,18 +6,20 @@ from typing import Any
 
 from unswayed.auditing.docket import AUDIT_SECONDS, ROW_SECONDS, Limits
 from unswayed.auditing.rows import audit_table
+from unswayed.auditing.walking import Walk
 from unswayed.errors import UnswayedError, warn
 from unswayed.extras import require_torch
 from unswayed.results.audit import AuditReport
 from unswayed.results.ball import BallReport
 from unswayed.threats import Threat, ThreatLike
+from unswayed.threats.enumerated import Enumerated, is_enumerated
 
 
 def audit(
     model: Any,
     X: Any,
     y: Any = None,
-    threat: ThreatLike | None = None,
+    threat: ThreatLike | Enumerated | None = None,
     *,
     feature_names: Sequence[str] | None = None,
     threshold: float | None = None,
@@ -36,7 +38,8 @@ def audit(
     model : a Detector; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a torch
         module with one logit or two; or a function from a batch of rows to their scores.
     X, y : rows of 0 and 1, as a Detector takes them. A Table brings its own `y`.
-    threat : a preset's name, a path or a Threat. Only our own models bring one.
+    threat : a preset's name, a path or a Threat; or a relation on whole rows, as a list of pairs
+        or a successor function. Only our own models bring one.
     feature_names : for the columns of a bare matrix, and of a model that was fitted without names.
     threshold : rows above it are malicious. It is a probability where the model gives one. By
         default the model's own `predict` decides; a function or module is cut at 0.
@@ -47,7 +50,8 @@ def audit(
     After Ctrl-C the report holds what was found so far, and its `stopped` says so.
     """
     limits = Limits(row_time_limit, time_limit)
-    rules = None if threat is None else Threat.load(threat)
+    relation: Any = threat
+    rules = Threat() if is_enumerated(threat) else None if threat is None else Threat.load(relation)
     own = getattr(model, "threat", None)
     report: AuditReport | BallReport
     if isinstance(chosen := rules or own, Threat) and chosen.ball:
@@ -60,10 +64,14 @@ def audit(
     else:
         # The command audits our own models without scikit-learn, which takes a second to load.
         from unswayed.auditing.intake import take_in
+        from unswayed.data.arrays import has_names
 
         positives, cut = [] if positive is None else [positive], checked_cut(threshold)
         subject, table = take_in(model, X, y, rules, feature_names, cut, positives)
-        report = audit_table(subject, table, rules or subject.threat or Threat(), limits, seed)
+        moves: Threat | Walk = rules or subject.threat or Threat()
+        if is_enumerated(threat):
+            moves = Walk(relation, table.names, is_bare=not has_names(X))
+        report = audit_table(subject, table, moves, limits, seed)
     if report.stopped == "interrupted":
         warn(report.notes[-1])
     return report

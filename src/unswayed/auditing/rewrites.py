@@ -13,8 +13,7 @@ from unswayed.auditing.portfolio import Portfolio
 from unswayed.auditing.stepping import trimmed, with_steps
 from unswayed.auditing.subject import Subject
 from unswayed.auditing.witnesses import Examiner
-from unswayed.data.rows import Row
-from unswayed.data.table import Table, table_of
+from unswayed.data.table import Table, table_of_names
 from unswayed.models.rows import Bits, Floats
 from unswayed.proofs.monotone import lowering_names
 from unswayed.results.audit import Proof, Witness
@@ -94,7 +93,7 @@ class RewriteAudit:
         """One evaded base evades its row. A row is proved if all of its bases are."""
         if not cases:
             return
-        table = _table([case.names for case in cases])
+        table = table_of_names([case.names for case in cases])
         owners, spent = np.array([(case.row, case.base.spent) for case in cases]).T
         order = self.subject.score(self.subject.sight.encode(table)).argsort(kind="stable")
         needs = np.full(len(cases), len(_PROOFS))
@@ -127,17 +126,12 @@ class RewriteAudit:
                 outcomes[row] = trimmed(self.threat, names, steps, self._known, self._passes)
 
     def _rank(self, rest: frozenset[str], bases: Sequence[Base]) -> Floats:
-        return self.subject.score(
-            self.subject.sight.encode(_table([rest | b.names for b in bases]))
-        )
+        table = table_of_names(rest | base.names for base in bases)
+        return self.subject.score(self.subject.sight.encode(table))
 
     def _passes(self, rows: Sequence[Collection[str]]) -> Bits:
-        return ~self.subject.flags(self.subject.sight.encode(_table(rows)))
+        return ~self.subject.flags(self.subject.sight.encode(table_of_names(rows)))
 
     @cached_property
     def _known(self) -> set[str]:
         return set(self.subject.sight.vocabulary)
-
-
-def _table(rows: Sequence[Collection[str]]) -> Table:
-    return table_of(Row("", 1, features=list(names)) for names in rows)

@@ -10,12 +10,13 @@ from unswayed.auditing.rewrites import RewriteAudit
 from unswayed.auditing.stepping import with_steps
 from unswayed.auditing.subject import Subject
 from unswayed.auditing.unfolding import unfolded
+from unswayed.auditing.walking import Walk
 from unswayed.auditing.witnesses import Examiner
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.rows import Bits, dense
 from unswayed.models.scorer import Scorer
-from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Witness
+from unswayed.results.audit import AuditedRow, AuditReport, Edit, Move, Status, Witness
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.rewriting import MOST_BASES
@@ -40,11 +41,11 @@ def audit_scorer(scorer: Scorer, table: Table, seed: int) -> AuditReport:
 
 
 def audit_table(
-    subject: Subject, table: Table, threat: Threat, limits: Limits, seed: int
+    subject: Subject, table: Table, threat: Threat | Walk, limits: Limits, seed: int
 ) -> AuditReport:
     if not np.any(table.y >= 0):
         raise UnswayedError("No row has a label. Name the label's column with --label-column.")
-    if threat != subject.threat:
+    if isinstance(threat, Threat) and threat != subject.threat:
         warn_of_idle_entries(threat, {*subject.sight.vocabulary, *table.names})
     subject.sight.warn_if_foreign(table.names)
     if not subject.is_trusted:
@@ -84,13 +85,15 @@ def audit_table(
 
 def _settle(
     subject: Subject,
-    threat: Threat,
+    threat: Threat | Walk,
     table: Table,
     cases: list[int],
     docket: Docket[Witness],
     seed: int,
 ) -> list[str]:
     """Returns notes on what was beyond it."""
+    if isinstance(threat, Walk):
+        return threat.settle(subject, table[cases], docket)
     donors = _donors(subject, table)
 
     def settle(plain: Threat, rows: Table, docket: Docket[Witness]) -> None:
@@ -120,14 +123,13 @@ def _donors(subject: Subject, table: Table) -> Bits:
     return np.vstack([dense(benign[lowest]), np.ones(benign.shape[1], bool)])
 
 
-def _moves(threat: Threat, before: list[str], witness: Witness) -> list[tuple[str, Move]]:
+def _moves(threat: Threat | Walk, before: list[str], witness: Witness) -> list[tuple[str, Move]]:
     """For each step, a name for it and its kind."""
-    return [
-        (
-            " + ".join(threat.rewrite[s.rewrite - 1].source)
-            if s.rewrite
-            else (s.remove + s.add)[0],
-            s.move,
-        )
-        for s in witness.steps or with_steps(threat, before, witness)
-    ]
+    rules = threat if isinstance(threat, Threat) else Threat()
+
+    def title(step: Edit) -> str:
+        if step.rewrite:
+            return " + ".join(rules.rewrite[step.rewrite - 1].source)
+        return (step.remove + step.add)[0]
+
+    return [(title(s), s.move) for s in witness.steps or with_steps(rules, before, witness)]

@@ -67,6 +67,11 @@ def table_of(rows: Iterable[Row], declared: Sequence[str] = ()) -> Table:
     return Table(matrix, np.array(labels, np.int64), names, ids)
 
 
+def table_of_names(rows: Iterable[Iterable[str]]) -> Table:
+    """Rows that an attacker made: malicious, and without ids."""
+    return table_of(Row("", 1, features=list(names)) for names in rows)
+
+
 def positions(names: Iterable[str]) -> dict[str, int]:
     return {name: position for position, name in enumerate(names)}
 

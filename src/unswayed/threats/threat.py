@@ -15,6 +15,7 @@ from unswayed.errors import UnswayedError, counted, listed, quoted
 from unswayed.files import StrPath, read_lines
 from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball, ball_preset
+from unswayed.threats.enumerated import is_enumerated
 from unswayed.threats.naming import NAMINGS, Naming, is_evidence
 from unswayed.threats.replay import replay
 from unswayed.threats.rewriting import MOST_BASES, Rewriter
@@ -115,7 +116,7 @@ class Threat(
         """
         if self.rewrite:
             return self._allows_with_rewrites(before, set(after), known)
-        old, new = self._by_group(before), self._by_group(after)
+        old, new = self.by_group(before), self.by_group(after)
         for groups, rule, can_move in (
             (new.keys() - old.keys(), self.add, self.can_add),
             (old.keys() - new.keys(), self.remove, self.can_remove),
@@ -262,7 +263,7 @@ class Threat(
         stem = self._rule.stem(name)
         return self._merged.get(stem) or [stem]
 
-    def _by_group(self, names: Iterable[str]) -> Mapping[str, set[str]]:
+    def by_group(self, names: Iterable[str]) -> Mapping[str, set[str]]:
         groups = defaultdict(set)
         for name in names:
             groups[self.normal_form(name)].add(name)
@@ -270,13 +271,6 @@ class Threat(
 
 
 ThreatLike = Threat | StrPath | Mapping[str, Any]
-
-
-def is_enumerated(source: object) -> bool:
-    """Whether a relation is given by its pairs, or by a successor function, and not by rules."""
-    return callable(source) or (
-        isinstance(source, Iterable) and not isinstance(source, str | Mapping)
-    )
 
 
 def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
