@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from unswayed.cli import audit, compare, demo, experiment, extract, scan, train
+from unswayed.cli import audit, compare, demo, experiment, extract, rules, scan, train
 from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in demo.demo, extract.extract, train.train, scan.scan, audit.audit, compare.compare:
+for command in (
+    demo.demo,
+    extract.extract,
+    train.train,
+    scan.scan,
+    audit.audit,
+    compare.compare,
+    rules.rules,
+):
     app.command()(command)
 app.add_typer(experiment.app, name="experiment")
 

@@ -24,6 +24,10 @@ Data = Annotated[
         help="Labelled JSON Lines, CSV or TSV files, plain or compressed; or images in .npz files.",
     ),
 ]
+Tables = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="Labelled JSON Lines, CSV or TSV files, plain or compressed."),
+]
 NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
 JsonFile = Annotated[
     Path | None, Option(metavar="FILE", help="Write the result as JSON; - is standard output.")

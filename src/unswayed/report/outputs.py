@@ -36,12 +36,15 @@ class Outputs:
                 check_output(path, inputs)
 
     def write(
-        self, report: Report, text: Callable[[Report], str], page: Callable[[Report], str]
+        self,
+        report: Report,
+        text: Callable[[Report], str],
+        page: Callable[[Report], str] | None = None,
     ) -> None:
         shown = text(report) + "\n"
         if self._json:
             shown = _deliver(self._json, json_document(report)) or shown
-        if self._html:
+        if self._html and page:
             shown = _deliver(self._html, page(report).encode()) or shown
         sys.stdout.write(shown)
         sys.stdout.flush()

@@ -41,7 +41,10 @@ def draw(graph: RelationGraph, labels: Mapping[Node, Any]) -> Figure:
             "facecolor": colours.get(labels.get(node), "white"),
             "linewidth": 2.2 if graph.normal_form(node) == node else 0.6,
         }
-        boxes.append(axes.text(x, y, title, ha="center", va="center", bbox=box, parse_math=False))
+        style: dict[str, Any] = {"ha": "center", "va": "center", "bbox": box, "parse_math": False}
+        # Arrows can end only at a box that is drawn before them, so a copy covers those that pass.
+        boxes.append(axes.text(x, y, title, **style))
+        axes.text(x, y, title, zorder=5, **style)
     for before, after in zip(*graph.edges.nonzero(), strict=True):
         is_mutual = bool(graph.edges[after, before])
         if not (is_mutual and before > after):

@@ -1,4 +1,4 @@
-"""60/20/20 splits for a comparison."""
+"""60/20/20 splits, for figures on rows that neither trained nor cut a model."""
 
 from typing import NamedTuple
 
@@ -35,5 +35,5 @@ def balanced(table: Table, threat: Threat, seed: int) -> Split:
 
 def _checked(split: Split) -> Split:
     if any(len(set(part.y)) < 2 for part in split):
-        raise UnswayedError("A comparison needs at least three distinct rows of each class.")
+        raise UnswayedError("A split needs at least three distinct rows of each class.")
     return split

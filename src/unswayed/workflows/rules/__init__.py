@@ -1,0 +1,1 @@
+"""Advice on a threat's rules, from a table."""
