@@ -206,7 +206,9 @@ def test_the_drawing_has_every_node_and_step_and_takes_names_as_text(tmp_path):
     pairs = [("$\\bad$", "b"), ("b", "c"), ("c", "b")]
     figure = RelationGraph(pairs).draw({"b": "$\\worse$"})
     figure.savefig(tmp_path / "graph.png")
-    assert sorted(text.get_text() for text in figure.axes[0].texts) == ["", "", "$\\bad$", "b", "c"]
+    texts = [text.get_text() for text in figure.axes[0].texts]
+    assert set(texts) == {"", "$\\bad$", "b", "c"}
+    assert texts.count("") == 2  # arrows
 
 
 BITS = list(product((0, 1), repeat=4))

@@ -44,7 +44,7 @@ class _Finding:
 
 def price_rules(table: Table, threat: Threat, fpr: float, seed: int) -> RulesReport:
     settings = Settings(fpr=fpr, free_share=0, seed=seed)
-    table = labelled_rows(table, "given")
+    table = labelled_rows(table, "input")
     train, validation, test = by_normal_form(table, threat, seed)
     sample, notes = _sampled(table, seed), []
     if len(sample) < len(table):
