@@ -6,7 +6,6 @@ that its rewrites led to, and each result must lie within plain moves of one of 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import chain
 from typing import TYPE_CHECKING
 
 import torch
@@ -34,7 +33,7 @@ class Rewrites:
     @classmethod
     def of(cls, threat: Threat, groups: Mapping[str, int], device: torch.device) -> "Rewrites":
         rules = threat.rewritten_groups
-        numbers = positions(sorted({group for rule in rules for group in chain(*rule)}))
+        numbers = positions(threat.touched_groups)
 
         def lines(sets: list[frozenset[str]]) -> list[list[int]]:
             width = max(map(len, sets))

@@ -27,7 +27,7 @@ class Reversibility:
     def __init__(self, threat: Threat) -> None:
         self._threat = replace(threat, add=_endless(threat.add), remove=_endless(threat.remove))
         rules = threat.rewritten_groups
-        self._linked = DisjointSet(sorted(set(chain(*chain(*rules)))))
+        self._linked = DisjointSet(threat.touched_groups)
         for source, target in rules:
             for group in source | target:
                 self._linked.merge(min(source), group)

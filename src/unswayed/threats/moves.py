@@ -116,7 +116,7 @@ def spans_groups(feature: str, view: Threat, threat: Threat) -> bool:
 
 def features_behind(threat: Threat, view: Threat, features: Sequence[str]) -> dict[str, set[int]]:
     """For each group that a rewrite touches, the features that its names may set."""
-    groups = sorted({group for rule in threat.rewritten_groups for group in chain(*rule)})
+    groups = threat.touched_groups
     behind: dict[str, set[int]] = {group: set() for group in groups}
     columns = {feature: column for column, feature in enumerate(features)}
     for feature, column in columns.items():

@@ -160,6 +160,11 @@ class Threat(
             (frozenset(map(form, r.source)), frozenset(map(form, r.target))) for r in self.rewrite
         ]
 
+    @cached_property
+    def touched_groups(self) -> list[str]:
+        """Those on either side of some rewrite, sorted."""
+        return sorted({group for rule in self.rewritten_groups for group in chain(*rule)})
+
     @property
     def listed_names(self) -> list[str]:
         """Those that swaps and rewrites spell out."""

@@ -92,7 +92,7 @@ def fit_scorer(
     features = [names[column] for column in used]
     scorer = Scorer(method, threat, table.names, features, parts.get("core"), parts.get("free"))
     check_certificate(scorer)
-    return scorer, _measure(scorer, (X, validation.y), source, len(table))
+    return scorer, measure(scorer, (X, validation.y), source, len(table))
 
 
 def _fit_trees(
@@ -174,7 +174,7 @@ def _renumbered(trees: list[Tree], used: list[int]) -> list[Tree]:
     return [Tree([number[feature] for feature in tree.nodes], tree.leaves) for tree in trees]
 
 
-def _measure(scorer: Scorer, rows: Rows, source: Source, training_rows: int) -> Validation:
+def measure(scorer: Scorer, rows: Rows, source: Source, training_rows: int) -> Validation:
     scores, floors = scorer.scores_and_floors(rows[0])
     malicious = rows[1] == 1
     errors = [scores[~malicious] > 0, scores[malicious] <= 0]

@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedWarning, counted
 from unswayed.progress import note
-from unswayed.results.detection import Rate
 from unswayed.results.rules import Group, Kind, Merged, Outcome, RuleCost, RulesReport, Treatment
 from unswayed.theory.reversibility import Reversibility
 from unswayed.threats import Threat
-from unswayed.training.fit import fit_scorer, labelled_rows
+from unswayed.training.fit import fit_scorer, labelled_rows, measure
 from unswayed.training.settings import Settings
 from unswayed.workflows.rules.merging import Forms
 from unswayed.workflows.rules.reaching import MOST_BASES, Reach
@@ -50,22 +49,22 @@ def price_rules(table: Table, threat: Threat, fpr: float, seed: int) -> RulesRep
     if len(sample) < len(table):
         notes.append(f"Reach was tried within a random sample of {len(sample):,} rows.")
 
-    def measure(rules: Threat, reach: Reach) -> Outcome:
-        scores = fit_scorer(train, validation, rules, settings)[0].score(test)
-        errors = scores[test.y == 1] <= 0, scores[test.y == 0] > 0
-        uncertified, alarms = (Rate(int(wrong.sum()), len(wrong)) for wrong in errors)
+    def outcome(rules: Threat, reach: Reach) -> Outcome:
+        scorer, _ = fit_scorer(train, validation, rules, settings)
+        rates = measure(scorer, (scorer.encode(test), test.y), "held out", len(train))
+        assert rates.certified_fnr is not None
         if not reach.is_complete:
             notes.append(f"Rewrites were followed to {MOST_BASES} rows each: more may be exposed.")
-        return Outcome(uncertified, alarms, reach.count)
+        return Outcome(rates.certified_fnr, rates.fpr, reach.count)
 
     @cache
     def without(lesser: Threat) -> Outcome:
         note(f"Fitting again: {lesser.describe()}")
         with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
-            return measure(lesser, Reach(Forms(sample, lesser)))
+            return outcome(lesser, Reach(Forms(sample, lesser)))
 
     reach = Reach(Forms(sample, threat))
-    with_all = measure(threat, reach)
+    with_all = outcome(threat, reach)
     costs = [_cost(f, threat, without(f.lesser), with_all) for f in _findings(Forms(table, threat))]
     benign, malicious = np.bincount(table.y).tolist()
     exposed, causes = list(reach.exposed()), list(reach.causes())
