@@ -33,7 +33,8 @@ def test_train_scan_and_audit_agree(run, rows_file):
     assert [v["id"] for v in verdicts] == table.ids
     assert [v["score"] for v in verdicts] == list(unswayed.load("m").decision_function(table))
     for v in verdicts:
-        assert list(v) == ["id", "verdict", "score", "floor", "certified"]
+        assert list(v)[:5] == ["id", "verdict", "score", "floor", "certified"]
+        assert v.get("radius") == ("unlimited" if v["certified"] else 0 if v["score"] > 0 else None)
         assert (v["verdict"] == "malicious", v["certified"]) == (v["score"] > 0, v["floor"] > 0)
 
     assert run("audit", "m", rows_file, "--json", "audit.json").status == 0

@@ -45,7 +45,7 @@ def test_one_command_gives_both_tables_in_three_forms(run, call):
 
 
 def test_an_interrupted_comparison_keeps_its_finished_runs(run, call, monkeypatch):
-    fit, fitted = compare.fit_scorer, []
+    fit, fitted = compare.fit_model, []
 
     def interrupted(train, validation, threat, settings, runtime):
         fitted.append((settings.method, settings.seed))
@@ -53,7 +53,7 @@ def test_an_interrupted_comparison_keeps_its_finished_runs(run, call, monkeypatc
             raise KeyboardInterrupt
         return fit(train, validation, threat, settings, runtime)
 
-    monkeypatch.setattr(compare, "fit_scorer", interrupted)
+    monkeypatch.setattr(compare, "fit_model", interrupted)
     call += "--methods", "natural", "Certified-Trees"
     assert run(*call).status == 130
     finished = run(*call)

@@ -51,6 +51,15 @@ def test_a_file_of_format_3_scores_as_it_always_did():
     assert detector.floor(rows) == pytest.approx(floors, abs=1e-6)
 
 
+def test_a_file_of_format_4_scores_as_it_always_did():
+    detector = unswayed.load(Path(__file__).with_name("format-4.unswayed"))
+    rows = [[], ["n.dll:NtRead", "@perm"], ["k.dll:OpenA", "k.dll:Send", "@signer"]]
+    scores = [-0.46319622453302145, -0.09698894806206226, -0.178064058534801]
+    floors = [-1.5343663888052106, -1.4167762286961079, -0.178064058534801]
+    assert detector.decision_function(rows).tolist() == scores
+    assert detector.floor(rows).tolist() == floors
+
+
 EDITS = {
     "certificate does not hold": [
         lambda d: d["core"]["trees"][3]["leaves"].reverse(),
@@ -71,10 +80,13 @@ EDITS = {
         lambda d: d["core"].update(cut=float("nan")),
         lambda d: d["core"]["trees"][0]["nodes"].pop(),
         lambda d: d.update(extra=1),
+        lambda d: d["validation"]["fpr"].update(total=0),
+        lambda d: d["history"]["malware"]["floors"].pop(),
+        lambda d: d["history"]["malware"]["parts"].pop("free"),
         lambda d: d.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=5),
+        lambda d: d.update(version=6),
         lambda d: d.update(naming_version=2),
     ],
 }

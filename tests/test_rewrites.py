@@ -230,8 +230,9 @@ def test_a_file_whose_unions_were_changed_is_refused(unions, cause, tmp_path):
     fit(*copiers(), COPY | {"add": {}}).save(tmp_path / "m")
     assert unswayed.load(tmp_path / "m").floor([{"CopyFile"}])[0] > 0
     document = json.loads(zipfile.Path(tmp_path / "m", "model.json").read_text("utf-8"))
+    document["unions"] = [unions] * len(document["unions"])
     with zipfile.ZipFile(tmp_path / "m", "w") as archive:
-        archive.writestr("model.json", json.dumps(document | {"unions": [unions]}))
+        archive.writestr("model.json", json.dumps(document))
     with pytest.raises(UnswayedError, match=cause):
         unswayed.load(tmp_path / "m")
 

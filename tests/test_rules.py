@@ -152,8 +152,8 @@ def test_the_command_prices_each_rule(run, rows_file):
 
 
 def test_fits_go_by_kind_of_rule(table, monkeypatch):
-    fits, fit = [], costs.fit_scorer
-    monkeypatch.setattr(costs, "fit_scorer", lambda *call: fits.append(call) or fit(*call))
+    fits, fit = [], costs.fit_model
+    monkeypatch.setattr(costs, "fit_model", lambda *call: fits.append(call) or fit(*call))
     monkeypatch.setattr(costs, "MOST_ROWS_OF_A_CLASS", 50)
     pairs = [table.names[i : i + 2] for i in range(0, 40, 2)]
     keys = {"swap": pairs[:10], "rewrite": [{"from": [a], "to": [b]} for a, b in pairs[10:]]}
@@ -209,7 +209,7 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
 
 
 @pytest.mark.parametrize(
-    ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.6)]
+    ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )
 def test_the_worked_examples(shared, name, threat, most):
     table, threat = unswayed.read_table(shared / f"tables/{name}.jsonl.xz"), EXAMPLES / threat

@@ -9,7 +9,7 @@ from unswayed.models.trees import LEAF, Tree
 from unswayed.results.detection import Rate
 from unswayed.training import boosting
 from unswayed.training.cuts import alarms_allowed, cut_for
-from unswayed.training.fit import split
+from unswayed.training.holdout import split
 from unswayed.workflows.synthetic import synthetic_rows
 
 
@@ -85,8 +85,8 @@ def test_a_core_is_blind_to_what_can_be_both_added_and_removed(table):
 
 def test_trees_that_break_their_constraints_never_become_a_detector(table, monkeypatch):
     read_booster, falling = boosting.read_booster, Tree([0, LEAF, LEAF], [1.0, 0.0])
-    faults = iter([[falling], [], [falling], [falling]])
-    monkeypatch.setattr(boosting, "read_booster", lambda *a: read_booster(*a) + next(faults))
-    assert (Detector(free_share=0).fit(table).floor(table) > 0).any()  # the second method held
+    monkeypatch.setattr(boosting, "read_booster", lambda *a: [*read_booster(*a), falling])
+    assert (Detector(free_share=0).fit(table).floor(table) > 0).any()
+    monkeypatch.setattr(boosting, "mended", lambda tree, *_: tree)
     with pytest.raises(UnswayedError, match="certificate does not hold"):
         Detector(free_share=0).fit(table)

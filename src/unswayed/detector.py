@@ -1,25 +1,28 @@
 """The detector, as a scikit-learn classifier."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, classes_of, has_names, labelled
-from unswayed.data.table import Table
+from unswayed.data.table import Table, rows_of
 from unswayed.errors import UnswayedError
 from unswayed.extras import require_torch
 from unswayed.files import StrPath
-from unswayed.modelfile import StoredModel, holds_image_classifier, read_model, write_model
+from unswayed.modelfile import holds_image_classifier, read_model, write_model
 from unswayed.models.rows import Floats
 from unswayed.models.scorer import Method
 from unswayed.threats import Threat, ThreatLike
-from unswayed.training.fit import fit_scorer
+from unswayed.training.calibration import calibrate
+from unswayed.training.fit import fit_model
+from unswayed.training.model import StoredModel
 from unswayed.training.settings import Kind, Runtime, Settings
 
 
@@ -46,7 +49,8 @@ class Detector(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     threat_ : the Threat.
-    validation_ : `fpr`, `fnr` and `certified_fnr` on the rows that set the cut-offs.
+    validation_ : `fpr`, `fnr` and `certified_fnr` on the rows that set the cut-offs in `fit`.
+    calibration_ : after `calibrate`, the same three at the new cut-offs; otherwise None.
     classes_, feature_names_in_, n_features_in_ : as in scikit-learn; `classes_[1]` is malicious.
     """
 
@@ -107,9 +111,9 @@ class Detector(ClassifierMixin, BaseEstimator):
             rows = as_table(validation[0], table.names, "Detector")
             validation = labelled(rows, validation[1], classes)
         table = labelled(table, y, classes)
-        scorer, rates = fit_scorer(table, validation, threat, settings, runtime)
+        model = fit_model(table, validation, threat, settings, runtime)
         runtime.discard_checkpoints()
-        return self._take(StoredModel(scorer, settings, rates, tuple(classes.tolist())))
+        return self._take(replace(model, classes=tuple(classes.tolist())))
 
     def decision_function(self, X: Any) -> Floats:
         """Scores. A row is malicious where its score is above 0."""
@@ -125,6 +129,25 @@ class Detector(ClassifierMixin, BaseEstimator):
         floors = scorer.scores_and_floors(scorer.encode(table))[1]
         return np.full(len(table), -np.inf) if floors is None else floors
 
+    def radius(self, X: Any) -> Floats:
+        """How many additions and removals each verdict of malicious is proved to withstand.
+
+        inf where there is no limit, and 0 where nothing is proved or the row is benign.
+        """
+        scorer = self._fitted().scorer
+        rows = scorer.encode(self._table(X))
+        return scorer.radii(rows, scorer.scores_and_floors(rows)[1])
+
+    def calibrate(self, X: Any, fpr: float, confidence: float | None = None) -> "Detector":
+        """A copy that is cut at `fpr` on the benign rows X. Nothing is trained.
+
+        With `confidence`, the true rate stays under `fpr` with that probability, if the rows are
+        independent draws. Of a Table, rows labelled malicious and repeated files are left out.
+        """
+        model, _ = calibrate(self._fitted(), rows_of(self._table(X)), fpr, confidence)
+        copy: Detector = clone(self).set_params(fpr=fpr)
+        return copy._take(model)
+
     def save(self, path: StrPath) -> None:
         write_model(self._fitted(), path)
 
@@ -138,7 +161,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     def _take(self, model: StoredModel) -> Self:
         self._model = model
         self.threat_ = model.scorer.threat
-        self.validation_ = model.validation
+        self.validation_, self.calibration_ = model.validation, model.calibration
         self.classes_: NDArray[Any] = np.array(model.classes)
         self.feature_names_in_ = np.array(model.scorer.vocabulary, object)
         self.n_features_in_ = len(self.feature_names_in_)
@@ -166,7 +189,7 @@ def load(path: StrPath) -> Detector | Any:
     return Detector(
         model.scorer.threat,
         method=model.scorer.method,
-        fpr=model.settings.fpr,
+        fpr=model.calibration.target_fpr if model.calibration else model.settings.fpr,
         free_share=model.settings.free_share,
         random_state=model.settings.seed,
         model=model.settings.model,

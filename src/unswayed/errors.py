@@ -30,6 +30,11 @@ def check_number(name: str, value: object, may_be_zero: bool = False) -> None:
         raise UnswayedError(f"{name} must be a number {least}, not {value!r}.")
 
 
+def check_share(name: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise UnswayedError(f"{name} must lie between 0 and 1 (5% is 0.05), and is {value}.")
+
+
 def printable(text: str) -> str:
     """Escape control characters: names come from attackers and must not steer a terminal."""
     if text.isprintable():
@@ -45,6 +50,11 @@ def quoted(value: object, longest: int = 80) -> str:
 def listed(values: Collection[object], most: int = 5) -> str:
     shown = ", ".join(map(quoted, islice(values, most)))
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def percent(share: float) -> str:
+    """A rate as it was asked for, without padding."""
+    return f"{100 * share:.10g}%"
 
 
 def counted(count: int, noun: str) -> str:

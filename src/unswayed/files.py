@@ -15,6 +15,16 @@ StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
+def path_text(path: StrPath) -> str:
+    """A name whose bytes are no UTF-8 must still go into JSON."""
+    return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def base_names(paths: Iterable[Path]) -> list[str]:
+    """For a model's record of its rows, which should not tell where they lay."""
+    return [path_text(path.name or path.resolve().name) for path in paths]
+
+
 def read_error(path: StrPath, error: OSError) -> UnswayedError:
     return UnswayedError(f"{path}: cannot be read: {error.strerror or error}.")
 

@@ -69,9 +69,11 @@ class RewriteAudit:
             return
         for part in self.subject.parts:
             if lowering_names(part, sight.features, self.threat) is None:
-                margins = part.margin(sight.encode(self.table))
+                floors = part.floor(
+                    sight.encode(self.table), part.leaning(sight.features, self.threat)
+                )
                 for turn in self.docket.turns(None, len(self.table)):
-                    for row in turn.rows[margins[turn.rows] > self.subject.margin]:
+                    for row in turn.rows[floors[turn.rows] > self.subject.margin]:
                         self.docket.close(row, "bound")
 
     def _branch(self, rewriter: Rewriter, crowded: Bits) -> None:

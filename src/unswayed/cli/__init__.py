@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from unswayed.cli import audit, compare, demo, experiment, extract, rules, scan, train
+from unswayed.cli import (
+    audit,
+    calibrate,
+    compare,
+    demo,
+    diff,
+    experiment,
+    extract,
+    info,
+    rules,
+    scan,
+    train,
+)
 from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
@@ -22,7 +34,10 @@ for command in (
     demo.demo,
     extract.extract,
     train.train,
+    calibrate.calibrate,
     scan.scan,
+    info.info,
+    diff.diff,
     audit.audit,
     compare.compare,
     rules.rules,

@@ -21,11 +21,17 @@ def compare(
     ] = None,
     splits: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="How many 60/20/20 splits (5); on images, runs (1)."),
+        Option(
+            min=1, metavar="N", help="How many 60/20/20 splits (5); by time or on images, runs (1)."
+        ),
     ] = None,
     balanced: Annotated[
         bool,
         Option("--balanced", help="The paper's split: equal classes, rows dealt at random."),
+    ] = False,
+    by_time: Annotated[
+        bool,
+        Option("--by-time", help="Train on the earliest rows and test on the latest, once."),
     ] = False,
     fpr: Annotated[float, Option(metavar="R", help="Where the second table cuts.")] = 0.1,
     json: shared.JsonFile = None,
@@ -78,6 +84,7 @@ def compare(
         from unswayed.report.comparison import comparison_page, comparison_text
         from unswayed.workflows.compare import METHODS, compare
 
+        shared.refuse_together({"--by-time": by_time, "--balanced": balanced})
         options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
         paths, chosen = sort_arguments(data, methods or [], METHODS)
         result, unreadable = compare(
@@ -85,8 +92,8 @@ def compare(
             options,
             rules,
             chosen,
-            count=splits or 5,
-            balanced=balanced,
+            count=splits or (1 if by_time else 5),
+            kind_of_split="time" if by_time else "balanced" if balanced else "normal_form",
             fpr=fpr,
             epochs=epochs,
             beta=beta,

@@ -10,12 +10,7 @@ from unswayed.cli import shared
 
 def scan(
     model: shared.Model,
-    inputs: Annotated[
-        list[Path],
-        Argument(
-            metavar="INPUT...", help="Windows programs, folders, or .jsonl, .csv, .tsv files."
-        ),
-    ],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help=shared.INPUTS)],
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
     explain: Annotated[
         bool, Option("--explain", help="Name a few features that alone carry each certificate.")
@@ -31,6 +26,7 @@ def scan(
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
     """Give each program or row a verdict, certified where possible."""
+    from unswayed.data.inputs import read_inputs
     from unswayed.data.rows import ReadOptions
     from unswayed.modelfile import read_model
     from unswayed.report.machine import json_lines
@@ -39,7 +35,7 @@ def scan(
 
     options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column, labels=False)
     counts: Counter[str] = Counter()
-    for verdicts in scan(read_model(model).scorer, inputs, options, explain=explain, jobs=jobs):
+    for verdicts in scan(read_model(model), read_inputs(inputs, options, jobs), explain):
         if json:
             sys.stdout.write(json_lines(verdicts).decode())
         else:

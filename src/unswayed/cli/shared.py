@@ -10,25 +10,23 @@ from unswayed.errors import UnswayedError, printable
 
 GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 THREATS = "add, windows-api, windows-api-paper, a TOML file, or for images linf:E or l2:E."
+DATA = "Labelled JSON Lines, CSV or TSV files, plain or compressed; or images in .npz files."
+INPUTS = "Windows programs, folders, or .jsonl, .csv, .tsv files."
 NETWORKS = "For images: cnn (the default), resnet18, wrn-34-10 or mlp."
 _FOR_TABLES = {"fpr", "free_share", "balanced", "feature_names", "threshold", "max_robust_fnr"}
 _FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column"}
+_FOR_TABLES |= {"by_time", "benign", "malicious", "page", "jobs"}
 _FOR_IMAGES = {"steps", "step_size", "batch_size", "learning_rate", "network", "rows", "sample"}
 _FOR_IMAGES |= {"witnesses", "max_robust_error", "image_device", "attacks"}
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train`.")]
-Data = Annotated[
-    list[Path],
-    Argument(
-        metavar="DATA...",
-        help="Labelled JSON Lines, CSV or TSV files, plain or compressed; or images in .npz files.",
-    ),
-]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA)]
 Tables = Annotated[
     list[Path],
     Argument(metavar="DATA...", help="Labelled JSON Lines, CSV or TSV files, plain or compressed."),
 ]
 NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
 JsonFile = Annotated[
     Path | None, Option(metavar="FILE", help="Write the result as JSON; - is standard output.")
 ]
@@ -96,6 +94,11 @@ def refuse_idle_options(context: Context, is_ball: bool) -> None:
         if is_given and option.name in (_FOR_TABLES if is_ball else _FOR_IMAGES):
             kind = "a ball" if is_ball else "a logical threat"
             raise UnswayedError(f"{option.opts[0]} has no meaning under {kind}. Leave it out.")
+
+
+def refuse_together(options: dict[str, object]) -> None:
+    if all(options.values()):
+        raise UnswayedError(f"{' and '.join(options)} exclude each other. Give one of them.")
 
 
 def tell(message: str) -> None:

@@ -1,16 +1,24 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.errors import UnswayedError
 
 
 def train(
     context: Context,
-    data: shared.Data,
     threat: shared.NeededThreat,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")],
+    output: shared.Output,
+    data: Annotated[list[Path] | None, Argument(metavar="[DATA]...", help=shared.DATA)] = None,
+    benign: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Benign programs, a folder of them, or a table. Repeatable."),
+    ] = None,
+    malicious: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="The same for malware. Repeatable.")
+    ] = None,
     method: Annotated[
         str | None,
         Option(
@@ -36,10 +44,21 @@ def train(
             "a table, or up to 1,000 images. Repeatable.",
         ),
     ] = None,
+    by_time: Annotated[
+        bool, Option("--by-time", help="Hold out the latest quarter, by each row's `time`.")
+    ] = False,
     fpr: Annotated[float, Option(metavar="R", help="The false-positive rate to cut at.")] = 0.05,
     free_share: Annotated[
         float, Option(metavar="R", help="The share of --fpr for an ordinary model beside the core.")
     ] = 0.1,
+    page: Annotated[
+        Path | None,
+        Option(
+            "--html",
+            metavar="FILE",
+            help="Write a page from which to pick a rate and a budget. It fits further cores.",
+        ),
+    ] = None,
     seed: shared.Seed = 0,
     epochs: shared.Epochs = None,
     beta: shared.Beta = None,
@@ -48,22 +67,30 @@ def train(
     batch_size: shared.BatchSize = None,
     learning_rate: shared.LearningRate = None,
     device: shared.Device = "auto",
+    jobs: shared.Jobs = None,
     label_column: shared.LabelColumn = None,
     id_column: shared.IdColumn = None,
     positive: shared.Positive = None,
     absent: shared.Absent = None,
     ignore_column: shared.IgnoreColumn = None,
 ) -> None:
-    """Train on labelled rows or images. An interrupted network resumes when run again."""
+    """Train on rows, programs or images. An interrupted network resumes when run again."""
     from unswayed.data.rows import ReadOptions
     from unswayed.files import check_output
+    from unswayed.report.outputs import Outputs
     from unswayed.report.text import fit_text, training_text
     from unswayed.threats import Threat
     from unswayed.training.recipe import Recipe, default_method
     from unswayed.training.settings import Settings
-    from unswayed.workflows.train import train
+    from unswayed.workflows.train import Sources, train
 
-    check_output(output, [*data, *(validation or []), threat])
+    data, benign, malicious, validation = (p or [] for p in (data, benign, malicious, validation))
+    if not (data or benign or malicious):
+        raise UnswayedError("Give labelled DATA, or --benign and --malicious.")
+    shared.refuse_together({"--by-time": by_time, "--validation": validation})
+    inputs = [*data, *benign, *malicious, *validation]
+    check_output(output, [*inputs, threat])
+    outputs = Outputs(None, page, [*inputs, threat], output)
     rules, unreadable = Threat.load(threat), 0
     shared.refuse_idle_options(context, rules.ball is not None)
     name: Any = method and method.lower()
@@ -73,13 +100,21 @@ def train(
 
         choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
         recipe = Recipe(name or default_method(ball), kind or "cnn", *choices).completed(ball)
-        fit = train_on_images(data, validation or [], rules, recipe, output, device)
+        fit = train_on_images(data, validation, rules, recipe, output, device)
         print(fit_text(f"{recipe.model} with {recipe.method}", rules.describe(), fit))
     else:
         options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
         settings = Settings(name or "certified", fpr, free_share, seed, kind, epochs, beta)
-        stored, unreadable = train(data, validation or [], options, rules, settings, output, device)
-        print(training_text(settings.method, rules.describe(), stored.validation))
+        sources = Sources(data, benign, malicious, validation, options, by_time, jobs)
+        training, stored, unreadable = train(sources, rules, settings, output, device)
+        text = training_text(settings.method, rules.describe(), stored.validation)
+        if page:
+            from unswayed.report.operating import operating_page
+            from unswayed.workflows.operating import operating_curves
+
+            outputs.write(operating_curves(training, stored), lambda _: text, operating_page)
+        else:
+            print(text)
     shared.tell(f"Wrote {output}.")
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

@@ -1,6 +1,7 @@
 """From what Python callers hold (tables, DataFrames, lists of names, matrices) to a Table."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
     labels = np.select([y == classes[0], y == classes[1]], [0, 1], UNLABELLED)
     if strange := set(y[labels == UNLABELLED].tolist()) - {UNLABELLED}:
         raise UnswayedError(f"y holds {listed(strange)}, but the classes are {listed(classes)}.")
-    return Table(table.X, labels, table.names, table.ids)
+    return replace(table, y=labels)
 
 
 def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from unswayed.data.rows import LABEL_NAMES, ReadOptions, canonical
+from unswayed.data.rows import LABEL_NAMES, TIME_NAMES, ReadOptions, canonical
 from unswayed.errors import UnswayedError, listed, quoted, warn
 
 _BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|(true|yes)", re.I)
@@ -19,7 +19,8 @@ _INDEX = re.compile(r"|#|index|idx|level_0|unnamed:_\d+|__index_level_\d+__")
 _LOOSE_ID_NAMES = [
     "filename", "file_name", "file", "path", "name", "sample", "apk", "apk_name", "app", "package",
 ]  # fmt: skip
-_LOOSE_NAMES = {*_LOOSE_ID_NAMES, "time", "timestamp", "date", "row", "no", "no."}
+_LOOSE_NAMES = {*_LOOSE_ID_NAMES, *TIME_NAMES, "row", "no", "no."}
+_SHA256 = re.compile(r"[0-9a-f]{64}", re.I)
 _POSITIONAL = re.compile(r"(\D*\d+)?")
 
 
@@ -27,6 +28,8 @@ _POSITIONAL = re.compile(r"(\D*\d+)?")
 class Columns:
     label: int | None
     id: int | None
+    sha256: int | None
+    time: int | None
     features: list[int]
     cells_are_names: bool
     """One name a cell under a numbered header, as in lists of API calls; otherwise 0/1 cells."""
@@ -93,13 +96,18 @@ def find_columns(header: list[str], sample: list[list[str]], options: ReadOption
         if unnamed := [c + 1 for c in rest if c > named[0] and not names[c] and cells(c)]:
             warn(f"Column {listed(unnamed)} has no name, so it is not read as a feature.")
     ids = [c for c in ids if c not in labels and c not in ignored]
-    return Columns(
-        labels[0] if labels else None, ids[0] if ids else None, features, cells_are_names
-    )
+    digests = [c for c in ids if names[c] in ("sha256", "sha_256") or _are_digests(cells(c))]
+    times = [c for name in TIME_NAMES for c in _all(names, name) if c in taken - ignored]
+    label, id_, sha256, time = (next(iter(own), None) for own in (labels, ids, digests, times))
+    return Columns(label, id_, sha256, time, features, cells_are_names)
 
 
 def _all(names: list[str], name: str) -> list[int]:
     return [column for column, found in enumerate(names) if found == name]
+
+
+def _are_digests(cells: set[str]) -> bool:
+    return bool(cells) and all(map(_SHA256.fullmatch, cells))
 
 
 def _are_names(cells: set[str]) -> bool:

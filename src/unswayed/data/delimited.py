@@ -98,6 +98,10 @@ def _header_position(sample: list[list[str]], options: ReadOptions) -> int:
     )
 
 
+def _cell(cells: list[str], column: int | None) -> str | None:
+    return None if column is None or column >= len(cells) else cells[column].strip() or None
+
+
 class _RowReader:
     def __init__(
         self, header: list[str], columns: Columns, options: ReadOptions, label_of: LabelReader
@@ -129,9 +133,11 @@ class _RowReader:
         else:
             features = self._present(values)
         return Row(
-            id=(columns.id is not None and cells[columns.id].strip()) or default_id,
+            id=_cell(cells, columns.id) or default_id,
             label=None if columns.label is None else self._label_of(cells[columns.label]),
+            sha256=_cell(cells, columns.sha256),
             features=features,
+            time=_cell(cells, columns.time),
         )
 
     def _present(self, values: list[str]) -> list[str]:

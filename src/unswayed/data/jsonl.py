@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from unswayed.data.rows import LABEL_NAMES, LabelReader, ReadOptions, Row, canonical
+from unswayed.data.rows import LABEL_NAMES, TIME_NAMES, LabelReader, ReadOptions, Row, canonical
 from unswayed.errors import UnswayedError, listed, quoted
 
 _EXAMPLE = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
@@ -48,6 +48,8 @@ def _roles(keys: tuple[str, ...], options: ReadOptions) -> dict[str, str]:
     roles = {role: by_name[role] for role in Row.__struct_fields__ if role in by_name}
     if "id" not in roles and "sha256" in roles:
         roles["id"] = roles["sha256"]
+    if times := [by_name[name] for name in TIME_NAMES if name in by_name]:
+        roles["time"] = times[0]
     if "label" not in roles and options.labels and not options.label_column:
         labels = [key for name, key in by_name.items() if name in LABEL_NAMES]
         if len(labels) > 1:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, counted, warn
+from unswayed.files import path_text
 
 FEW_IMPORTS = 10
 _PROGRAM_SUFFIXES = (".exe", ".dll", ".sys", ".pyd", ".ocx", ".scr", ".cpl", ".drv", ".efi")
@@ -77,7 +78,7 @@ def read_program(path: Path) -> Row:
     if len(imports.names) < FEW_IMPORTS:
         kind = "a .NET assembly" if imports.dotnet else "perhaps packed"
         note = f"{counted(len(imports.names), 'import')} ({kind}), so the verdict rests on little"
-    return Row(_id(path), sha256=sha256, features=imports.names, note=note)
+    return Row(path_text(path), sha256=sha256, features=imports.names, note=note)
 
 
 def read_programs(
@@ -161,9 +162,5 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _id(path: Path) -> str:
-    return os.fsencode(path).decode("utf-8", "backslashreplace")
-
-
 def _unreadable(path: Path, reason: str) -> Row:
-    return Row(_id(path), unreadable=reason)
+    return Row(path_text(path), unreadable=reason)

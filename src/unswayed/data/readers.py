@@ -36,8 +36,10 @@ def read_table(
     return read_tables([*first, *more_paths], options)[0]
 
 
-def read_tables(paths: Iterable[StrPath], options: ReadOptions) -> tuple[Table, int]:
-    """The table, and how many of its rows stand for unreadable files."""
+def read_tables(
+    paths: Iterable[StrPath], options: ReadOptions, more: Iterable[Row] = ()
+) -> tuple[Table, int]:
+    """The table, with `more` rows at its end, and how many of all stand for unreadable files."""
     declared: list[str] = []
     label_of = LabelReader(options)
     unreadable = 0
@@ -45,11 +47,11 @@ def read_tables(paths: Iterable[StrPath], options: ReadOptions) -> tuple[Table, 
     def rows() -> Iterator[Row]:
         nonlocal unreadable
         with progress("Reading", "rows") as advance:
-            for path in paths:
-                for row in read_rows(Path(path), options, label_of, declared):
-                    advance(1)
-                    unreadable += bool(row.unreadable)
-                    yield row
+            tables = (read_rows(Path(path), options, label_of, declared) for path in paths)
+            for row in chain(chain.from_iterable(tables), more):
+                advance(1)
+                unreadable += bool(row.unreadable)
+                yield row
 
     return table_of(rows(), declared), unreadable
 

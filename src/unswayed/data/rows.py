@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ LABEL_NAMES = frozenset([
     "label", "labels", "class", "target", "y", "malware", "malicious", "is_malware",
     "is_malicious", "is_spam",
 ])  # fmt: skip
+CLASSES = "benign", "malicious"
+TIME_NAMES = ("time", "timestamp", "date")
 MALICIOUS_WORDS = frozenset(["1", "true", "yes", "malicious", "malware", "spam", "phishing"])
 BENIGN_WORDS = frozenset(["0", "false", "no", "benign", "goodware", "clean", "ham", "legitimate"])
 
@@ -29,6 +32,7 @@ class Row(Struct, omit_defaults=True, gc=False):
     features: list[str] | None = None
     note: str | None = None
     unreadable: str | None = None
+    time: Any = None
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
@@ -29,6 +30,8 @@ class Table:
     y: NDArray[np.int64]
     names: list[str]
     ids: list[str]
+    details: list[Row | None] | None = None
+    """For each row with a digest, a time or a fault, the row without its features."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,7 +43,9 @@ class Table:
     def __getitem__(self, rows: Any) -> "Table":
         """Some rows, as a table. This is what scikit-learn's splitters ask for."""
         chosen = np.atleast_1d(np.arange(len(self))[rows])
-        return Table(self.X[chosen], self.y[chosen], self.names, [self.ids[i] for i in chosen])
+        ids, details = [self.ids[i] for i in chosen], self.details
+        details = details and [details[i] for i in chosen]
+        return Table(self.X[chosen], self.y[chosen], self.names, ids, details)
 
     def __repr__(self) -> str:
         return f"Table({len(self):,} rows, {len(self.names):,} features)"
@@ -51,20 +56,30 @@ class Table:
         return [self.names[column] for column in self.X.indices[start:end]]
 
 
+def rows_of(table: Table) -> Iterator[Row]:
+    for number, (id_, label) in enumerate(zip(table.ids, table.y.tolist(), strict=True)):
+        row = (table.details[number] if table.details else None) or Row(id_)
+        features = None if row.unreadable else table.features(number)
+        yield replace(row, label=None if label == UNLABELLED else label, features=features)
+
+
 def table_of(rows: Iterable[Row], declared: Sequence[str] = ()) -> Table:
     """Columns are the `declared` names, which may grow while `rows` is read, then others sorted."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     ids, labels, starts, columns = [], [], [0], array("i")
+    details: list[Row | None] = []
     for row in rows:
         columns.fromlist(list(map(numbers.__getitem__, row.features or ())))
         starts.append(len(columns))
         ids.append(row.id)
+        has_details = row.sha256 or row.unreadable or row.time is not None
+        details.append(replace(row, features=None) if has_details else None)
         labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
     names = list(dict.fromkeys(chain(declared, sorted(numbers))))
     position = positions(names)
     renumber = np.array([position[name] for name in numbers], np.int32)
     matrix = ones(renumber[columns], starts, len(names))
-    return Table(matrix, np.array(labels, np.int64), names, ids)
+    return Table(matrix, np.array(labels, np.int64), names, ids, details if any(details) else None)
 
 
 def table_of_names(rows: Iterable[Iterable[str]]) -> Table:

@@ -15,8 +15,9 @@ from unswayed.errors import UnswayedError
 from unswayed.files import StrPath, read_error, writing
 from unswayed.threats.naming import NAMING_VERSION
 
-# Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites.
-FORMAT_VERSION = 4
+# Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites,
+# 5 cores that lean within a budget, and the record of training and calibration.
+FORMAT_VERSION = 5
 _DOCUMENT, _WEIGHTS = "model.json", "weights.safetensors"
 _LARGEST_MEMBER = 1 << 30
 

@@ -1,6 +1,6 @@
 """A detector's file, whose certificate is checked whenever it is opened."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import safetensors.numpy
@@ -18,25 +18,14 @@ from unswayed.modelfile.archive import (
 )
 from unswayed.models.network import Network
 from unswayed.models.scorer import Part, Scorer
-from unswayed.models.trees import Tree, Trees
+from unswayed.models.trees import MOST_LEAVES_COMPARED, Tree, Trees
 from unswayed.models.unions import Unions
 from unswayed.proofs.monotone import check_certificate
 from unswayed.results.detection import Validation
+from unswayed.results.history import Calibration, History, KeptScores
 from unswayed.threats import Threat
+from unswayed.training.model import Label, StoredModel
 from unswayed.training.settings import Settings
-
-# The check at load compares every two leaves of a tree.
-_MOST_LEAVES = 1024
-
-Label = int | float | bool | str
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    scorer: Scorer
-    settings: Settings
-    validation: Validation
-    classes: tuple[Label, Label] = (0, 1)
 
 
 class _TreesPart(Struct, forbid_unknown_fields=True, tag_field="kind", tag="trees"):
@@ -66,6 +55,8 @@ class _Document(Envelope, forbid_unknown_fields=True):
     free: _Part | None
     unions: tuple[list[int], ...] = ()
     """Of features. The core reads a column for each, after the features' own."""
+    history: History | None = None
+    calibration: Calibration | None = None
 
 
 def write_model(model: StoredModel, path: StrPath) -> None:
@@ -82,6 +73,8 @@ def write_model(model: StoredModel, path: StrPath) -> None:
         core=_stored(scorer.core, "core", tensors),
         free=_stored(scorer.free, "free", tensors),
         unions=tuple(scorer.core.unions.members) if scorer.core and scorer.core.unions else (),
+        history=model.history,
+        calibration=model.calibration,
     )
     write_archive(path, document, safetensors.numpy.save(tensors) if tensors else None)
 
@@ -96,7 +89,14 @@ def read_model(path: StrPath) -> StoredModel:
                 f"{path}: this model classifies images. Use it with `audit`, or `unswayed.load`."
             ) from None
         raise
-    return StoredModel(scorer, document.settings, document.validation, document.classes)
+    return StoredModel(
+        scorer,
+        document.settings,
+        document.validation,
+        document.classes,
+        document.history,
+        document.calibration,
+    )
 
 
 def _stored(part: Part | None, name: str, tensors: _Tensors) -> _Part | None:
@@ -114,8 +114,8 @@ def _restored(part: _Part | None, name: str, tensors: _Tensors, width: int) -> P
     if part is None:
         return None
     if isinstance(part, _TreesPart):
-        if any(len(tree.nodes) > 2 * _MOST_LEAVES for tree in part.trees):
-            raise UnswayedError(f"a tree has over {_MOST_LEAVES} leaves")
+        if any(len(tree.nodes) > 2 * MOST_LEAVES_COMPARED for tree in part.trees):
+            raise UnswayedError(f"a tree has over {MOST_LEAVES_COMPARED} leaves")
         return Part(Trees(part.trees, width), part.cut)
     try:
         keys = (f"{name}.{depth}" for depth in range(part.layers))
@@ -151,4 +151,13 @@ def _checked_scorer(document: _Document, tensors: _Tensors) -> Scorer:
     ):
         raise UnswayedError("its features are not distinct normal forms of its threat")
     check_certificate(scorer)
+    if document.history:
+        _check_kept_scores(document.history.malware, scorer)
     return scorer
+
+
+def _check_kept_scores(kept: KeptScores, scorer: Scorer) -> None:
+    lists = [kept.parts.get(name, []) for name in scorer.named_parts]
+    lengths = set(map(len, lists + [kept.floors or []] * bool(scorer.core)))
+    if len(lengths) > 1 or 0 in lengths or (kept.floors and not scorer.core):
+        raise UnswayedError("its validation scores do not fit its parts")

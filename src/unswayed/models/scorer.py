@@ -1,7 +1,7 @@
 """A fitted detector as plain data: normal form, then parts, then cut-offs."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -10,11 +10,13 @@ from scipy.sparse import csr_matrix
 
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import listed, warn
+from unswayed.models.leaning import Leaning
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, Floats
 from unswayed.models.trees import Trees
 from unswayed.models.unions import Unions
 from unswayed.threats import Threat
+from unswayed.threats.budgets import budgets_of
 
 Method = Literal[
     "certified", "natural", "normalized", "additive", "adversarial", "unified", "trades"
@@ -45,15 +47,19 @@ class Sight:
     def encode(self, table: Table) -> csr_matrix:
         return regroup(table, self.view.normal_form, self.columns)
 
-    def knows_any(self, names: Collection[str]) -> bool:
-        known = set(map(self.view.normal_form, self.vocabulary))
-        return not known.isdisjoint(map(self.view.normal_form, names))
+    @cached_property
+    def known(self) -> frozenset[str]:
+        return frozenset(map(self.view.normal_form, self.vocabulary))
 
-    def warn_if_foreign(self, names: Collection[str]) -> None:
+    def knows_any(self, names: Collection[str]) -> bool:
+        return not self.known.isdisjoint(map(self.view.normal_form, names))
+
+    def warn_if_foreign(self, names: Collection[str]) -> bool:
         """Rows in another vocabulary all score alike, which must not pass for a verdict."""
-        if names and not self.knows_any(names):
+        if is_foreign := bool(names) and not self.knows_any(names):
             examples = listed(self.vocabulary, 3)
             warn(f"The input shares no feature with the model ({examples}): scores say nothing.")
+        return is_foreign
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,15 @@ class Part:
 
     def margin(self, X: csr_matrix) -> Floats:
         return self.score(X) - self.cut
+
+    def leaning(self, features: Sequence[str], threat: Threat) -> Leaning | None:
+        """None where no step of a budget lowers the score. A network is not allowed to lean."""
+        if isinstance(self.model, Network):
+            return None
+        return Leaning.of(self.model, features, threat) or None
+
+    def floor(self, X: csr_matrix, leaning: Leaning | None) -> Floats:
+        return self.score(X) - (leaning.loss(X) if leaning else 0) - self.cut
 
     def estimate(self, rows: Bits) -> Floats:
         """Of the margin, for a search."""
@@ -95,7 +110,8 @@ class Part:
 class Scorer:
     """score = max(core - its cut, free - its cut), and a row is malicious where that is above 0.
 
-    No move of the threat lowers the core, so core - its cut is a floor under every reachable score.
+    No move of the threat lowers the core, but for the steps of a budget. So core - its cut, less
+    the most that those steps can take, is a floor under every reachable score.
     """
 
     method: Method
@@ -109,7 +125,16 @@ class Scorer:
 
     @property
     def parts(self) -> list[Part]:
-        return [part for part in (self.core, self.free) if part]
+        return list(self.named_parts.values())
+
+    @property
+    def named_parts(self) -> dict[str, Part]:
+        return {name: part for name, part in (("core", self.core), ("free", self.free)) if part}
+
+    def cut_at(self, cuts: Mapping[str, float]) -> "Scorer":
+        """A part without a cut is left out."""
+        moved = {name: replace(self.named_parts[name], cut=cut) for name, cut in cuts.items()}
+        return replace(self, core=moved.get("core"), free=moved.get("free"))
 
     @cached_property
     def sight(self) -> Sight:
@@ -119,8 +144,33 @@ class Scorer:
         return self.sight.encode(table)
 
     def scores_and_floors(self, X: csr_matrix) -> tuple[Floats, Floats | None]:
-        margins = [part.margin(X) for part in self.parts]
-        return np.max(margins, axis=0), margins[0] if self.core else None
+        raw = [part.score(X) for part in self.parts]
+        scores = np.max([own - part.cut for own, part in zip(raw, self.parts, strict=True)], axis=0)
+        return scores, raw[0] - self.loss(X) - self.core.cut if self.core else None
 
     def score(self, table: Table) -> Floats:
-        return self.scores_and_floors(self.encode(table))[0]
+        X = self.encode(table)
+        scores: Floats = np.max([part.margin(X) for part in self.parts], axis=0)
+        return scores
+
+    @cached_property
+    def leaning(self) -> Leaning | None:
+        return self.core.leaning(self.features, self.threat) if self.core else None
+
+    def loss(self, X: csr_matrix) -> Floats | float:
+        """The most that an attacker can take from the core's score."""
+        return self.leaning.loss(X) if self.leaning else 0.0
+
+    def radii(self, X: csr_matrix, floors: Floats | None) -> Floats:
+        """How many additions and removals each row is proved to stay malicious under."""
+        core = self.core
+        # A budget of 0 leaves networks and unions unchecked against the first step.
+        is_plain = core and isinstance(core.model, Trees) and not core.unions
+        if not core or floors is None or (0 in budgets_of(self.threat) and not is_plain):
+            return np.zeros(X.shape[0])
+        if not self.leaning:
+            return np.where(floors > 0, np.inf, 0)
+        scores, radii = core.score(X), np.zeros(X.shape[0])
+        flagged = scores > core.cut
+        radii[flagged] = self.leaning.radius(X[flagged], scores[flagged], core.cut)
+        return radii

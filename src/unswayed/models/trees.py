@@ -7,6 +7,7 @@ of its terms, and no rounding can take it under a floor.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from msgspec import Struct
@@ -20,6 +21,7 @@ from unswayed.models.rows import Bits, Floats, sparse
 _GRID = 2.0**-30
 _LARGEST_SUM = 2.0**20
 _CELLS_AT_ONCE = 1 << 22
+MOST_LEAVES_COMPARED = 1024
 
 
 class Tree(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,6 +43,21 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
                 pending += [path | {feature: True}, path | {feature: False}]
         if pending:
             raise UnswayedError("a tree is malformed")
+
+    def neighbours(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+        """Each pair of leaves whose paths disagree on one feature alone, and that feature.
+
+        Setting it leads from the first leaf to the second.
+        """
+        asked = sorted(set(self.nodes) - {LEAF})
+        column = {feature: place for place, feature in enumerate(asked)}
+        absent, present = sides = np.zeros((2, len(self.leaves), len(asked)))
+        for leaf, path in enumerate(self.paths()):
+            for feature, is_set in path.items():
+                sides[int(is_set), leaf, column[feature]] = 1
+        rises = absent @ present.T
+        before, after = np.nonzero((rises == 1) & (rises.T == 0))
+        return before, after, ((absent * asked) @ present.T)[before, after].astype(np.intp)
 
 
 class Trees:
@@ -80,9 +97,11 @@ class Trees:
         return (slice(start, start + step) for start in range(0, height, step))
 
     def score(self, X: csr_matrix) -> Floats:
-        scores: Floats = np.empty(X.shape[0])
-        for rows, leaves in self._router.leaves(X):
-            scores[rows] = self.values.take(leaves + self.first_leaf[:, None]).sum(axis=0)
+        weights, offset = self._stumps_as_weights
+        scores: Floats = X @ weights + offset
+        if len(first_leaf := self.first_leaf[~self._is_stump, None]):
+            for rows, leaves in self._router.leaves(X):
+                scores[rows] += self.values.take(leaves + first_leaf).sum(axis=0)
         return scores
 
     def estimate(self, rows: Bits) -> Floats:
@@ -94,6 +113,30 @@ class Trees:
         for some in self.chunks(len(rows)):
             scores[some], changes[some] = self._flips(rows[some])
         return scores, changes
+
+    @cached_property
+    def drops(self) -> tuple[Floats, Floats]:
+        """For each feature, the most that setting it, and that clearing it, can lower the score.
+
+        Exact for one tree. Comparing whole subtrees would find drops in trees that have none.
+        """
+        weights, _ = self._stumps_as_weights
+        on_rise, on_fall = np.maximum(-weights, 0), np.maximum(weights, 0)
+        for number in np.flatnonzero(~self._is_stump):
+            tree, start = self.trees[number], self.first_leaf[number]
+            values = self.values[start : start + len(tree.leaves)]
+            if len(values) > MOST_LEAVES_COMPARED:
+                asked = np.array(list(set(tree.nodes) - {LEAF}))
+                rise = fall = np.full(len(asked), np.ptp(values))
+            else:
+                before, after, features = tree.neighbours()
+                asked, flipped = np.unique(features, return_inverse=True)
+                rise, fall = np.zeros((2, len(asked)))
+                np.maximum.at(rise, flipped, values[before] - values[after])
+                np.maximum.at(fall, flipped, values[after] - values[before])
+            on_rise[asked] += rise
+            on_fall[asked] += fall
+        return on_rise, on_fall
 
     @cached_property
     def needs(self) -> tuple[csr_matrix, csr_matrix]:
@@ -126,4 +169,16 @@ class Trees:
 
     @cached_property
     def _router(self) -> Router:
-        return Router([tree.nodes for tree in self.trees])
+        return Router([tree.nodes for tree in compress(self.trees, ~self._is_stump)])
+
+    @cached_property
+    def _is_stump(self) -> Bits:
+        return np.array([len(tree.leaves) == 2 for tree in self.trees])
+
+    @cached_property
+    def _stumps_as_weights(self) -> tuple[Floats, float]:
+        """A linear model is a stump for each feature, and thousands are too many to route."""
+        features = np.array([tree.nodes[0] for tree in self.trees])[self._is_stump]
+        absent, present = (self.values[self.first_leaf[self._is_stump] + side] for side in (0, 1))
+        weights = np.bincount(features, present - absent, self.width)
+        return weights.astype(np.float64, copy=False), float(absent.sum())

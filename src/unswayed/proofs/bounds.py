@@ -45,6 +45,8 @@ def least_score(model: Trees | Network, space: Space, origin: Origin) -> Floats:
             reachable = reachable_leaves(model, space, origin[rows])
             values = np.where(reachable, model.values[:, None], np.inf)
             least[rows] = np.minimum.reduceat(values, model.first_leaf).sum(axis=0)
+        if min(space.add_budget, space.remove_budget) < np.inf:
+            least = np.maximum(least, _least_by_drops(model, space, origin))
     elif len(model.layers) == 1:
         [(weight, bias)] = model.layers
         least = space.least(origin, np.broadcast_to(weight.T, origin.features.shape)) + bias
@@ -55,6 +57,15 @@ def least_score(model: Trees | Network, space: Space, origin: Origin) -> Floats:
         harms = space.movable(origin) & np.where(origin.features, fall_harms, rise_harms)
         safe = ~harms.any(axis=1)
         least[safe] = model.score(sparse(origin.features[safe]))
+    return least
+
+
+def _least_by_drops(trees: Trees, space: Space, origin: Origin) -> Floats:
+    """Each flip at its worst. Unlike the lowest leaves, this shares a budget among the trees."""
+    (on_rise, on_fall), rows = trees.drops, origin.features
+    weights = np.where(rows, on_fall, -on_rise)
+    change = space.least(origin, weights) - (rows * weights).sum(axis=1)
+    least: Floats = trees.estimate(rows) + change - ROUNDING * np.abs(weights).sum(axis=1)
     return least
 
 

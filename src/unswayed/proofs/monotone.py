@@ -1,4 +1,4 @@
-"""The check behind every certificate: no allowed change lowers the core."""
+"""The check behind every certificate: no allowed change takes the core under its floor."""
 
 import numpy as np
 
@@ -12,22 +12,9 @@ from unswayed.threats.moves import Freedom
 
 
 def lowering_change(trees: Trees, freedom: Freedom) -> list[int] | None:
-    """The features of an allowed change that lowers some tree, or None if there is none.
-
-    A change connects two leaves exactly if each feature on which their paths disagree may
-    move that way. Comparing whole subtrees instead would reject sound trees.
-    """
-    rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
-    for start, tree in zip(trees.first_leaf, trees.trees, strict=True):
-        leaves = slice(start, start + len(tree.leaves))
-        asked = np.unique(trees.conditions[leaves].indices)
-        paths = trees.conditions[leaves][:, asked].toarray()
-        present, absent = (paths > 0).astype(np.float32), (paths < 0).astype(np.float32)
-        blocked = (absent * ~rises[asked]) @ present.T + (present * ~falls[asked]) @ absent.T
-        values = trees.values[leaves]
-        for source, target in np.argwhere((blocked == 0) & (values[:, None] > values))[:1]:
-            return [int(feature) for feature in asked[paths[source] * paths[target] < 0]]
-    return None
+    """The features with an allowed move that lowers some tree, or None if there is none."""
+    on_rise, on_fall = trees.drops
+    return _allowed(on_rise > 0, on_fall > 0, freedom) or None
 
 
 def harmful_moves(network: Network) -> tuple[Bits, Bits]:
@@ -47,19 +34,24 @@ def harmful_moves(network: Network) -> tuple[Bits, Bits]:
 
 def lowering_features(network: Network, freedom: Freedom) -> list[int]:
     """The features with an allowed move that might lower the score."""
-    rise_harms, fall_harms = harmful_moves(network)
+    return _allowed(*harmful_moves(network), freedom)
+
+
+def _allowed(rise_harms: Bits, fall_harms: Bits, freedom: Freedom) -> list[int]:
     rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
     return list(map(int, np.flatnonzero(rises & rise_harms | falls & fall_harms)))
 
 
 def lowering_names(part: Part, features: list[str], threat: Threat) -> list[str] | None:
-    """What the threat may change to lower a part that reads its normal forms. None if nothing."""
+    """What the threat may change to take a part under its floors. None if nothing.
+
+    The part reads the threat's normal forms. The floors of trees allow for moves within a budget.
+    """
     unions = part.unions.members if part.unions else []
-    freedom = Freedom.own(threat, features, unions)
     if isinstance(part.model, Network):
-        change = lowering_features(part.model, freedom) or None
+        change = lowering_features(part.model, Freedom.own(threat, features, unions)) or None
     else:
-        change = lowering_change(part.model, freedom)
+        change = lowering_change(part.model, Freedom.uncounted(threat, features, unions))
     names = [*features, *(" or ".join(features[member] for member in u) for u in unions)]
     return None if change is None else [names[column] for column in change]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from unswayed.errors import counted
+from unswayed.errors import counted, percent
 from unswayed.results.comparison import Column, Comparison, Cut, Spread
 
 ATTACKS = {
@@ -17,6 +17,7 @@ ATTACKS = {
 _SPLITS = {
     "normal_form": "equal normal forms kept together",
     "balanced": "balanced and at random, so repeated rows may be both trained and tested on",
+    "time": "by time: the earliest rows train and the latest test",
 }
 
 
@@ -64,7 +65,7 @@ def _method(comparison: Comparison) -> str:
 def _title(comparison: Comparison, cut: Cut) -> str:
     if cut == "logit_0":
         return "Cut at logit 0, as in the paper"
-    return f"Cut at {100 * comparison.target_fpr:g}% FPR on validation rows"
+    return f"Cut at {percent(comparison.target_fpr)} FPR on validation rows"
 
 
 def _grids(comparison: Comparison) -> Iterator[Grid]:

@@ -10,13 +10,16 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
+from unswayed.errors import percent
 from unswayed.results.audit import Step
 from unswayed.results.ball import BallWitness
 from unswayed.results.comparison import Column, Spread
+from unswayed.results.operating import Operating, SizeBand
 
 _GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
+_BUDGET_LINES = (_BLUE, "-"), ("#1b7837", "--"), ("#e08214", "-."), (_RED, "-"), ("#762a83", ":")
 _ATTACK_COLOURS = {
     "none": _GREY,
     "rfgsm_k": "#a6cee3",
@@ -82,6 +85,48 @@ def sweep_plot(table: Mapping[str, Mapping[str, Spread]]) -> Markup:
         axes.set(xlabel="1/λ")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return _svg(figure, *panels)
+
+
+def detection_plot(operating: Operating) -> Markup:
+    rates, saved = operating.rates, operating.validation
+    kinds = {"Certified: flagged after any allowed change": ("certified", saved.certified_fnr)}
+    kinds = (kinds if saved.certified_fnr else {}) | {
+        "Clean: flagged as it is": ("clean", saved.fnr)
+    }
+    figure = Figure((4.8 * len(kinds), 4.2), layout="constrained")
+    panels = figure.subplots(1, len(kinds), squeeze=False)[0]
+    span = min(rates[0], 0.01, saved.fpr.value or 1), max(rates[-1], saved.fpr.value)
+    for axes, (title, (field, missed)) in zip(panels, kinds.items(), strict=True):
+        assert missed
+        prefix = "" if axes is panels[0] else "_"  # which keeps a label out of the legend
+        for curve, (colour, dashes) in zip(operating.curves, _BUDGET_LINES, strict=False):
+            style = {"color": colour, "ls": dashes, "lw": 2.6 if curve.is_own else 1.4}
+            axes.plot(rates, getattr(curve, field), label=prefix + curve.title, **style)
+        at = max(saved.fpr.value, span[0]), 1 - missed.value
+        axes.plot(*at, "ko", label=f"{prefix}as saved", clip_on=False)
+        axes.axvspan(span[0] / 2, operating.least_supported_rate, color=_GREY, alpha=0.15, lw=0)
+        axes.set(title=title, xscale="log", xlim=span, ylim=(0, 1))
+        axes.set(xlabel="False alarms (FPR)", ylabel="Share of malware")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter(lambda rate, _: percent(rate))
+        axes.xaxis.set_minor_formatter("")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.3)
+    return _svg(figure, *panels)
+
+
+def size_plot(bands: Sequence[SizeBand]) -> Markup:
+    figure = Figure((6.4, 3), layout="constrained")
+    axes = figure.subplots()
+    titles = [f"{b.fewest:,}" + f" to {b.most:,}" * (b.most > b.fewest) for b in bands]
+    rates = np.array([band.false_alarms.value for band in bands])
+    errors = np.abs(np.transpose([band.false_alarms.interval for band in bands]) - rates)
+    label = "the saved detector, with 95% intervals"
+    axes.bar(titles, rates, yerr=errors, color=_BLUE, label=label, error_kw={"linewidth": 0.8})
+    axes.set(xlabel="Features in a benign row", ylabel="False alarms (FPR)")
+    axes.tick_params(axis="x", labelsize=8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure, axes)
 
 
 def picture(witness: BallWitness) -> str:

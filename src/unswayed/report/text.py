@@ -5,24 +5,29 @@ from collections import Counter
 from unswayed.errors import printable
 from unswayed.results.detection import Fit, Rate, Validation, Verdict
 
-VERDICT_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  id"
-_SOURCES = {"given": "validation", "held out": "held-out", "training": "training"}
+VERDICT_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
+SOURCES = {"given": "validation", "held out": "held-out", "later": "latest", "training": "training"}
 
 
 def training_text(method: str, threat: str, validation: Validation) -> str:
-    rows = validation.fpr.total + validation.fnr.total
     article = "an" if method.startswith("a") else "a"
-    lines = [
-        f"Trained {article} {method} detector on {validation.training_rows:,} rows.",
-        threat,
-        f"On the {rows:,} {_SOURCES[validation.source]} rows that set the cut-off:",
+    title = f"Trained {article} {method} detector on {validation.training_rows:,} rows."
+    return "\n".join([title, threat, *validation_lines(validation)])
+
+
+def validation_lines(validation: Validation) -> list[str]:
+    rows = validation.fpr.total + validation.fnr.total
+    return [
+        f"On the {rows:,} {SOURCES[validation.source]} rows that set the cut-off:",
         rate_line("FPR", validation.fpr),
-        rate_line("FNR", validation.fnr),
-        rate_line("certified FNR", validation.certified_fnr)
-        if validation.certified_fnr
-        else f"  {'certified FNR':<14}   none: this method certifies nothing",
+        *rate_lines(validation.fnr, validation.certified_fnr),
     ]
-    return "\n".join(lines)
+
+
+def rate_lines(fnr: Rate, certified_fnr: Rate | None) -> list[str]:
+    nothing = f"  {'certified FNR':<14}   none: this method certifies nothing"
+    certified = rate_line("certified FNR", certified_fnr) if certified_fnr else nothing
+    return [rate_line("FNR", fnr), certified]
 
 
 def fit_text(model: str, threat: str, fit: Fit) -> str:
@@ -44,7 +49,9 @@ def fit_text(model: str, threat: str, fit: Fit) -> str:
 def verdict_text(verdict: Verdict) -> str:
     score, floor = ("-" if v is None else f"{v:+.3f}" for v in (verdict.score, verdict.floor))
     certified = ("yes" if verdict.certified else "no") if verdict.verdict == "malicious" else "-"
-    lines = [f"{verdict.verdict:<10}  {certified:<9}  {score:>7}  {floor:>7}  {verdict.id}"]
+    radius = "-" if verdict.radius is None else verdict.radius
+    figures = f"{score:>7}  {floor:>7}  {radius:>9}"
+    lines = [f"{verdict.verdict:<10}  {certified:<9}  {figures}  {verdict.id}"]
     lines += [f"    {remark}" for remark in (verdict.reason, verdict.note) if remark]
     if verdict.explanation is not None:
         lines.append(f"    certified by: {', '.join(verdict.explanation) or 'what it lacks'}")
@@ -60,5 +67,8 @@ def scan_summary(counts: Counter[str]) -> str:
 
 def rate_line(title: str, rate: Rate) -> str:
     low, high = rate.interval
-    interval = f"95% confidence interval {low:.1%} to {high:.1%}"
-    return f"  {title:<14} {rate.value:>6.1%}  ({rate.count:,} of {rate.total:,}; {interval})"
+    digits = 1 if high > 0.01 else 2 if high > 0.001 else 3
+    interval = f"95% confidence interval {low:.{digits}%} to {high:.{digits}%}"
+    return (
+        f"  {title:<14} {rate.value:>6.{digits}%}  ({rate.count:,} of {rate.total:,}; {interval})"
+    )

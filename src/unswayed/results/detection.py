@@ -1,13 +1,20 @@
 """What training and scanning find."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+Source = Literal["given", "held out", "later", "training"]
 
 
 class Rate(Struct, frozen=True):
     count: int
-    total: int
+    total: Annotated[int, Meta(ge=1)]
+
+    @classmethod
+    def of(cls, flags: Any) -> "Rate":
+        """From an array of truth values."""
+        return cls(int(flags.sum()), len(flags))
 
     @property
     def value(self) -> float:
@@ -25,9 +32,9 @@ class Rate(Struct, frozen=True):
 
 
 class Validation(Struct, frozen=True):
-    """A detector's rates on the rows that set its cut-offs."""
+    """A detector's rates on the rows that set its cut-offs in training."""
 
-    source: Literal["given", "held out", "training"]
+    source: Source
     training_rows: int
     fpr: Rate
     fnr: Rate
@@ -51,6 +58,7 @@ class Verdict(Struct, omit_defaults=True):
     score: float | None
     floor: float | None
     certified: bool
+    radius: int | Literal["unlimited"] | None = None
     reason: str | None = None
     note: str | None = None
     explanation: list[str] | None = None

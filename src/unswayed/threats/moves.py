@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from unswayed.threats.budgets import without_budgeted_rules
 from unswayed.threats.naming import NAMINGS, is_evidence
 from unswayed.threats.rules import Rule
 from unswayed.threats.threat import Threat
@@ -44,6 +45,15 @@ class Freedom:
             ]
 
         return cls(flags(threat.can_add, setting), flags(threat.can_remove, clearing))
+
+    @classmethod
+    def uncounted(
+        cls, threat: Threat, features: Sequence[str], unions: Sequence[Sequence[int]] = ()
+    ) -> "Freedom":
+        """Less the moves that cost a step of a budget each. One step may move many unions."""
+        free, whole = cls.own(without_budgeted_rules(threat), features), len(features)
+        every = cls.own(threat, features, unions) if unions else free
+        return cls(free.rises + every.rises[whole:], free.falls + every.falls[whole:])
 
     @classmethod
     def of(

@@ -1,24 +1,26 @@
 """Fitting trees with LightGBM, and reading them into our own form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import lightgbm
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 from unswayed.data.table import Rows
 from unswayed.models.routing import LEAF
-from unswayed.models.trees import Tree, Trees
+from unswayed.models.rows import Bits, Floats
+from unswayed.models.trees import Tree
 from unswayed.progress import progress
-from unswayed.proofs.monotone import lowering_change
 from unswayed.threats.moves import Freedom
 
 MOST_TREES = 1000
 PATIENCE = 50
+_LEAST_ROWS = 3
 SETTINGS = {
     "objective": "binary",
-    "min_data_in_leaf": 3,
+    "min_data_in_leaf": _LEAST_ROWS,
     "min_data_in_bin": 1,
     "deterministic": True,
     "force_row_wise": True,
@@ -29,44 +31,76 @@ _CELLS_FOR_THREADS = 1_000_000
 
 
 def fit_free(train: Rows, validation: Rows) -> list[Tree]:
-    return _boost("Fitting trees", train, validation, np.ones(train[0].shape[1], bool))
+    columns = np.flatnonzero(is_common(train[0]))
+    return _boost("Fitting trees", [train, validation], columns, {})
 
 
-def fit_core(train: Rows, validation: Rows, freedom: Freedom) -> list[Tree]:
-    """Trees that rise with what can be added, fall with what can be removed, and ignore both."""
+def fit_core(
+    train: Rows,
+    validation: Rows,
+    freedom: Freedom,
+    *,
+    benign_weight: float = 1,
+    offsets: Sequence[Floats | None] = (None, None),
+    **changes: float,
+) -> list[Tree]:
+    """Trees that rise with what can be added, fall with what can be removed, and ignore both.
+
+    They are fitted on top of `offsets`, the scores of both sets of rows so far.
+    """
     rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
-    usable, directions = ~(rises & falls), rises.astype(int) - falls
-    # `intermediate` certifies more; `basic` is the one that is monotone by construction.
-    for method in "intermediate", "basic":
-        trees = _boost("Fitting the core", train, validation, usable, directions, method)
-        if lowering_change(Trees(trees, len(usable)), freedom) is None:
-            break
-    return trees
+    columns = np.flatnonzero(~(rises & falls) & is_common(train[0]))
+    directions = (rises.astype(int) - falls)[columns].tolist()
+    settings = {
+        "monotone_constraints": directions,
+        "monotone_constraints_method": "intermediate",
+        "path_smooth": 10,
+        **changes,
+    }
+    rows = [train, validation]
+    trees = _boost("Fitting the core", rows, columns, settings, benign_weight, offsets)
+    return [mended(tree, rises, falls) for tree in trees]
+
+
+def mended(tree: Tree, rises: Bits, falls: Bits) -> Tree:
+    """LightGBM lets small breaches of its constraints by. Lower each leaf to those within reach."""
+    before, after, feature = tree.neighbours()
+    source = np.concatenate([before[rises[feature]], after[falls[feature]]])
+    target = np.concatenate([after[rises[feature]], before[falls[feature]]])
+    values = np.array(tree.leaves)
+    while (values[source] > values[target]).any():
+        np.minimum.at(values, source, values[target])
+    return Tree(tree.nodes, values.tolist())
+
+
+def is_common(X: csr_matrix) -> Bits:
+    """The features that enough rows have, and enough lack, to learn from."""
+    count = X.getnnz(axis=0)
+    common: Bits = np.minimum(count, X.shape[0] - count) >= _LEAST_ROWS
+    return common
 
 
 def _boost(
     title: str,
-    train: Rows,
-    validation: Rows,
-    usable: NDArray[np.bool_],
-    directions: NDArray[np.int64] | None = None,
-    method: str = "basic",
+    rows: Sequence[Rows],
+    columns: NDArray[np.intp],
+    changes: Mapping[str, object],
+    benign_weight: float = 1,
+    offsets: Sequence[Floats | None] = (None, None),
 ) -> list[Tree]:
-    X, y = train
-    count, least = X.getnnz(axis=0), SETTINGS["min_data_in_leaf"]
-    columns = np.flatnonzero(usable & (np.minimum(count, len(y) - count) >= least))
     if not len(columns):
         return []
-    settings = SETTINGS | {"num_threads": 1 if X.nnz < _CELLS_FOR_THREADS else 0}
-    if directions is not None:
-        settings["monotone_constraints"] = directions[columns].tolist()
-        settings["monotone_constraints_method"] = method
+    threads = 1 if rows[0][0].nnz < _CELLS_FOR_THREADS else 0
+    settings = {**SETTINGS, "num_iterations": MOST_TREES, "num_threads": threads, **changes}
+    train, validation = (
+        lightgbm.Dataset(X[:, columns], y, weight=np.where(y, 1, benign_weight), init_score=offset)
+        for (X, y), offset in zip(rows, offsets, strict=True)
+    )
     with progress(title, "trees") as advance:
         booster = lightgbm.train(
             settings,
-            lightgbm.Dataset(X[:, columns], y),
-            MOST_TREES,
-            valid_sets=[lightgbm.Dataset(validation[0][:, columns], validation[1])],
+            train,
+            valid_sets=[validation],
             callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False), lambda _: advance(1)],
         )
     return read_booster(booster, columns)

@@ -1,183 +1,166 @@
-"""The whole fit: normalise, hold out, train, cut, check, measure."""
+"""The whole fit: hold out, normalise, train, cut, check, measure."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unswayed.data.table import Rows, Table, positions, regroup
-from unswayed.errors import UnswayedError, counted, warn
+from unswayed.errors import warn
 from unswayed.extras import require_torch
 from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
 from unswayed.models.trees import Tree, Trees
 from unswayed.models.unions import Unions
 from unswayed.proofs.monotone import check_certificate
-from unswayed.results.detection import Rate, Validation
+from unswayed.results.detection import Source
+from unswayed.results.history import History, Usual
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.moves import Freedom
 from unswayed.threats.unions import one_way_unions
-from unswayed.training.boosting import fit_core, fit_free
-from unswayed.training.cuts import alarms_allowed, cut_for, rows_needed
-from unswayed.training.holdout import HELD_OUT_SHARE, hold_out
+from unswayed.training.boosting import fit_free
+from unswayed.training.cores import Cores
+from unswayed.training.cuts import alarms_by_part, cuts_for, supported_share, warn_if_too_few
+from unswayed.training.drift import usual_of
+from unswayed.training.holdout import labelled_rows, normal_forms, split, split_by_time
+from unswayed.training.model import StoredModel
+from unswayed.training.record import kept_scores, measure, sample_of
 from unswayed.training.settings import Runtime, Settings
 
-Source = Literal["given", "held out", "training"]
 
-
-def fit_scorer(
+def fit_model(
     table: Table,
     validation: Table | None,
     threat: Threat,
     settings: Settings,
     runtime: Runtime | None = None,
-) -> tuple[Scorer, Validation]:
-    method, fpr, runtime = settings.method, settings.fpr, runtime or Runtime()
-    table = labelled_rows(table, "training")
-    warn_of_idle_entries(threat, table.names)
-    source: Source = "given"
-    if validation is None:
-        table, validation, source = split(table, threat, settings.seed)
-    else:
-        validation = labelled_rows(validation, "validation")
-    benign_rows = int(np.sum(validation.y == 0))
-    if benign_rows < rows_needed(fpr):
-        warn(
-            f"Validation has {counted(benign_rows, 'benign row')}, too few to support a "
-            f"false-positive rate of {100 * fpr:g}%: that takes {rows_needed(fpr):,}."
-        )
+) -> StoredModel:
+    return Training(table, validation, threat, settings).fit(runtime or Runtime())
 
-    view = view_of(method, threat)
-    forms = _normal_forms(table, view)
-    sets = one_way_unions(threat, forms) if method == "certified" else []
-    forms = positions(sorted(set(forms).union(*sets)))
-    unions = [[forms[group] for group in union] for union in sets]
-    train: Rows = regroup(table, view.normal_form, forms), table.y
-    check: Rows = regroup(validation, view.normal_form, forms), validation.y
-    share = _supported_share(settings, benign_rows) if method == "certified" else 1.0
-    names = list(forms)
-    wanted = ["core"] * (method == "certified") + ["free"] * (share > 0)
-    tasks = dict.fromkeys(wanted, (train, check))
-    if unions:
-        widen = Unions(unions, len(names)).widen
-        tasks["core"] = (widen(train[0]), train[1]), (widen(check[0]), check[1])
-    freedom = Freedom.own(threat, names, unions)
-    if settings.kind == "trees":
+
+class Training:
+    """Rows that are split and normalised, ready for a fit."""
+
+    def __init__(
+        self,
+        table: Table,
+        validation: Table | None,
+        threat: Threat,
+        settings: Settings,
+        by_time: bool = False,
+    ) -> None:
+        self.threat, self.settings = threat, settings
+        table = labelled_rows(table, "training")
+        warn_of_idle_entries(threat, table.names)
+        self.source: Source = "given"
+        if validation is not None:
+            validation = labelled_rows(validation, "validation")
+        elif by_time:
+            (table, validation), self.source = split_by_time(table, [3 / 4]), "later"
+        else:
+            table, validation, self.source = split(table, threat, settings.seed)
+        self.table, self.validation = table, validation
+
+        self._view = view = view_of(settings.method, threat)
+        forms = normal_forms(table, view)
+        sets = one_way_unions(threat, forms) if settings.method == "certified" else []
+        forms = positions(sorted(set(forms).union(*sets)))
+        self._names = list(forms)
+        self._unions = [[forms[group] for group in union] for union in sets]
+        self._train: Rows = regroup(table, view.normal_form, forms), table.y
+        self._check: Rows = regroup(validation, view.normal_form, forms), validation.y
+
+    @cached_property
+    def cores(self) -> Cores:
+        rows = [self._train, self._check]
+        if self._unions:
+            rows = [(Unions(self._unions, len(self._names)).widen(X), y) for X, y in rows]
+        freedom = Freedom.own(self.threat, self._names, self._unions)
+        return Cores(rows[0], rows[1], self._names, self._unions, freedom, self.settings.fpr)
+
+    @cached_property
+    def validation_sizes(self) -> np.ndarray:
+        """How many features each validation row has, known or not."""
+        forms = normal_forms(self.validation, self._view)
+        sizes: np.ndarray = regroup(self.validation, self._view.normal_form, forms).getnnz(axis=1)
+        return sizes
+
+    def fit(
+        self, runtime: Runtime, files: Sequence[str] = (), validation_files: Sequence[str] = ()
+    ) -> StoredModel:
+        settings, is_benign = self.settings, self.validation.y == 0
+        benign_rows, share = int(is_benign.sum()), 1.0
+        warn_if_too_few(settings.fpr, benign_rows, "validation")
+        if settings.method == "certified":
+            share = supported_share(settings.free_share, settings.fpr, benign_rows, "validation")
+        alarms = alarms_by_part(settings.fpr, share, benign_rows)
+
+        fit_parts = self._fit_trees if settings.kind == "trees" else self._fit_networks
+        parts, used = fit_parts(list(alarms), runtime)
+        X, features = self._check[0][:, used], [self._names[column] for column in used]
+        core, free = parts.get("core"), parts.get("free")
+        scorer = Scorer(settings.method, self.threat, self.table.names, features, core, free)
+        scores = {name: part.score(X[is_benign]) for name, part in parts.items()}
+        scorer = scorer.cut_at(cuts_for(scores, alarms))
+        check_certificate(scorer)
+
+        history = History(
+            sample_of(self.table, files, self.source == "later"),
+            sample_of(self.validation, validation_files, self.source == "later"),
+            self._usual(),
+            kept_scores(scorer, X[~is_benign]),
+        )
+        rates = measure(scorer, (X, self.validation.y), self.source, len(self.table))
+        return StoredModel(scorer, settings, rates, history=history)
+
+    def _fit_trees(self, wanted: list[str], runtime: Runtime) -> tuple[dict[str, Part], list[int]]:
+        """Each part, uncut, over only the features that some tree asks about; and those."""
         started = time.perf_counter()
-        fitted, used = _fit_trees(tasks, freedom, unions)
+        fitted = {}
+        if "core" in wanted:
+            fitted["core"] = self.cores.best(self.threat).trees
+        if "free" in wanted:
+            fitted["free"] = fit_free(self._train, self._check)
         runtime.seconds += time.perf_counter() - started
-    else:
+
+        width = len(self._names)
+        asked = {f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF}
+        kept = {column: self._unions[column - width] for column in sorted(asked) if column >= width}
+        used = sorted(asked.difference(kept).union(*kept.values()))
+        parts = {}
+        for part, trees in fitted.items():
+            members = [np.searchsorted(used, u).tolist() for u in kept.values() if part == "core"]
+            columns = [*used, *kept][: len(used) + len(members)]
+            model = Trees(_renumbered(trees, columns), len(columns))
+            parts[part] = Part(model, 0.0, Unions(members, len(used)) if members else None)
+            if not model.conditions.nnz:
+                warn(f"The {part} part found no feature that it may use, so it flags nothing.")
+        return parts, used
+
+    def _fit_networks(
+        self, wanted: list[str], runtime: Runtime
+    ) -> tuple[dict[str, Part], list[int]]:
         require_torch()
         from unswayed.training.networks import fit_network
 
-        used, fitted = list(forms.values()), {}
-        for part, rows in tasks.items():
-            network = fit_network(part, *rows, threat, names, freedom, settings, runtime)
-            read = Unions(unions, len(names)) if unions and part == "core" else None
-            fitted[part] = Part(network, 0.0, read)
-    X = check[0][:, used]
-    parts = {}
-    unflagged = X[validation.y == 0]
-    for name, uncut in fitted.items():
-        # The free part spends its alarms on rows that the core has not flagged already.
-        scores = uncut.score(unflagged)
-        rate = fpr * (share if name == "free" else 1 - share)
-        parts[name] = replace(uncut, cut=cut_for(scores, alarms_allowed(rate, benign_rows)))
-        unflagged = unflagged[scores <= parts[name].cut]
-
-    features = [names[column] for column in used]
-    scorer = Scorer(method, threat, table.names, features, parts.get("core"), parts.get("free"))
-    check_certificate(scorer)
-    return scorer, measure(scorer, (X, validation.y), source, len(table))
-
-
-def _fit_trees(
-    tasks: Mapping[str, tuple[Rows, Rows]], freedom: Freedom, unions: list[list[int]]
-) -> tuple[dict[str, Part], list[int]]:
-    """Each part, uncut, over only the features that some tree asks about; and those features."""
-    fitted = {
-        part: fit_core(*rows, freedom) if part == "core" else fit_free(*rows)
-        for part, rows in tasks.items()
-    }
-    width = len(freedom.rises) - len(unions)
-    asked = {f for trees in fitted.values() for t in trees for f in t.nodes} - {LEAF}
-    kept = {column: unions[column - width] for column in sorted(asked) if column >= width}
-    used = sorted(asked.difference(kept).union(*kept.values()))
-    parts = {}
-    for part, trees in fitted.items():
-        members = [np.searchsorted(used, u).tolist() for u in kept.values() if part == "core"]
-        columns = [*used, *kept][: len(used) + len(members)]
-        model = Trees(_renumbered(trees, columns), len(columns))
-        parts[part] = Part(model, 0.0, Unions(members, len(used)) if members else None)
-        if not model.conditions.nnz:
-            warn(f"The {part} part found no feature that it may use, so it flags nothing.")
-    return parts, used
-
-
-def _normal_forms(table: Table, view: Threat) -> dict[str, int]:
-    """Sorted, and only those that occur, so that the order of columns cannot change a fit."""
-    occurring = np.flatnonzero(table.X.getnnz(axis=0))
-    return positions(sorted({view.normal_form(table.names[column]) for column in occurring}))
-
-
-def labelled_rows(table: Table, role: str) -> Table:
-    usable = table[table.y >= 0]
-    if not len(usable):
-        raise UnswayedError(
-            f"No {role} row has a label. Name the label's column with --label-column, "
-            "or give `extract` a --label."
-        )
-    for label, name in enumerate(("benign", "malicious")):
-        if label not in usable.y:
-            raise UnswayedError(
-                f"The {role} rows hold no {name} row, and both classes are needed. "
-                "Add some, or check --positive."
+        names, cores, parts = self._names, self.cores, {}
+        for part in wanted:
+            rows = (cores.train, cores.validation) if part == "core" else (self._train, self._check)
+            network = fit_network(
+                part, *rows, self.threat, names, cores.freedom, self.settings, runtime
             )
-    if skipped := len(table) - len(usable):
-        warn(f"Left out {counted(skipped, f'unlabelled or unreadable {role} row')}.")
-    return usable
+            read = Unions(self._unions, len(names)) if self._unions and part == "core" else None
+            parts[part] = Part(network, 0.0, read)
+        return parts, list(range(len(names)))
 
-
-def held_rows(
-    table: Table, threat: Threat, seed: int, share: float = HELD_OUT_SHARE
-) -> NDArray[np.bool_]:
-    forms = regroup(table, threat.normal_form, _normal_forms(table, threat))
-    return hold_out(forms, table.y, seed, share)
-
-
-def split(table: Table, threat: Threat, seed: int) -> tuple[Table, Table, Source]:
-    held = held_rows(table, threat, seed)
-    if len(set(table.y[held])) == 2:
-        return table[~held], table[held], "held out"
-    warn("Too few distinct rows to hold any out: the cut and the rates come from training rows.")
-    return table, table, "training"
-
-
-def _supported_share(settings: Settings, benign_rows: int) -> float:
-    """A free part cut on few rows raises many false alarms on files unlike the training rows."""
-    share, fpr = settings.free_share, settings.fpr
-    if share and benign_rows < rows_needed(share * fpr):
-        warn(
-            f"The free part is left out: its share of the false alarms takes "
-            f"{rows_needed(share * fpr):,} benign validation rows, and there are {benign_rows:,}."
-        )
-        return 0.0
-    return share
+    def _usual(self) -> Usual:
+        sizes, known = self.validation_sizes, np.diff(self._check[0].indptr)
+        every_size = np.concatenate([np.diff(self._train[0].indptr), sizes])
+        return usual_of(every_size, 1 - known[sizes > 0] / sizes[sizes > 0])
 
 
 def _renumbered(trees: list[Tree], used: list[int]) -> list[Tree]:
     number = {old: new for new, old in enumerate(used)} | {LEAF: LEAF}
     return [Tree([number[feature] for feature in tree.nodes], tree.leaves) for tree in trees]
-
-
-def measure(scorer: Scorer, rows: Rows, source: Source, training_rows: int) -> Validation:
-    scores, floors = scorer.scores_and_floors(rows[0])
-    malicious = rows[1] == 1
-    errors = [scores[~malicious] > 0, scores[malicious] <= 0]
-    fpr, fnr = (Rate(int(wrong.sum()), len(wrong)) for wrong in errors)
-    uncertified = None if floors is None else Rate(int(np.sum(floors[malicious] <= 0)), fnr.total)
-    return Validation(source, training_rows, fpr, fnr, uncertified)

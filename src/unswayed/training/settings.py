@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from unswayed.errors import UnswayedError, check_number, listed, quoted
+from unswayed.errors import UnswayedError, check_number, check_share, listed, quoted
 from unswayed.models.scorer import METHODS, Method
 
 Kind = Literal["trees", "mlp"]
@@ -46,8 +46,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         if self.beta is not None and self.method != "trades":
             raise UnswayedError(f"The method {self.method} has no beta. Leave it out.")
         check_number("beta", self.beta or 0, may_be_zero=True)
-        if not 0 < self.fpr < 1:
-            raise UnswayedError(f"fpr must lie between 0 and 1 (5% is 0.05), and is {self.fpr}.")
+        check_share("fpr", self.fpr)
         if not 0 <= self.free_share < 1:
             raise UnswayedError(
                 f"The free share must be at least 0 and under 1, and is {self.free_share}."

@@ -12,12 +12,13 @@ from unswayed.data.table import fingerprint
 from unswayed.errors import UnswayedError
 from unswayed.extras import require_torch
 from unswayed.files import write_lines
-from unswayed.modelfile import StoredModel, read_model, write_model
+from unswayed.modelfile import read_model, write_model
 from unswayed.models.scorer import Method
 from unswayed.progress import note
 from unswayed.results.comparison import Comparison, Run
 from unswayed.threats import Threat
-from unswayed.training.fit import fit_scorer, labelled_rows
+from unswayed.training.fit import fit_model
+from unswayed.training.holdout import labelled_rows
 from unswayed.training.settings import EPOCHS, Kind, Runtime, Settings
 from unswayed.workflows import splits
 from unswayed.workflows.runs import read_run
@@ -45,7 +46,7 @@ def compare(
     methods: Sequence[str],
     *,
     count: int,
-    balanced: bool,
+    kind_of_split: str,
     fpr: float,
     epochs: int | None,
     beta: float | None,
@@ -70,9 +71,7 @@ def compare(
 
     runs: dict[str, list[Run]] = {name: [] for name in detectors}
     for number in range(count):
-        split = (splits.balanced if balanced else splits.by_normal_form)(
-            table, rules, seed + number
-        )
+        split = splits.KINDS[kind_of_split](table, rules, seed + number)
         for name, plan in plans.items():
             settings = msgspec.structs.replace(plan, seed=seed + number)
             task = msgspec.json.encode([version("unswayed"), rules, settings, table.names])
@@ -80,7 +79,6 @@ def compare(
             note(f"Split {number + 1} of {count}: {name}.")
             runtime = Runtime(device, folder / f"{name}-{number + 1}-{key}")
             runs[name].append(_run(split, rules, settings, runtime))
-    kind_of_split = "balanced" if balanced else "normal_form"
     return Comparison.of(rules.describe(), len(table), kind_of_split, fpr, runs), unreadable
 
 
@@ -92,10 +90,10 @@ def _run(split: splits.Split, threat: Threat, settings: Settings, runtime: Runti
         return run
     if run is None or not model.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
-        scorer, rates = fit_scorer(split.train, split.validation, threat, settings, runtime)
+        fitted = fit_model(split.train, split.validation, threat, settings, runtime)
         passes = (settings.epochs or EPOCHS) if settings.kind == "mlp" else 1
         run = Run(100 * runtime.seconds / passes / len(split.train), {})
-        write_model(StoredModel(scorer, settings, rates), model)
+        write_model(fitted, model)
         write_lines(record, [msgspec.json.encode(run)])
         runtime.discard_checkpoints()
     run = Run(run.seconds, measure(read_model(model).scorer, split.test, settings.seed))

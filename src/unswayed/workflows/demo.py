@@ -7,16 +7,17 @@ from pathlib import Path
 from unswayed.auditing.rows import audit_scorer
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions, Row
-from unswayed.data.table import Table, table_of
+from unswayed.data.table import Table, rows_of, table_of
 from unswayed.errors import UnswayedError, printable
 from unswayed.files import check_output, write_lines
-from unswayed.modelfile import StoredModel, write_model
+from unswayed.modelfile import write_model
 from unswayed.models.scorer import Method, Scorer
 from unswayed.report.audit import robust_fnr_text, witness_text
 from unswayed.report.machine import json_lines, write_json
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
-from unswayed.training.fit import fit_scorer, labelled_rows, split
+from unswayed.training.fit import fit_model
+from unswayed.training.holdout import labelled_rows, split
 from unswayed.training.settings import Settings
 from unswayed.workflows.download import fetch_malbehavd
 from unswayed.workflows.synthetic import synthetic_rows
@@ -60,18 +61,15 @@ def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[
     if source != "held out":
         raise UnswayedError("The demo needs several distinct rows of each class.")
     for name, part in ("train", train), ("test", test):
-        rows = [
-            Row(part.ids[i], int(part.y[i]), features=part.features(i)) for i in range(len(part))
-        ]
-        write_lines(folder / f"{name}.jsonl", [json_lines(rows)])
+        write_lines(folder / f"{name}.jsonl", [json_lines(list(rows_of(part)))])
     yield threat.describe()
     yield f"Training on {len(train):,} rows, and auditing on {len(test):,} others."
 
     scorers, reports = {}, {}
     for name, method in _DETECTORS.items():
-        settings = Settings(method, seed=seed)
-        scorers[name], rates = fit_scorer(train, None, threat, settings)
-        write_model(StoredModel(scorers[name], settings, rates), folder / f"{name}.unswayed")
+        model = fit_model(train, None, threat, Settings(method, seed=seed))
+        write_model(model, folder / f"{name}.unswayed")
+        scorers[name] = model.scorer
         reports[name] = audit_scorer(scorers[name], test, seed)
         write_json(reports[name], folder / f"{name}-audit.json")
 

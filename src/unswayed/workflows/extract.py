@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from unswayed.data.inputs import warn_if_unreadable
 from unswayed.data.programs import FEW_IMPORTS, find_programs, read_programs
 from unswayed.errors import UnswayedError, counted, warn
 from unswayed.files import check_output, write_lines
@@ -27,8 +28,7 @@ def extract(
                 row.label = label
                 counts["unreadable" if row.unreadable else "read"] += 1
                 counts["thin"] += bool(row.note)
-                if row.unreadable:
-                    warn(f"{row.id} is unreadable: {row.unreadable}.")
+                warn_if_unreadable(row)
                 advance(1)
                 yield json_lines([row])
 

@@ -7,7 +7,7 @@ import numpy as np
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
-from unswayed.training.fit import held_rows
+from unswayed.training.holdout import held_rows, split_by_time
 
 
 class Split(NamedTuple):
@@ -31,6 +31,14 @@ def balanced(table: Table, threat: Threat, seed: int) -> Split:
     classes = np.array([shuffle(np.flatnonzero(table.y == label))[:size] for label in (0, 1)])
     parts = np.split(classes, [size * 3 // 5, size * 4 // 5], axis=1)
     return _checked(Split(*(table[np.sort(part, axis=None)] for part in parts)))
+
+
+def by_time(table: Table, threat: Threat, seed: int) -> Split:
+    """The earliest rows train, and the latest test. It is the same for every seed."""
+    return Split(*split_by_time(table, [3 / 5, 4 / 5]))
+
+
+KINDS = {"normal_form": by_normal_form, "balanced": balanced, "time": by_time}
 
 
 def _checked(split: Split) -> Split:

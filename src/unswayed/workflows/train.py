@@ -1,34 +1,71 @@
-"""From labelled tables to a model file."""
+"""From labelled tables, or folders of programs, to a model file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from unswayed.data.inputs import check_inputs, read_inputs, warn_if_unreadable
 from unswayed.data.readers import read_tables
-from unswayed.data.rows import ReadOptions
+from unswayed.data.rows import CLASSES, ReadOptions, Row
+from unswayed.errors import UnswayedError, counted, listed, quoted, warn
 from unswayed.extras import require_torch
-from unswayed.modelfile import StoredModel, write_model
+from unswayed.files import base_names
+from unswayed.modelfile import write_model
 from unswayed.threats import Threat
-from unswayed.training.fit import fit_scorer
+from unswayed.training.fit import Training
+from unswayed.training.model import StoredModel
 from unswayed.training.settings import Runtime, Settings
 
 
+@dataclass(frozen=True)
+class Sources:
+    data: Sequence[Path]
+    benign: Sequence[Path]
+    malicious: Sequence[Path]
+    validation: Sequence[Path]
+    options: ReadOptions
+    by_time: bool
+    jobs: int | None
+
+
 def train(
-    data: Sequence[Path],
-    validation: Sequence[Path],
-    options: ReadOptions,
-    threat: Threat,
-    settings: Settings,
-    output: Path,
-    device: str,
-) -> tuple[StoredModel, int]:
-    """The model, and how many rows were left out as unreadable."""
+    sources: Sources, threat: Threat, settings: Settings, output: Path, device: str
+) -> tuple[Training, StoredModel, int]:
+    """The rows, their model, and how many rows were left out as unreadable."""
     if settings.kind == "mlp":
         require_torch()
-    runtime = Runtime.beside(output, device)
-    table, unreadable = read_tables(data, options)
-    given, more = read_tables(validation, options) if validation else (None, 0)
-    scorer, rates = fit_scorer(table, given, threat, settings, runtime)
-    model = StoredModel(scorer, settings, rates)
+    runtime, options = Runtime.beside(output, device), sources.options
+    check_inputs([*sources.benign, *sources.malicious])
+    table, unreadable = read_tables(sources.data, options, _rows_by_class(sources))
+    given, more = read_tables(sources.validation, options) if sources.validation else (None, 0)
+    training = Training(table, given, threat, settings, sources.by_time)
+    del table  # its two parts are copies
+    files = base_names([*sources.data, *sources.benign, *sources.malicious])
+    model = training.fit(runtime, files, base_names(sources.validation) or files)
     write_model(model, output)
     runtime.discard_checkpoints()
-    return model, unreadable + more
+    return training, model, unreadable + more
+
+
+def _rows_by_class(sources: Sources) -> Iterator[Row]:
+    benign_digests, in_both = set(), []
+    for label, paths in enumerate((sources.benign, sources.malicious)):
+        option, is_empty = f"--{CLASSES[label]}", bool(paths)
+        for row in read_inputs(paths, sources.options, sources.jobs):
+            if row.label == 1 - label:
+                raise UnswayedError(
+                    f"The row {quoted(row.id)} is labelled {CLASSES[1 - label]}, and was given as "
+                    f"{option}. Give a labelled table without that option."
+                )
+            warn_if_unreadable(row)
+            if row.sha256 and not label:
+                benign_digests.add(row.sha256)
+            elif row.sha256 in benign_digests:
+                in_both.append(row.id)
+            row.label, is_empty = label, False
+            yield row
+        if is_empty:
+            raise UnswayedError(f"{option} leads to no row and no Windows program.")
+    if in_both:
+        files = counted(len(in_both), "malicious file")
+        warn(f"The same bytes are given as benign too for {files}: {listed(in_both, 3)}.")

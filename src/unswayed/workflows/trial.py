@@ -1,7 +1,6 @@
 """One detector on one split: its test rates under each attack, at each cut."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
@@ -24,8 +23,7 @@ def measure(scorer: Scorer, test: Table, seed: int) -> dict[Cut, Rates]:
         _attack(scorer, part, test[test.y == 1], seed, attacked, stuck)
 
     def rates(cut: float) -> Rates:
-        moved = replace(part, cut=cut)
-        recut = replace(scorer, core=scorer.core and moved, free=scorer.free and moved)
+        recut = scorer.cut_at(dict.fromkeys(scorer.named_parts, cut))
         robust = audit_scorer(recut, test, seed).robust_fnr
         fnr = {attack: float(np.mean(scores <= cut)) for attack, scores in attacked.items()}
         fnr |= {"audit": robust.lower or 0.0, "audit_upper": robust.upper or 0.0}

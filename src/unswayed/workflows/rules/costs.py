@@ -15,7 +15,9 @@ from unswayed.progress import note
 from unswayed.results.rules import Group, Kind, Merged, Outcome, RuleCost, RulesReport, Treatment
 from unswayed.theory.reversibility import Reversibility
 from unswayed.threats import Threat
-from unswayed.training.fit import fit_scorer, labelled_rows, measure
+from unswayed.training.fit import fit_model
+from unswayed.training.holdout import labelled_rows
+from unswayed.training.record import measure
 from unswayed.training.settings import Settings
 from unswayed.workflows.rules.merging import Forms
 from unswayed.workflows.rules.reaching import MOST_BASES, Reach
@@ -50,7 +52,7 @@ def price_rules(table: Table, threat: Threat, fpr: float, seed: int) -> RulesRep
         notes.append(f"Reach was tried within a random sample of {len(sample):,} rows.")
 
     def outcome(rules: Threat, reach: Reach) -> Outcome:
-        scorer, _ = fit_scorer(train, validation, rules, settings)
+        scorer = fit_model(train, validation, rules, settings).scorer
         rates = measure(scorer, (scorer.encode(test), test.y), "held out", len(train))
         assert rates.certified_fnr is not None
         if not reach.is_complete:

@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from unswayed.cli import shared
+
+
+def diff(
+    old: Annotated[Path, Argument(metavar="OLD", help="The model in use.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
+    data: Annotated[list[Path], Argument(metavar="DATA...", help=shared.INPUTS)],
+    json: shared.JsonFile = None,
+    max_lost: Annotated[
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Exit with 1 if more rows lose their verdict of malicious or its certificate. "
+            "Rows labelled benign do not count.",
+        ),
+    ] = None,
+    max_new_alarms: Annotated[
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Exit with 1 if more rows are newly flagged. Rows labelled malicious "
+            "do not count.",
+        ),
+    ] = None,
+    jobs: shared.Jobs = None,
+    label_column: shared.LabelColumn = None,
+    id_column: shared.IdColumn = None,
+    positive: shared.Positive = None,
+    absent: shared.Absent = None,
+    ignore_column: shared.IgnoreColumn = None,
+) -> None:
+    """List the verdicts and certificates that a new model gains and loses."""
+    from unswayed.data.inputs import read_inputs
+    from unswayed.data.rows import ReadOptions
+    from unswayed.modelfile import read_model
+    from unswayed.report.diff import diff_text
+    from unswayed.report.outputs import Outputs
+    from unswayed.workflows.diff import diff, failed_gates
+
+    outputs = Outputs(json, None, inputs=[old, new, *data])
+    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+    found = diff(read_model(old).scorer, read_model(new).scorer, read_inputs(data, options, jobs))
+    outputs.write(found, diff_text)
+    if failures := failed_gates(found, max_lost, max_new_alarms):
+        shared.tell(" ".join(failures))
+        raise Exit(shared.GATE_FAILED)
+    if found.unreadable:
+        raise Exit(shared.SOME_UNREADABLE)

@@ -1,0 +1,22 @@
+"""The page from which a user picks a rate and a budget."""
+
+from unswayed.errors import percent
+from unswayed.report.page import render
+from unswayed.report.plots import detection_plot, size_plot
+from unswayed.report.text import SOURCES
+from unswayed.results.operating import Operating
+
+_TABLED_RATES = 0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5
+
+
+def operating_page(operating: Operating) -> str:
+    tabled = [(place, rate) for place, rate in enumerate(operating.rates) if rate in _TABLED_RATES]
+    return render(
+        "operating.html",
+        operating=operating,
+        validation=operating.validation,
+        source=SOURCES[operating.validation.source],
+        tabled=[(p, percent(r), r < operating.least_supported_rate) for p, r in tabled],
+        detection_plot=detection_plot(operating),
+        size_plot=size_plot(operating.sizes),
+    )

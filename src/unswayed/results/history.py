@@ -1,0 +1,51 @@
+"""What a detector was trained and cut on. Its file keeps this."""
+
+from msgspec import Struct
+
+from unswayed.results.detection import Rate
+
+
+class Sample(Struct, frozen=True):
+    malicious: int
+    benign: int
+    files: list[str]
+    period: tuple[str, str] | None = None
+    """The first and the last time, where rows were split by it."""
+
+
+class Usual(Struct, frozen=True):
+    """Rows of the kind that a model has met."""
+
+    unknown: float
+    """The mean share of a new row's features that the model lacks."""
+    fewest: int
+    most: int
+    """At either end, 1% of rows have fewer or more features."""
+
+
+class KeptScores(Struct, frozen=True):
+    """Of malicious validation rows, before any cut. They tell what another cut would miss."""
+
+    parts: dict[str, list[float]]
+    floors: list[float] | None
+
+
+class History(Struct, frozen=True):
+    training: Sample
+    validation: Sample
+    usual: Usual
+    malware: KeptScores
+
+
+class Calibration(Struct, frozen=True):
+    """New cut-offs. `fpr` is measured on their rows, and the FNRs on the kept validation scores."""
+
+    target_fpr: float
+    confidence: float | None
+    files: list[str]
+    repeats: int
+    usual: Usual
+    fpr_before: Rate
+    fpr: Rate
+    fnr: Rate | None
+    certified_fnr: Rate | None

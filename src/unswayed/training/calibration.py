@@ -1,0 +1,98 @@
+"""New cut-offs from benign rows of the user's own. Nothing is trained."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unswayed.data.inputs import warn_if_unreadable
+from unswayed.data.rows import Row
+from unswayed.data.stream import Encoder
+from unswayed.errors import UnswayedError, check_share, counted, warn
+from unswayed.models.rows import Bits, Floats
+from unswayed.models.scorer import Scorer
+from unswayed.progress import progress
+from unswayed.results.detection import Rate
+from unswayed.results.history import Calibration, KeptScores
+from unswayed.training.cuts import alarms_by_part, cuts_for, supported_share, warn_if_too_few
+from unswayed.training.drift import Drift
+from unswayed.training.model import StoredModel
+
+
+def calibrate(
+    model: StoredModel,
+    rows: Iterable[Row],
+    fpr: float,
+    confidence: float | None,
+    files: Sequence[str] = (),
+) -> tuple[StoredModel, int]:
+    """The model with its new cut-offs, and how many rows were left out as unreadable."""
+    check_share("fpr", fpr)
+    if confidence is not None:
+        check_share("confidence", confidence)
+    scorer, drift, left_out = model.scorer, Drift(model), Counter[str]()
+    scores = _scores(scorer, drift.watch(_distinct_benign(rows, left_out)))
+    if left_out["malicious"]:
+        warn(f"Left out {counted(left_out['malicious'], 'row')} labelled malicious.")
+    if not (count := len(next(iter(scores.values())))):
+        raise UnswayedError("There is no benign row or readable program to calibrate on.")
+    drift.warn("The detection rates may not hold for malware from the same source.")
+
+    share = float(scorer.core is None)
+    if scorer.core and scorer.free:
+        share = supported_share(model.settings.free_share, fpr, count, "calibration")
+    if confidence is None:
+        warn_if_too_few(fpr, count, "calibration")
+    cuts = cuts_for(scores, alarms_by_part(fpr, share, count, confidence))
+    before = {name: part.cut for name, part in scorer.named_parts.items()}
+    record = Calibration(
+        float(fpr),
+        confidence and float(confidence),
+        list(files),
+        left_out["repeats"],
+        drift.usual,
+        Rate.of(_flagged(scores, before)),
+        Rate.of(_flagged(scores, cuts)),
+        *(_misses(model.history.malware, cuts) if model.history else (None, None)),
+    )
+    return replace(model, scorer=scorer.cut_at(cuts), calibration=record), left_out["unreadable"]
+
+
+def _distinct_benign(rows: Iterable[Row], left_out: Counter[str]) -> Iterator[Row]:
+    """Copies of one file are one draw. Different files with equal features are several."""
+    seen: set[str] = set()
+    for row in rows:
+        digest = (row.sha256 or "").strip().lower()
+        if row.unreadable:
+            warn_if_unreadable(row)
+            left_out["unreadable"] += 1
+        elif row.label == 1:
+            left_out["malicious"] += 1
+        elif digest and digest in seen:
+            left_out["repeats"] += 1
+        else:
+            seen.add(digest)
+            yield row
+
+
+def _scores(scorer: Scorer, rows: Iterable[Row]) -> dict[str, Floats]:
+    pieces = {name: [np.empty(0)] for name in scorer.named_parts}
+    encoder = Encoder(scorer.sight.column_of, len(scorer.features))
+    with progress("Scoring", "inputs") as advance:
+        for batch, X in encoder.batches(rows, keep_names=False):
+            for name, part in scorer.named_parts.items():
+                pieces[name].append(part.score(X))
+            advance(len(batch))
+    return {name: np.concatenate(own) for name, own in pieces.items()}
+
+
+def _flagged(scores: Mapping[str, ArrayLike], cuts: Mapping[str, float]) -> Bits:
+    flagged: Bits = np.any([np.greater(scores[name], cut) for name, cut in cuts.items()], axis=0)
+    return flagged
+
+
+def _misses(kept: KeptScores, cuts: Mapping[str, float]) -> tuple[Rate, Rate | None]:
+    uncertified = Rate.of(np.less_equal(kept.floors, cuts["core"])) if kept.floors else None
+    return Rate.of(~_flagged(kept.parts, cuts)), uncertified

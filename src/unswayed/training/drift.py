@@ -1,0 +1,64 @@
+"""Whether inputs are like the rows on which a model's rates were measured."""
+
+import random
+from collections.abc import Iterable, Iterator
+from math import inf
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unswayed.data.rows import Row
+from unswayed.errors import listed, warn
+from unswayed.results.history import Usual
+from unswayed.training.model import StoredModel
+
+_SAMPLE_ROWS = 1000
+_ODD_SHARE = 0.25
+
+
+def usual_of(sizes: ArrayLike, unknown_shares: ArrayLike) -> Usual:
+    fewest, most = np.quantile(np.asarray(sizes), [0.01, 0.99], method="inverted_cdf")
+    shares = np.asarray(unknown_shares)
+    return Usual(round(float(shares.mean()), 6) if shares.size else 0.0, int(fewest), int(most))
+
+
+class Drift:
+    """Looks at a random sample of the rows that pass."""
+
+    def __init__(self, model: StoredModel) -> None:
+        self._model, self._sight = model, model.scorer.sight
+        self._sample: list[tuple[int, int]] = []
+
+    def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
+        draw, seen, sample = random.Random(0).random, 0, self._sample
+        for row in rows:
+            if row.features is not None:
+                place = seen if seen < _SAMPLE_ROWS else int(draw() * (seen + 1))
+                if place < _SAMPLE_ROWS:
+                    forms = set(map(self._sight.view.normal_form, row.features))
+                    sample[place : place + 1] = [(len(forms), len(forms - self._sight.known))]
+                seen += 1
+            yield row
+
+    @property
+    def usual(self) -> Usual:
+        shares = [unknown / size for size, unknown in self._sample if size]
+        return usual_of([size for size, _ in self._sample], shares)
+
+    def warn(self, remedy: str) -> None:
+        if self._sample and (findings := list(self._findings())):
+            warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {remedy}")
+
+    def _findings(self) -> Iterator[str]:
+        met = [record.usual for record in (self._model.history, self._model.calibration) if record]
+        unknown, before = self.usual.unknown, max((usual.unknown for usual in met), default=1 / 3)
+        if unknown > before + _ODD_SHARE * (1 - before):
+            names = listed(self._sight.vocabulary, 2)
+            yield f"{unknown:.0%} of their features are unknown to the model, which has {names}"
+        sizes = np.array([size for size, _ in self._sample])
+        has_sizes = self._model.history is not None
+        fewest = min(usual.fewest for usual in met) if has_sizes else 0
+        most = max(usual.most for usual in met) if has_sizes else inf
+        for odd, words in (sizes < fewest, f"under {fewest:,}"), (sizes > most, f"over {most:,}"):
+            if odd.mean() > _ODD_SHARE:
+                yield f"{odd.mean():.0%} of them have {words} features, which was rare"
