@@ -124,6 +124,11 @@ def test_a_certified_model_is_proved_under_its_own_ball(run, model, data):
     assert unswayed.audit(module, X[:9, None] / 255, Y[:9]).counts == {"proved": 9}
 
 
+def test_info_tells_of_an_image_model_too(run, model):
+    assert unswayed.load(model).threat.describe() in run("info", model).out
+    assert json.loads(run("info", model, "--json").out)["kind"] == "ball"
+
+
 def test_witnesses_are_written_and_are_wrong_as_they_stand(run, model, data):
     call = "audit", model, data, "--threat", "l2:3", "--sample", 12, "--max-robust-error", 0.5
     result = run(*call, "--witnesses", "w.npz", "--html", "a.html", "--json", "a.json")

@@ -6,6 +6,8 @@ from itertools import islice
 from math import inf
 from numbers import Integral, Real
 
+_LEAST_SHARE = 1e-300  # so that its inverse is a number
+
 
 class UnswayedError(ValueError):
     """A bad call or input. The message names the cause and the remedy."""
@@ -31,7 +33,7 @@ def check_number(name: str, value: object, may_be_zero: bool = False) -> None:
 
 
 def check_share(name: str, value: object) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < 1):
+    if not (isinstance(value, Real) and _LEAST_SHARE <= float(value) < 1):
         raise UnswayedError(f"{name} must lie between 0 and 1 (5% is 0.05), and is {value}.")
 
 
