@@ -31,7 +31,13 @@ def progress(title: str | None, unit: str, total: int | None = None) -> Iterator
 
 def note(message: str) -> None:
     if _is_wanted():
-        tqdm.write(printable(message), file=sys.stderr)
+        tell(message)
+
+
+def tell(message: str) -> None:
+    """On a terminal, above the bars. In a log, tqdm would draw even the bars that still wait."""
+    write = tqdm.write if sys.stderr.isatty() else print
+    write(printable(message), file=sys.stderr)
 
 
 def _is_wanted() -> bool:

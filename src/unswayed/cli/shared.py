@@ -1,12 +1,11 @@
 """Exit statuses, messages, and the options that several commands take."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from unswayed.errors import UnswayedError, printable
+from unswayed.errors import UnswayedError
 
 GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 THREATS = "add, windows-api, windows-api-paper, a TOML file, or for images linf:E or l2:E."
@@ -102,6 +101,6 @@ def refuse_together(options: dict[str, object]) -> None:
 
 
 def tell(message: str) -> None:
-    from tqdm import tqdm
+    from unswayed import progress  # late, as tqdm would slow --help
 
-    tqdm.write(printable(message), file=sys.stderr)  # clears a progress bar first
+    progress.tell(message)

@@ -6,11 +6,13 @@ from unswayed.report.plots import detection_plot, size_plot
 from unswayed.report.text import SOURCES
 from unswayed.results.operating import Operating
 
-_TABLED_RATES = 0.0001, 0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5
+_TABLED_RATES = 0.0001, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5
+_MOST_COLUMNS = 5
 
 
 def operating_page(operating: Operating) -> str:
     tabled = [(place, rate) for place, rate in enumerate(operating.rates) if rate in _TABLED_RATES]
+    tabled = tabled[:_MOST_COLUMNS]
     return render(
         "operating.html",
         operating=operating,

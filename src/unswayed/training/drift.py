@@ -54,7 +54,7 @@ class Drift:
         unknown, before = self.usual.unknown, max((usual.unknown for usual in met), default=1 / 3)
         if unknown > before + _ODD_SHARE * (1 - before):
             names = listed(self._sight.vocabulary, 2)
-            yield f"{unknown:.0%} of their features are unknown to the model, which has {names}"
+            yield f"{unknown:.0%} of their features are unknown to the model (it knows {names})"
         sizes = np.array([size for size, _ in self._sample])
         has_sizes = self._model.history is not None
         fewest = min(usual.fewest for usual in met) if has_sizes else 0

@@ -30,7 +30,8 @@ _SIZE_BANDS = 6
 def operating_curves(training: Training, model: StoredModel) -> Operating:
     scorer, is_benign = model.scorer, training.validation.y == 0
     X, benign_rows = scorer.encode(training.validation), int(is_benign.sum())
-    rates = [rate for rate in _RATES if alarms_allowed(rate, benign_rows)] or _RATES[-1:]
+    rates = sorted({*_RATES, model.validation.fpr.value})
+    rates = [rate for rate in rates if alarms_allowed(rate, benign_rows)] or _RATES[-1:]
     alarms = np.array([alarms_allowed(rate, benign_rows) for rate in rates])
 
     def curve(title: str, part: Part, leaning: Leaning | None, rows: csr_matrix) -> Curve:
