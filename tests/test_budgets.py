@@ -236,11 +236,20 @@ def test_certified_is_a_radius_of_the_budget_and_the_audit_bounds_those_rows(lea
     certified, radii = leaning.floor(malware) > 0, leaning.radius(malware)
     assert (certified == (radii >= 5)).all()
     assert 0 < certified.sum() < (radii > 0).sum()
-    for row, is_certified, radius in zip(
-        audit(leaning, malware).rows, certified, radii, strict=True
-    ):
+    report = audit(leaning, malware)
+    assert report.counts["evaded"]
+    assert "flagged without a certificate" in report.notes[-1]
+    for row, is_certified, radius in zip(report.rows, certified, radii, strict=True):
         assert not is_certified or row.proof == "bound"
         assert row.status != "evaded" or row.changes > radius
+
+
+@pytest.mark.parametrize("budget", ["budget = 5", ""])
+def test_train_asks_for_calibration_where_the_core_leans(run, budget):
+    Path("r.jsonl").write_bytes(json_lines(diffuse_rows(400, seed=1)))
+    Path("t.toml").write_text(f"[add]\n{budget}")
+    result = run("train", "r.jsonl", "--threat", "t.toml", "-o", "m")
+    assert ("unswayed calibrate" in result.err) == bool(budget)
 
 
 def test_scan_gives_radii_and_explanations_that_hold_alone(run, leaning, table):

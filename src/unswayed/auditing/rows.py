@@ -22,7 +22,6 @@ from unswayed.threats.lint import warn_of_idle_entries
 from unswayed.threats.rewriting import MOST_BASES
 
 DONORS = 8
-_FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
 _CROWDED = f"From some unknown rows, rewrites lead to over {MOST_BASES:,} others: too many to try."
 # By label, then by whether the row is flagged.
 _AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
@@ -77,8 +76,8 @@ def audit_table(
             for row in same:
                 row.status, row.proof = "proved", outcome
     stop, notes = docket.shortfall(interrupted)
-    if uses and threat == subject.threat and len(subject.parts) > 1:
-        notes.append(_FREE_PART)
+    if uses and threat == subject.threat:
+        notes += subject.notes_if_evaded
     notes = [*subject.notes, *beyond, *notes]
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 

@@ -22,6 +22,8 @@ _LEAST_MARGIN = 1e-6
 _GAPS_IN_MARGIN = 10
 _FLOAT32_STEP = 2.0**-23
 _PROBES = 64
+_FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
+_LEANS = "The evaded rows were flagged without a certificate: their floors are under the cut-off."
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Subject:
     """If not, nothing is proved, not even by enumeration."""
     notes: tuple[str, ...] = ()
     threat: Threat | None = None
+    notes_if_evaded: tuple[str, ...] = ()
+    """Why a certified model can give way under its own threat."""
 
     @classmethod
     def of(cls, scorer: Scorer, threshold: float | None = None) -> "Subject":
@@ -52,7 +56,9 @@ class Subject:
             return scores
 
         title = titled(f"Unswayed's {scorer.method} detector", threshold)
-        return cls(title, scorer.sight, lambda X: score(X) > 0, score, parts, threat=scorer.threat)
+        subject = cls(title, scorer.sight, lambda X: score(X) > 0, score, parts)
+        why = (_LEANS,) if scorer.leaning else (_FREE_PART,) * (len(parts) > 1)
+        return replace(subject, threat=scorer.threat, notes_if_evaded=why)
 
     def read_features(self) -> Bits:
         width = len(self.sight.features)

@@ -115,6 +115,11 @@ def train(
             outputs.write(operating_curves(training, stored), lambda _: text, operating_page)
         else:
             print(text)
+        if stored.scorer.leaning:
+            shared.tell(
+                "This core leans on benign evidence, and may flag harmless files that lack it. "
+                "Run `unswayed calibrate` on files like those that you will scan."
+            )
     shared.tell(f"Wrote {output}.")
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)
