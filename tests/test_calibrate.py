@@ -121,6 +121,13 @@ def test_a_file_counts_once_and_equal_features_each_time(run, model_file):
     assert (short.status, "takes 59" in short.err, Path("new").exists()) == (2, True, False)
 
 
+def test_rows_in_another_vocabulary_set_no_cut(run, model_file):
+    rows = write("b.jsonl", [Row("", features=["android.permission.CAMERA"])] * 80)
+    result = run("calibrate", model_file, rows, "--fpr", 0.1, "-o", "new")
+    assert (result.status, Path("new").exists()) == (2, False)
+    assert "share no feature with the model" in result.err
+
+
 def test_programs_are_read_and_the_unreadable_do_not_count(run, model_file):
     Path("good").mkdir()
     for name, function in ("a.exe", "Sleep"), ("copy.exe", "Sleep"), ("b.exe", "WinExec"):

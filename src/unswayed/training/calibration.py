@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from unswayed.data.inputs import warn_if_unreadable
 from unswayed.data.rows import Row
 from unswayed.data.stream import Encoder
-from unswayed.errors import UnswayedError, check_share, counted, warn
+from unswayed.errors import UnswayedError, check_share, counted, listed, warn
 from unswayed.models.rows import Bits, Floats
 from unswayed.models.scorer import Scorer
 from unswayed.progress import progress
@@ -38,6 +38,11 @@ def calibrate(
         warn(f"Left out {counted(left_out['malicious'], 'row')} labelled malicious.")
     if not (count := len(next(iter(scores.values())))):
         raise UnswayedError("There is no benign row or readable program to calibrate on.")
+    if drift.usual.unknown == 1:  # they all score as the empty row does, and the cut would too
+        raise UnswayedError(
+            f"The rows share no feature with the model ({listed(scorer.vocabulary, 3)}), so they "
+            "cannot set its cut-off. Check their spelling and letter case."
+        )
     drift.warn("The detection rates may not hold for malware from the same source.")
 
     share = float(scorer.core is None)
