@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pe_fixture import build_pe
 from scipy.stats import binom
+from surface import RELEASED
 
 import unswayed
 from unswayed import UnswayedError, UnswayedWarning
@@ -151,7 +152,7 @@ def test_malicious_and_unreadable_rows_of_a_table_are_left_out(detector, benign)
 
 
 def test_an_older_file_can_be_calibrated(run):
-    old = Path(__file__).with_name("format-4.unswayed")
+    old = RELEASED / "format-4.unswayed"
     rows = write("b.jsonl", [Row("", features=["k.dll:Send"]), Row("", features=["@perm"])] * 50)
     assert "keeps no scores" in run("calibrate", old, rows, "--fpr", 0.1, "-o", "new").out
     assert json.loads(run("info", "new", "--json").out)["calibration"]["fnr"] is None

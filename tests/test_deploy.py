@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pe_fixture import build_pe
+from surface import RELEASED
 
 import unswayed
 from unswayed import Detector, Threat, UnswayedError
@@ -20,8 +21,6 @@ from unswayed.training.settings import Runtime, Settings
 from unswayed.workflows import splits
 from unswayed.workflows.operating import operating_curves
 from unswayed.workflows.synthetic import synthetic_rows
-
-HERE = Path(__file__).parent
 
 
 def write(name, rows):
@@ -160,7 +159,7 @@ def test_info_tells_threat_rows_rates_and_limits(run):
 
 @pytest.mark.parametrize("version", [2, 3, 4])
 def test_info_reads_older_files(run, version):
-    path = HERE / f"format-{version}.unswayed"
+    path = RELEASED / f"format-{version}.unswayed"
     assert unswayed.load(path).threat_.describe() in run("info", path).out
     assert json.loads(run("info", path, "--json").out)["trained_on"] is None
 
@@ -209,7 +208,7 @@ def test_diff_minds_unlabelled_and_unreadable_rows_and_idle_gates(run, model_fil
     assert (result.status, "\x1b" in result.out, "\\x1b" in result.out) == (3, False, True)
     assert run("diff", model_file, strict, "u.jsonl", "--max-lost", 0).status == 1
     assert run("diff", strict, model_file, "u.jsonl", "--max-new-alarms", 0).status == 1
-    assert "threats differ" in run("diff", strict, HERE / "format-4.unswayed", benign).err
+    assert "threats differ" in run("diff", strict, RELEASED / "format-4.unswayed", benign).err
 
 
 @pytest.mark.parametrize(
@@ -237,7 +236,7 @@ def test_scan_warns_of_inputs_unlike_the_training_rows(run, model_file, change, 
 def test_drift_late_in_a_long_scan_or_under_an_older_model_is_seen(run, model_file):
     odd = [Row("", features=["@perm", "a", "b"])] * 1500
     assert "unknown" in run("scan", model_file, write("r.jsonl", synthetic_rows(1100, 1) + odd)).err
-    assert "67% of" in run("scan", HERE / "format-4.unswayed", write("o.jsonl", odd)).err
+    assert "67% of" in run("scan", RELEASED / "format-4.unswayed", write("o.jsonl", odd)).err
 
 
 @pytest.mark.parametrize("own", [0, 5])

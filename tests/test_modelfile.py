@@ -1,9 +1,9 @@
 import json
 import pickle
 import zipfile
-from pathlib import Path
 
 import pytest
+from surface import RELEASED
 
 import unswayed
 from unswayed import Detector, UnswayedError
@@ -29,7 +29,7 @@ def test_a_saved_model_gives_identical_scores(table, tmp_path, method):
 
 def test_a_file_of_format_1_scores_as_it_always_did(tmp_path):
     with zipfile.ZipFile(tmp_path / "m", "w") as archive:
-        archive.write(Path(__file__).with_name("format-1.json"), "model.json")
+        archive.write(RELEASED / "format-1.json", "model.json")
     detector = unswayed.load(tmp_path / "m")
     rows = [[], ["x.dll:WinExecEx"], ["ws2_32.dll:#23"], ["ws2_32.dll:#23", "WinExec"]]
     assert detector.decision_function(rows).tolist() == [0.25, 1.5, -0.5, 1.5]
@@ -37,13 +37,13 @@ def test_a_file_of_format_1_scores_as_it_always_did(tmp_path):
 
 
 def test_a_file_of_format_2_scores_as_it_always_did():
-    detector = unswayed.load(Path(__file__).with_name("format-2.unswayed"))
+    detector = unswayed.load(RELEASED / "format-2.unswayed")
     scores = detector.decision_function([["WinExec"], ["Sleep"], [], ["WinExec", "Sleep"]])
     assert scores == pytest.approx([3.302830931, 0, -0.059781982, 3.383919775], abs=1e-8)
 
 
 def test_a_file_of_format_3_scores_as_it_always_did():
-    detector = unswayed.load(Path(__file__).with_name("format-3.unswayed"))
+    detector = unswayed.load(RELEASED / "format-3.unswayed")
     rows = [["WinExec"], ["Sleep"], [], ["WinExec", "@signer", "socket"]]
     scores = [0.676893, -0.566279, -0.539773, 0.737042]
     floors = [0.388526, -0.836156, -0.836156, 0.345905]
@@ -52,7 +52,7 @@ def test_a_file_of_format_3_scores_as_it_always_did():
 
 
 def test_a_file_of_format_4_scores_as_it_always_did():
-    detector = unswayed.load(Path(__file__).with_name("format-4.unswayed"))
+    detector = unswayed.load(RELEASED / "format-4.unswayed")
     rows = [[], ["n.dll:NtRead", "@perm"], ["k.dll:OpenA", "k.dll:Send", "@signer"]]
     scores = [-0.46319622453302145, -0.09698894806206226, -0.178064058534801]
     floors = [-1.5343663888052106, -1.4167762286961079, -0.178064058534801]
