@@ -86,7 +86,7 @@ EDITS = {
         lambda d: d.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=6),
+        lambda d: d.update(version=99),
         lambda d: d.update(naming_version=2),
     ],
 }

@@ -10,10 +10,11 @@ import pip
 import pytest
 from pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
-from unswayed.data import programs
+from unswayed.data import parsers
+from unswayed.data.parsers import read_programs
 from unswayed.data.pe import read_imports
 from unswayed.data.pe_image import Unreadable
-from unswayed.data.programs import find_programs, read_program, read_programs
+from unswayed.data.programs import find_programs, read_program
 
 IMPORTS = [("KERNEL32.dll", ["Sleep", "CreateFileW"]), ("WS2_32.dll", [23, 9999])]
 DELAYED = [("user32.dll", ["MessageBoxA", 17])]
@@ -170,14 +171,14 @@ def test_folders_are_searched_by_content_and_by_name(tmp_path):
 
 
 def faulty_parser(path):
-    programs._SECONDS_PER_FILE = 1
+    parsers._SECONDS_PER_FILE = 1
     if path.name == "crash":
         os._exit(1)
     if path.name == "hang":
         time.sleep(600)
     if path.name == "raise":
         raise MemoryError
-    return programs.Row(str(path), features=[])
+    return parsers.Row(str(path), features=[])
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "raise"])

@@ -45,6 +45,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     epochs, device : for a network; 20 by default, and "auto", "cpu" or "cuda".
     checkpoint : the start of a path at which a network keeps its progress until `fit` ends.
     beta : for "trades", the weight 1/λ of the divergence; 6 by default.
+    min_count : features in fewer training rows are left out. The guarantee still covers them.
 
     Attributes
     ----------
@@ -68,6 +69,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         device: str = "auto",
         checkpoint: StrPath | None = None,
         beta: float | None = None,
+        min_count: int = 1,
     ) -> None:
         self.threat = threat
         self.method = method
@@ -80,11 +82,13 @@ class Detector(ClassifierMixin, BaseEstimator):
         self.device = device
         self.checkpoint = checkpoint
         self.beta = beta
+        self.min_count = min_count
 
     def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
         """Without `validation`, a Table or a pair (X, y), a quarter of the rows is held out."""
-        for name, value in ("random_state", self.random_state), ("epochs", self.epochs or 0):
-            if not isinstance(value, Integral):
+        for name in "random_state", "epochs", "min_count":
+            value = getattr(self, name)
+            if not (isinstance(value, Integral) or (name == "epochs" and not value)):
                 raise UnswayedError(f"{name} must be an integer, not {value!r}.")
         settings = Settings(
             self.method,
@@ -94,6 +98,7 @@ class Detector(ClassifierMixin, BaseEstimator):
             self.model,
             self.epochs and int(self.epochs),
             None if self.beta is None else float(self.beta),
+            int(self.min_count),
         )
         runtime = Runtime(str(self.device), Path(self.checkpoint) if self.checkpoint else None)
         threat = Threat.load(self.threat).as_relation()
@@ -113,6 +118,8 @@ class Detector(ClassifierMixin, BaseEstimator):
         table = labelled(table, y, classes)
         model = fit_model(table, validation, threat, settings, runtime)
         runtime.discard_checkpoints()
+        if not has_names(X):  # a bare matrix keeps its columns, rare or not
+            model = replace(model, scorer=replace(model.scorer, vocabulary=table.names))
         return self._take(replace(model, classes=tuple(classes.tolist())))
 
     def decision_function(self, X: Any) -> Floats:
@@ -195,4 +202,5 @@ def load(path: StrPath) -> Detector | Any:
         model=model.settings.model,
         epochs=model.settings.epochs,
         beta=model.settings.beta,
+        min_count=model.settings.min_count,
     )._take(model)

@@ -1,18 +1,24 @@
 """Opening files so that a fault names the file and a failed write loses nothing."""
 
+import io
 import os
 import secrets
+import sys
+import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
 from xopen import xopen
 
 from unswayed.errors import UnswayedError
+from unswayed.limits import LARGEST_TABLE, check_unpacked
+from unswayed.metering import Counted, Limited
 
 StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+STANDARD_STREAM = Path("-")
 
 
 def path_text(path: StrPath) -> str:
@@ -29,23 +35,55 @@ def read_error(path: StrPath, error: OSError) -> UnswayedError:
     return UnswayedError(f"{path}: cannot be read: {error.strerror or error}.")
 
 
-def read_lines(path: StrPath) -> Iterator[str]:
-    """UTF-8 text, plain or compressed."""
+def plain_name(path: Path) -> Path:
+    """Without the suffix of a compression."""
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+@contextmanager
+def parsing(path: StrPath, kind: str) -> Iterator[None]:
+    """Each library has its own ways to object to a damaged file."""
     try:
-        with xopen(path, "rt", encoding="utf-8-sig", threads=0) as text:
-            yield from text
-    except UnicodeDecodeError as error:
-        raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
-    except OSError as error:
-        raise read_error(path, error) from error
-    except Exception as error:  # each of xopen's codecs has an error class of its own
-        raise UnswayedError(f"{path}: the compressed data is damaged: {error}.") from error
+        yield
+    except UnswayedError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise read_error(path, error) from error
+        cause = str(error).partition("\n")[0][:200].rstrip(". ") or type(error).__name__
+        raise UnswayedError(f"{path}: this is not {kind}, or it is damaged: {cause}.") from error
+
+
+def read_lines(path: StrPath, largest: int = LARGEST_TABLE) -> Iterator[str]:
+    """UTF-8 text, plain or compressed, from a file or from standard input."""
+    with parsing(path, "text, plain or compressed"), ExitStack() as stack:
+        is_piped = Path(path) == STANDARD_STREAM
+        source = sys.stdin.buffer if is_piped else stack.enter_context(Path(path).open("rb"))
+        packed = Counted(source)
+        unpacked = stack.enter_context(xopen(io.BufferedReader(packed), "rb", threads=0))
+        limited = io.BufferedReader(Limited(unpacked, packed, path, largest))
+        try:
+            yield from io.TextIOWrapper(limited, "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def zip_members(path: Path) -> list[str]:
+    """Refuses an archive that unpacks to too much. zipfile holds a member to its stated size."""
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        check_unpacked(path, unpacked, path.stat().st_size)
+        return archive.namelist()
+
+
+def is_stream(path: StrPath) -> bool:
+    return Path(path).is_char_device() or Path(path).is_fifo()
 
 
 @contextmanager
 def writing(path: StrPath) -> Iterator[IO[bytes]]:
     """Replace `path` once the block has ended well; until then an earlier file stays whole."""
-    if Path(path).is_char_device() or Path(path).is_fifo():
+    if is_stream(path):
         with Path(path).open("wb") as stream:  # /dev/stdout must be written, not replaced
             yield stream
         return
@@ -72,6 +110,15 @@ def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
                 packed.writelines(lines)
         else:
             stream.writelines(lines)
+
+
+def deliver_lines(path: Path, lines: Iterable[bytes]) -> None:
+    """To a file, or for `-` to standard output."""
+    if path == STANDARD_STREAM:
+        sys.stdout.writelines(map(bytes.decode, lines))
+        sys.stdout.flush()
+    else:
+        write_lines(path, lines)
 
 
 def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:

@@ -36,6 +36,14 @@ class Reach:
     loose: Bits
     """The groups that come and go at no cost."""
 
+    def of_rows(self, X: csr_matrix) -> "Reach":
+        """For the rows X, from the Reach of a table that has a row for each of their columns."""
+        features, groups, hiding = (
+            (X @ of_names > 0).astype(np.float32)
+            for of_names in (self.features, self.groups, self.hiding)
+        )
+        return replace(self, features=features, groups=groups, hiding=hiding)
+
     def origin(self, rows: Indices) -> Origin:
         features = dense(self.features[rows])
         shown = self.space.shown(features)

@@ -1,6 +1,6 @@
 """Where local searches start. Each gives the rows that it would like; few are reachable as such."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -37,19 +37,29 @@ def random_changes(origin: Origin, share: float, random: np.random.Generator) ->
 class Precedents:
     """The latest changes that got some row through. They often suit other rows."""
 
-    def __init__(self) -> None:
-        self._changes: dict[bytes, Change] = {}
+    def __init__(self, known: Iterable[bytes] = ()) -> None:
+        self._untaken = list(known)
+        self.recorded: list[bytes] = []
+        """Packed, and without those that were `known` at the start."""
 
     def record(self, before: Bits, after: Bits) -> None:
-        change = after & ~before, before & ~after
-        self._changes[np.packbits(change).tobytes()] = change
-        if len(self._changes) > _REUSED:
-            del self._changes[next(iter(self._changes))]
+        change = np.packbits([after & ~before, before & ~after]).tobytes()
+        self._untaken, self.recorded = (
+            _latest([*own, change]) for own in (self._untaken, self.recorded)
+        )
 
-    def take(self) -> list[Change]:
+    def join(self, other: "Precedents") -> None:
+        self.recorded = _latest(self.recorded + other.recorded)
+
+    def take(self, width: int) -> list[Change]:
         """Those that were not taken before."""
-        changes, self._changes = list(self._changes.values()), {}
-        return changes
+        packed, self._untaken = self._untaken, []
+        bits = (np.unpackbits(np.frombuffer(change, np.uint8)).view(bool) for change in packed)
+        return [(both[:width], both[width : 2 * width]) for both in bits]
+
+
+def _latest(changes: list[bytes]) -> list[bytes]:
+    return list(dict.fromkeys(changes))[-_REUSED:]
 
 
 def best_precedent(changes: list[Change], search: LocalSearch, origin: Origin) -> Bits:

@@ -36,7 +36,8 @@ def audit(
     Parameters
     ----------
     model : a Detector; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a torch
-        module with one logit or two; or a function from a batch of rows to their scores.
+        module with one logit or two; an ONNX ModelProto; or a function
+        from a batch of rows to their scores.
     X, y : rows of 0 and 1, as a Detector takes them. A Table brings its own `y`.
     threat : a preset's name, a path or a Threat; or a relation on whole rows, as a list of pairs
         or a successor function. Only our own models bring one.

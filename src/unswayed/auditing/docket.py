@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -50,15 +50,43 @@ class Docket(Generic[Evidence]):
     def __init__(self, count: int, limits: Limits) -> None:
         self.outcomes: dict[int, Proof | Evidence] = {}
         self.is_open = np.ones(count, bool)
+        self.is_solved = np.zeros(count, bool)
+        """More time would not change the solver's answer."""
+        self.is_crowded = np.zeros(count, bool)
+        """Rewrites lead to too many rows to try."""
         self._seconds_left = np.full(count, float(limits.row))
         self._payer = np.arange(count)
         self._excused = 0.0
         self._limits = limits
-        self._end = time.monotonic() + limits.audit
+        self._start = time.monotonic()
+        self._end = self._start + limits.audit
 
     def close(self, row: int, outcome: Proof | Evidence) -> None:
         self.outcomes[int(row)] = outcome
         self.is_open[row] = False
+
+    def part(self, rows: Indices) -> "Docket[Evidence] | None":
+        """Some open rows, numbered from 0, to work on elsewhere. None if the time is up."""
+        part = Docket[Evidence](len(rows), self._limits)
+        if part._start >= self._end:
+            return None
+        part.is_solved, part.is_crowded = self.is_solved[rows], self.is_crowded[rows]
+        part._seconds_left, part._end = self._seconds_left[rows], self._end
+        return part
+
+    def take_back(self, rows: Indices, part: "Docket[Evidence]") -> None:
+        self.is_solved[rows], self.is_crowded[rows] = part.is_solved, part.is_crowded
+        self._seconds_left[rows] = part._seconds_left
+        for place, outcome in part.outcomes.items():
+            self.close(rows[place], outcome)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Machines share the time of day, and no monotonic clock."""
+        state = {key: value for key, value in vars(self).items() if key != "__orig_class__"}
+        return state | {"_end": self._end - time.monotonic() + time.time()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _end=state["_end"] - time.time() + time.monotonic())
 
     def branches(self, owners: Indices) -> "Docket[Evidence]":
         """Cases that spend their owners' time. Evidence against one closes all of its owner's."""

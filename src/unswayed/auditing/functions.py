@@ -16,7 +16,7 @@ from unswayed.models.network import Network
 from unswayed.models.rows import Floats
 
 # Beyond this logit, a probability in float32 no longer gives it back to four digits.
-_SATURATION = 6.0
+SATURATION = 6.0
 
 
 def adapt_callable(
@@ -26,7 +26,7 @@ def adapt_callable(
         raise UnreadError("it is a function")
 
     answers = feed.scores(function, probes)
-    are_probabilities = _look_like_probabilities(answers)
+    are_probabilities = look_like_probabilities(answers)
     if are_probabilities and threshold is None and answers.shape[1] == 1:
         warn("Every score lies from 0 to 1, so the cut-off is taken as 0.5. Or give `threshold`.")
 
@@ -91,7 +91,7 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
             0.5 if threshold is None else threshold,
             read,
             raw=lambda X: logit(feed.scores(answer, X)[:, -1].clip(1e-30, 1 - 1e-15)),
-            saturation=_SATURATION,
+            saturation=SATURATION,
             gradient=gradient,
         )
     if isinstance(traced.network, UnreadError):
@@ -103,6 +103,6 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
     )
 
 
-def _look_like_probabilities(answers: Floats) -> bool:
+def look_like_probabilities(answers: Floats) -> bool:
     add_up = answers.shape[1] == 1 or np.allclose(answers.sum(axis=1), 1, atol=1e-3)
     return add_up and bool(np.all((answers >= 0) & (answers <= 1)))

@@ -13,6 +13,7 @@ from unswayed.auditing.columns import are_generated, column_names
 from unswayed.auditing.estimators import adapt_estimator
 from unswayed.auditing.feeding import Feed, is_tensor
 from unswayed.auditing.functions import adapt_callable, adapt_module
+from unswayed.auditing.sessions import OnnxModel, adapt_onnx
 from unswayed.auditing.subject import Subject, checked, probe_rows, titled
 from unswayed.auditing.wrappers import Estimator
 from unswayed.data.arrays import as_table, has_names, labelled
@@ -60,6 +61,8 @@ def _foreign(
     positive: Collection[object],
     is_ordered: bool,
 ) -> tuple[Subject, Table]:
+    if type(model).__name__ == "ModelProto":
+        model = OnnxModel(model.SerializeToString())
     is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
     estimator = Estimator.of(model) if hasattr(model, "predict") and not is_module else None
     if not (estimator or callable(model)):
@@ -78,7 +81,10 @@ def _foreign(
     kind = f"{type(inner).__module__.partition('.')[0]}.{type(inner).__name__}"
     title = titled(getattr(inner, "__name__", kind.removeprefix("__main__.")), threshold)
 
-    if estimator is None:
+    if isinstance(model, OnnxModel):
+        adapter = adapt_onnx(model, probe_rows(rows), classes[1], threshold)
+        title = titled("An ONNX model", threshold)
+    elif estimator is None:
         probes = probe_rows(rows)
         if is_module:
             adapter = adapt_module(model, probes, threshold)
@@ -112,7 +118,9 @@ def _columns(
         _check_binary(X)
     table = as_table(X, names or real, "the model")
 
-    if normalizer:
+    if estimator and isinstance(estimator.inner, OnnxModel) and estimator.inner.sight:
+        sight = estimator.inner.sight
+    elif normalizer:
         sight = Sight(normalizer.threat_, real or [], list(normalizer.vocabulary_))
     else:
         rules = [(*r.features, *r.exceptions) for r in (threat.add, threat.remove) if r]

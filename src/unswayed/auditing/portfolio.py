@@ -1,18 +1,18 @@
 """Proofs and searches in turn, the cheapest first, each on the rows that are still open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from unswayed.attacks.local import LocalSearch
-from unswayed.attacks.reach import Reach, Speller, outer_reach
+from unswayed.attacks.reach import Reach
 from unswayed.attacks.space import Origin
 from unswayed.attacks.starts import Precedents, best_precedent, random_changes, sign_steps
 from unswayed.auditing.docket import Docket, Turn
-from unswayed.auditing.subject import Subject
-from unswayed.auditing.witnesses import Examiner
-from unswayed.data.table import Table
+from unswayed.auditing.ground import Ground
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, dense
 from unswayed.models.trees import Trees
@@ -21,7 +21,6 @@ from unswayed.proofs.enumeration import reachable_rows
 from unswayed.proofs.exact import solve
 from unswayed.proofs.relaxation import least_relaxed_score
 from unswayed.results.audit import Witness
-from unswayed.threats import Threat
 
 FEW_ROWS, MANY_ROWS = 1 << 12, 1 << 16
 _RANDOM_SHARES = 0.05, 0.5, 0.2, 0.8
@@ -34,52 +33,56 @@ Start = Callable[[LocalSearch, Origin], Bits]
 
 
 class Portfolio:
-    """Closes the rows of `docket`, which are those of `table`. `donors` are benign rows.
+    """Closes the rows of `docket`, which are those of X.
 
     Proofs hold for all that is within `outer`, by default what the threat reaches.
     """
 
     def __init__(
         self,
-        subject: Subject,
-        threat: Threat,
-        table: Table,
-        donors: Bits,
+        ground: Ground,
+        X: csr_matrix,
         docket: Docket[Witness],
-        examiner: Examiner,
+        precedents: Precedents,
         seed: int,
         outer: Reach | None = None,
     ) -> None:
-        self._subject, self._threat, self._table = subject, threat, table
-        self._donors, self._docket = donors, docket
-        self._random, self._guide = np.random.default_rng(seed), subject.guide(seed)
-        self._outer = outer or outer_reach(subject.sight, threat, table)
-        self._examiner, self._precedents = examiner, Precedents()
-        self._solved: set[int] = set()  # more time would not change the solver's answer
-        width = max(1, len(subject.sight.features))
-        most = _ROWS_AT_ONCE if subject.parts else _QUERIED_ROWS_AT_ONCE
-        self._size = max(1, min(most, _CELLS_AT_ONCE // width))
+        self._ground, self._subject, self._table = ground, ground.subject, ground.table(X)
+        self._docket, self._precedents, self._seed = docket, precedents, seed
+        self._random, self._guide = np.random.default_rng(seed), ground.subject.guide(seed)
+        self._outer = outer or ground.outer(X)
+        self._width = len(ground.subject.sight.features)
+        most = _ROWS_AT_ONCE if ground.subject.parts else _QUERIED_ROWS_AT_ONCE
+        self._size = max(1, min(most, _CELLS_AT_ONCE // max(1, self._width)))
 
-    def run(self) -> None:
-        self.begin()
-        self.go_on()
+    def run(self, stages: Sequence["Stage"]) -> None:
+        for stage in stages:
+            if self._docket.is_open.any():
+                stage.run(self)
 
-    def begin(self) -> None:
-        self._bound()
-        self._search("Searching from the rows", lambda _, origin: origin.features, stride=1)
+    def search_nearby(self) -> None:
+        self._search(lambda _, origin: origin.features, stride=1)
 
-    def go_on(self) -> None:
-        few = self._cheap_enumeration()
-        self._enumerate(few)
-        for title, start in self._starts():
+    def search_widely(self) -> None:
+        self._enumerate(self._cheap_enumeration())
+        for start in self._starts():
             self._reuse()
-            self._search(f"Searching from {title}", start)
+            self._search(start)
+
+    def solve_briefly(self) -> None:
         self._reuse()
         self._relax()
         self._solve(_FIRST_SOLVER_SECONDS)
-        if few < MANY_ROWS:
+        if self._cheap_enumeration() < MANY_ROWS:
             self._enumerate(MANY_ROWS)
+
+    def solve_fully(self) -> None:
+        self._reuse()
         self._solve(np.inf)
+
+    def unfold(self) -> None:
+        if seen := self._ground.unfolded:
+            Portfolio(seen, self._table.X, self._docket, Precedents(), self._seed).run(STAGES)
 
     def _cheap_enumeration(self) -> int:
         """How many rows cost less to try than the solver would, which grows with the leaves."""
@@ -87,7 +90,7 @@ class Portfolio:
         leaves = sum(len(model.values) for model in models if isinstance(model, Trees))
         return min(max(2 * leaves, FEW_ROWS), MANY_ROWS) if models else MANY_ROWS
 
-    def _starts(self) -> list[tuple[str, Start]]:
+    def _starts(self) -> list[Start]:
         random, gradient = self._random, self._guide.gradient
 
         def signs(search: LocalSearch, origin: Origin) -> Bits:
@@ -100,14 +103,13 @@ class Portfolio:
         def shaken(share: float) -> Start:
             return lambda _, origin: random_changes(origin, share, random)
 
-        starts: list[tuple[str, Start]] = [("rfgsm_k", signs)] if gradient else []
-        starts += [("a benign row", joined(donor)) for donor in self._donors]
-        return [*starts, *(("random changes", shaken(share)) for share in _RANDOM_SHARES)]
+        starts: list[Start] = [signs] if gradient else []
+        return [*starts, *map(joined, self._ground.donors), *map(shaken, _RANDOM_SHARES)]
 
-    def _bound(self) -> None:
+    def bound(self) -> None:
         subject, outer = self._subject, self._outer
         for part in subject.parts:
-            for turn in self._docket.turns("Bounding", self._size):
+            for turn in self._docket.turns(None, self._size):
                 least = least_score(
                     part.model, *as_read_by(part, outer.space, outer.origin(turn.rows))
                 )
@@ -118,7 +120,7 @@ class Portfolio:
         subject, outer = self._subject, self._outer
         for part in subject.parts:
             if isinstance(part.model, Network) and len(part.model.layers) > 1:
-                for turn in self._docket.turns("Bounding the network", 1):
+                for turn in self._docket.turns(None, 1):
                     least = least_relaxed_score(
                         part.model, *as_read_by(part, outer.space, outer.origin(turn.rows))
                     )
@@ -127,7 +129,7 @@ class Portfolio:
 
     def _enumerate(self, most: int) -> None:
         outer, read = self._outer, self._subject.read_features()
-        for turn in self._docket.turns("Enumerating", 1):
+        for turn in self._docket.turns(None, 1):
             batches = reachable_rows(outer.space, outer.origin(turn.rows), read, most)
             [row], holds = turn.rows, batches is not None and self._subject.is_trusted
             for batch in batches or ():
@@ -142,8 +144,8 @@ class Portfolio:
 
     def _solve(self, seconds: float) -> None:
         subject, outer = self._subject, self._outer
-        for turn in self._docket.turns("Solving", 1) if subject.parts else ():
-            if (row := int(turn.rows[0])) in self._solved:
+        for turn in self._docket.turns(None, 1) if subject.parts else ():
+            if self._docket.is_solved[row := int(turn.rows[0])]:
                 continue
             origin, allowed = outer.origin(turn.rows), min(seconds, turn.seconds_left)
             answer = solve(subject.parts, outer.space, origin, subject.margin, allowed)
@@ -152,15 +154,14 @@ class Portfolio:
             elif answer.row is not None:
                 self._offer_first(turn, answer.row[None])
                 self._reuse()
-            if not answer.timed_out:
-                self._solved.add(row)
+            self._docket.is_solved[row] = not answer.timed_out
 
     def _reuse(self) -> None:
-        if changes := self._precedents.take():
-            self._search(None, lambda search, origin: best_precedent(changes, search, origin))
+        if changes := self._precedents.take(self._width):
+            self._search(lambda search, origin: best_precedent(changes, search, origin))
 
-    def _search(self, title: str | None, start: Start, stride: int = 4) -> None:
-        for turn in self._docket.turns(title, self._size):
+    def _search(self, start: Start, stride: int = 4) -> None:
+        for turn in self._docket.turns(None, self._size):
             search, origin = self._local(turn), self._inner.origin(turn.rows)
             rows = search.nearest(origin, start(search, origin))
             rows, scores = search.descend(origin, rows, stride)
@@ -181,8 +182,8 @@ class Portfolio:
         claims = {}
         for place, row in enumerate(turn.rows.tolist()):
             names = self._table.features(row)
-            claims[place] = names, self._speller.witness(names, rows[place])
-        for place, witness in self._examiner.confirmed(claims).items():
+            claims[place] = names, self._ground.speller.witness(names, rows[place])
+        for place, witness in self._ground.examiner.confirmed(claims).items():
             self._docket.close(turn.rows[place], witness)
             self._precedents.record(origin.features[place], rows[place])
 
@@ -190,9 +191,23 @@ class Portfolio:
         return LocalSearch(self._guide, self._inner.space, self._subject.margin, turn.is_late)
 
     @cached_property
-    def _speller(self) -> Speller:
-        return Speller(self._subject.sight, self._threat)
-
-    @cached_property
     def _inner(self) -> Reach:
-        return self._speller.reach(self._table)
+        return self._ground.inner(self._table.X)
+
+
+class Stage(NamedTuple):
+    title: str
+    lot: int
+    """So many rows go together. They learn from each other's witnesses at once."""
+    run: Callable[[Portfolio], None]
+
+
+STAGES = (
+    Stage("Bounding", 1024, Portfolio.bound),
+    Stage("Searching from the rows", 256, Portfolio.search_nearby),
+    Stage("Searching from other starts", 128, Portfolio.search_widely),
+    Stage("Solving", 64, Portfolio.solve_briefly),
+    Stage("Solving the hardest rows", 8, Portfolio.solve_fully),
+)
+# The last stage proves within the ground's own threat, and not within a wider `outer`.
+PLAIN_STAGES = (*STAGES, Stage("Searching among merged names", 64, Portfolio.unfold))

@@ -1,20 +1,23 @@
 """The audit under rewrites: each base of a row is audited under the plain moves that are left."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
-from unswayed.attacks.reach import outer_reach, with_rewrites
+from unswayed.attacks.reach import with_rewrites
+from unswayed.attacks.starts import Precedents
 from unswayed.auditing.docket import Docket
-from unswayed.auditing.portfolio import Portfolio
+from unswayed.auditing.ground import Ground
+from unswayed.auditing.portfolio import PLAIN_STAGES, STAGES, Portfolio, Stage
 from unswayed.auditing.stepping import trimmed, with_steps
-from unswayed.auditing.subject import Subject
-from unswayed.auditing.witnesses import Examiner
 from unswayed.data.table import Table, table_of_names
+from unswayed.models.leaning import Leaning
 from unswayed.models.rows import Bits, Floats
+from unswayed.models.scorer import Part
 from unswayed.proofs.monotone import lowering_names
 from unswayed.results.audit import Proof, Witness
 from unswayed.threats import Threat
@@ -24,8 +27,8 @@ from unswayed.threats.rewriting import Base, Rewriter, rewrites_that_matter
 _BASES_AT_ONCE = 4096
 # The last that a row's bases need is the row's.
 _PROOFS: tuple[Proof, ...] = ("bound", "enumeration", "solver")
-
-Settle = Callable[[Threat, Table, Docket[Witness]], None]
+_BRANCHING = Stage("Rewriting", 128, lambda _: None)
+REWRITE_STAGES = (*STAGES[:2], _BRANCHING, *STAGES[2:])
 
 
 class _Case(NamedTuple):
@@ -34,64 +37,80 @@ class _Case(NamedTuple):
     names: frozenset[str]
 
 
-@dataclass
-class RewriteAudit:
-    """Closes the rows of `docket`, which are those of `table`. `settle` knows no rewrites."""
+@dataclass(frozen=True)
+class RewriteGround:
+    """`ground` is for the plain moves of `threat`."""
 
-    subject: Subject
+    ground: Ground
     threat: Threat
-    table: Table
-    docket: Docket[Witness]
-    settle: Settle
 
-    def run(self, donors: Bits, seed: int) -> bool:
-        """Returns whether some row that is still open had too many bases."""
-        subject, threat, table, docket = self.subject, self.threat, self.table, self.docket
-        self._floors()
-        plain, sight = threat.after_rewrites(), subject.sight
-        behind, read = features_behind(threat, sight.view, sight.features), subject.read_features()
-        outer = with_rewrites(outer_reach(sight, plain, table), threat, table, behind)
-        examiner = Examiner(subject, plain)
-        loose = Portfolio(subject, plain, table, donors, docket, examiner, seed, outer)
-        numbers = rewrites_that_matter(threat, lambda group: any(read[list(behind[group])]))
-        crowded = np.zeros(len(table), bool)
+    def run(
+        self, stage: int, X: csr_matrix, docket: Docket[Witness], precedents: Precedents, seed: int
+    ) -> None:
+        ground, table = self.ground, self.ground.table(X)
+        audit = _RewriteAudit(ground, self.threat, table, docket, seed)
         try:
-            loose.begin()
-            self._branch(Rewriter(threat, sight.vocabulary, numbers), crowded)
-            loose.go_on()
+            if REWRITE_STAGES[stage] is _BRANCHING:
+                audit.branch(Rewriter(self.threat, ground.subject.sight.vocabulary, self._numbers))
+                return
+            outer = with_rewrites(ground.outer(X), self.threat, table, self._behind)
+            for part, leaning in self._floored if stage == 0 else ():
+                audit.close_above_margin(part.floor(outer.features, leaning))
+            REWRITE_STAGES[stage].run(Portfolio(ground, X, docket, precedents, seed, outer))
         finally:
-            self._spell_out()
-        return bool(np.any(crowded & docket.is_open))
+            audit.spell_out()
 
-    def _floors(self) -> None:
-        sight = self.subject.sight
-        if sight.view.only_swaps != self.threat.only_swaps:
-            return
-        for part in self.subject.parts:
-            if lowering_names(part, sight.features, self.threat) is None:
-                floors = part.floor(
-                    sight.encode(self.table), part.leaning(sight.features, self.threat)
-                )
-                for turn in self.docket.turns(None, len(self.table)):
-                    for row in turn.rows[floors[turn.rows] > self.subject.margin]:
-                        self.docket.close(row, "bound")
+    @cached_property
+    def _behind(self) -> Mapping[str, Collection[int]]:
+        sight = self.ground.subject.sight
+        return features_behind(self.threat, sight.view, sight.features)
 
-    def _branch(self, rewriter: Rewriter, crowded: Bits) -> None:
+    @cached_property
+    def _numbers(self) -> Collection[int]:
+        read = self.ground.subject.read_features()
+        return rewrites_that_matter(self.threat, lambda g: any(read[list(self._behind[g])]))
+
+    @cached_property
+    def _floored(self) -> list[tuple[Part, Leaning | None]]:
+        """The parts whose floors hold under the threat."""
+        subject, threat = self.ground.subject, self.threat
+        if subject.sight.view.only_swaps != threat.only_swaps:
+            return []
+        features = subject.sight.features
+        holding = (p for p in subject.parts if lowering_names(p, features, threat) is None)
+        return [(part, part.leaning(features, threat)) for part in holding]
+
+
+class _RewriteAudit:
+    """Closes the rows of `docket`, which are those of `table`."""
+
+    def __init__(
+        self, ground: Ground, threat: Threat, table: Table, docket: Docket[Witness], seed: int
+    ) -> None:
+        self.ground, self.subject, self.threat = ground, ground.subject, threat
+        self.table, self.docket, self.seed = table, docket, seed
+
+    def close_above_margin(self, floors: Floats) -> None:
+        for turn in self.docket.turns(None, len(self.table)):
+            for row in turn.rows[floors[turn.rows] > self.subject.margin]:
+                self.docket.close(row, "bound")
+
+    def branch(self, rewriter: Rewriter) -> None:
         cases: list[_Case] = []
-        for turn in self.docket.turns("Rewriting", 1):
+        for turn in self.docket.turns(None, 1):
             row = int(turn.rows[0])
             rest, bases, is_complete = rewriter.bases(self.table.features(row))
             if not is_complete:
-                crowded[row] = True
+                self.docket.is_crowded[row] = True
                 bases = rewriter.promising(bases[0], partial(self._rank, rest), turn.is_late)
             cases += [_Case(row, base, rest | base.names) for base in bases]
             if len(cases) >= _BASES_AT_ONCE:
                 with self.docket.off_the_clock():
-                    self._decide(cases, crowded)
+                    self._decide(cases)
                 cases = []
-        self._decide(cases, crowded)
+        self._decide(cases)
 
-    def _decide(self, cases: list[_Case], crowded: Bits) -> None:
+    def _decide(self, cases: list[_Case]) -> None:
         """One evaded base evades its row. A row is proved if all of its bases are."""
         if not cases:
             return
@@ -102,15 +121,20 @@ class RewriteAudit:
         for amount in np.unique(spent).tolist():
             chosen = order[(spent[order] == amount) & self.docket.is_open[owners[order]]]
             branches = self.docket.branches(owners[chosen])
+            ground = replace(
+                self.ground, threat=self.threat.after_rewrites(amount), names=table.names
+            )
             try:
-                self.settle(self.threat.after_rewrites(amount), table[chosen], branches)
+                Portfolio(ground, table.X[chosen], branches, Precedents(), self.seed).run(
+                    PLAIN_STAGES
+                )
             finally:
                 for place, outcome in branches.outcomes.items():
                     if isinstance(outcome, Witness):
                         self._evade(cases[chosen[place]], outcome)
                     else:
                         needs[chosen[place]] = _PROOFS.index(outcome)
-        for row in np.unique(owners[~crowded[owners]]).tolist():
+        for row in np.unique(owners[~self.docket.is_crowded[owners]]).tolist():
             if (need := needs[owners == row].max()) < len(_PROOFS):
                 self.docket.close(row, _PROOFS[need])
 
@@ -119,7 +143,7 @@ class RewriteAudit:
         before = self.table.features(case.row)
         self.docket.close(case.row, Witness.between(before, plain.applied_to(case.names), steps))
 
-    def _spell_out(self) -> None:
+    def spell_out(self) -> None:
         """Every witness gets steps, and must pass the checker and the model once more."""
         for row, outcome in list(self.docket.outcomes.items()):
             if isinstance(outcome, Witness):

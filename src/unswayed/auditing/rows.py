@@ -3,18 +3,18 @@
 from collections import Counter
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from unswayed.auditing.docket import Docket, Limits
-from unswayed.auditing.portfolio import Portfolio
-from unswayed.auditing.rewrites import RewriteAudit
+from unswayed.auditing.ground import Ground
+from unswayed.auditing.settling import settle
 from unswayed.auditing.stepping import with_steps
 from unswayed.auditing.subject import Subject
-from unswayed.auditing.unfolding import unfolded
 from unswayed.auditing.walking import Walk
-from unswayed.auditing.witnesses import Examiner
+from unswayed.cluster import Cluster
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
-from unswayed.models.rows import Bits, dense
+from unswayed.models.rows import Bits
 from unswayed.models.scorer import Scorer
 from unswayed.results.audit import AuditedRow, AuditReport, Edit, Move, Status, Witness
 from unswayed.threats import Threat
@@ -40,7 +40,12 @@ def audit_scorer(scorer: Scorer, table: Table, seed: int) -> AuditReport:
 
 
 def audit_table(
-    subject: Subject, table: Table, threat: Threat | Walk, limits: Limits, seed: int
+    subject: Subject,
+    table: Table,
+    threat: Threat | Walk,
+    limits: Limits,
+    seed: int,
+    cluster: Cluster | None = None,
 ) -> AuditReport:
     if not np.any(table.y >= 0):
         raise UnswayedError("No row has a label. Name the label's column with --label-column.")
@@ -49,7 +54,7 @@ def audit_table(
     subject.sight.warn_if_foreign(table.names)
     if not subject.is_trusted:
         warn(subject.notes[0])
-    flags = subject.flags(subject.sight.encode(table))
+    flags = subject.flags(X := subject.sight.encode(table))
     rows = [
         AuditedRow(name, label if label >= 0 else None, _AS_IT_STANDS[label][flag])
         for name, label, flag in zip(table.ids, table.y.tolist(), flags.tolist(), strict=True)
@@ -59,10 +64,17 @@ def audit_table(
     docket, interrupted = Docket[Witness](len(copies), limits), False
     beyond: list[str] = []
     try:
-        if cases := [first for first, *_ in copies]:
-            beyond = _settle(subject, threat, table, cases, docket, seed % 2**64)
+        cases = [first for first, *_ in copies]
+        if cases and isinstance(threat, Walk):
+            beyond = threat.settle(subject, table[cases], docket)
+        elif cases and isinstance(threat, Threat):
+            ground = Ground(
+                subject, threat.after_rewrites(), table.names, _donors(subject, table, X)
+            )
+            settle(ground, threat, table.X[cases], docket, seed % 2**64, cluster)
     except KeyboardInterrupt:
         interrupted = True
+    beyond += [_CROWDED] * bool(np.any(docket.is_crowded & docket.is_open))
 
     uses: Counter[tuple[str, Move]] = Counter()
     for case, outcome in docket.outcomes.items():
@@ -82,32 +94,6 @@ def audit_table(
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
 
 
-def _settle(
-    subject: Subject,
-    threat: Threat | Walk,
-    table: Table,
-    cases: list[int],
-    docket: Docket[Witness],
-    seed: int,
-) -> list[str]:
-    """Returns notes on what was beyond it."""
-    if isinstance(threat, Walk):
-        return threat.settle(subject, table[cases], docket)
-    donors = _donors(subject, table)
-
-    def settle(plain: Threat, rows: Table, docket: Docket[Witness]) -> None:
-        examiner = Examiner(subject, plain)
-        Portfolio(subject, plain, rows, donors, docket, examiner, seed).run()
-        if docket.is_open.any() and (seen := unfolded(subject, plain, rows)):
-            Portfolio(seen, plain, rows, _donors(seen, table), docket, examiner, seed).run()
-
-    if not threat.rewrite:
-        settle(threat, table[cases], docket)
-        return []
-    is_crowded = RewriteAudit(subject, threat, table[cases], docket, settle).run(donors, seed)
-    return [_CROWDED] * is_crowded
-
-
 def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
     X, groups = table.X, dict[bytes, list[int]]()
     for row in np.flatnonzero(chosen).tolist():
@@ -115,11 +101,10 @@ def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:
     return list(groups.values())
 
 
-def _donors(subject: Subject, table: Table) -> Bits:
-    """The lowest-scoring benign rows, one for each score, and at last all features at once."""
-    benign = subject.sight.encode(table[table.y == 0])
-    lowest = np.unique(subject.score(benign), return_index=True)[1][:DONORS]
-    return np.vstack([dense(benign[lowest]), np.ones(benign.shape[1], bool)])
+def _donors(subject: Subject, table: Table, X: csr_matrix) -> Table:
+    """The lowest-scoring benign rows, one for each score."""
+    benign = np.flatnonzero(table.y == 0)
+    return table[benign[np.unique(subject.score(X[benign]), return_index=True)[1][:DONORS]]]
 
 
 def _moves(threat: Threat | Walk, before: list[str], witness: Witness) -> list[tuple[str, Move]]:

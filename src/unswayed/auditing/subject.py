@@ -76,8 +76,11 @@ class Adapter:
     output: Callable[[csr_matrix], Floats]
     cut: float
     """On `output`."""
-    read: Callable[[], Trees | Network]
-    """The raw score, up to a constant. Raises UnreadError."""
+    read: Callable[[], Trees | Network | list[Part]]
+    """The raw score, or the parts whose greatest margin it is, up to a constant.
+
+    Raises UnreadError.
+    """
     predict: Callable[[csr_matrix], Bits] | None = None
     """Without it, a row is malicious above the cut."""
     raw: Callable[[csr_matrix], Floats] | None = None
@@ -141,7 +144,7 @@ def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subjec
 
     # Reading comes first: it refuses a malformed tree, which a library would follow blindly.
     try:
-        reading: Trees | Network | UnreadError = adapter.read()
+        reading: Trees | Network | list[Part] | UnreadError = adapter.read()
     except UnreadError as error:
         reading = error
     rows = vstack([probe_rows(X), X], format="csr")
@@ -159,7 +162,8 @@ def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subjec
     ):
         return unread("its probabilities are no sigmoid of its raw scores")
 
-    ours = reading.score(rows)
+    parts = reading if isinstance(reading, list) else [Part(reading, 0.0)]
+    ours = np.max([part.margin(rows) for part in parts], axis=0)
     telling = np.abs(own + adapter.raw_cut) < adapter.saturation
     cut = float(np.median((ours - own)[telling])) if telling.any() else adapter.raw_cut
     gap = _gaps(adapter, ours - cut, own).max()
@@ -170,7 +174,8 @@ def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subjec
         margin += _FLOAT32_STEP / (adapter.cut * (1 - adapter.cut) * adapter.steepness)
     if np.any((adapter.flags(rows) != (ours > cut)) & (np.abs(ours - cut) > margin)):
         return doubted("the model's verdicts do not follow from its scores and its cut-off")
-    return replace(subject, parts=[Part(reading, cut)], margin=float(margin))
+    parts = [replace(part, cut=part.cut + cut) for part in parts]
+    return replace(subject, parts=parts, margin=float(margin))
 
 
 def _gaps(adapter: Adapter, first: Floats, second: Floats) -> Floats:

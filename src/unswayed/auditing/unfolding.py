@@ -3,6 +3,7 @@
 To clear one of its features may take several removals, which no Space on its features can say.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -10,19 +11,19 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.auditing.subject import Subject
-from unswayed.data.table import Table, ones
+from unswayed.data.table import ones
 from unswayed.models.scorer import Sight
 from unswayed.threats import Threat
 from unswayed.threats.moves import Freedom, spans_groups
 
 
-def unfolded(subject: Subject, threat: Threat, table: Table) -> Subject | None:
+def unfolded(subject: Subject, threat: Threat, names: Sequence[str]) -> Subject | None:
     """None if the model merges nothing more than the threat does."""
     sight, view = subject.sight, subject.sight.view
     if not any(spans_groups(feature, view, threat) for feature in sight.features):
         return None
     listed = (name for name in (threat.add.features if threat.add else ()) if "*" not in name)
-    spelt = chain(sight.vocabulary, table.names, *view.swap, *threat.swap, listed)
+    spelt = chain(sight.vocabulary, names, *view.swap, *threat.swap, listed)
     columns = {n: column for n in spelt if (column := sight.column_of(n)) is not None}
     targets = np.array(list(columns.values()), np.int32)
 

@@ -1,8 +1,13 @@
 """The `unswayed` command. Each command imports its work when it runs, so --help is quick."""
 
 import logging
+import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -11,16 +16,18 @@ from unswayed.cli import (
     audit,
     calibrate,
     compare,
+    convert,
     demo,
     diff,
     experiment,
+    export,
     extract,
     info,
     rules,
     scan,
     train,
 )
-from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, tell
+from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, TERMINATED, tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
 app = typer.Typer(
@@ -33,11 +40,13 @@ app = typer.Typer(
 for command in (
     demo.demo,
     extract.extract,
+    convert.convert,
     train.train,
     calibrate.calibrate,
     scan.scan,
     info.info,
     diff.diff,
+    export.export,
     audit.audit,
     compare.compare,
     rules.rules,
@@ -67,14 +76,43 @@ def _about(
     """
 
 
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """`kill` unwinds as Ctrl-C does, so that drafts are removed and workers stop."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again on its way out, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(arguments: list[str] | None = None) -> None:
     logging.getLogger("unswayed").setLevel(logging.INFO)
     with warnings.catch_warnings(action="default", category=UnswayedWarning):
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
         try:
-            app(arguments, prog_name="unswayed")
-        except (UnswayedError, OSError) as error:
+            with _ending_tidily():
+                app(arguments, prog_name="unswayed")
+        except UnswayedError as error:
             tell(f"error: {error}")
+            sys.exit(BAD_INPUT)
+        except MemoryError:
+            tell("error: The memory ran out. Use fewer rows, or `train --min-count`.")
+            sys.exit(BAD_INPUT)
+        except OSError as error:
+            tell(f"error: {error}")
+            _drop_unwritable_output()
             sys.exit(BAD_INPUT)
         except SystemExit as stop:
             # Typer answers a closed pipe with 1, which here would say that a gate failed.

@@ -1,16 +1,24 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
+from unswayed.errors import UnswayedError
+
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
 
+@reads_tables
 def audit(
     context: Context,
     model: Annotated[
         Path,
-        Argument(metavar="MODEL", help="A model file from `train`, LightGBM, XGBoost or skops."),
+        Argument(
+            metavar="MODEL", help="A model file from `train`, LightGBM, XGBoost, skops or ONNX."
+        ),
     ],
     data: shared.Data,
     threat: Annotated[
@@ -32,12 +40,6 @@ def audit(
     image_device: Annotated[
         str, Option("--device", metavar="NAME", help="For images: auto, cpu, cuda or cuda:N.")
     ] = "auto",
-    feature_names: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="The model's columns in order: a name a line, or a .json list."
-        ),
-    ] = None,
     threshold: Annotated[
         float | None,
         Option(metavar="P", help="Malicious above this probability or score. Default: its own."),
@@ -49,15 +51,16 @@ def audit(
         float, Option(metavar="S", help="Seconds after which all open rows are left unknown.")
     ] = 600,
     seed: shared.Seed = 0,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    scheduler: shared.Scheduler = None,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Local workers. Default: one a core.")
+    ] = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Measure how much of a model's detection survives a threat."""
     from unswayed.auditing.docket import Limits
-    from unswayed.data.rows import ReadOptions
+    from unswayed.cluster import connected
     from unswayed.report.audit import audit_page, audit_text
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat
@@ -67,9 +70,11 @@ def audit(
     limits = Limits(row_time_limit, time_limit)
     is_ball, unreadable = is_audit_of_ball(model, rules), 0
     shared.refuse_idle_options(context, is_ball)
+    if jobs and not scheduler:
+        raise UnswayedError("--jobs counts local workers. Give --scheduler local with it.")
     rate, gate = ("error", max_robust_error) if is_ball else ("FNR", max_robust_fnr)
     check_gate(f"--max-robust-{rate.lower()}", gate)
-    inputs = [model, *data, threat or model, feature_names or model]
+    inputs = [model, *data, threat or model, *options.files]
     outputs = Outputs(json, html, inputs, other=witnesses)
     if is_ball:
         from unswayed.report.ball import ball_page, ball_text
@@ -86,13 +91,13 @@ def audit(
         report, unreadable = audit(
             model,
             data,
-            ReadOptions.of(label_column, id_column, positive, absent, ignore_column),
+            options,
             rules,
-            feature_names=feature_names,
             threshold=threshold,
             is_gated=gate is not None,
             limits=limits,
             seed=seed,
+            cluster=context.with_resource(connected(scheduler, jobs)),
         )
         outputs.write(report, audit_text, audit_page)
         stopped, upper = report.stopped, report.robust_fnr.upper or 0

@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
+
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
 
+@reads_tables
 def calibrate(
     model: shared.Model,
     benign: Annotated[list[Path], Argument(metavar="BENIGN...", help=shared.INPUTS)],
@@ -16,22 +21,17 @@ def calibrate(
         Option(metavar="C", help="Keep the true rate under --fpr with this chance, such as 0.95."),
     ] = None,
     jobs: shared.Jobs = None,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Cut a detector again on your own benign programs or rows, without training."""
     from unswayed.data.inputs import read_inputs
-    from unswayed.data.rows import ReadOptions
     from unswayed.files import base_names, check_output
     from unswayed.modelfile import read_model, write_model
     from unswayed.report.info import calibration_text
     from unswayed.training.calibration import calibrate
 
-    check_output(output, [model, *benign])
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+    check_output(output, [model, *benign, *options.files])
     paths = list({path.resolve(): path for path in benign}.values())
     rows = read_inputs(paths, options, jobs)
     stored, unreadable = calibrate(read_model(model), rows, fpr, confidence, base_names(paths))

@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
+
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
 
+@reads_tables
 def compare(
     context: Context,
     data: shared.Data,
@@ -53,11 +58,8 @@ def compare(
     seed: shared.Seed = 0,
     epochs: shared.Epochs = None,
     device: shared.Device = "auto",
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Train the papers' models and ours, and attack each. Resumes when run again."""
     from unswayed.report.outputs import Outputs
@@ -66,7 +68,7 @@ def compare(
 
     rules, unreadable = Threat.load(threat), 0
     shared.refuse_idle_options(context, rules.ball is not None)
-    outputs = Outputs(json, html, inputs=[*data, threat])
+    outputs = Outputs(json, html, inputs=[*data, *options.files, threat])
     if rules.ball:
         from unswayed.report.figures import figures_page, figures_text
         from unswayed.training.recipe import BALL_METHODS, Recipe
@@ -80,12 +82,10 @@ def compare(
         figures = compare_on_images(setup, recipe, chosen, words_of([attacks]), splits or 1, runs)
         outputs.write(figures, figures_text, figures_page)
     else:
-        from unswayed.data.rows import ReadOptions
         from unswayed.report.comparison import comparison_page, comparison_text
         from unswayed.workflows.compare import METHODS, compare
 
         shared.refuse_together({"--by-time": by_time, "--balanced": balanced})
-        options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
         paths, chosen = sort_arguments(data, methods or [], METHODS)
         result, unreadable = compare(
             paths,

@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
+
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
 
+@reads_tables
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="Where to leave the files.")] = Path(
         "unswayed-demo"
@@ -25,16 +30,11 @@ def demo(
         Option(metavar="T", help=f"{shared.THREATS} Default: windows-api, or add with --data."),
     ] = None,
     seed: shared.Seed = 0,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Watch an ordinary detector flip where a certified one cannot."""
-    from unswayed.data.rows import ReadOptions
     from unswayed.workflows.demo import demo
 
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
     for line in demo(out, data, download, mirror, threat, options, seed):
         print(line, flush=True)

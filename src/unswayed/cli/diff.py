@@ -1,11 +1,16 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
+
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
 
+@reads_tables
 def diff(
     old: Annotated[Path, Argument(metavar="OLD", help="The model in use.")],
     new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
@@ -30,22 +35,17 @@ def diff(
         ),
     ] = None,
     jobs: shared.Jobs = None,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """List the verdicts and certificates that a new model gains and loses."""
     from unswayed.data.inputs import read_inputs
-    from unswayed.data.rows import ReadOptions
     from unswayed.modelfile import read_model
     from unswayed.report.diff import diff_text
     from unswayed.report.outputs import Outputs
     from unswayed.workflows.diff import diff, failed_gates
 
-    outputs = Outputs(json, None, inputs=[old, new, *data])
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
+    outputs = Outputs(json, None, inputs=[old, new, *data, *options.files])
     found = diff(read_model(old).scorer, read_model(new).scorer, read_inputs(data, options, jobs))
     outputs.write(found, diff_text)
     if failures := failed_gates(found, max_lost, max_new_alarms):

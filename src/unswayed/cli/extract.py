@@ -16,11 +16,17 @@ def extract(
         int | None, Option(min=0, max=1, metavar="0|1", help="0 for benign, 1 for malicious.")
     ] = None,
     jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
 ) -> None:
-    """Read the imports of Windows programs into JSON Lines. Nothing is run."""
+    """Read the imports of Windows programs into JSON Lines. Nothing is run.
+
+    An interrupted run resumes when run again.
+    """
+    from unswayed.cluster import connected
     from unswayed.workflows.extract import extract
 
-    counts = extract(paths, output, label, jobs)
+    with connected(scheduler, jobs) as cluster:
+        counts = extract(paths, output, label, jobs, cluster)
     read = counted(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")
     if counts["unreadable"]:

@@ -1,11 +1,16 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
+
+@reads_tables
 def rules(
     data: shared.Tables,
     threat: Annotated[
@@ -19,15 +24,11 @@ def rules(
     json: shared.JsonFile = None,
     fpr: Annotated[float, Option(metavar="R", help="Where the detectors are cut.")] = 0.05,
     seed: shared.Seed = 0,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Say what each rule of a threat touches and costs on your rows."""
     from unswayed.data.readers import read_tables
-    from unswayed.data.rows import ReadOptions
     from unswayed.report.outputs import Outputs
     from unswayed.report.rules import rules_text, suggestions_toml
     from unswayed.threats import Threat
@@ -36,9 +37,8 @@ def rules(
 
     if threat is None and not suggest:
         raise UnswayedError("Give --threat for the cost of its rules, or --suggest.")
-    outputs = Outputs(json, None, inputs=[*data, *filter(None, [threat])])
+    outputs = Outputs(json, None, inputs=[*data, *options.files, *filter(None, [threat])])
     relation = Threat() if threat is None else Threat.load(threat).as_relation()
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
     table, unreadable = read_tables(data, options)
     if suggest:
         outputs.write(suggest_groups(table, relation, seed), suggestions_toml)

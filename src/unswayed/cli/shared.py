@@ -7,14 +7,27 @@ from typer import Argument, Context, Option
 
 from unswayed.errors import UnswayedError
 
-GATE_FAILED, BAD_INPUT, SOME_UNREADABLE, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
+GATE_FAILED, BAD_INPUT, SOME_UNREADABLE = 1, 2, 3
+INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 THREATS = "add, windows-api, windows-api-paper, a TOML file, or for images linf:E or l2:E."
-DATA = "Labelled JSON Lines, CSV or TSV files, plain or compressed; or images in .npz files."
-INPUTS = "Windows programs, folders, or .jsonl, .csv, .tsv files."
+FORMATS = (
+    "JSON Lines (EMBER's too), CSV, TSV, Parquet, svmlight, .npz or .xlsx; - is standard input."
+)
+DATA = f"Labelled rows as {FORMATS} Under a ball, images in .npz files."
+INPUTS = f"Windows programs, folders of them, or rows as {FORMATS}"
 NETWORKS = "For images: cnn (the default), resnet18, wrn-34-10 or mlp."
 _FOR_TABLES = {"fpr", "free_share", "balanced", "feature_names", "threshold", "max_robust_fnr"}
-_FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column"}
-_FOR_TABLES |= {"by_time", "benign", "malicious", "page", "jobs"}
+_FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column", "binarize"}
+_FOR_TABLES |= {
+    "by_time",
+    "benign",
+    "malicious",
+    "page",
+    "jobs",
+    "min_count",
+    "labels",
+    "scheduler",
+}
 _FOR_IMAGES = {"steps", "step_size", "batch_size", "learning_rate", "network", "rows", "sample"}
 _FOR_IMAGES |= {"witnesses", "max_robust_error", "image_device", "attacks"}
 
@@ -22,7 +35,7 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train
 Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA)]
 Tables = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="Labelled JSON Lines, CSV or TSV files, plain or compressed."),
+    Argument(metavar="DATA...", help=f"Labelled rows as {FORMATS}"),
 ]
 NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
@@ -65,23 +78,18 @@ Device = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="Processes that parse programs. Default: one for each core."),
+    Option(
+        min=1,
+        metavar="N",
+        help="Processes that parse programs, or local workers. Default: one a core.",
+    ),
 ]
-LabelColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The label's column, if it has no usual name.")
-]
-IdColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The id's column, if it has no usual name.")
-]
-Positive = Annotated[
-    list[str] | None,
-    Option(metavar="LABEL", help="The label that means malicious, such as S. Repeatable."),
-]
-Absent = Annotated[
-    list[str] | None, Option(metavar="TEXT", help="A cell to read as 0, such as '?'. Repeatable.")
-]
-IgnoreColumn = Annotated[
-    list[str] | None, Option(metavar="NAME", help="A column that is no feature. Repeatable.")
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Spread the work over a Dask cluster that you trust; `local` starts --jobs workers.",
+    ),
 ]
 
 

@@ -1,12 +1,17 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
 from unswayed.cli import shared
+from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
+if TYPE_CHECKING:
+    from unswayed.data.rows import ReadOptions
 
+
+@reads_tables
 def train(
     context: Context,
     threat: shared.NeededThreat,
@@ -51,6 +56,9 @@ def train(
     free_share: Annotated[
         float, Option(metavar="R", help="The share of --fpr for an ordinary model beside the core.")
     ] = 0.1,
+    min_count: Annotated[
+        int, Option(min=1, metavar="N", help="Leave out features that fewer training rows have.")
+    ] = 1,
     page: Annotated[
         Path | None,
         Option(
@@ -68,15 +76,15 @@ def train(
     learning_rate: shared.LearningRate = None,
     device: shared.Device = "auto",
     jobs: shared.Jobs = None,
-    label_column: shared.LabelColumn = None,
-    id_column: shared.IdColumn = None,
-    positive: shared.Positive = None,
-    absent: shared.Absent = None,
-    ignore_column: shared.IgnoreColumn = None,
+    scheduler: shared.Scheduler = None,
+    *,
+    options: "ReadOptions",
 ) -> None:
     """Train on rows, programs or images. An interrupted network resumes when run again."""
-    from unswayed.data.rows import ReadOptions
+    from unswayed.cli.torchrun import as_launched
+    from unswayed.cluster import connected
     from unswayed.files import check_output
+    from unswayed.progress import note
     from unswayed.report.outputs import Outputs
     from unswayed.report.text import fit_text, training_text
     from unswayed.threats import Threat
@@ -88,7 +96,7 @@ def train(
     if not (data or benign or malicious):
         raise UnswayedError("Give labelled DATA, or --benign and --malicious.")
     shared.refuse_together({"--by-time": by_time, "--validation": validation})
-    inputs = [*data, *benign, *malicious, *validation]
+    inputs = [*data, *benign, *malicious, *validation, *options.files]
     check_output(output, [*inputs, threat])
     outputs = Outputs(None, page, [*inputs, threat], output)
     rules, unreadable = Threat.load(threat), 0
@@ -100,15 +108,21 @@ def train(
 
         choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
         recipe = Recipe(name or default_method(ball), kind or "cnn", *choices).completed(ball)
-        fit = train_on_images(data, validation, rules, recipe, output, device)
+        runtime = context.with_resource(as_launched(output, device, is_network=True))
+        fit = train_on_images(data, validation, rules, recipe, output, runtime)
         print(fit_text(f"{recipe.model} with {recipe.method}", rules.describe(), fit))
     else:
-        options = ReadOptions.of(label_column, id_column, positive, absent, ignore_column)
-        settings = Settings(name or "certified", fpr, free_share, seed, kind, epochs, beta)
+        settings = Settings(
+            name or "certified", fpr, free_share, seed, kind, epochs, beta, min_count
+        )
+        if scheduler and settings.kind == "mlp":
+            raise UnswayedError("--scheduler trains trees. Start a network with torchrun instead.")
+        runtime = context.with_resource(as_launched(output, device, settings.kind == "mlp"))
+        cluster = context.with_resource(connected(scheduler, jobs))
         sources = Sources(data, benign, malicious, validation, options, by_time, jobs)
-        training, stored, unreadable = train(sources, rules, settings, output, device)
+        training, stored, unreadable = train(sources, rules, settings, output, runtime, cluster)
         text = training_text(settings.method, rules.describe(), stored.validation)
-        if page:
+        if page and runtime.writes:
             from unswayed.report.operating import operating_page
             from unswayed.workflows.operating import operating_curves
 
@@ -116,10 +130,10 @@ def train(
         else:
             print(text)
         if stored.scorer.leaning:
-            shared.tell(
+            note(
                 "This core leans on benign evidence, and may flag harmless files that lack it. "
                 "Run `unswayed calibrate` on files like those that you will scan."
             )
-    shared.tell(f"Wrote {output}.")
+    note(f"Wrote {output}.")
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

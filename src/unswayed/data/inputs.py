@@ -1,30 +1,39 @@
 """Rows from whatever a user names: tables, Windows programs and folders of them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
-from unswayed.data.programs import find_programs, may_be_program, read_programs
-from unswayed.data.readers import TABLE_SUFFIXES, read_rows, table_suffix
-from unswayed.data.rows import LabelReader, ReadOptions, Row
+from unswayed.data.parsers import read_programs
+from unswayed.data.programs import find_programs, may_be_program
+from unswayed.data.readers import format_of, read_rows
+from unswayed.data.rows import Reading, ReadOptions, Row
 from unswayed.errors import UnswayedError, warn
+from unswayed.files import STANDARD_STREAM
 
 
 def check_inputs(inputs: Sequence[Path]) -> None:
     for path in inputs:
-        if not path.exists():
+        if not (path.exists() or path == STANDARD_STREAM):
             raise UnswayedError(f"{path}: there is no such file or folder.")
 
 
 def read_inputs(inputs: Sequence[Path], options: ReadOptions, jobs: int | None) -> Iterator[Row]:
-    check_inputs(inputs)
-    label_of = LabelReader(options)
-    for are_tables, paths in groupby(inputs, _is_table):
+    reading = Reading(options)
+    for are_tables, paths in by_kind(inputs, options):
         if are_tables:
             for path in paths:
-                yield from read_rows(path, options, label_of, [])
+                yield from read_rows(path, reading)
         else:
-            yield from read_programs((p for path in paths for p in find_programs(path)), jobs)
+            yield from read_programs(paths, jobs)
+
+
+def by_kind(inputs: Sequence[Path], options: ReadOptions) -> Iterator[tuple[bool, Iterator[Path]]]:
+    """Runs of tables, marked True, and of programs, with folders searched."""
+    check_inputs(inputs)
+    for are_tables, run in groupby(inputs, lambda path: _is_table(path, options)):
+        paths = iter(list(run))
+        yield are_tables, paths if are_tables else chain.from_iterable(map(find_programs, paths))
 
 
 def warn_if_unreadable(row: Row) -> None:
@@ -32,6 +41,10 @@ def warn_if_unreadable(row: Row) -> None:
         warn(f"{row.id} is unreadable: {row.unreadable}.")
 
 
-def _is_table(path: Path) -> bool:
+def _is_table(path: Path, options: ReadOptions) -> bool:
     """A program stays a program whatever its author has named it."""
-    return table_suffix(path) in TABLE_SUFFIXES and not path.is_dir() and not may_be_program(path)
+    if path in (STANDARD_STREAM, Path("/dev/stdin")):
+        return True
+    if path.is_dir():
+        return format_of(path) == "parquet" and not any(map(may_be_program, path.iterdir()))
+    return bool(format_of(path) or options.feature_names) and not may_be_program(path)

@@ -7,14 +7,11 @@ dislikes, without raising. So LIEF reads the headers, and the tables are walked 
 
 from dataclasses import dataclass
 from functools import cache
-from urllib.parse import quote_from_bytes
 
+from unswayed.data.imports import dll_name, ordinal_name
 from unswayed.data.pe_image import Buffer, Image, Unreadable
-from unswayed.threats.twins import ordinals
 
 _IMPORT_DIRECTORY, _DELAY_DIRECTORY, _DOTNET_DIRECTORY = 1, 13, 14
-# A DLL's name may neither hold the colon that ends it nor start like `@` evidence.
-_DLL_CHARACTERS = bytes(c for c in range(0x20, 0x7F) if c not in b":@%")
 
 
 @dataclass(frozen=True)
@@ -31,17 +28,15 @@ def read_imports(data: Buffer) -> Imports:
     @cache
     def read_table(dll_address: int, table: int, base: int = 0) -> int:
         """Collect one DLL's names, and return the length of its table."""
-        dll = quote_from_bytes(image.text(dll_address).lower(), _DLL_CHARACTERS)
+        dll = dll_name(image.text(dll_address))
         thunks = list(image.thunks(table))
         for thunk in dict.fromkeys(thunks):
             if thunk >> (8 * image.thunk.size - 1):
-                function = f"#{thunk & 0xFFFF}"
-                function = ordinals().get((dll, function), function)
+                names.add(ordinal_name(dll, thunk & 0xFFFF))
             else:
                 name = image.text(thunk - base + 2)  # after a two-byte hint
-                function = name.decode("utf-8", "backslashreplace")
+                names.add(f"{dll}:{name.decode('utf-8', 'backslashreplace')}")
             image.charge(len(dll))
-            names.add(f"{dll}:{function}")
         return len(thunks) * image.thunk.size
 
     for lookup, _, _, dll, addresses in image.records(_IMPORT_DIRECTORY, "<5I"):

@@ -1,20 +1,32 @@
-"""From paths to rows: JSON Lines and delimited tables, plain or compressed."""
+"""From paths to rows, in whichever format each file has."""
 
 import os
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
-from unswayed.data.delimited import read_delimited
-from unswayed.data.jsonl import read_jsonl
-from unswayed.data.rows import LabelReader, OneOrMore, ReadOptions, Row
+from unswayed.data.formats.delimited import read_delimited
+from unswayed.data.formats.jsonl import read_jsonl
+from unswayed.data.formats.matrix import read_matrix
+from unswayed.data.formats.parquet import read_parquet
+from unswayed.data.formats.svmlight import looks_like_svmlight, read_svmlight
+from unswayed.data.formats.workbook import read_workbook
+from unswayed.data.rows import OneOrMore, Reading, ReadOptions, Row, at_row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError
-from unswayed.files import COMPRESSED, StrPath, read_lines
+from unswayed.files import COMPRESSED, StrPath, plain_name, read_lines
+from unswayed.limits import LARGEST_TABLE, MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES, check_size
 from unswayed.progress import progress
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv")
+FORMATS = {
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".svm", ".svmlight", ".libsvm"], "svmlight"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **{f".{name}": name for name in ("csv", "tsv", "xlsx", "npz")},
+}
+Reader = Callable[[Path, Reading], Iterator[Row]]
+TextReader = Callable[[Path, Iterator[str], Reading], Iterator[Row]]
+BINARY: dict[str, Reader] = {"parquet": read_parquet, "xlsx": read_workbook, "npz": read_matrix}
 
 
 def read_table(
@@ -25,14 +37,20 @@ def read_table(
     positive: OneOrMore = None,
     absent: OneOrMore = None,
     ignore_columns: OneOrMore = None,
+    binarize: bool = False,
+    feature_names: StrPath | None = None,
+    labels: StrPath | None = None,
 ) -> Table:
-    """Read one or more JSON Lines, CSV or TSV files as one table.
+    """Read files of JSON Lines, CSV, TSV, Parquet, svmlight, .npz or .xlsx as one table.
 
     `positive` names the malicious label where labels do not explain themselves, and `absent`
-    the cells to read as 0, such as "?". Each takes one value or several.
+    the cells to read as 0, such as "?". Each takes one value or several. `binarize` reads any
+    number above 0 as present. `feature_names` and `labels` are files, for rows that lack them.
     """
     first = [paths] if isinstance(paths, str | os.PathLike) else paths
-    options = ReadOptions.of(label_column, id_column, positive, absent, ignore_columns)
+    options = ReadOptions.of(
+        label_column, id_column, positive, absent, ignore_columns, binarize, feature_names, labels
+    )
     return read_tables([*first, *more_paths], options)[0]
 
 
@@ -40,44 +58,72 @@ def read_tables(
     paths: Iterable[StrPath], options: ReadOptions, more: Iterable[Row] = ()
 ) -> tuple[Table, int]:
     """The table, with `more` rows at its end, and how many of all stand for unreadable files."""
-    declared: list[str] = []
-    label_of = LabelReader(options)
-    unreadable = 0
+    reading, unreadable = Reading(options), 0
 
     def rows() -> Iterator[Row]:
         nonlocal unreadable
         with progress("Reading", "rows") as advance:
-            tables = (read_rows(Path(path), options, label_of, declared) for path in paths)
+            tables = (read_rows(Path(path), reading) for path in paths)
             for row in chain(chain.from_iterable(tables), more):
                 advance(1)
                 unreadable += bool(row.unreadable)
                 yield row
 
-    return table_of(rows(), declared), unreadable
+    return table_of(rows(), reading.declared), unreadable
 
 
-def read_rows(
-    path: Path, options: ReadOptions, label_of: LabelReader, declared: list[str]
-) -> Iterator[Row]:
+def read_rows(path: Path, reading: Reading, read_json: TextReader = read_jsonl) -> Iterator[Row]:
+    kind = format_of(path)
     if path.is_dir():
-        raise UnswayedError(f"{path}: this is a folder. Make rows of it with `unswayed extract`.")
-    if table_suffix(path) == ".npz":
-        raise UnswayedError(f"{path}: images need a ball for their threat, such as linf:0.3.")
-    text, head = read_lines(path), []
-    for line in text:
-        head.append(line)
+        for part in _parts(path):
+            yield from read_rows(part, reading)
+        return
+    check_size(path, LARGEST_TABLE, "a table")
+    if kind in BINARY:
+        if path.suffix.lower() in COMPRESSED or not path.is_file():
+            cause = "unpack it first" if path.is_file() else "there is no such file"
+            raise UnswayedError(f"{path}: {cause}.")
+        yield from BINARY[kind](path, reading)
+        return
+    first, lines = _text(path)
+    if kind == "jsonl" or first.lstrip().startswith('{"'):
+        yield from read_json(path, lines, reading)
+    elif kind == "svmlight" or (not kind and looks_like_svmlight(first)):
+        yield from read_svmlight(path, lines, reading)
+    else:
+        yield from read_delimited(path, lines, reading)
+
+
+def format_of(path: Path) -> str | None:
+    """By the suffix under that of the compression, if any."""
+    return FORMATS.get(plain_name(path).suffix.lower())
+
+
+def _parts(folder: Path) -> list[Path]:
+    """Spark and Dask write a Parquet table as a folder."""
+    if format_of(folder) != "parquet":
+        raise UnswayedError(f"{folder}: this is a folder. Make rows of it with `unswayed extract`.")
+    parts = [part for part in folder.iterdir() if not part.name.startswith(("_", "."))]
+    if not parts or not all(part.is_file() and format_of(part) == "parquet" for part in parts):
+        raise UnswayedError(
+            f"{folder}: a folder of Parquet must hold .parquet files alone. Name the files."
+        )
+    return sorted(parts, key=lambda part: (len(part.name), part.name))
+
+
+def _text(path: Path) -> tuple[str, Iterator[str]]:
+    """The first line that is not blank, and all lines."""
+    lines = _narrow_lines(path)
+    for blank, line in enumerate(lines):
         if not line.isspace():
-            break
-    else:
-        raise UnswayedError(f"{path}: the file is empty.")
-    lines = chain(head, text)
-    if table_suffix(path) in _JSON_SUFFIXES or line.lstrip().startswith('{"'):
-        yield from read_jsonl(path, lines, options, label_of)
-    else:
-        yield from read_delimited(path, lines, options, label_of, declared)
+            return line, chain(repeat("\n", blank), [line], lines)
+    raise UnswayedError(f"{path}: the file is empty.")
 
 
-def table_suffix(path: Path) -> str:
-    """The suffix under that of the compression, if any."""
-    name = Path(path.name.lower())
-    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+def _narrow_lines(path: Path) -> Iterator[str]:
+    """Refuses a row that is plainly too wide before a parser makes an object of each cell."""
+    most = 2 * MOST_FEATURES_IN_A_ROW
+    for number, line in enumerate(read_lines(path), 1):
+        if len(line) > most and max(map(line.count, ",;|\t ")) > most:
+            raise at_row(path, number, TOO_MANY_FEATURES)
+        yield line

@@ -1,13 +1,15 @@
 """One input as a list of names, and the options that say how to read a table into rows."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError, quoted
+from unswayed.files import STANDARD_STREAM, StrPath, path_text
 
 LABEL_NAMES = frozenset([
     "label", "labels", "class", "target", "y", "malware", "malicious", "is_malware",
@@ -18,7 +20,7 @@ TIME_NAMES = ("time", "timestamp", "date")
 MALICIOUS_WORDS = frozenset(["1", "true", "yes", "malicious", "malware", "spam", "phishing"])
 BENIGN_WORDS = frozenset(["0", "false", "no", "benign", "goodware", "clean", "ham", "legitimate"])
 
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
+_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
 
 OneOrMore = str | int | Collection[str] | None
 
@@ -42,8 +44,13 @@ class ReadOptions:
     positive: Collection[str] = ()
     absent: Collection[str] = ()
     ignore_columns: Collection[str] = ()
+    binarize: bool = False
+    feature_names: Path | None = None
+    label_file: Path | None = None
     labels: bool = True
     """False where labels are not needed, so that odd ones are no obstacle."""
+    labelled: dict[Path, Path] = field(default_factory=dict, compare=False)
+    """The matrix that `label_file` went with, so that it cannot label a second."""
 
     @classmethod
     def of(
@@ -53,10 +60,39 @@ class ReadOptions:
         positive: OneOrMore,
         absent: OneOrMore,
         ignore_columns: OneOrMore,
-        labels: bool = True,
+        binarize: bool,
+        feature_names: StrPath | None,
+        label_file: StrPath | None,
     ) -> "ReadOptions":
         positive, absent, ignore_columns = map(_several, (positive, absent, ignore_columns))
-        return cls(label_column, id_column, positive, absent, ignore_columns, labels)
+        names, labels = (Path(path) if path else None for path in (feature_names, label_file))
+        return cls(
+            label_column, id_column, positive, absent, ignore_columns, binarize, names, labels
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.feature_names, self.label_file) if path]
+
+
+class Reading:
+    """What the files of one table share."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options, self.label_of = options, LabelReader(options)
+        self.declared: dict[str, None] = {}
+        """The names of columns, even those that no row sets."""
+
+    def declare(self, names: Iterable[str]) -> None:
+        self.declared |= dict.fromkeys(names)
+
+
+def default_id(path: Path, number: int) -> str:
+    return f"{'stdin' if path == STANDARD_STREAM else path_text(path.name)}:{number}"
+
+
+def at_row(path: Path, number: int, cause: object) -> UnswayedError:
+    return UnswayedError(f"{path}, row {number}: {cause}")
 
 
 def _several(values: OneOrMore) -> list[str]:
@@ -73,11 +109,11 @@ class LabelReader:
 
     def __init__(self, options: ReadOptions) -> None:
         self._wanted = options.labels
-        self._positive = {self._word(label) for label in options.positive}
+        self._positive = {label_word(label) for label in options.positive}
         self._negative: object = None
 
     def __call__(self, cell: object) -> int | None:
-        word = "" if cell is None or not self._wanted else self._word(cell)
+        word = "" if cell is None or not self._wanted else label_word(cell)
         if not word:
             return None
         if word in self._positive:
@@ -93,14 +129,14 @@ class LabelReader:
             )
         if self._negative is None:
             self._negative = cell
-        if word != self._word(self._negative):
+        if word != label_word(self._negative):
             raise UnswayedError(
                 f"neither of the labels {quoted(self._negative)} and {quoted(cell)} is given as "
                 "--positive, and only one can be benign. Give --positive for each malicious label."
             )
         return 0
 
-    @staticmethod
-    def _word(cell: object) -> str:
-        word = str(cell).strip().casefold()
-        return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word
+
+def label_word(cell: object) -> str:
+    word = str(cell).strip().casefold()
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word

@@ -63,7 +63,7 @@ def rows_of(table: Table) -> Iterator[Row]:
         yield replace(row, label=None if label == UNLABELLED else label, features=features)
 
 
-def table_of(rows: Iterable[Row], declared: Sequence[str] = ()) -> Table:
+def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
     """Columns are the `declared` names, which may grow while `rows` is read, then others sorted."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     ids, labels, starts, columns = [], [], [0], array("i")
@@ -101,13 +101,13 @@ def regroup(
 
 def ones(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_matrix:
     """Negative columns drop out, and a repeated one counts once."""
-    kept = np.flatnonzero(columns >= 0)
+    # Cells are bytes until the end: a corpus has a hundred million of them.
     matrix = csr_matrix(
-        (np.ones(len(kept), np.float32), columns[kept], np.searchsorted(kept, starts)),
-        shape=(len(starts) - 1, width),
+        (columns >= 0, np.maximum(columns, 0), np.array(starts)), shape=(len(starts) - 1, width)
     )
+    matrix.eliminate_zeros()
     matrix.sum_duplicates()
-    matrix.data[:] = 1
+    matrix.data = np.ones(matrix.nnz, np.float32)
     return matrix
 
 

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
@@ -12,12 +13,13 @@ from msgspec import Struct
 from safetensors import SafetensorError
 
 from unswayed.errors import UnswayedError
-from unswayed.files import StrPath, read_error, writing
+from unswayed.files import StrPath, read_error, writing, zip_members
+from unswayed.limits import LARGEST_MODEL, check_size
 from unswayed.threats.naming import NAMING_VERSION
 
 # Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites,
-# 5 cores that lean within a budget, and the record of training and calibration.
-FORMAT_VERSION = 5
+# 5 cores that lean within a budget, and the record of training and calibration, 6 min_count.
+FORMAT_VERSION = 6
 _DOCUMENT, _WEIGHTS = "model.json", "weights.safetensors"
 _LARGEST_MEMBER = 1 << 30
 
@@ -82,8 +84,9 @@ def _unpack(path: StrPath, with_weights: bool) -> tuple[bytes, bytes | None]:
             return member.read(_LARGEST_MEMBER)
 
     try:
+        check_size(Path(path), LARGEST_MODEL, "a model")
+        has_weights = _WEIGHTS in zip_members(Path(path)) and with_weights
         with zipfile.ZipFile(path) as archive:
-            has_weights = with_weights and _WEIGHTS in archive.namelist()
             return read(_DOCUMENT), read(_WEIGHTS) if has_weights else None
     except OSError as error:
         raise read_error(path, error) from error

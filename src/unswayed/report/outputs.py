@@ -8,11 +8,10 @@ from typing import TypeVar
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError
-from unswayed.files import StrPath, check_output, write_lines
+from unswayed.files import STANDARD_STREAM, StrPath, check_output, write_lines
 from unswayed.report.machine import json_document
 
 Report = TypeVar("Report", bound=Struct)
-_STANDARD_OUTPUT = Path("-")
 
 
 class Outputs:
@@ -31,7 +30,7 @@ class Outputs:
             raise UnswayedError(f"{json}: --json and --html need a file each.")
         if other and other.resolve() in [path.resolve() for path in (json, html) if path]:
             raise UnswayedError(f"{other}: each output needs a file of its own.")
-        for path in {json, html, other} - {_STANDARD_OUTPUT}:
+        for path in {json, html, other} - {STANDARD_STREAM}:
             if path:
                 check_output(path, inputs)
 
@@ -52,7 +51,7 @@ class Outputs:
 
 def _deliver(path: Path, content: bytes) -> str | None:
     """What is meant for standard output comes back, and takes the text's place."""
-    if path == _STANDARD_OUTPUT:
+    if path == STANDARD_STREAM:
         return content.decode()
     write_lines(path, [content])
     return None

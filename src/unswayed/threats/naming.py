@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from string import digits
+from typing import Any
 
 from unswayed.threats.patterns import Match, matches
 from unswayed.threats.twins import TWINS, ordinals
@@ -26,6 +27,23 @@ _LEADS = {"Zw": "Nt", "wcs": "str", "_wcs": "_str"}
 _PAPER_TAIL = re.compile(f"(?:{'|'.join(s[::-1] for s in _PAPER_SUFFIXES)})*(?=.)", re.S)
 _TAIL = re.compile(f"(?:{'|'.join(s[::-1] for s in _SUFFIXES)}|[0-9]+@)*(?=.)", re.S)
 _HEAD = re.compile(f"(?:{'|'.join(_PREFIXES)})*(?=.)", re.S)
+
+_FIRST_STEPS = (
+    "A name that starts with @ is its own stem: stop.",
+    "Split the name at its last colon into DLL and function. Without a colon it is all function.",
+    "If there is a colon, and the function is empty or is # and digits, put the DLL in lower case. "
+    "If `ordinals` lists DLL:function, go on with the function given there. If not, DLL:function "
+    "is the stem: stop.",
+    "While the function ends in one of `suffixes` and is longer than that, cut it off.",
+)
+_FURTHER_STEPS = (
+    "In that loop, @ followed by digits is a suffix too. If one such was cut off, and what is left "
+    "starts with _ or @ and has more characters, drop its first.",
+    "While it starts with one of `prefixes` and is longer than that, cut it off.",
+    "If it starts with a key of `leads`, put that key's value in its place.",
+    "If it is a key of `twins`, take that key's value.",
+)
+_LAST_STEP = "The result is the stem. If it starts with @, put a colon before it."
 
 
 def is_evidence(name: str) -> bool:
@@ -46,6 +64,10 @@ class Naming:
     def names_any(self, entry: str, stem: str) -> bool:
         """Whether a name or pattern covers some spelling of `stem`, seen or not."""
         return self.names_all(entry, stem)
+
+    def as_data(self) -> dict[str, Any]:
+        """The rule, for a program in another language: `steps` in words, and what they refer to."""
+        return {"steps": ["The stem is the name itself."]}
 
     def unseen_spellings(self, stem: str) -> Iterator[str]:
         """Made-up spellings, if a swap may lead to a name that the model does not know."""
@@ -88,6 +110,9 @@ class PaperNaming(Naming):
             return self.stem(":" + pattern) == stem
         return self._spell(Match.start(pattern), function).complete
 
+    def as_data(self) -> dict[str, Any]:
+        return {"steps": [*_FIRST_STEPS, _LAST_STEP], "ordinals": {}, "suffixes": _PAPER_SUFFIXES}
+
     def _ordinal_stem(self, dll: str, ordinal: str) -> str:
         return f"{dll}:{ordinal}"
 
@@ -104,6 +129,16 @@ class PaperNaming(Naming):
 
 class WindowsNaming(PaperNaming):
     """The paper's patterns, further affixes, a table of twins, and known ordinals."""
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "steps": [*_FIRST_STEPS, *_FURTHER_STEPS, _LAST_STEP],
+            "ordinals": {f"{dll}:{number}": name for (dll, number), name in ordinals().items()},
+            "suffixes": _SUFFIXES,
+            "prefixes": _PREFIXES,
+            "leads": _LEADS,
+            "twins": TWINS,
+        }
 
     def unseen_spellings(self, stem: str) -> Iterator[str]:
         function = stem.rpartition(":")[2]

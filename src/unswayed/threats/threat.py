@@ -13,6 +13,7 @@ import msgspec
 
 from unswayed.errors import UnswayedError, counted, listed, quoted
 from unswayed.files import StrPath, read_lines
+from unswayed.limits import LARGEST_THREAT, MOST_RULES, check_nesting, check_size
 from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball, ball_preset
 from unswayed.threats.enumerated import is_enumerated
@@ -57,6 +58,10 @@ class Threat(
     def __post_init__(self) -> None:
         if self.ball and (self.naming or self.swap or self.add or self.remove or self.rewrite):
             raise UnswayedError("a ball cannot be mixed with rules on features")
+        rules = [rule for rule in (self.add, self.remove) if rule]
+        patterns = sum("*" in entry for rule in rules for entry in rule.features + rule.exceptions)
+        if len(self.swap) + len(self.rewrite) + patterns > MOST_RULES:
+            raise UnswayedError(f"over {MOST_RULES:,} swap lists, rewrites and patterns, the limit")
         for names in self.swap if self.naming else ():
             if len(set(map(is_evidence, names))) > 1:
                 raise UnswayedError(f"a swap may not mix imports and @ names: {listed(names)}")
@@ -79,10 +84,7 @@ class Threat(
             raise UnswayedError(
                 f"The threat {quoted(source)} is neither a file nor a preset ({presets})."
             )
-        try:
-            return _parse(tomllib.loads("".join(read_lines(source))), source)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise UnswayedError(f"{source}: this is not valid TOML: {error}.") from error
+        return _parse(_read_toml(Path(source)), source)
 
     def as_relation(self) -> "Threat":
         if self.ball:
@@ -276,6 +278,16 @@ class Threat(
 
 
 ThreatLike = Threat | StrPath | Mapping[str, Any]
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    check_size(path, LARGEST_THREAT, "a threat")
+    text = "".join(read_lines(path, LARGEST_THREAT))
+    check_nesting(text, path, has_dotted_keys=True)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UnswayedError(f"{path}: this is not valid TOML: {error}.") from error
 
 
 def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:

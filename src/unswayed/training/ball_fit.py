@@ -26,6 +26,7 @@ from unswayed.training.ball_objectives import OBJECTIVES, Objective, Step
 from unswayed.training.checkpoint import Checkpoint
 from unswayed.training.loop import Plan, seeded, train
 from unswayed.training.recipe import Recipe
+from unswayed.training.team import own_share
 
 VALIDATION_STEPS = 20
 # Small enough that clean errors only break ties between epochs.
@@ -88,9 +89,9 @@ class BallFit:
         objective = self.objective or OBJECTIVES[recipe.method]
         ascent = Ascent(recipe.steps or 0, recipe.step_size)
         for x, y in pairs(self.batches, ball):
-            region = Region.around(x.to(device), ball.norm, self._radius, ball.bounds)
+            region = Region.around(own_share(x).to(device), ball.norm, self._radius, ball.bounds)
             settings = recipe.beta or 0, ascent, self.precision, ball.bounds
-            yield objective(Step(self.module, region, y.to(device), *settings)), len(y)
+            yield objective(Step(self.module, region, own_share(y).to(device), *settings)), len(y)
 
     def _validation_losses(self, generator: torch.Generator) -> Iterator[tuple[Tensor, int]]:
         clean, robust = (rate.value for rate in self._errors(generator))

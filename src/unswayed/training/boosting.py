@@ -1,6 +1,7 @@
 """Fitting trees with LightGBM, and reading them into our own form."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import lightgbm
@@ -8,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from unswayed.cluster import Cluster
 from unswayed.data.table import Rows
 from unswayed.models.routing import LEAF
 from unswayed.models.rows import Bits, Floats
 from unswayed.models.trees import Tree
 from unswayed.progress import progress
 from unswayed.threats.moves import Freedom
+from unswayed.training.engines import Weighted, boost_here, boost_on
 
 MOST_TREES = 1000
-PATIENCE = 50
 _LEAST_ROWS = 3
 SETTINGS = {
     "objective": "binary",
@@ -30,15 +32,16 @@ SETTINGS = {
 _CELLS_FOR_THREADS = 1_000_000
 
 
-def fit_free(train: Rows, validation: Rows) -> list[Tree]:
+def fit_free(train: Rows, validation: Rows, cluster: Cluster | None = None) -> list[Tree]:
     columns = np.flatnonzero(is_common(train[0]))
-    return _boost("Fitting trees", [train, validation], columns, {})
+    return _boost("Fitting trees", [train, validation], columns, {}, cluster)
 
 
 def fit_core(
     train: Rows,
     validation: Rows,
     freedom: Freedom,
+    cluster: Cluster | None = None,
     *,
     benign_weight: float = 1,
     offsets: Sequence[Floats | None] = (None, None),
@@ -58,7 +61,7 @@ def fit_core(
         **changes,
     }
     rows = [train, validation]
-    trees = _boost("Fitting the core", rows, columns, settings, benign_weight, offsets)
+    trees = _boost("Fitting the core", rows, columns, settings, cluster, benign_weight, offsets)
     return [mended(tree, rises, falls) for tree in trees]
 
 
@@ -85,6 +88,7 @@ def _boost(
     rows: Sequence[Rows],
     columns: NDArray[np.intp],
     changes: Mapping[str, object],
+    cluster: Cluster | None,
     benign_weight: float = 1,
     offsets: Sequence[Floats | None] = (None, None),
 ) -> list[Tree]:
@@ -93,16 +97,12 @@ def _boost(
     threads = 1 if rows[0][0].nnz < _CELLS_FOR_THREADS else 0
     settings = {**SETTINGS, "num_iterations": MOST_TREES, "num_threads": threads, **changes}
     train, validation = (
-        lightgbm.Dataset(X[:, columns], y, weight=np.where(y, 1, benign_weight), init_score=offset)
+        Weighted(X[:, columns], y, np.where(y, 1.0, benign_weight), offset)
         for (X, y), offset in zip(rows, offsets, strict=True)
     )
+    boost = boost_here if cluster is None else partial(boost_on, cluster)
     with progress(title, "trees") as advance:
-        booster = lightgbm.train(
-            settings,
-            train,
-            valid_sets=[validation],
-            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False), lambda _: advance(1)],
-        )
+        booster = boost(settings, train, validation, advance)
     return read_booster(booster, columns)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from unswayed.cluster import Cluster
 from unswayed.data.table import Rows
 from unswayed.models.leaning import Leaning
 from unswayed.models.routing import LEAF
@@ -22,6 +24,7 @@ from unswayed.training.linear import fit_linear
 # Of the evidence that trees could learn, the share that the weights keep.
 _KEPT = 0.5
 _RIDGE = 3.0
+_CELLS_TO_COPY = 200_000_000
 _RATES_JUDGED, _LEAST_ROWS_JUDGED = 3, 30
 
 
@@ -35,6 +38,7 @@ class Cores:
     unions: Sequence[Sequence[int]]
     freedom: Freedom
     fpr: float
+    cluster: Cluster | None = None
 
     def best(self, threat: Threat) -> Trees:
         """`threat` allows no move beyond `freedom`."""
@@ -46,12 +50,15 @@ class Cores:
     @cached_property
     def monotone(self) -> Trees:
         """The mean of a model that fears false alarms and one that sees fewer features."""
-        rows = self.train, self.validation, self.freedom
+        rows = self.train, self.validation, self.freedom, self.cluster
         trees = boosting.fit_core(*rows, benign_weight=2 * self._benign_weight)
         # A long fit lacks trees, not steadiness.
         if len(trees) <= boosting.MOST_TREES // 2:
             room = boosting.MOST_TREES - len(trees)
-            trees += boosting.fit_core(*rows, feature_fraction=0.5, num_iterations=room)
+            # For a tree's own features LightGBM copies the table, at a cost of rows times columns.
+            is_large = prod(self.train[0].shape) > _CELLS_TO_COPY
+            halved = {"feature_fraction_bynode" if is_large else "feature_fraction": 0.5}
+            trees += boosting.fit_core(*rows, **halved, num_iterations=room)  # type: ignore[arg-type]
             trees = [Tree(tree.nodes, [leaf / 2 for leaf in tree.leaves]) for tree in trees]
         return self._model(trees)
 
@@ -81,6 +88,7 @@ class Cores:
             self.train,
             self.validation,
             self.freedom,
+            self.cluster,
             benign_weight=self._benign_weight,
             offsets=[own + shift for own in offsets],
             lambda_l2=_RIDGE,

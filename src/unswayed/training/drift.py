@@ -12,7 +12,7 @@ from unswayed.errors import listed, warn
 from unswayed.results.history import Usual
 from unswayed.training.model import StoredModel
 
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _FIRST_NAMES = 1000, 10_000
 _ODD_SHARE = 0.25
 
 
@@ -28,17 +28,27 @@ class Drift:
     def __init__(self, model: StoredModel) -> None:
         self._model, self._sight = model, model.scorer.sight
         self._sample: list[tuple[int, int]] = []
+        self._draw, self._seen = random.Random(0).random, 0
+        self.first_names: set[str] = set()
+        """Those of the first rows, which tell whether the inputs have the model's vocabulary."""
 
     def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
-        draw, seen, sample = random.Random(0).random, 0, self._sample
         for row in rows:
-            if row.features is not None:
-                place = seen if seen < _SAMPLE_ROWS else int(draw() * (seen + 1))
-                if place < _SAMPLE_ROWS:
-                    forms = set(map(self._sight.view.normal_form, row.features))
-                    sample[place : place + 1] = [(len(forms), len(forms - self._sight.known))]
-                seen += 1
+            self.see(row)
             yield row
+
+    def see(self, row: Row) -> None:
+        if row.features is None:
+            return
+        place = self._seen
+        if place < _SAMPLE_ROWS:
+            self.first_names.update(row.features if len(self.first_names) < _FIRST_NAMES else ())
+        else:
+            place = int(self._draw() * (place + 1))
+        if place < _SAMPLE_ROWS:
+            forms = set(map(self._sight.view.normal_form, row.features))
+            self._sample[place : place + 1] = [(len(forms), len(forms - self._sight.known))]
+        self._seen += 1
 
     @property
     def usual(self) -> Usual:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from unswayed.cluster import Cluster
 from unswayed.data.table import Rows, Table, positions, regroup
-from unswayed.errors import warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.extras import require_torch
 from unswayed.models.routing import LEAF
 from unswayed.models.scorer import Part, Scorer, view_of
@@ -28,6 +29,8 @@ from unswayed.training.holdout import labelled_rows, normal_forms, split, split_
 from unswayed.training.model import StoredModel
 from unswayed.training.record import kept_scores, measure, sample_of
 from unswayed.training.settings import Runtime, Settings
+
+_MANY_FEATURES = 200_000
 
 
 def fit_model(
@@ -50,8 +53,9 @@ class Training:
         threat: Threat,
         settings: Settings,
         by_time: bool = False,
+        cluster: Cluster | None = None,
     ) -> None:
-        self.threat, self.settings = threat, settings
+        self.threat, self.settings, self._cluster = threat, settings, cluster
         table = labelled_rows(table, "training")
         warn_of_idle_entries(threat, table.names)
         self.source: Source = "given"
@@ -64,7 +68,8 @@ class Training:
         self.table, self.validation = table, validation
 
         self._view = view = view_of(settings.method, threat)
-        forms = normal_forms(table, view)
+        forms = normal_forms(table, view, settings.min_count)
+        _check_size(len(forms), settings.min_count)
         sets = one_way_unions(threat, forms) if settings.method == "certified" else []
         forms = positions(sorted(set(forms).union(*sets)))
         self._names = list(forms)
@@ -78,13 +83,26 @@ class Training:
         if self._unions:
             rows = [(Unions(self._unions, len(self._names)).widen(X), y) for X, y in rows]
         freedom = Freedom.own(self.threat, self._names, self._unions)
-        return Cores(rows[0], rows[1], self._names, self._unions, freedom, self.settings.fpr)
+        return Cores(
+            rows[0], rows[1], self._names, self._unions, freedom, self.settings.fpr, self._cluster
+        )
+
+    @property
+    def _vocabulary(self) -> list[str]:
+        """A rare spelling stays if its group does: an audit must know that a swap leads to it."""
+        if self.settings.min_count == 1:
+            return self.table.names
+        groups = set(map(self.threat.normal_form, self._names))
+        return [name for name in self.table.names if self.threat.normal_form(name) in groups]
 
     @cached_property
     def validation_sizes(self) -> np.ndarray:
-        """How many features each validation row has, known or not."""
-        forms = normal_forms(self.validation, self._view)
-        sizes: np.ndarray = regroup(self.validation, self._view.normal_form, forms).getnnz(axis=1)
+        return self._sizes(self.validation)
+
+    def _sizes(self, table: Table) -> np.ndarray:
+        """How many features each row has, known or not."""
+        forms = normal_forms(table, self._view)
+        sizes: np.ndarray = regroup(table, self._view.normal_form, forms).getnnz(axis=1)
         return sizes
 
     def fit(
@@ -101,7 +119,7 @@ class Training:
         parts, used = fit_parts(list(alarms), runtime)
         X, features = self._check[0][:, used], [self._names[column] for column in used]
         core, free = parts.get("core"), parts.get("free")
-        scorer = Scorer(settings.method, self.threat, self.table.names, features, core, free)
+        scorer = Scorer(settings.method, self.threat, self._vocabulary, features, core, free)
         scores = {name: part.score(X[is_benign]) for name, part in parts.items()}
         scorer = scorer.cut_at(cuts_for(scores, alarms))
         check_certificate(scorer)
@@ -122,7 +140,7 @@ class Training:
         if "core" in wanted:
             fitted["core"] = self.cores.best(self.threat).trees
         if "free" in wanted:
-            fitted["free"] = fit_free(self._train, self._check)
+            fitted["free"] = fit_free(self._train, self._check, self._cluster)
         runtime.seconds += time.perf_counter() - started
 
         width = len(self._names)
@@ -157,8 +175,20 @@ class Training:
 
     def _usual(self) -> Usual:
         sizes, known = self.validation_sizes, np.diff(self._check[0].indptr)
-        every_size = np.concatenate([np.diff(self._train[0].indptr), sizes])
+        is_whole = self.settings.min_count == 1
+        trained = np.diff(self._train[0].indptr) if is_whole else self._sizes(self.table)
+        every_size = np.concatenate([trained, sizes])
         return usual_of(every_size, 1 - known[sizes > 0] / sizes[sizes > 0])
+
+
+def _check_size(features: int, min_count: int) -> None:
+    if min_count > 1 and not features:
+        raise UnswayedError(f"No feature is in {min_count:,} training rows. Lower --min-count.")
+    if min_count == 1 and features > _MANY_FEATURES:
+        warn(
+            f"The rows hold {features:,} features, and the model will list them all. "
+            "--min-count 5 leaves out the rare ones."
+        )
 
 
 def _renumbered(trees: list[Tree], used: list[int]) -> list[Tree]:

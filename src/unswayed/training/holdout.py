@@ -6,7 +6,7 @@ Up to half of a real table repeats another row, so rows are split by normal form
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,14 +39,18 @@ def hold_out(forms: csr_matrix, y: NDArray[np.int64], seed: int, share: float) -
     return held
 
 
-def normal_forms(table: Table, view: Threat) -> dict[str, int]:
-    """Sorted, and only those that occur, so that the order of columns cannot change a fit."""
+def normal_forms(table: Table, view: Threat, min_count: int = 1) -> dict[str, int]:
+    """Those that so many rows have. Sorted, so that the order of columns cannot change a fit."""
     occurring = np.flatnonzero(table.X.getnnz(axis=0))
-    return positions(sorted({view.normal_form(table.names[column]) for column in occurring}))
+    forms = positions(sorted({view.normal_form(table.names[column]) for column in occurring}))
+    if min_count == 1:
+        return forms
+    counts = regroup(table, view.normal_form, forms).getnnz(axis=0)
+    return positions(compress(forms, counts >= min_count))
 
 
 def labelled_rows(table: Table, role: str) -> Table:
-    usable = table[table.y >= 0]
+    usable = table if np.all(table.y >= 0) else table[table.y >= 0]
     if not len(usable):
         raise UnswayedError(
             f"No {role} row has a label. Name the label's column with --label-column, "

@@ -36,6 +36,7 @@ class ImageBatches:
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         count, labels = len(self.images), torch.from_numpy(self.images.numbers(self.classes))
+        # Drawn before any attack does, so that all processes of a team have the same batches.
         order = torch.randperm(count) if self.shuffles else torch.arange(count)
         # Even parts, since batch normalisation cannot take a last batch of one.
         for rows in order.tensor_split(-(-count // self.size)):

@@ -13,6 +13,7 @@ from unswayed.attacks.modules import evaluating, seeding
 from unswayed.errors import UnswayedError
 from unswayed.progress import Advance, progress
 from unswayed.training.checkpoint import Checkpoint, State
+from unswayed.training.team import Team, averaging, check_agreement, check_equal, gathered
 
 Losses = Callable[[torch.Generator], Iterable[tuple[Tensor, int]]]
 
@@ -23,7 +24,7 @@ class Plan:
     epochs: int
     seed: int
     losses: Losses
-    """An epoch: each batch's mean loss, and its number of rows."""
+    """An epoch: the mean loss on our share of each batch, and the whole batch's rows."""
     rows: int
     validation_losses: Losses
     after_step: Callable[[], object] = lambda: None
@@ -42,31 +43,44 @@ def train(
 ) -> State:
     """Leaves `module` at the epoch with the lowest validation loss."""
     state = checkpoint.restore(module, optimizer) or State()
+    check_equal(
+        (checkpoint.fingerprint, state.epoch),
+        "differ in their rows, settings or checkpoints. Give them one call and a shared folder",
+    )
+    averaged = averaging(module)
     with progress(plan.title, "rows", (plan.epochs - state.epoch) * plan.rows) as advance:
         while state.epoch < plan.epochs:
             started = time.perf_counter()
             state.epoch += 1
             module.train()
-            _run_epoch(optimizer, plan, state.epoch, advance)
+            _run_epoch(optimizer, plan, state.epoch, averaged, advance)
+            check_agreement(module)
             validation_loss = _validate(module, plan)
             _check_finite(validation_loss, state.epoch)
             if validation_loss < state.best_loss:
                 state.best_loss, state.best_epoch = validation_loss, state.epoch
                 state.best = {name: value.clone() for name, value in module.state_dict().items()}
             state.seconds += time.perf_counter() - started
-            checkpoint.save(module, optimizer, state)
+            if not Team.rank:
+                checkpoint.save(module, optimizer, state)
     module.load_state_dict(state.best)
     return state
 
 
-def _run_epoch(optimizer: torch.optim.Optimizer, plan: Plan, epoch: int, advance: Advance) -> None:
+def _run_epoch(
+    optimizer: torch.optim.Optimizer,
+    plan: Plan,
+    epoch: int,
+    averaged: Callable[[Tensor], Tensor],
+    advance: Advance,
+) -> None:
     done = (epoch - 1) * plan.rows
     plan.pace(done / (plan.epochs * plan.rows))
     with seeding(seeded(plan.seed, "module", epoch).initial_seed()):
         for loss, rows in plan.losses(seeded(plan.seed, "epoch", epoch)):
             _check_finite(loss.item(), epoch)
             optimizer.zero_grad()
-            torch.autograd.backward(loss)
+            torch.autograd.backward(averaged(loss))
             optimizer.step()
             plan.after_step()
             advance(rows)
@@ -78,7 +92,8 @@ def _validate(module: nn.Module, plan: Plan) -> float:
     with evaluating(module), torch.no_grad(), seeding(plan.seed):
         # The same draws in every epoch, so that epochs differ by their weights alone.
         batches = list(plan.validation_losses(seeded(plan.seed, "validation")))
-    return sum(loss.item() * rows for loss, rows in batches) / sum(rows for _, rows in batches)
+    own = sum(loss.item() * rows for loss, rows in batches) / sum(rows for _, rows in batches)
+    return float(sum(gathered(own)) / Team.size)
 
 
 def _check_finite(loss: float, epoch: int) -> None:

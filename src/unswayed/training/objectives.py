@@ -18,6 +18,7 @@ from unswayed.models.mlp import MLP, SparseRows, dense_rows
 from unswayed.models.scorer import Method
 from unswayed.trades import divergence
 from unswayed.training.recipe import BETAS
+from unswayed.training.team import own_share
 
 MALWARE_WEIGHT = 1.2
 
@@ -46,11 +47,10 @@ class Objective:
         self, module: MLP, rows: Rows, batch_size: int, generator: torch.Generator
     ) -> Iterator[tuple[Tensor, int]]:
         (X, y), device = rows, self.columns.group.device
-        for chosen in map(
-            Tensor.numpy, torch.randperm(len(y), generator=generator).split(batch_size)
-        ):
+        for batch in torch.randperm(len(y), generator=generator).split(batch_size):
+            chosen = own_share(batch).numpy()
             labels = torch.from_numpy(y[chosen]).to(device, torch.float32)
-            yield self._loss(module, X[chosen], labels, generator), len(chosen)
+            yield self._loss(module, X[chosen], labels, generator), len(batch)
 
     def _loss(
         self, module: MLP, X: csr_matrix, labels: Tensor, generator: torch.Generator

@@ -6,7 +6,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from unswayed.errors import UnswayedError, check_number, check_share, listed, quoted
+from unswayed.errors import UnswayedError, check_count, check_number, check_share, listed, quoted
+from unswayed.files import is_stream
 from unswayed.models.scorer import METHODS, Method
 
 Kind = Literal["trees", "mlp"]
@@ -22,6 +23,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model: Kind | None = None
     epochs: int | None = None
     beta: float | None = None
+    min_count: int = 1
 
     @property
     def kind(self) -> Kind:
@@ -47,6 +49,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
             raise UnswayedError(f"The method {self.method} has no beta. Leave it out.")
         check_number("beta", self.beta or 0, may_be_zero=True)
         check_share("fpr", self.fpr)
+        check_count("min_count", self.min_count)
         if not 0 <= self.free_share < 1:
             raise UnswayedError(
                 f"The free share must be at least 0 and under 1, and is {self.free_share}."
@@ -59,13 +62,14 @@ class Runtime:
 
     device: str = "auto"
     checkpoint: Path | None = None
+    writes: bool = True
+    """False in all but the first of the processes that torchrun starts."""
     seconds: float = 0
     """Grows by the time that training takes, before an interruption too."""
 
     @classmethod
-    def beside(cls, output: Path, device: str) -> "Runtime":
-        is_stream = output.exists() and not output.is_file()
-        return cls(device, None if is_stream else output)
+    def beside(cls, output: Path, device: str, writes: bool) -> "Runtime":
+        return cls(device, None if is_stream(output) else output, writes)
 
     def checkpoint_of(self, part: str) -> Path | None:
         return self.checkpoint and Path(f"{self.checkpoint}.{part}.checkpoint")

@@ -9,13 +9,17 @@ from unswayed.auditing import checked_cut
 from unswayed.auditing.docket import Limits
 from unswayed.auditing.rows import audit_table
 from unswayed.auditing.subject import Subject
-from unswayed.data.readers import read_tables
+from unswayed.cluster import Cluster
+from unswayed.data.formats.names import read_feature_names
+from unswayed.data.readers import format_of, read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError
 from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
-from unswayed.workflows.model_files import is_own_model, open_foreign_model, read_feature_names
+from unswayed.workflows.model_files import is_own_model, open_foreign_model
+
+_NAMELESS = "svmlight", "npz", None
 
 
 def is_audit_of_ball(model: Path, threat: Threat | None) -> bool:
@@ -42,23 +46,23 @@ def audit(
     options: ReadOptions,
     rules: Threat | None,
     *,
-    feature_names: Path | None,
     threshold: float | None,
     is_gated: bool,
     limits: Limits,
     seed: int,
+    cluster: Cluster | None,
 ) -> tuple[AuditReport, int]:
     """The report, and how many rows were unreadable."""
     threshold = checked_cut(threshold)
-    names = read_feature_names(feature_names) if feature_names else None
+    names = read_feature_names(options.feature_names) if options.feature_names else None
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
         foreign = open_foreign_model(model)
         if foreign is None:
             scorer = read_model(model).scorer
             subject, rules = Subject.of(scorer, threshold), rules or scorer.threat
-            if names is not None:
+            if names is not None and all(format_of(p) not in _NAMELESS for p in data):
                 raise UnswayedError(f"{model} has its own names. Leave out --feature-names.")
-        elif rules is None:
+        elif (rules := rules or getattr(foreign, "own_threat", None)) is None:
             raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
         table, unreadable = read_tables(data, options)
         if is_gated and 1 not in table.y:
@@ -69,4 +73,4 @@ def audit(
             subject, table = take_in(
                 foreign, table, None, rules, names, threshold, options.positive, is_ordered=False
             )
-        return audit_table(subject, table, rules, limits, seed), unreadable
+        return audit_table(subject, table, rules, limits, seed, cluster), unreadable

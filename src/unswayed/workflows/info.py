@@ -25,7 +25,7 @@ def info_of(model: StoredModel) -> DetectorInfo:
         model=model.settings.kind,
         threat=scorer.threat.describe(),
         rules=msgspec.to_builtins(scorer.threat),
-        leaves_out=list(_left_out(scorer)),
+        leaves_out=list(left_out(scorer)),
         core=("leaning" if scorer.leaning else "monotone") if scorer.core else None,
         has_free_part=scorer.free is not None,
         features_known=len(scorer.sight.known),
@@ -38,7 +38,7 @@ def info_of(model: StoredModel) -> DetectorInfo:
     )
 
 
-def _left_out(scorer: Scorer) -> Iterator[str]:
+def left_out(scorer: Scorer) -> Iterator[str]:
     threat = scorer.threat
     if not scorer.core:
         yield f"Everything: the method {scorer.method} proves no floor. `audit` tests its verdicts."
@@ -73,7 +73,7 @@ def _image_info(path: Path) -> ImageInfo:
     from unswayed.modelfile.images import read_image_classifier
 
     model = read_image_classifier(path)
-    left_out = ["Any one image, until `audit` has proved it.", "Changes beyond the ball."]
+    uncovered = ["Any one image, until `audit` has proved it.", "Changes beyond the ball."]
     threat, recipe = model.threat, model.recipe
     about = recipe.method, str(recipe.model), threat.describe(), msgspec.to_builtins(threat)
-    return ImageInfo(*about, left_out, model.classes, model.shape, model.fit)
+    return ImageInfo(*about, uncovered, model.classes, model.shape, model.fit)

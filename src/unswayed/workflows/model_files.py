@@ -6,12 +6,10 @@ from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from unswayed.data.readers import table_suffix
 from unswayed.errors import UnswayedError, listed
 from unswayed.extras import require
-from unswayed.files import read_error, read_lines
+from unswayed.files import read_error, read_lines, zip_members
+from unswayed.limits import LARGEST_MODEL, check_nesting, check_size
 
 _PICKLE_SUFFIXES = {".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth"}
 _CONVERSION = (
@@ -48,46 +46,38 @@ def is_own_model(path: Path) -> bool:
 
 def open_foreign_model(path: Path) -> Any | None:
     """None for a model file of our own. The content decides, not the name."""
+    check_size(path, LARGEST_MODEL, "a model")
     try:
         with path.open("rb") as stream:
             start = stream.read(64).removeprefix(BOM_UTF8).lstrip()
         members = _members(path) if start.startswith(b"PK") else []
     except OSError as error:
         raise read_error(path, error) from error
+    is_named_so = _PICKLE_SUFFIXES.intersection(map(str.lower, path.suffixes))
     if "schema.json" in members:
         return _opened(path, "skops", _skops)
     if re.match(rb"tree\s", start):
         return _opened(path, "LightGBM", _lightgbm)
     if start.startswith(b"{"):
         return _opened(path, "XGBoost", _xgboost)
+    if start.startswith(b"\x08") and not is_named_so:  # its first field, the format's version
+        return _opened(path, "ONNX", _onnx)
     if "model.json" in members or (not members and start.startswith(b"PK")):
         return None
-    is_named_so = _PICKLE_SUFFIXES.intersection(map(str.lower, path.suffixes))
     if is_named_so or start.startswith(b"\x80") or any(m.endswith(".pkl") for m in members):
         raise UnswayedError(
             f"{path}: this is a pickle, and loading one runs its code. {_CONVERSION}"
         )
     raise UnswayedError(
-        f"{path}: this is not a model file of Unswayed, LightGBM, XGBoost or skops, or it is "
-        f"damaged or compressed. A pickle is never loaded. {_CONVERSION}"
+        f"{path}: this is not a model file of Unswayed, LightGBM, XGBoost, skops or ONNX, or it "
+        f"is damaged or compressed. A pickle is never loaded. {_CONVERSION}"
     )
-
-
-def read_feature_names(path: Path) -> list[str]:
-    """A JSON array in a .json file, and otherwise a name a line."""
-    if table_suffix(path) != ".json":
-        return list(filter(None, map(str.strip, read_lines(path))))
-    try:
-        return msgspec.json.decode("".join(read_lines(path)), type=list[str])
-    except msgspec.MsgspecError as error:
-        raise UnswayedError(f"{path}: this must be a JSON array of names: {error}.") from error
 
 
 def _members(path: Path) -> list[str]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.namelist()
-    except zipfile.BadZipFile:
+        return zip_members(path)
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
         return []
 
 
@@ -123,10 +113,20 @@ def _xgboost(path: Path) -> Any:
     require("xgboost", "XGBoost's model files", "xgboost")
     import xgboost
 
+    if re.match(rb'{\s*"', content):  # as opposed to UBJSON
+        check_nesting(content.decode(), path)
     booster = xgboost.Booster(model_file=bytearray(content))
     # XGBClassifier stops at the best iteration, and a Booster does not.
     best = booster.attr("best_iteration")
     return booster[: int(best) + 1] if best and booster.attr("scikit_learn") else booster
+
+
+def _onnx(path: Path) -> Any:
+    for package in "onnx", "onnxruntime":
+        require(package, "ONNX models", "onnx")
+    from unswayed.auditing.sessions import OnnxModel
+
+    return OnnxModel(path.read_bytes())
 
 
 def _skops(path: Path) -> Any:

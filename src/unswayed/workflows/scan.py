@@ -1,11 +1,18 @@
 """Verdicts for programs, folders and tables, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from math import inf
+from pathlib import Path
 
+from msgspec.structs import replace
 from scipy.sparse import csr_matrix
 
-from unswayed.data.rows import Row
+from unswayed.cluster import Cluster, spread
+from unswayed.data.inputs import read_inputs
+from unswayed.data.pieces import Piece, pieces_of
+from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError
 from unswayed.models.scorer import Scorer
@@ -15,23 +22,64 @@ from unswayed.results.detection import Verdict
 from unswayed.training.drift import Drift
 from unswayed.training.model import StoredModel
 
+_SAMPLE_OF_A_PIECE = 128
 
-def scan(model: StoredModel, rows: Iterable[Row], explain: bool) -> Iterator[list[Verdict]]:
-    scorer, drift, is_foreign = model.scorer, Drift(model), None
-    encoder = Encoder(scorer.sight.column_of, len(scorer.features))
+
+def scan(
+    model: StoredModel,
+    inputs: Sequence[Path],
+    options: ReadOptions,
+    explain: bool,
+    jobs: int | None,
+    cluster: Cluster | None,
+) -> Iterator[list[Verdict]]:
+    scanner, drift, is_empty = _Scanner(model.scorer, explain), Drift(model), True
+    if cluster is None:
+        batches = scanner.batches(drift.watch(read_inputs(inputs, options, jobs)))
+    else:
+        batches = _gathered(spread(scanner, cluster)(pieces_of(inputs, options)), drift)
     with progress("Scanning", "inputs") as advance:
-        for batch, X in encoder.batches(drift.watch(rows), keep_names=explain):
-            if is_foreign is None:
-                is_foreign = scorer.sight.warn_if_foreign(encoder.keys())
-            verdicts = _verdicts(scorer, batch, X)
-            if explain:
-                _explain(scorer, batch, X, verdicts)
+        for verdicts in filter(None, batches):
+            if is_empty:
+                is_empty, is_foreign = False, model.scorer.sight.warn_if_foreign(drift.first_names)
             yield verdicts
-            advance(len(batch))
-    if is_foreign is None:
+            advance(len(verdicts))
+    if is_empty:
         raise UnswayedError("There is nothing to scan: the inputs hold no row and no program.")
     if not is_foreign:
         drift.warn("The model's rates may not hold: run `calibrate` on benign inputs like these.")
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    scorer: Scorer
+    explain: bool
+
+    def __call__(self, piece: Piece) -> tuple[list[Verdict], list[Row]]:
+        """The verdicts, and some of the rows to watch for drift."""
+        rows = list(piece())
+        sample = list(map(replace, rows[:: 1 + len(rows) // _SAMPLE_OF_A_PIECE]))
+        return [verdict for batch in self.batches(rows) for verdict in batch], sample
+
+    def batches(self, rows: Iterable[Row]) -> Iterator[list[Verdict]]:
+        for batch, X in self._encoder.batches(rows, keep_names=self.explain):
+            verdicts = _verdicts(self.scorer, batch, X)
+            if self.explain:
+                _explain(self.scorer, batch, X, verdicts)
+            yield verdicts
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.scorer.sight.column_of, len(self.scorer.features))
+
+
+def _gathered(
+    results: Iterable[tuple[list[Verdict], list[Row]]], drift: Drift
+) -> Iterator[list[Verdict]]:
+    for verdicts, sample in results:
+        for row in sample:
+            drift.see(row)
+        yield verdicts
 
 
 def _verdicts(scorer: Scorer, rows: list[Row], X: csr_matrix) -> list[Verdict]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unswayed.cluster import Cluster
 from unswayed.data.inputs import check_inputs, read_inputs, warn_if_unreadable
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import CLASSES, ReadOptions, Row
@@ -29,21 +30,27 @@ class Sources:
 
 
 def train(
-    sources: Sources, threat: Threat, settings: Settings, output: Path, device: str
+    sources: Sources,
+    threat: Threat,
+    settings: Settings,
+    output: Path,
+    runtime: Runtime,
+    cluster: Cluster | None,
 ) -> tuple[Training, StoredModel, int]:
     """The rows, their model, and how many rows were left out as unreadable."""
     if settings.kind == "mlp":
         require_torch()
-    runtime, options = Runtime.beside(output, device), sources.options
+    options = sources.options
     check_inputs([*sources.benign, *sources.malicious])
     table, unreadable = read_tables(sources.data, options, _rows_by_class(sources))
     given, more = read_tables(sources.validation, options) if sources.validation else (None, 0)
-    training = Training(table, given, threat, settings, sources.by_time)
+    training = Training(table, given, threat, settings, sources.by_time, cluster)
     del table  # its two parts are copies
     files = base_names([*sources.data, *sources.benign, *sources.malicious])
     model = training.fit(runtime, files, base_names(sources.validation) or files)
-    write_model(model, output)
-    runtime.discard_checkpoints()
+    if runtime.writes:
+        write_model(model, output)
+        runtime.discard_checkpoints()
     return training, model, unreadable + more
 
 

@@ -28,13 +28,14 @@ def train(
     threat: Threat,
     recipe: Recipe,
     output: Path,
-    device: str,
+    runtime: Runtime,
 ) -> Fit:
-    runtime, images = Runtime.beside(output, device), read_images(data, "train", threat.as_ball())
+    images = read_images(data, "train", threat.as_ball())
     given = read_images(validation, "validation", threat.as_ball()) if validation else None
     model = fit_classifier(images, given, threat, recipe, runtime)
-    model.save(output)
-    runtime.discard_checkpoints()
+    if runtime.writes:
+        model.save(output)
+        runtime.discard_checkpoints()
     return model.fit
 
 

@@ -1,13 +1,13 @@
-"""What each column of a CSV or TSV table is: label, id, feature, or none of them."""
+"""What each column of a table is: label, id, feature, or none of them."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from unswayed.data.formats.cells import bit_of
 from unswayed.data.rows import LABEL_NAMES, TIME_NAMES, ReadOptions, canonical
 from unswayed.errors import UnswayedError, listed, quoted, warn
-
-_BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|(true|yes)", re.I)
 
 # Never features. The order is the order in which they are taken for the id.
 _ID_NAMES = [
@@ -35,18 +35,18 @@ class Columns:
     """One name a cell under a numbered header, as in lists of API calls; otherwise 0/1 cells."""
 
 
-def bit_of(cell: str) -> bool | None:
-    """0 or 1 as spreadsheets and NumPy write them, and None for anything else."""
-    found = _BIT.fullmatch(cell)
-    return any(found.groups()) if found else None
+def is_index(name: str) -> bool:
+    return bool(_INDEX.fullmatch(canonical(name)))
 
 
-def names_a_label(row: list[str], options: ReadOptions) -> bool:
+def names_a_label(row: Sequence[str], options: ReadOptions) -> bool:
     names = {canonical(options.label_column)} if options.label_column else LABEL_NAMES
     return any(canonical(cell) in names for cell in row)
 
 
-def find_columns(header: list[str], sample: list[list[str]], options: ReadOptions) -> Columns:
+def find_columns(
+    header: list[str], sample: Sequence[Sequence[str]], options: ReadOptions
+) -> Columns:
     names = list(map(canonical, header))
 
     def cells(column: int) -> set[str]:
@@ -80,7 +80,7 @@ def find_columns(header: list[str], sample: list[list[str]], options: ReadOption
     taken = {*labels, *ids, *ignored}
     taken |= {c for c, name in enumerate(names) if name in _LOOSE_NAMES and holds_text(c)}
     rest = [c for c in range(len(header)) if c not in taken]
-    named = [c for c in rest if not _INDEX.fullmatch(names[c])]
+    named = [c for c in rest if not is_index(header[c])]
     if not named:
         raise UnswayedError(f"no column is left for features among {listed(header)}.")
 

@@ -1,0 +1,1 @@
+"""A module for each format of rows, with its reader and its writer."""

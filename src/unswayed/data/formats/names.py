@@ -1,0 +1,46 @@
+"""The lists that go with numbered columns: their names, and the rows' labels."""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from unswayed.data.rows import ReadOptions
+from unswayed.errors import UnswayedError, listed, warn
+from unswayed.files import plain_name, read_lines
+from unswayed.limits import LARGEST_LIST, check_size
+
+
+def read_feature_names(path: Path) -> list[str]:
+    """A JSON array in a .json file, and otherwise a name a line."""
+    check_size(path, LARGEST_LIST, "a list")
+    lines = read_lines(path, LARGEST_LIST)
+    if plain_name(path).suffix.lower() != ".json":
+        return list(filter(None, map(str.strip, lines)))
+    try:
+        return msgspec.json.decode("".join(lines), type=list[str])
+    except msgspec.MsgspecError as error:
+        raise UnswayedError(f"{path}: this must be a JSON array of names: {error}.") from error
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """rows.names for rows.svm or rows.svm.gz."""
+    return plain_name(path).with_suffix(suffix)
+
+
+def column_names(path: Path, options: ReadOptions, own: list[str] | None = None) -> list[str]:
+    """A file's own names come first, as --feature-names may be meant for a model."""
+    if own is None and beside(path, ".names").is_file():
+        own = read_feature_names(beside(path, ".names"))
+    given = read_feature_names(options.feature_names) if options.feature_names else None
+    names = given if own is None else own
+    if names is None:
+        raise UnswayedError(
+            f"{path}: its columns have no names. List them in order, a name a line, in "
+            f"{beside(path, '.names')} or in the file of --feature-names."
+        )
+    if given is not None and given != names:
+        warn(f"{path} is read with its own names, not with those in {options.feature_names}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UnswayedError(f"{path}: the column {listed(repeated)} stands twice. Rename one.")
+    return names

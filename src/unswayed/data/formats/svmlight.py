@@ -1,0 +1,116 @@
+"""svmlight: `1 3:1 17:1 # id`. The format leaves open where columns start, and what -1 means."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from unswayed.data.formats.cells import Bits
+from unswayed.data.formats.names import beside, column_names
+from unswayed.data.rows import Reading, Row, at_row, default_id, label_word
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError, listed, printable, quoted
+from unswayed.files import read_lines, write_lines, writing
+from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
+
+_ROW = re.compile(r"\s*[+-]?[0-9.]+(\s+(qid|[0-9]+):[0-9.e+-]+)+\s*(#|$)")
+# scikit-learn's words.
+_BASE = re.compile(r"\s*#\s*Column indices are (zero|one)-based", re.I)
+_UNLABELLED = "# Label -1 is unlabelled\n"
+_HEADER_LINES = 10
+
+
+def looks_like_svmlight(line: str) -> bool:
+    return bool(_ROW.match(line[:10_000].rpartition(" ")[0] or line))
+
+
+def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterator[Row]:
+    names = column_names(path, reading.options)
+    head = list(islice(lines, _HEADER_LINES))
+    stated = [int(found[1].lower() == "one") for line in head if (found := _BASE.match(line))]
+    rows: Iterable[str] = chain(head, lines)
+    if stated and _UNLABELLED in head:
+        first, minus_one = stated[0], None
+    else:
+        rows = rows if path.is_file() else list(rows)  # a pipe cannot be read twice
+        firsts, has_zero = _survey(read_lines(path) if path.is_file() else rows, len(names))
+        first, minus_one = (
+            _first_column(path, stated or firsts, len(names)),
+            None if has_zero else "0",
+        )
+
+    name_of = {str(number): name for number, name in enumerate(names, first)}
+    for ignored in reading.options.ignore_columns:
+        raise UnswayedError(f"{path}: svmlight has no column {quoted(ignored)} to ignore.")
+    reading.declare(names)
+    bits = Bits(reading.options)
+    for number, line in enumerate(rows, 1):
+        word, pairs, comment = _parts(line)
+        if word is None and not pairs:
+            continue
+        try:
+            if len(pairs) > MOST_FEATURES_IN_A_ROW:
+                raise UnswayedError(TOO_MANY_FEATURES)
+            split = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
+            features = bits.present([name_of[p[0]] for p in split], [p[2] for p in split])
+            label = reading.label_of(minus_one if word == "-1" else word)
+        except KeyError as error:
+            raise at_row(
+                path,
+                number,
+                f"{quoted(error.args[0])} is no column: the names cover {first} to "
+                f"{first + len(names) - 1:,}. Give the names that belong to this file.",
+            ) from error
+        except UnswayedError as error:
+            raise at_row(path, number, error) from error
+        yield Row(comment or default_id(path, number), label, features=features)
+
+
+def write_svmlight(path: Path, table: Table) -> None:
+    if odd := [n for n in table.names if not n or n != n.strip() or not n.isprintable()]:
+        raise UnswayedError(
+            f"the feature {listed(odd)} cannot stand on a line. Write JSON Lines or Parquet."
+        )
+    cells, X = [f"{column}:1" for column in range(1, len(table.names) + 1)], table.X
+
+    def lines() -> Iterator[str]:
+        yield from ("# Column indices are one-based\n", _UNLABELLED)
+        for row, (label, id_) in enumerate(zip(table.y.tolist(), table.ids, strict=True)):
+            pairs = map(cells.__getitem__, X.indices[X.indptr[row] : X.indptr[row + 1]].tolist())
+            yield " ".join([str(label), *pairs, f"# {printable(id_)}\n"])
+
+    # Both are whole on the disk before either takes an earlier file's place.
+    with writing(beside(path, ".names")) as stream:
+        stream.write("".join(f"{name}\n" for name in table.names).encode())
+        stream.flush()
+        write_lines(path, map(str.encode, lines()))
+
+
+def _parts(line: str) -> tuple[str | None, list[str], str]:
+    cells, _, comment = line.partition("#")
+    words = cells.split()
+    label = label_word(words.pop(0)) if words and ":" not in words[0] else None
+    return label, words, comment.strip()
+
+
+def _survey(lines: Iterable[str], width: int) -> tuple[list[int], bool]:
+    """Where the columns must start, if the first or the last is used, and whether a label is 0."""
+    firsts, has_zero = set(), False
+    for line in lines:
+        label, pairs, _ = _parts(line)
+        has_zero |= label == "0"
+        cells = f" {' '.join(pairs)}"
+        firsts |= {first for first, mark in enumerate((" 0:", f" {width}:")) if mark in cells}
+        if firsts and has_zero:
+            break
+    return sorted(firsts), has_zero
+
+
+def _first_column(path: Path, firsts: list[int], width: int) -> int:
+    if not firsts:
+        raise UnswayedError(
+            f"{path}: neither column 0 nor column {width:,} is used, so the first name could be "
+            "that of 0 or of 1. Start the file with the line `# Column indices are zero-based`, "
+            "as for scikit-learn, or `# Column indices are one-based`, as for LIBSVM."
+        )
+    return firsts[0]

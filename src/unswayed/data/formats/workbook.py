@@ -1,0 +1,71 @@
+"""Excel's .xlsx. One sheet is read, as the values that Excel last showed."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from unswayed.data.formats.grid import NumberedCells, grid_of, read_grid
+from unswayed.data.rows import Reading, Row
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError, listed, quoted, warn
+from unswayed.files import parsing, writing, zip_members
+
+_MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1 << 20, 1 << 14, (1 << 15) - 1
+
+
+def read_workbook(path: Path, reading: Reading) -> Iterator[Row]:
+    return read_grid(path, _first_sheet(path), reading)
+
+
+def write_workbook(path: Path, table: Table) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    def as_text(text: str) -> Any:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"  # or "=1+1" would be a formula
+        return cell
+
+    grid = grid_of(table)
+    header = next(grid)
+    longest = max(map(len, chain(table.names, table.ids)))
+    if len(table) >= _MOST_ROWS or len(header) > _MOST_COLUMNS or longest > _LONGEST_CELL:
+        raise UnswayedError(
+            f"a sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} cells of {_LONGEST_CELL:,} "
+            f"characters, too few for this {table}. Write JSON Lines or Parquet."
+        )
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("rows")
+    for cells in chain([header], grid):
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in cells])
+    with writing(path) as stream:
+        book.save(stream)
+
+
+def _first_sheet(path: Path) -> Iterator[NumberedCells]:
+    from openpyxl import load_workbook
+
+    with parsing(path, "an .xlsx workbook"), path.open("rb") as stream:
+        zip_members(path)
+        with warnings.catch_warnings(action="ignore"):  # of styles, which are not read
+            book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            filled = [sheet for sheet in visible if next(_records(sheet), None)]
+            if others := [sheet.title for sheet in filled[1:]]:
+                warn(f"{path}: read the sheet {quoted(filled[0].title)}, not {listed(others)}.")
+            for sheet in filled[:1]:
+                yield from _records(sheet)
+
+
+def _records(sheet: Any) -> Iterator[NumberedCells]:
+    sheet.reset_dimensions()  # some programs state them wrongly
+    width = 0
+    for number, values in enumerate(islice(sheet.values, _MOST_ROWS), 1):
+        cells = ["" if value is None else str(value) for value in values]
+        if any(map(str.strip, cells)):
+            width = max(width, len(cells))
+            yield number, cells + [""] * (width - len(cells))

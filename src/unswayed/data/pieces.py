@@ -1,0 +1,61 @@
+"""Inputs cut into pieces that can travel to a worker, which then does most of the reading."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from unswayed.data.formats.jsonl import read_jsonl
+from unswayed.data.inputs import by_kind
+from unswayed.data.parsers import read_on_worker
+from unswayed.data.readers import read_rows
+from unswayed.data.rows import Reading, ReadOptions, Row
+
+Piece = Callable[[], Iterable[Row]]
+Item = TypeVar("Item")
+_FILES, _CHARACTERS, _FEATURES = 256, 8 << 20, 250_000
+
+
+def pieces_of(inputs: Sequence[Path], options: ReadOptions) -> Iterator[Piece]:
+    for are_tables, paths in by_kind(inputs, options):
+        if not are_tables:
+            yield from pieces_of_programs(paths)
+            continue
+        for path in paths:
+            yield from _pieces_of_table(path, options)
+
+
+def pieces_of_programs(paths: Iterable[Path]) -> Iterator[Piece]:
+    """Only the paths travel, so workers must see the same folders."""
+    rest = iter(paths)
+    while some := list(islice(rest, _FILES)):
+        yield partial(read_on_worker, Path.cwd(), some)
+
+
+def _pieces_of_table(path: Path, options: ReadOptions) -> Iterator[Piece]:
+    unparsed: list[Iterator[str]] = []
+
+    def set_aside(_: Path, lines: Iterator[str], __: Reading) -> Iterator[Row]:
+        unparsed.append(lines)
+        return iter(())
+
+    rows = read_rows(path, Reading(options), set_aside)
+    for some in _lots(rows, lambda row: 20 + len(row.features or ()), _FEATURES):
+        yield partial(list, some)
+    for text in unparsed:
+        first = 1
+        for lines in _lots(text, lambda line: 500 + len(line), _CHARACTERS):
+            yield partial(read_jsonl, path, lines, Reading(options), first)
+            first += len(lines)
+
+
+def _lots(items: Iterable[Item], weight: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+    lot, total = [], 0
+    for item in items:
+        lot.append(item)
+        if (total := total + weight(item)) >= most:
+            yield lot
+            lot, total = [], 0
+    if lot:
+        yield lot

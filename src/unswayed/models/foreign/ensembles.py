@@ -1,0 +1,107 @@
+"""The trees in ONNX's TreeEnsemble, and in its older classifier and regressor."""
+
+from typing import Any
+
+import numpy as np
+
+from unswayed.models.foreign import UnreadError
+from unswayed.models.foreign.nodes import Nodes
+from unswayed.models.trees import Tree
+
+# In the order of TreeEnsemble's numbers for them.
+_TESTS = {
+    b"BRANCH_LEQ": np.less_equal,
+    b"BRANCH_LT": np.less,
+    b"BRANCH_GTE": np.greater_equal,
+    b"BRANCH_GT": np.greater,
+    b"BRANCH_EQ": np.equal,
+    b"BRANCH_NEQ": np.not_equal,
+}
+_TRANSFORMS = {0: False, "NONE": False, 2: True, "LOGISTIC": True}
+
+
+def read_ensemble(attributes: dict[str, Any], width: int) -> tuple[list[Tree], float, bool]:
+    """The trees, a constant, and whether a sigmoid follows their sum."""
+    given = {key.removesuffix("_as_tensor"): value for key, value in attributes.items()}
+    is_logit = _TRANSFORMS.get(given.get("post_transform", 0))
+    is_sum = given.get("aggregate_function", 1) in (1, "SUM") and given.get("n_targets", 1) == 1
+    if is_logit is None or not is_sum:
+        raise UnreadError("its trees are not simply added up")
+    if "tree_roots" in given:
+        return _newer(given, width), 0.0, is_logit
+    kind = "class" if "class_ids" in given else "target"
+    bases = np.ravel(given.get("base_values", []))
+    if len(set(given[f"{kind}_ids"])) != 1 or len(bases) > 1:
+        raise UnreadError("its trees have a weight for each class")
+    # A classifier then gives 1 - s and s if no weight is negative, and otherwise -s and s.
+    scale = 2.0 if kind == "class" and not is_logit else 1.0
+    is_share = scale == 2 and min(given["class_weights"]) >= 0
+    return _older(given, kind, width, scale), scale * float(bases.sum()) - is_share, is_logit
+
+
+def _sides(modes: Any, thresholds: Any) -> Any:
+    """Whether a 0, and whether a 1, takes each node's true branch."""
+    if not set(modes) <= {*_TESTS, b"LEAF"}:
+        raise UnreadError("its trees split on sets of values")
+    sides, kinds = np.zeros((2, len(modes)), bool), np.array(modes)
+    for mode, test in _TESTS.items():
+        sides |= (kinds == mode) & test(np.array([[0.0], [1.0]]), thresholds)
+    return sides
+
+
+def _older(given: dict[str, Any], kind: str, width: int, scale: float) -> list[Tree]:
+    keys = list(zip(given["nodes_treeids"], given["nodes_nodeids"], strict=True))
+    place = {key: number for number, key in enumerate(keys)}
+    if len(place) < len(keys):
+        raise UnreadError("two of its nodes have one number")
+    values, is_leaf = np.zeros(len(keys)), np.array(given["nodes_modes"]) == b"LEAF"
+    leaves = [
+        place[key] for key in zip(given[f"{kind}_treeids"], given[f"{kind}_nodeids"], strict=True)
+    ]
+    if len(set(leaves)) < len(leaves):
+        raise UnreadError("a leaf has several weights")
+    values[leaves] = given[f"{kind}_weights"]
+    trees = given["nodes_treeids"]
+    true, false = (
+        np.array([place.get(key, -1) for key in zip(trees, given[children], strict=True)])
+        for children in ("nodes_truenodeids", "nodes_falsenodeids")
+    )
+    sides = _sides(given["nodes_modes"], given["nodes_values"])
+    nodes = Nodes(
+        is_leaf, np.array(given["nodes_featureids"]), true, false, sides[0], sides[1], values
+    )
+    roots = np.flatnonzero(np.diff(trees, prepend=np.nan))
+    if len(roots) != len(set(trees)):
+        raise UnreadError("its trees are interleaved")
+    return [_rooted(nodes, root).tree(width, scale) for root in roots.tolist()]
+
+
+def _newer(given: dict[str, Any], width: int) -> list[Tree]:
+    """Leaves are numbered apart from splits there, and here follow them."""
+    splits, leaves = len(given["nodes_featureids"]), len(given["leaf_weights"])
+    modes = [(*_TESTS, b"BRANCH_MEMBER")[mode] for mode in given["nodes_modes"]]
+    true, false = (
+        np.array(given[f"nodes_{side}nodeids"])
+        + splits * np.array(given[f"nodes_{side}leafs"], bool)
+        for side in ("true", "false")
+    )
+    own = given["nodes_featureids"], true, false, *_sides(modes, given["nodes_splits"])
+    values = np.pad(given["leaf_weights"], (splits, 0))
+    nodes = Nodes._make(
+        [np.arange(splits + leaves) >= splits, *(np.pad(a, (0, leaves)) for a in own), values]
+    )
+    return [_rooted(nodes, root).tree(width, 1.0) for root in given["tree_roots"]]
+
+
+def _rooted(nodes: Nodes, root: int) -> Nodes:
+    """The nodes under `root`, numbered from it."""
+    order, left, right = [root], [], []
+    for node in order:
+        left.append(len(order))
+        right.append(len(order) + 1)
+        if not nodes.is_leaf[node]:
+            order += [nodes.left[node], nodes.right[node]]
+        if len(order) > len(nodes.is_leaf) or min(order[-2:]) < 0:
+            raise UnreadError("its trees are malformed")
+    own = Nodes._make(values[order] for values in nodes)
+    return own._replace(left=np.array(left), right=np.array(right))
