@@ -6,6 +6,7 @@ python benchmarks/speed.py scan SMALL.jsonl LARGE.jsonl
 python benchmarks/speed.py extract FOLDER...
 """
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -93,13 +94,22 @@ def scan(folder, small, large):
     print(f"peak memory {memory:.0f} MB, and {less:.0f} MB on the small file")
 
 
-def extract(folder, *paths):
-    """Whole commands on one core. The files are listed again and again to make a corpus."""
+def corpus(folder, paths, count):
+    """Links to the programs under `paths`, again and again. Each is parsed anew."""
     from unswayed.data.programs import find_programs
 
+    distinct = [file.resolve() for path in paths for file in find_programs(Path(path))]
+    folder.mkdir()
+    links = [folder / f"{number:08}.exe" for number in range(count)]
+    for link, file in zip(links, itertools.cycle(distinct)):
+        link.symlink_to(file)
+    return links, distinct
+
+
+def extract(folder, *paths):
+    """Whole commands on one core."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    distinct = [file for path in paths for file in find_programs(Path(path))]
-    files = (distinct * CORPUS)[:CORPUS]
+    files, distinct = corpus(folder / "corpus", paths, CORPUS)
     (folder / "files").write_text("\n".join(map(str, files)), "utf-8")
     (ours, _), (peer, _), (start, _) = in_turn(
         lambda: measure(UNSWAYED, "extract", *files, "--jobs", 1, "-o", folder / "rows"),

@@ -1,9 +1,17 @@
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+import typer.main
+from pe_fixture import build_pe
+from zoo import light
 
-from unswayed import Threat
+from unswayed import Threat, read_table
+from unswayed.cli import app
+from unswayed.report.machine import json_lines
+from unswayed.workflows.synthetic import synthetic_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,6 +34,54 @@ def test_python_examples_run(code, rows_file, tmp_path, monkeypatch, capsys):
         Path(f"unswayed-demo/{name}.jsonl").write_bytes(rows_file.read_bytes())
     exec(code, {})
     assert capsys.readouterr().out
+
+
+# These need a GPU, a cluster, public data or minutes.
+HEAVY = re.compile(r"compare|cuda|--scheduler|torchrun|\.\./shared|--time-limit")
+
+
+def stage(run, model_file, text):
+    """Small synthetic stand-ins for the files that `text` names."""
+    rows = synthetic_rows(120, seed=1)
+    Path("unswayed-demo").mkdir()
+    for name in "rows", "test", "unswayed-demo/test", "unswayed-demo/train":
+        Path(f"{name}.jsonl").write_bytes(json_lines(rows))
+    for name in "m", "old":
+        Path(f"{name}.unswayed").write_bytes(model_file.read_bytes())
+    Path("threat.toml").write_text("[add]\nbudget = 1")
+    for folder, label in ("goodware", 0), ("malware", 1), ("our-software", 0), ("downloads", 1):
+        Path(folder).mkdir()
+        for row in (row for row in rows if row.label == label and folder in text):
+            imports = [(dll, [name]) for dll, name in (f.split(":") for f in row.features)]
+            Path(folder, row.id).write_bytes(build_pe(imports))
+    Path("drebin215.csv").write_text("a,b,class\n1,?,S\n0,1,B\n1,1,S\n0,0,B\n")
+    images = np.random.default_rng(0).random((20, 4, 4))
+    np.savez("mnist.npz", x=images, y=images[:, 0, 0] > 0.5)
+    if "lightgbm.txt" in text:
+        table = read_table("rows.jsonl")
+        light().fit(table.X, table.y).booster_.save_model("lightgbm.txt")
+        Path("features.txt").write_text("\n".join(table.names))
+    if "model.skops" in text:
+        exec(next(code for code, *_ in (b.values for b in blocks("python")) if "skops" in code), {})
+
+
+@pytest.mark.parametrize("text", [b for b in blocks("sh") if "unswayed " in b.values[0]])
+def test_commands_run(text, run, model_file, small_networks, monkeypatch):
+    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 4)
+    monkeypatch.setattr("unswayed.training.networks.EPOCHS", 1)
+    monkeypatch.setattr("unswayed.data.parsers.cores", lambda: 1)
+    stage(run, model_file, text)
+    for line in text.replace("\\\n", "").replace("--fpr 0.001", "--fpr 0.1").splitlines():
+        words = shlex.split(line.partition(" > ")[0], comments=True)
+        if "unswayed" not in words:
+            continue
+        name, *arguments = words[words.index("unswayed") + 1 :]
+        if HEAVY.search(line):
+            typer.main.get_command(app).commands[name].make_context(name, arguments)
+        else:
+            small = {"--sample": "2"}.get
+            result = run(name, *map(small, ["", *arguments], arguments))
+            assert result.status in ((0, 1) if "--max-" in line else (0,)), result.err
 
 
 @pytest.mark.parametrize("text", blocks("toml"))

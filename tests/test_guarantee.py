@@ -175,3 +175,27 @@ def test_protected_evidence_counts_and_cannot_be_forged():
     assert list(detector.floor(rows[:2]) > 0) == [True, False]
     forgeries = ["e.dll:@signer=Contoso", ":@signer=ContosoW", "e.dll:_o_@signer=Contoso"]
     assert detector.predict([{"k.dll:WinExec", name} for name in forgeries]).all()
+
+
+@every_kind_of_threat
+@pytest.mark.parametrize("seed", range(12))
+def test_floors_and_proofs_cover_the_names_that_a_minimum_count_leaves_out(seed, draw):
+    rng = random.Random(seed)
+    threat, rare = draw(rng), rng.sample(NAMES, 4)
+    rows, labels = random_rows(rng)
+    rows = [row if place < 20 else row.difference(rare) for place, row in enumerate(rows)]
+    method = "natural" if seed % 4 == 3 else "certified"
+    detector = Detector(threat, method=method, fpr=0.3, min_count=25)
+    detector.fit(rows, labels, validation=(rows, labels))
+    known, form = set(detector.feature_names_in_), detector.threat_.normal_form
+    common = {form(name) for name in NAMES if name not in rare}
+    assert {name for name in NAMES if form(name) in common} <= known
+
+    oracle = Oracle(threat, frozenset(known))
+    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+    rows = rng.sample(ROWS, 40)
+    results = audit(detector, rows, [1] * len(rows)).rows
+    for row, floor, result in zip(rows, detector.floor(rows), results, strict=True):
+        least = min(score[z] for z in oracle.reachable(row))
+        assert least >= floor
+        assert result.status != "proved" or least > 0

@@ -90,3 +90,15 @@ def test_trees_that_break_their_constraints_never_become_a_detector(table, monke
     monkeypatch.setattr(boosting, "mended", lambda tree, *_: tree)
     with pytest.raises(UnswayedError, match="certificate does not hold"):
         Detector(free_share=0).fit(table)
+
+
+def test_a_minimum_count_goes_by_group_and_keeps_a_bare_matrixs_columns():
+    rows = [[f"{i}.dll:Send", f"Rare{i}"][: 1 + i % 2] + ["Bad"] * (i % 2) for i in range(40)]
+    labels = [i % 2 for i in range(40)]
+    options = {"threat": "windows-api", "min_count": 5, "fpr": 0.3}
+    detector = Detector(**options).fit(rows, labels, validation=(rows, labels))
+    assert set(detector.feature_names_in_) == {"Bad", *(f"{i}.dll:Send" for i in range(40))}
+    X = np.column_stack([labels, np.eye(40)])
+    assert Detector(min_count=5, fpr=0.3).fit(X, labels).predict(X).tolist() == labels
+    with pytest.raises(UnswayedError, match="Lower --min-count"):
+        Detector(min_count=50).fit(X, labels)

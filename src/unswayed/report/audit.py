@@ -19,8 +19,8 @@ _MEANINGS: dict[Status, str] = {
 }
 _ADVICE: dict[Move, str] = {
     "add": "What is added passes for a sign of innocence. Dropping those features tends to move "
-    "the attack to the next ones; a certified verdict withstands them all. If one cannot be "
-    "forged, make it an exception in the threat.",
+    "the attack to the next ones; a certified verdict withstands all that the threat allows. "
+    "If one cannot be forged, make it an exception in the threat.",
     "remove": "Verdicts rest on what is removed, though an attacker can do without it. Add "
     "features that the malware needs, and train a certified detector under this threat.",
     "swap": "The model tells twins apart. Put unswayed.Normalizer in front of it and fit it again, "

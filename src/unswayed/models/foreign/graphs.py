@@ -181,7 +181,11 @@ class _Reader:
             return None
         weight = attributes.get("alpha", 1) * (weight.T if attributes.get("transB") else weight)
         product = self._matmul({}, value, weight)
-        return product if bias is None else self._add({}, product, attributes.get("beta", 1) * bias)
+        return (
+            product
+            if bias is None
+            else self._add({}, product, np.asarray(attributes.get("beta", 1) * bias))
+        )
 
     def _add(self, _: Any, first: Any, second: Any) -> Any:
         value, constant = (second, first) if isinstance(first, np.ndarray) else (first, second)
@@ -197,7 +201,7 @@ class _Reader:
     def _sub(self, _: Any, first: Any, second: Any) -> Any:
         if isinstance(second, _Chance) and not second.is_pair and _is_all(first, 1):
             return replace(second, is_opposite=not second.is_opposite)
-        return self._add({}, first, -second) if isinstance(second, np.ndarray) else None
+        return self._add({}, first, np.asarray(-second)) if isinstance(second, np.ndarray) else None
 
     def _mul(self, _: Any, first: Any, second: Any) -> Any:
         return first if _is_all(second, 1) else None  # LightGBM's converter ends so
@@ -217,6 +221,11 @@ class _Reader:
         if attributes.get("axis", 1) not in (1, -1) or _is_one_column(value):
             return None
         return _Chance(_single(value), is_pair=True)
+
+    def _arrayfeatureextractor(self, _: Any, value: Any, columns: Any) -> Any:
+        if not isinstance(value, _Units):
+            return None
+        return self._matmul({}, value, np.eye(len(value.layers[-1][1]))[:, columns.ravel()])
 
     def _normalizer(self, attributes: Any, value: Any) -> Any:
         adds_up = isinstance(value, _Chance) and value.is_pair and attributes["norm"] == "L1"

@@ -1,0 +1,222 @@
+"""Real worker processes give what one process gives, also when one of them is killed."""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import distributed
+import numpy as np
+import psutil
+import pytest
+from pe_fixture import build_pe
+from zoo import light
+
+import unswayed
+from unswayed.cluster import connected
+from unswayed.data import pieces
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connected("local", 2) as client:
+        yield client
+
+
+@pytest.fixture
+def on_cluster(cluster, monkeypatch):
+    for name, size in ("_FILES", 3), ("_CHARACTERS", 50_000), ("_FEATURES", 5_000):
+        monkeypatch.setattr(pieces, name, size)
+    cluster.wait_for_workers(2, 60)
+    return "--scheduler", cluster.scheduler.address
+
+
+@pytest.fixture
+def kill_a_worker(cluster, on_cluster, monkeypatch):
+    """As the second result is awaited, with further tasks under way."""
+    victim, calls, result = (
+        min(cluster.run(os.getpid).values()),
+        itertools.count(1),
+        distributed.Future.result,
+    )
+
+    def fatal(future):
+        if next(calls) == 2:
+            os.kill(victim, signal.SIGKILL)
+        return result(future)
+
+    monkeypatch.setattr(distributed.Future, "result", fatal)
+    yield
+    assert next(calls) > 4
+    cluster.wait_for_workers(2, 60)
+    assert victim not in cluster.run(os.getpid).values()
+
+
+@pytest.fixture
+def programs(run, table):
+    Path("files").mkdir()
+    for row in range(20):
+        imports = [
+            (name.partition(":")[0], [name.partition(":")[2]]) for name in table.features(row)
+        ]
+        Path(f"files/{row}.exe").write_bytes(build_pe(imports)[: 100 if row == 7 else None])
+    return "files"
+
+
+def test_a_scan_outlasts_a_worker(run, on_cluster, kill_a_worker, model_file, rows_file, programs):
+    run("convert", rows_file, "-o", "rows.csv")
+    call = "scan", model_file, rows_file, programs, "rows.csv", "--json", "--explain"
+    alone, spread = run(*call), run(*call, *on_cluster)
+    assert (spread.status, spread.out) == (alone.status, alone.out)
+    assert (alone.status, len(alone.lines)) == (3, 2420)
+
+
+def test_an_audit_outlasts_a_worker(run, on_cluster, kill_a_worker, table, rows_file):
+    light().fit(table.X, table.y).booster_.save_model("m.txt")
+    Path("names").write_text("\n".join(table.names))
+    Path("t.toml").write_text("[add]\nbudget = 1")
+    call = (
+        "audit",
+        "m.txt",
+        rows_file,
+        "--feature-names",
+        "names",
+        "--threat",
+        "t.toml",
+        "--json",
+        "-",
+    )
+    alone = run(*call).out
+    assert run(*call, *on_cluster).out == alone
+    assert {"proved", "evaded"} < {row["status"] for row in json.loads(alone)["rows"]}
+
+
+def test_an_audit_of_a_graph_under_rewrites(run, on_cluster, model_file, rows_file):
+    run("export", model_file, "--onnx", "-o", "m.onnx")
+    Path("t.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:60]))
+    rewrite = '[[rewrite]]\nfrom = ["WinExec"]\nto = ["Sleep"]'
+    Path("t.toml").write_text(f'naming = "windows-api"\n[add]\n{rewrite}')
+    call = "audit", "m.onnx", "t.jsonl", "--threat", "t.toml", "--json", "-"
+    alone = run(*call).out
+    assert run(*call, *on_cluster).out == alone
+    assert '"rewrite"' in alone
+
+
+def test_extract(run, on_cluster, programs):
+    assert run("extract", programs, "--label", 1, "-o", "alone").status == 3
+    assert run("extract", programs, "--label", 1, "-o", "spread", *on_cluster).status == 3
+    assert Path("spread").read_text() == Path("alone").read_text()
+
+
+def test_a_fault_on_a_worker_names_its_row(run, on_cluster, model_file, rows_file):
+    Path("t.jsonl").write_text(rows_file.read_text() + "\n{oops\n")
+    result = run("scan", model_file, "t.jsonl", *on_cluster)
+    assert (result.status, "t.jsonl, row 1202" in result.err) == (2, True)
+
+
+def test_trees_from_two_workers_stop_early_and_are_certified(
+    run, on_cluster, rows_file, table, detector
+):
+    Path("t.jsonl").write_text(
+        "".join(
+            sorted(rows_file.read_text().splitlines(True), key=lambda line: '"label":1' in line)
+        )
+    )
+    call = "t.jsonl", "--threat", "windows-api", "--fpr", 0.1, "--free-share", 0.3, "-o", "m"
+    assert run("train", *call, *on_cluster).status == 0
+    model = unswayed.load("m")  # which checks the certificate
+    assert 10 < len(model._fitted().scorer.free.model.trees) < 500
+    rates = model.validation_, detector.validation_
+    assert rates[0].certified_fnr.value == pytest.approx(rates[1].certified_fnr.value, abs=0.08)
+    report = unswayed.audit(model, table[:60])
+    assert all(
+        row.status == "proved"
+        for row, f in zip(report.rows, model.floor(table[:60]), strict=True)
+        if row.label and f > 0
+    )
+
+
+def test_a_local_cluster_listens_on_loopback_alone(cluster):
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [c for p in family if p.status() != "zombie" for c in p.net_connections()]
+    assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_without_a_scheduler_nothing_listens_or_connects(
+    run, monkeypatch, model_file, rows_file, programs
+):
+    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 2)
+    for method in "bind", "connect", "connect_ex":
+        monkeypatch.setattr(socket.socket, method, lambda *_: pytest.fail("a socket was used"))
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert run("extract", programs, "-o", "rows").status == 3
+    assert run("scan", model_file, rows_file).status == 0
+    assert run("audit", model_file, rows_file, "--time-limit", 0).status == 0
+    assert run("train", rows_file, "--threat", "add", "-o", "m").status == 0
+
+
+def test_a_scheduler_that_does_not_answer(run, model_file, rows_file):
+    import dask
+
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        closed.bind(("127.0.0.1", 0))
+        result = run(
+            "scan", model_file, rows_file, "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"
+        )
+    assert (result.status, "No Dask scheduler answers" in result.err) == (2, True)
+
+
+EACH_PROCESS = """
+import contextlib, os, sys, torch
+from unswayed.cli import main
+from unswayed.models import mlp
+from unswayed.training import loop, team
+
+mlp.HIDDEN, kept, shares = (16, 8), [], []
+def keep(module):
+    team.check_agreement(module)
+    kept.append(torch.cat([weight.detach().flatten() for weight in module.parameters()]))
+check_finite = loop._check_finite
+loop.check_agreement, loop._check_finite = keep, lambda *a: (shares.append(a[0]), check_finite(*a))
+team.distributed.destroy_process_group = lambda: None
+start = team.distributed.init_process_group
+team.distributed.init_process_group = lambda *a: team.distributed.is_initialized() or start(*a)
+for call in sys.argv[1:]:
+    with contextlib.suppress(SystemExit):
+        main(call.split())
+torch.save([kept, shares], "weights-" + os.environ["RANK"])
+"""
+
+
+def test_two_torchrun_processes_see_other_rows_and_end_with_equal_weights(run, rows_file):
+    import torch
+
+    images = np.random.default_rng(0).random((75, 4, 4), np.float32)
+    np.savez("i.npz", x=images, y=images.mean(axis=(1, 2)) > 0.5)
+    Path("each.py").write_text(EACH_PROCESS)
+    calls = (
+        f"train {rows_file} --threat windows-api --model mlp --free-share 0 --epochs 2 -o m",
+        "train i.npz --threat linf:0.1 --method trades --batch-size 9 --steps 1 --epochs 2 -o i",
+    )
+    launch = (
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    )
+    done = subprocess.run(
+        [sys.executable, *launch, "each.py", *calls], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.count("Trained")) == (0, 2), done.stderr
+    (first, losses), (second, other_losses) = map(torch.load, ("weights-0", "weights-1"))
+    assert [a.equal(b) for a, b in zip(first, second, strict=True)] == [True] * 4
+    assert not first[0].equal(first[1])
+    assert losses[0] != other_losses[0]
+    assert unswayed.load("m").validation_.certified_fnr.value < 1
+    assert unswayed.load("i").classes == [0, 1]
+    assert not list(Path().glob("*.checkpoint"))
