@@ -100,7 +100,7 @@ def test_a_sheet_with_a_title_an_index_and_empty_rows():
         sheet.append(cells)
     for number, (id_, a, b, label) in enumerate(FRAME.itertuples(index=False)):
         sheet.append([number, id_, bool(a), float(b), label, datetime.date(2024, 3, 3 - number)])
-    book.create_sheet("notes").append(["Exported today"])
+    book.create_sheet("notes", 0).append(["Exported today"])
     book.save("t.XLSX")
     with pytest.warns(UnswayedWarning, match="read the sheet 'rows', not 'notes'"):
         table = read_table("t.XLSX")
@@ -111,8 +111,9 @@ def test_a_sheet_with_a_title_an_index_and_empty_rows():
 @pytest.mark.parametrize("zero_based", [True, False])
 @pytest.mark.parametrize("labels", [Y, 2 * Y - 1])
 @pytest.mark.parametrize("name", ["t.svm", "t.txt"])
-def test_svmlight(zero_based, labels, name):
-    dump_svmlight_file(X, labels, name, zero_based=zero_based, query_id=[1, 1, 2])
+@pytest.mark.parametrize("comment", [None, "apps"])
+def test_svmlight(zero_based, labels, name, comment):
+    dump_svmlight_file(X, labels, name, zero_based=zero_based, query_id=[1, 1, 2], comment=comment)
     Path("names").write_text("\ufeffa\r\nb c\r\n\r\n")
     assert without_ids(rows(name, feature_names="names")) == without_ids(EXPECTED)
 
@@ -164,6 +165,11 @@ def test_a_matrix_whose_lists_do_not_fit_is_refused():
         read_table("t.npz", "u.npz", feature_names="names", labels="y", binarize=True)
     np.savez("u.npz", **np.load("t.npz"), names=np.array(NAMES, object))
     assert "plain arrays" in refusal("u.npz")
+
+
+def test_a_table_in_another_letter_case_than_the_model_is_told_so(run, model_file):
+    Path("t.csv").write_text("id,KERNEL32.DLL:WINEXEC\nx,1\n")
+    assert "letter case" in run("scan", model_file, "t.csv").err
 
 
 def test_counts_are_named_and_can_be_read_as_presence():

@@ -48,7 +48,8 @@ def check_unpacked(path: object, unpacked: int, packed: int) -> None:
 
 def check_nesting(text: str, path: Path | None = None, has_dotted_keys: bool = False) -> None:
     """For JSON and TOML, whose parsers recurse."""
-    if not has_dotted_keys and text.count("[") + text.count("{") <= DEEPEST_NESTING:
+    is_flat = text.find("[") == text.rfind("[") and text.find("{") == text.rfind("{")  # quickest
+    if not has_dotted_keys and (is_flat or text.count("[") + text.count("{") <= DEEPEST_NESTING):
         return
     marks = _TEXT.sub("", text)
     depths = accumulate(map(_DEPTH.__getitem__, marks))

@@ -1,5 +1,6 @@
 """The `unswayed` command. Each command imports its work when it runs, so --help is quick."""
 
+import io
 import logging
 import os
 import signal
@@ -99,6 +100,8 @@ def _drop_unwritable_output() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     logging.getLogger("unswayed").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be in any script
     with warnings.catch_warnings(action="default", category=UnswayedWarning):
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
         try:

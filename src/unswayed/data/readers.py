@@ -1,6 +1,7 @@
 """From paths to rows, in whichever format each file has."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
@@ -24,6 +25,7 @@ FORMATS = {
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     **{f".{name}": name for name in ("csv", "tsv", "xlsx", "npz")},
 }
+_JSON_START = re.compile(r'\s*+(\[?\s*+\{\s*+"|[\[{]$)')
 Reader = Callable[[Path, Reading], Iterator[Row]]
 TextReader = Callable[[Path, Iterator[str], Reading], Iterator[Row]]
 BINARY: dict[str, Reader] = {"parquet": read_parquet, "xlsx": read_workbook, "npz": read_matrix}
@@ -86,7 +88,7 @@ def read_rows(path: Path, reading: Reading, read_json: TextReader = read_jsonl) 
         yield from BINARY[kind](path, reading)
         return
     first, lines = _text(path)
-    if kind == "jsonl" or first.lstrip().startswith('{"'):
+    if kind == "jsonl" or _JSON_START.match(first):
         yield from read_json(path, lines, reading)
     elif kind == "svmlight" or (not kind and looks_like_svmlight(first)):
         yield from read_svmlight(path, lines, reading)

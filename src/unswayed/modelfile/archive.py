@@ -1,8 +1,6 @@
 """What all model files share: the zip, its versions, and how one is refused."""
 
-import lzma
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,7 +88,9 @@ def _unpack(path: StrPath, with_weights: bool) -> tuple[bytes, bytes | None]:
             return read(_DOCUMENT), read(_WEIGHTS) if has_weights else None
     except OSError as error:
         raise read_error(path, error) from error
-    except (zipfile.BadZipFile, KeyError, RuntimeError, EOFError, zlib.error, lzma.LZMAError) as e:
+    except UnswayedError:
+        raise
+    except Exception as error:  # zipfile and each of its codecs have their own ways to object
         raise UnswayedError(
             f"{path}: this is not a model file, or it is damaged. `unswayed train` writes one."
-        ) from e
+        ) from error

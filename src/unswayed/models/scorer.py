@@ -58,7 +58,12 @@ class Sight:
         """Rows in another vocabulary all score alike, which must not pass for a verdict."""
         if is_foreign := bool(names) and not self.knows_any(names):
             examples = listed(self.vocabulary, 3)
-            warn(f"The input shares no feature with the model ({examples}): scores say nothing.")
+            folded = set(map(str.casefold, self.vocabulary))
+            is_case = not folded.isdisjoint(map(str.casefold, names))
+            warn(
+                f"The input shares no feature with the model ({examples}): scores say nothing."
+                + " Some names differ in letter case alone, which counts." * is_case
+            )
         return is_foreign
 
 

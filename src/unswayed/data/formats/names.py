@@ -34,7 +34,7 @@ def column_names(path: Path, options: ReadOptions, own: list[str] | None = None)
         own = read_feature_names(beside(path, ".names"))
     given = read_feature_names(options.feature_names) if options.feature_names else None
     names = given if own is None else own
-    if names is None:
+    if not names:
         raise UnswayedError(
             f"{path}: its columns have no names. List them in order, a name a line, in "
             f"{beside(path, '.names')} or in the file of --feature-names."

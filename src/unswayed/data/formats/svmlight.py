@@ -13,7 +13,7 @@ from unswayed.errors import UnswayedError, listed, printable, quoted
 from unswayed.files import read_lines, write_lines, writing
 from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
 
-_ROW = re.compile(r"\s*[+-]?[0-9.]+(\s+(qid|[0-9]+):[0-9.e+-]+)+\s*(#|$)")
+_ROW = re.compile(r"\s*[+-]?[0-9.]+\s+(qid|[0-9]+):[0-9.e+-]+\s")
 # scikit-learn's words.
 _BASE = re.compile(r"\s*#\s*Column indices are (zero|one)-based", re.I)
 _UNLABELLED = "# Label -1 is unlabelled\n"
@@ -21,7 +21,7 @@ _HEADER_LINES = 10
 
 
 def looks_like_svmlight(line: str) -> bool:
-    return bool(_ROW.match(line[:10_000].rpartition(" ")[0] or line))
+    return bool(_ROW.match(line) or _BASE.match(line) or "dump_svmlight_file" in line)
 
 
 def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from unswayed.data.formats.grid import NumberedCells, grid_of, read_grid
+from unswayed.data.formats.grid import SAMPLE_ROWS, NumberedCells, grid_of, read_grid
 from unswayed.data.rows import Reading, Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, listed, quoted, warn
@@ -17,7 +17,7 @@ _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1 << 20, 1 << 14, (1 << 15) - 1
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Row]:
-    return read_grid(path, _first_sheet(path), reading)
+    return read_grid(path, _fullest_sheet(path), reading)
 
 
 def write_workbook(path: Path, table: Table) -> None:
@@ -45,7 +45,7 @@ def write_workbook(path: Path, table: Table) -> None:
         book.save(stream)
 
 
-def _first_sheet(path: Path) -> Iterator[NumberedCells]:
+def _fullest_sheet(path: Path) -> Iterator[NumberedCells]:
     from openpyxl import load_workbook
 
     with parsing(path, "an .xlsx workbook"), path.open("rb") as stream:
@@ -54,11 +54,16 @@ def _first_sheet(path: Path) -> Iterator[NumberedCells]:
             book = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
         with closing(book):
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            filled = [sheet for sheet in visible if next(_records(sheet), None)]
-            if others := [sheet.title for sheet in filled[1:]]:
-                warn(f"{path}: read the sheet {quoted(filled[0].title)}, not {listed(others)}.")
-            for sheet in filled[:1]:
-                yield from _records(sheet)
+            cells = {sheet: count for sheet in visible if (count := _first_cells(sheet))}
+            if cells:
+                chosen = max(cells, key=cells.__getitem__)  # not a cover, or a sheet of notes
+                if others := [sheet.title for sheet in cells if sheet is not chosen]:
+                    warn(f"{path}: read the sheet {quoted(chosen.title)}, not {listed(others)}.")
+                yield from _records(chosen)
+
+
+def _first_cells(sheet: Any) -> int:
+    return sum(sum(map(bool, cells)) for _, cells in islice(_records(sheet), SAMPLE_ROWS))
 
 
 def _records(sheet: Any) -> Iterator[NumberedCells]:
