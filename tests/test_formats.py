@@ -211,7 +211,9 @@ def test_a_file_that_ember_could_not_parse_is_never_benign(run, model_file):
     assert [verdict == "unreadable" for verdict in verdicts] == [True, True, False]
 
 
-@pytest.mark.parametrize("data", [JSONL.encode(), CSV.encode(), gzip.compress(CSV.encode())])
+@pytest.mark.parametrize(
+    "data", [JSONL.encode(), CSV.encode(), gzip.compress(CSV.encode())], ids=["jsonl", "csv", "gz"]
+)
 def test_rows_on_standard_input(run, monkeypatch, data):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
     lines = run("convert", "-", "-o", "-").lines

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import secrets
+import signal
 import tempfile
 import warnings
 from collections import deque
@@ -52,18 +53,22 @@ def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]
     from distributed.client import FutureCancelledError
     from distributed.comm.core import CommClosedError
 
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for talker in "distributed", "asyncio":
+        logging.getLogger(talker).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_SETTINGS))
-        target = _local(stack, jobs or cores()) if address.lower() == "local" else address
-        client = _client(stack, target)
+        client = (
+            _local(stack, jobs or cores())
+            if address.lower() == "local"
+            else _client(stack, address)
+        )
         try:
             _check_workers(client)
             yield client
         except (KilledWorker, FutureCancelledError, CommClosedError) as error:
             raise UnswayedError(
-                f"The cluster at {quoted(address)} lost its scheduler, or several workers to one "
-                "task. Look in their logs, above all for a lack of memory."
+                f"The cluster at {quoted(address)} lost its scheduler, or a worker whose task "
+                "cannot be done again. Look in their logs, above all for a lack of memory."
             ) from error
 
 
@@ -106,7 +111,7 @@ def _run(token: str, work: bytes, task: bytes) -> bytes:
     return pickle.dumps((result, caveats))
 
 
-def _local(stack: ExitStack, workers: int) -> Any:
+def _local(stack: ExitStack, workers: int) -> Cluster:
     import dask.config
     from distributed import LocalCluster
 
@@ -122,7 +127,14 @@ def _local(stack: ExitStack, workers: int) -> Any:
         silence_logs=logging.CRITICAL,
         local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
     )
-    return stack.enter_context(cluster)
+    client = _client(stack, stack.enter_context(cluster))
+    client.run(_ignore_ctrl_c)
+    return client
+
+
+def _ignore_ctrl_c() -> None:
+    """It reaches every process of the terminal, and is for the command to answer."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _client(stack: ExitStack, target: Any) -> Cluster:

@@ -1,6 +1,9 @@
 """One run of LightGBM, in this process or on a cluster's workers."""
 
+import io
 import secrets
+import warnings
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +29,8 @@ class Weighted(NamedTuple):
     offset: Floats | None
 
     def dataset(self, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
-        return lightgbm.Dataset(self.X, self.y, reference, self.weight, init_score=self.offset)
+        given: Any = {"reference": reference, "params": reference.get_params()} if reference else {}
+        return lightgbm.Dataset(self.X, self.y, weight=self.weight, init_score=self.offset, **given)
 
 
 def boost_here(
@@ -58,7 +62,11 @@ def boost_on(
     ]
     cluster.subscribe_topic(topic, lambda _: advance(1))
     try:
-        model.fit(X, y, sample_weight=weight, init_score=offset, callbacks=callbacks)
+        with (
+            redirect_stdout(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):  # of ports and threads
+            model.fit(X, y, sample_weight=weight, init_score=offset, callbacks=callbacks)
     except lightgbm.basic.LightGBMError as error:
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise UnswayedError(
