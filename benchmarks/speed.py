@@ -26,14 +26,14 @@ for line in open(sys.argv[1], encoding="utf-8"):
 """
 # The whole command, with a clock on its calls of lightgbm.train.
 TIMED_TRAIN = """
-import atexit, sys, time, unswayed.cli, unswayed.training.boosting as boosting
-train, spent = boosting.lightgbm.train, []
+import atexit, sys, time, lightgbm, unswayed.cli
+train, spent = lightgbm.train, []
 def timed(*arguments, **keywords):
     start = time.perf_counter()
     booster = train(*arguments, **keywords)
     spent.append(time.perf_counter() - start)
     return booster
-boosting.lightgbm.train = timed
+lightgbm.train = timed
 atexit.register(lambda: print(sum(spent)))
 unswayed.cli.main(sys.argv[1:])
 """

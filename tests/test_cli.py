@@ -154,6 +154,13 @@ def test_help_and_import_load_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+@pytest.mark.parametrize("group", [[], ["experiment"]])
+def test_no_summary_of_a_command_is_cut_short(run, monkeypatch, group):
+    monkeypatch.setenv("COLUMNS", "80")
+    summaries = run(*group, "--help").out.split("Commands:")[1]
+    assert "..." not in summaries
+
+
 @pytest.mark.parametrize(("name", "threat"), [("malbehavd", "windows-api"), ("drebin215", "add")])
 def test_real_tables_end_to_end(run, shared, name, threat):
     rows = shared / f"tables/{name}.jsonl.xz"

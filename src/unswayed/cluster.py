@@ -128,13 +128,14 @@ def _local(stack: ExitStack, workers: int) -> Cluster:
         local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
     )
     client = _client(stack, stack.enter_context(cluster))
-    client.run(_ignore_ctrl_c)
+    client.run(_leave_the_terminal)
     return client
 
 
-def _ignore_ctrl_c() -> None:
-    """It reaches every process of the terminal, and is for the command to answer."""
+def _leave_the_terminal() -> None:
+    """Ctrl-C is for the command to answer, and standard output for results, not LightGBM's log."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _client(stack: ExitStack, target: Any) -> Cluster:

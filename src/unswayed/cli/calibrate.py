@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 @reads_tables
 def calibrate(
     model: shared.Model,
-    benign: Annotated[list[Path], Argument(metavar="BENIGN...", help=shared.INPUTS)],
+    benign: Annotated[list[Path], Argument(metavar="BENIGN", help=shared.INPUTS)],
     fpr: Annotated[float, Option(metavar="R", help="The false-positive rate to cut at.")],
     output: shared.Output,
     confidence: Annotated[
@@ -24,7 +24,7 @@ def calibrate(
     *,
     options: "ReadOptions",
 ) -> None:
-    """Cut a detector again on your own benign programs or rows, without training."""
+    """Cut a detector again on your own benign files. Nothing is trained."""
     from unswayed.data.inputs import read_inputs
     from unswayed.files import base_names, check_output
     from unswayed.modelfile import read_model, write_model

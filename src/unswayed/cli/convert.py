@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @reads_tables
 def convert(
-    data: Annotated[list[Path], Argument(metavar="DATA...", help=f"Rows as {shared.FORMATS}")],
+    data: Annotated[list[Path], Argument(metavar="DATA", help=f"Rows as {shared.FORMATS}")],
     output: Annotated[
         Path,
         Option(

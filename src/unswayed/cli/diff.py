@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def diff(
     old: Annotated[Path, Argument(metavar="OLD", help="The model in use.")],
     new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
-    data: Annotated[list[Path], Argument(metavar="DATA...", help=shared.INPUTS)],
+    data: Annotated[list[Path], Argument(metavar="DATA", help=shared.INPUTS)],
     json: shared.JsonFile = None,
     max_lost: Annotated[
         int | None,
@@ -38,7 +38,7 @@ def diff(
     *,
     options: "ReadOptions",
 ) -> None:
-    """List the verdicts and certificates that a new model gains and loses."""
+    """List the verdicts and certificates a new model gains or loses."""
     from unswayed.data.inputs import read_inputs
     from unswayed.modelfile import read_model
     from unswayed.report.diff import diff_text

@@ -27,7 +27,7 @@ def tightness(
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """How far the upper bound lies above the robust error, on two classes."""
+    """How far the upper bound lies above the robust error. Takes two classes."""
     from unswayed.report.figures import figures_page, figures_text
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat
@@ -59,7 +59,7 @@ def sweep(
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """Natural and robust accuracy against 1/lambda; --html plots them. Resumes when run again."""
+    """Natural and robust accuracy against 1/lambda. --html plots them. Resumes when run again."""
     from unswayed.report.figures import figures_page, figures_text
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat
@@ -88,7 +88,7 @@ def masking(
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """Two defences that mask their gradients, under plain PGD and under BPDA or EOT."""
+    """Two defences that mask gradients, under PGD and BPDA or EOT."""
     from unswayed.report.figures import figures_page, figures_text
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat

@@ -15,7 +15,7 @@ def export(
         Option("--output", "-o", metavar="FILE", help="Default: the model's name, in .onnx."),
     ] = None,
 ) -> None:
-    """Write a detector for use without Python, with its normal form beside it."""
+    """Write a detector for use without Python. Its normal form goes beside it."""
     from unswayed.workflows.export import export
 
     if not onnx:

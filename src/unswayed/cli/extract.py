@@ -9,7 +9,7 @@ from unswayed.errors import counted
 
 def extract(
     paths: Annotated[
-        list[Path], Argument(metavar="PATH...", help="Windows programs, or folders of them.")
+        list[Path], Argument(metavar="PATH", help="Windows programs, or folders of them.")
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The rows to write.")],
     label: Annotated[

@@ -9,7 +9,7 @@ def info(
     model: shared.Model,
     json: Annotated[bool, Option("--json", help="Print JSON instead.")] = False,
 ) -> None:
-    """Show a model's threat, rows and rates, and what its guarantee leaves out."""
+    """Show a model's threat, rows, rates and what it does not cover."""
     from unswayed.report.info import info_text
     from unswayed.report.machine import json_document
     from unswayed.workflows.info import read_info

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @reads_tables
 def scan(
     model: shared.Model,
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help=shared.INPUTS)],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT", help=shared.INPUTS)],
     json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
     explain: Annotated[
         bool, Option("--explain", help="Name a few features that alone carry each certificate.")

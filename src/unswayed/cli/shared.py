@@ -32,10 +32,10 @@ _FOR_IMAGES = {"steps", "step_size", "batch_size", "learning_rate", "network", "
 _FOR_IMAGES |= {"witnesses", "max_robust_error", "image_device", "attacks"}
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train`.")]
-Data = Annotated[list[Path], Argument(metavar="DATA...", help=DATA)]
+Data = Annotated[list[Path], Argument(metavar="DATA", help=DATA)]
 Tables = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help=f"Labelled rows as {FORMATS}"),
+    Argument(metavar="DATA", help=f"Labelled rows as {FORMATS}"),
 ]
 NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
@@ -78,11 +78,7 @@ Device = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    Option(
-        min=1,
-        metavar="N",
-        help="Processes that parse programs, or local workers. Default: one a core.",
-    ),
+    Option(min=1, metavar="N", help="Processes that parse programs. Default: one a core."),
 ]
 Scheduler = Annotated[
     str | None,

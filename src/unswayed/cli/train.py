@@ -16,7 +16,7 @@ def train(
     context: Context,
     threat: shared.NeededThreat,
     output: shared.Output,
-    data: Annotated[list[Path] | None, Argument(metavar="[DATA]...", help=shared.DATA)] = None,
+    data: Annotated[list[Path] | None, Argument(metavar="DATA", help=shared.DATA)] = None,
     benign: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="Benign programs, a folder of them, or a table. Repeatable."),

@@ -62,10 +62,8 @@ def boost_on(
     ]
     cluster.subscribe_topic(topic, lambda _: advance(1))
     try:
-        with (
-            redirect_stdout(io.StringIO()),
-            warnings.catch_warnings(action="ignore"),
-        ):  # of ports and threads
+        # LightGBM talks of its ports and threads, which the user has not chosen.
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             model.fit(X, y, sample_weight=weight, init_score=offset, callbacks=callbacks)
     except lightgbm.basic.LightGBMError as error:
         cause = str(error).partition("\n")[0].rstrip(". ")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -54,7 +55,9 @@ def averaging(module: nn.Module) -> Callable[[Tensor], Tensor]:
     """A loss that has passed through this gives all processes the mean of their gradients."""
     if Team.size == 1:
         return lambda loss: loss
-    return DistributedDataParallel(_Through(module), broadcast_buffers=False)
+    # The argument's new name is unknown to the earlier releases that we support.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return DistributedDataParallel(_Through(module), broadcast_buffers=False)
 
 
 def check_agreement(module: nn.Module) -> None:
