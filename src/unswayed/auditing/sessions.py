@@ -85,7 +85,10 @@ class OnnxModel:
         options = runtime.SessionOptions()
         # One thread adds in one order.
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return runtime.InferenceSession(self._content, options, providers=["CPUExecutionProvider"])
+        # A fallback would print a banner, and then try the same provider again.
+        return runtime.InferenceSession(
+            self._content, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
 
 
 def adapt_onnx(

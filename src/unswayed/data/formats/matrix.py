@@ -97,7 +97,10 @@ def _load(path: Path) -> tuple[csr_matrix, dict[str, list[str]]]:
             raise UnswayedError(f"{path}: save real numbers as CSR, with X.tocsr().")
         check_unpacked(path, 8 * int(X.shape[0]), path.stat().st_size)
         if X.format != "coo":
-            X.check_format()  # SciPy follows the indices blindly
+            # SciPy follows the indices blindly, and checks none where the last pointer is under 1.
+            if (X.indptr[1:] < X.indptr[:-1]).any():
+                raise ValueError("its pointers are out of order")
+            X.check_format()
         X = csr_matrix(X)
         X.sum_duplicates()
         with np.load(path) as arrays:
