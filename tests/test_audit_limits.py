@@ -2,6 +2,7 @@
 
 import itertools
 
+import highspy
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -105,6 +106,16 @@ def test_the_solver_proves_nothing_within_its_margin_or_out_of_time():
     assert solved([-1.0, 2.0], 1.01).proved
     assert not solved([-1.0, 2.0], 1 + 1e-5).proved
     assert solved([-1.0, 2.0], 1.01, seconds=0) == (False, None, True)
+
+
+def test_the_solver_works_after_the_caller_has_used_highs_with_more_threads():
+    highspy.Highs.resetGlobalScheduler(True)
+    theirs = highspy.Highs()
+    theirs.setOptionValue("threads", 2)
+    theirs.addBinary()
+    assert theirs.run() == highspy.HighsStatus.kOk
+    assert solved([-1.0, 2.0], 1.01).proved
+    highspy.Highs.resetGlobalScheduler(True)
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,7 @@ STAGES = (
     Stage("Bounding", 1024, Portfolio.bound),
     Stage("Searching from the rows", 256, Portfolio.search_nearby),
     Stage("Searching from other starts", 128, Portfolio.search_widely),
-    Stage("Solving", 64, Portfolio.solve_briefly),
+    Stage("Solving", 32, Portfolio.solve_briefly),
     Stage("Solving the hardest rows", 8, Portfolio.solve_fully),
 )
 # The last stage proves within the ground's own threat, and not within a wider `outer`.

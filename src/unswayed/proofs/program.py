@@ -15,6 +15,7 @@ _OPTIONS = {
     "output_flag": False,
     "mip_feasibility_tolerance": 1e-7,
     "mip_rel_gap": 0.0,
+    "threads": 1,  # a second one mostly spins, on a core that another worker needs
     # The search has already had its turn.
     "mip_heuristic_effort": 0.0,
     "mip_heuristic_run_feasibility_jump": False,
@@ -88,7 +89,9 @@ class Program:
             solver.setOptionValue(name, value)
         if solver.passModel(*self._arrays(objective)) == highspy.HighsStatus.kError:
             return Answer(False)
-        solver.run()
+        if solver.run() == highspy.HighsStatus.kError:
+            solver.setOptionValue("threads", 0)  # the caller's own use of HiGHS has fixed them
+            solver.run()
 
         status, info, states = solver.getModelStatus(), solver.getInfo(), highspy.HighsModelStatus
         if status == states.kInfeasible or (
