@@ -1,25 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+# Python compiles the few modules that get imported, and keeps them; pip would compile them all.
+INSTALL := $(BIN)/pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint pytest
 
 demo: .venv/.installed
 	$(BIN)/unswayed demo
 
 test: .venv/.installed-dev
+	@$(MAKE) --no-print-directory --jobs=2 lint pytest
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+pytest: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(INSTALL) ".[dev]"
 	touch $@ .venv/.installed

@@ -1,7 +1,5 @@
 """Small modules and synthetic inputs for the tests of balls, and the ball's own enumeration."""
 
-from itertools import product
-
 import numpy as np
 import torch
 from torch import nn
@@ -49,7 +47,8 @@ def distances(a, b, norm):
 
 def grid_around(point, norm, radius, levels=7):
     """Every point of a grid over the ball, within 0 to 1. For l2, the outer ones are pulled in."""
-    offsets = torch.tensor(list(product(np.linspace(-1, 1, levels), repeat=point.numel())))
+    axes = [torch.linspace(-1, 1, levels, dtype=torch.float64)] * point.numel()
+    offsets = torch.cartesian_prod(*axes).reshape(-1, point.numel())
     if norm == "l2":
         offsets /= offsets.norm(dim=1, keepdim=True).clamp(min=1)
     return (point + radius * offsets.reshape(-1, *point.shape)).clamp(0, 1).to(point.dtype)

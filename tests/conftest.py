@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 from dataclasses import dataclass
@@ -14,6 +15,12 @@ from unswayed.workflows.synthetic import synthetic_rows
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the collector from walking the imported libraries again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @dataclass

@@ -98,15 +98,13 @@ class Oracle:
 
     def _reachable(self, start):
         budgets = [self.threat.get(key, {}).get("budget") for key in ("add", "remove")]
-        seen, pending = set(), [(start, *budgets)]
-        while pending:
-            state = pending.pop()
-            if state not in seen:
-                seen.add(state)
-                pending += self._steps(*state)
+        seen, newest = set(), {(start, *budgets)}
+        while newest:
+            seen |= newest
+            newest = set().union(*map(self._steps, newest)) - seen
         return {row for row, _, _ in seen}
 
-    def _steps(self, *state):
+    def _steps(self, state):
         return {*self._plain_steps(*state), *self._rewrites(*state)}
 
     def _rewrites(self, row, *budgets):
