@@ -19,6 +19,7 @@ from unswayed.metering import Counted, Limited
 StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 STANDARD_STREAM = Path("-")
+_BLOCK = 1 << 16  # the limits are checked in Python, once for each
 
 
 def path_text(path: StrPath) -> str:
@@ -62,8 +63,10 @@ def read_lines(path: StrPath, largest: int = LARGEST_TABLE) -> Iterator[str]:
         packed = Counted(source)
         unpacked = stack.enter_context(xopen(io.BufferedReader(packed), "rb", threads=0))
         limited = io.BufferedReader(Limited(unpacked, packed, path, largest))
+        text = io.TextIOWrapper(limited, "utf-8-sig")
+        text._CHUNK_SIZE = _BLOCK  # type: ignore[attr-defined]
         try:
-            yield from io.TextIOWrapper(limited, "utf-8-sig")
+            yield from text
         except UnicodeDecodeError as error:
             raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,12 @@ class Reading:
 
 
 def default_id(path: Path, number: int) -> str:
-    return f"{'stdin' if path == STANDARD_STREAM else path_text(path.name)}:{number}"
+    return f"{_short_name(path)}:{number}"
+
+
+@lru_cache(maxsize=1)
+def _short_name(path: Path) -> str:
+    return "stdin" if path == STANDARD_STREAM else path_text(path.name)
 
 
 def at_row(path: Path, number: int, cause: object) -> UnswayedError:
