@@ -17,10 +17,12 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
+@pytest.fixture(autouse=True, scope="session")
+def _frozen_imports():
     """Spare the collector from walking the imported libraries again and again."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    yield
+    gc.unfreeze()
 
 
 @dataclass

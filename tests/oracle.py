@@ -123,7 +123,7 @@ class Oracle:
         if removes != 0:
             yield from ((row - {n}, adds, removes and removes - 1) for n in self.removable & row)
         for group in self.groups:
-            if row & group:
+            if len(group) > 1 and row & group:
                 targets = group
                 if self.naming == "windows-api-paper":
                     targets = group & self.known.union(*self.threat["swap"])

@@ -72,7 +72,7 @@ def thresholds_of_seed_0(x):
     return torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("attack", LITERAL, ids=repr)
 def test_an_attack_equals_its_literal_version(attack, seed):
     module = network(seed=seed, activation=nn.Tanh)

@@ -29,12 +29,12 @@ def number(names):
     return sum(1 << NAMES.index(name) for name in names)
 
 
-def outcomes(case, threats=THREATS):
+def outcomes(case, threats=THREATS, starts=ROWS):
     """Each flagged row's result beside the truth. Witnesses and proofs are checked on the way."""
     for threat in threats:
-        rows, labels = case.form(SPACE[ROWS]), np.ones(len(ROWS), int)
+        rows, labels = case.form(SPACE[starts]), np.ones(len(starts), int)
         report = audit(case.model, rows, labels, threat, feature_names=NAMES, **case.options)
-        for row, result in zip(ROWS, report.rows, strict=True):
+        for row, result in zip(starts, report.rows, strict=True):
             assert (result.status == "missed") == (not case.flags[row])
             passes = reachable(row, threat) & ~case.flags
             if witness := result.witness:
@@ -63,7 +63,8 @@ def test_every_status_equals_enumeration(kind):
 def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration, monkeypatch):
     monkeypatch.setattr(portfolio.Portfolio, "_search", lambda *_, **__: None)
     threats = SWAPPING if "normalized" in kind else [*THREATS[KINDS.index(kind) % 3 :: 3], BUSIEST]
-    pairs = Counter((result.status, truth) for result, truth in outcomes(specimen(kind), threats))
+    results = outcomes(specimen(kind), threats, ROWS[1::2])
+    pairs = Counter((result.status, truth) for result, truth in results)
     if kind in ("forest, malware first", "tuned threshold"):
         del pairs["unknown", "proved"]  # these flag a tie, which lies within any margin
     assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}

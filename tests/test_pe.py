@@ -1,16 +1,15 @@
 import os
 import random
 import struct
-import time
 from pathlib import Path
 
 import lief
 import pefile
 import pip
 import pytest
+from faulty_parser import faulty_parser
 from pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
-from unswayed.data import parsers
 from unswayed.data.parsers import read_programs
 from unswayed.data.pe import read_imports
 from unswayed.data.pe_image import Unreadable
@@ -168,17 +167,6 @@ def test_folders_are_searched_by_content_and_by_name(tmp_path):
         ("pipe.dll", "it is not a regular file"),
         ("renamed.csv", None),
     ]
-
-
-def faulty_parser(path):
-    parsers._SECONDS_PER_FILE = 1
-    if path.name == "crash":
-        os._exit(1)
-    if path.name == "hang":
-        time.sleep(600)
-    if path.name == "raise":
-        raise MemoryError
-    return parsers.Row(str(path), features=[])
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "raise"])

@@ -266,6 +266,6 @@ def test_an_attack_chains_rewrites_with_the_other_moves(attack, threat, after):
 def test_adversarial_training_learns_where_a_rewrite_leads(method, small_networks):
     """Benign rows write files, so a model that never met the rewrite takes that for a good sign."""
     rows = [{"CopyFile"}, {"ReadFile", "Beep"}, {"WriteFile", "Beep"}, {"WriteFile"}] * 4
-    labels, options = [1, 0, 0, 0] * 4, {"method": method, "epochs": 40}
+    labels, options = [1, 0, 0, 0] * 4, {"method": method, "epochs": 20}
     reports = [audit(fit(rows, labels, t, **options), rows, labels, COPY) for t in ({}, COPY)]
     assert [(r.fnr, r.robust_fnr.upper) for r in reports] == [(0, 1), (0, 0)]

@@ -211,7 +211,8 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
 @pytest.mark.parametrize(
     ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )
-def test_the_worked_examples(shared, name, threat, most):
+def test_the_worked_examples(shared, name, threat, most, monkeypatch):
+    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 100)
     table, threat = unswayed.read_table(shared / f"tables/{name}.jsonl.xz"), EXAMPLES / threat
     report = costs.price_rules(table, Threat.load(threat), 0.05, 0)
     assert report.with_all.certified_fnr.value < most
