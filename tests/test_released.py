@@ -2,9 +2,12 @@
 
 import json
 
+import joblib
 import numpy as np
 import pytest
+import recorded
 import torch
+from sklearn.base import clone
 from surface import RELEASED, SNAPSHOT, breaks, surface
 
 import unswayed
@@ -38,10 +41,71 @@ def test_a_stored_model_scores_as_it_did_for_the_code_that_wrote_it(name, run):
             assert floors == pytest.approx(expected["floors"] or -np.inf, abs=1e-12)
 
 
+def assert_contains(current, expected, path="result"):
+    """Everything recorded is still there, up to rounding. A later release may add keys."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_contains(current[key], value, f"{path}.{key}")
+    elif isinstance(expected, list):
+        for place, pair in enumerate(zip(current, expected, strict=True)):
+            assert_contains(*pair, f"{path}[{place}]")
+    else:
+        is_float = isinstance(expected, float)
+        assert current == (pytest.approx(expected, abs=1e-6) if is_float else expected), path
+
+
+def read_json(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("kind", recorded.DETECTORS)
+def test_a_pickled_detector_opens_whole(kind, tmp_path):
+    detector = joblib.load(recorded.PICKLES / f"{kind}.joblib")
+    assert clone(detector).get_params().items() >= recorded.DETECTORS[kind].items()
+    detector.save(tmp_path / "again")
+    for model in detector, unswayed.load(tmp_path / "again"):
+        assert_contains(recorded.detector_outputs(model), read_json(recorded.PICKLES, kind))
+        assert model.validation_ == detector.validation_
+        assert (model.calibration_ is not None) == (kind == "calibrated")
+    report = unswayed.audit(detector, recorded.ROWS, recorded.LABELS)
+    for row, floor in zip(report.rows, detector.floor(recorded.ROWS), strict=True):
+        assert row.status == "proved" or not (row.label and floor > 0)
+    assert detector.calibrate(recorded.ROWS, 0.3).predict(recorded.ROWS).mean() <= 0.3
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("kind", recorded.PIPELINES)
+def test_a_stored_pipeline_with_a_normalizer_scores_as_it_did(kind):
+    expected = read_json(recorded.SKOPS, kind)["decision_function"]
+    for pipeline in (
+        recorded.load_skops(recorded.SKOPS / f"{kind}.skops"),
+        joblib.load(recorded.PICKLES / f"pipeline-{kind}.joblib"),
+    ):
+        assert pipeline.decision_function(recorded.ROWS) == pytest.approx(expected, abs=1e-5)
+        assert pipeline[0].threat_ == unswayed.Threat.load(recorded.PIPELINES[kind])
+
+
+@pytest.mark.parametrize("kind", recorded.SEEDED_AUDITS)
+def test_a_seeded_audit_gives_the_recorded_report(kind):
+    report = recorded.as_json(recorded.SEEDED_AUDITS[kind]())
+    expected = read_json(recorded.AUDITS, kind)
+    # Notes are prose, which may be reworded. The margin depends on the processor's rounding.
+    assert isinstance(report["notes"], list)
+    assert report["margin"] == pytest.approx(expected["margin"], abs=1e-4)
+    del expected["notes"], expected["margin"]
+    assert_contains(report, expected)
+
+
+def test_results_keep_their_fields():
+    current = recorded.result_fields()
+    for path, names in read_json(RELEASED, "fields").items():
+        assert set(names) <= set(current[path]), path
+
+
 def test_the_public_surface_is_the_recorded_one():
-    recorded, current = json.loads(SNAPSHOT.read_text()), surface()
-    assert breaks(recorded, current) == []
-    assert current == recorded, "If the additions are meant, run: python tests/surface.py"
+    snapshot, current = json.loads(SNAPSHOT.read_text()), surface()
+    assert breaks(snapshot, current) == []
+    assert current == snapshot, "If the additions are meant, run: python tests/surface.py"
 
 
 @pytest.mark.parametrize(

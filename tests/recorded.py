@@ -1,0 +1,261 @@
+"""Objects and results recorded with a release, which every later release must reproduce.
+
+`python tests/recorded.py` writes whatever `tests/released/` still lacks, and never replaces a
+record. Run it with the code of the release whose behaviour is to be kept. All data is synthetic.
+"""
+
+import dataclasses
+import json
+import random
+import warnings
+from pathlib import Path
+
+import joblib
+import lightgbm
+import msgspec
+import numpy as np
+import onnx
+import safetensors.torch
+import skops.io
+import torch
+import xgboost
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from torch import nn
+
+import unswayed
+from unswayed import Detector, Normalizer, Threat, attacks
+from unswayed.cli import main
+from unswayed.models import mlp
+
+RELEASED = Path(__file__).with_name("released")
+PICKLES, SKOPS, AUDITS = (RELEASED / name for name in ("pickles", "skops", "audits"))
+NAMES = [
+    "k.dll:OpenA", "k.dll:OpenW", "k.dll:Send", "n.dll:NtRead", "k.dll:Copy", "k.dll:Write",
+    "@signer", "@perm",
+]  # fmt: skip
+ONE_ADDITION = {"add": {"budget": 1}}
+MIXED = {
+    "naming": "windows-api",
+    "swap": [["k.dll:Copy", "k.dll:Write"]],
+    "add": {"except": ["@signer"], "budget": 1},
+    "remove": {"features": ["@perm"]},
+}
+REWRITES = {"rewrite": [{"from": ["k.dll:Copy"], "to": ["n.dll:NtRead", "k.dll:Write"]}]}
+
+DETECTORS = {
+    "certified": {"threat": "windows-api", "free_share": 0.4},
+    "certified-mlp": {"threat": "windows-api", "model": "mlp", "epochs": 40},
+    "natural": {"method": "natural"},
+    "normalized": {"threat": "windows-api-paper", "method": "normalized"},
+    "additive": {"method": "additive", "epochs": 20},
+    "adversarial": {"method": "adversarial", "epochs": 20},
+    "unified": {"threat": "windows-api", "method": "unified", "epochs": 20},
+    "trades": {"method": "trades", "epochs": 20},
+    "rewrites": {"threat": REWRITES},
+    "budget": {"threat": ONE_ADDITION},
+    "calibrated": {"threat": MIXED},
+}
+PIPELINES = {"preset": "windows-api", "rules": MIXED, "rewrites": MIXED | REWRITES}
+
+
+def draw_rows(count, seed):
+    """Rows of names, and labels that follow a noisy linear rule."""
+    rng, weights = random.Random(seed), [2, 2, 1.5, 1, 1.5, -1, -2, 1]
+    rows = [[name for name in NAMES if rng.random() < 0.4] for _ in range(count)]
+    scores = [sum(weights[NAMES.index(name)] for name in row) for row in rows]
+    return rows, [int(score + rng.gauss(0, 0.7) > 2.2) for score in scores]
+
+
+def as_matrix(rows):
+    return np.array([[name in row for name in NAMES] for row in rows], np.float32)
+
+
+TRAINING = draw_rows(900, seed=0)
+ROWS, LABELS = draw_rows(30, seed=1)
+
+
+def detector_outputs(detector):
+    """The results of each public method, with infinities as text so that they fit in JSON."""
+    methods = "decision_function", "predict", "floor", "radius"
+    return {
+        method: [v if np.isfinite(v) else str(v) for v in getattr(detector, method)(ROWS).tolist()]
+        for method in methods
+    }
+
+
+def _network(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 6), nn.ReLU(), nn.Linear(6, outputs))
+
+
+def _stored_network(name, inputs, outputs):
+    network = _network(inputs, outputs)
+    network.load_state_dict(safetensors.torch.load_file(AUDITS / f"{name}.safetensors"))
+    return network
+
+
+def _points(count, seed):
+    rng = random.Random(seed)
+    x = torch.tensor([[rng.random() for _ in range(3)] for _ in range(count)])
+    return x, x.argmax(dim=1)
+
+
+def _audit_matrix(model, threat):
+    return unswayed.audit(model, as_matrix(ROWS), LABELS, threat, feature_names=NAMES, seed=3)
+
+
+def _audit_names(model, threat=None):
+    return unswayed.audit(model, ROWS, LABELS, threat, seed=3)
+
+
+def load_skops(path):
+    return skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+
+
+def _load_model(name):
+    return unswayed.load(RELEASED / "models" / f"6-{name}.unswayed")
+
+
+def _add_one_name(row):
+    return [row | {"@signer"}, row | {"k.dll:Write"}]
+
+
+SEEDED_AUDITS = {
+    "detector": lambda: _audit_names(_load_model("certified")),
+    "detector-budget": lambda: _audit_names(_load_model("leaning")),
+    "detector-rewrites": lambda: _audit_names(_load_model("rewrites")),
+    "detector-network": lambda: _audit_names(_load_model("unified")),
+    "pipeline": lambda: _audit_names(load_skops(SKOPS / "preset.skops"), MIXED),
+    "forest": lambda: _audit_matrix(load_skops(AUDITS / "forest.skops"), ONE_ADDITION),
+    "lightgbm": lambda: _audit_matrix(
+        lightgbm.Booster(model_file=AUDITS / "lightgbm.txt"), ONE_ADDITION | REWRITES
+    ),
+    "xgboost": lambda: _audit_matrix(
+        xgboost.Booster(model_file=AUDITS / "xgboost.ubj"), ONE_ADDITION
+    ),
+    "onnx": lambda: _audit_names(onnx.load(AUDITS / "export.onnx"), MIXED),
+    "module": lambda: _audit_matrix(_stored_network("module", len(NAMES), 2), ONE_ADDITION),
+    "function": lambda: _audit_matrix(
+        lambda X: X @ np.array([2, 2, 1.5, 1, 1.5, -1, -2, 1]) - 2.2, MIXED
+    ),
+    "successor-function": lambda: _audit_names(_load_model("natural"), _add_one_name),
+    "linf": lambda: unswayed.audit(_stored_network("ball", 3, 3), *_points(12, 1), "linf:0.05"),
+    "l2": lambda: unswayed.audit(_stored_network("ball", 3, 3), *_points(12, 1), "l2:0.05"),
+}
+
+
+def as_json(report):
+    return msgspec.json.decode(msgspec.json.encode(report))
+
+
+def result_fields():
+    """The public attributes of every result, by the path that leads to it from a public call.
+
+    Paths are used in place of class names, because the names of these classes are not public.
+    """
+    network, (x, y) = _stored_network("ball", 3, 3), _points(12, 1)
+    detector = _load_model("calibrated")
+    results = {
+        "audit": SEEDED_AUDITS["lightgbm"](),
+        "audit under a ball": SEEDED_AUDITS["linf"](),
+        "attack": attacks.FGSM()(network, x, y, "linf:0.05"),
+        "train": unswayed.train(network, [(x, y)], "linf:0.05", validation=[(x, y)], epochs=1),
+        "validation_": detector.validation_,
+        "calibration_": detector.calibration_,
+        "threat_": Threat.load(MIXED | REWRITES),
+        "load of an image classifier": _load_model("images"),
+    }
+    found = {}
+    for path, result in results.items():
+        _collect_fields(path, result, found)
+    return {path: sorted(names) for path, names in sorted(found.items())}
+
+
+def _collect_fields(path, value, found):
+    if isinstance(value, list | tuple):
+        for item in value:
+            _collect_fields(f"{path}[]", item, found)
+    elif type(value).__module__.startswith("unswayed"):
+        names = {*getattr(value, "__struct_fields__", ()), *getattr(value, "__dict__", ())}
+        if dataclasses.is_dataclass(value):
+            names |= {field.name for field in dataclasses.fields(value)}
+        names |= {name for name, member in vars(type(value)).items() if type(member) is property}
+        names = {name for name in names if not name.startswith("_") and name != "training"}
+        found.setdefault(path, set()).update(names)
+        for name in names:
+            _collect_fields(f"{path}.{name}", getattr(value, name), found)
+
+
+def _write_json(path, make):
+    if not path.exists():
+        entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in make().items())
+        path.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
+def _record_detector(kind):
+    detector = Detector(fpr=0.2, **DETECTORS[kind]).fit(*TRAINING)
+    if kind == "calibrated":
+        rows, labels = draw_rows(400, seed=2)
+        benign = [row for row, label in zip(rows, labels, strict=True) if not label]
+        detector = detector.calibrate(benign, 0.25, 0.9)
+    # A detector that has been used holds cached objects, and its pickle then holds them too.
+    unswayed.audit(detector, ROWS, LABELS)
+    outputs = detector_outputs(detector)
+    joblib.dump(detector, PICKLES / f"{kind}.joblib", compress=9)
+    return outputs
+
+
+def _record_pipeline(kind):
+    pipeline = make_pipeline(Normalizer(PIPELINES[kind]), LogisticRegression()).fit(*TRAINING)
+    scores = pipeline.decision_function(ROWS).tolist()
+    skops.io.dump(pipeline, SKOPS / f"{kind}.skops", compression=8)
+    joblib.dump(pipeline, PICKLES / f"pipeline-{kind}.joblib", compress=9)
+    return {"decision_function": scores}
+
+
+def _record_network(name, x, y, classes):
+    torch.manual_seed(0)
+    network = _network(x.shape[1], classes)
+    optimizer = torch.optim.Adam(network.parameters(), 0.05)
+    for _ in range(100):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(x), y).backward()
+        optimizer.step()
+    safetensors.torch.save_file(network.state_dict(), AUDITS / f"{name}.safetensors")
+
+
+def _record_audited_models():
+    X, y = as_matrix(TRAINING[0]), TRAINING[1]
+    forest = RandomForestClassifier(3, max_depth=4, random_state=0).fit(X, y)
+    skops.io.dump(forest, AUDITS / "forest.skops", compression=8)
+    light = lightgbm.LGBMClassifier(n_estimators=5, num_leaves=8, learning_rate=0.5, verbose=-1)
+    light.fit(X, y).booster_.save_model(AUDITS / "lightgbm.txt")
+    xgboost.XGBClassifier(n_estimators=5, max_depth=3).fit(X, y).save_model(AUDITS / "xgboost.ubj")
+    _record_network("module", torch.tensor(X), torch.tensor(y), 2)
+    _record_network("ball", *_points(200, 0), 3)
+    source = RELEASED / "models" / "6-certified.unswayed"
+    try:
+        main(["export", str(source), "--onnx", "-o", str(AUDITS / "export.onnx")])
+    except SystemExit:
+        (AUDITS / "export.normal-form.json").unlink()
+
+
+def record():
+    warnings.simplefilter("ignore")
+    mlp.HIDDEN = (16, 12, 8)  # small files
+    for folder in PICKLES, SKOPS, AUDITS:
+        folder.mkdir(exist_ok=True)
+    for kind in DETECTORS:
+        _write_json(PICKLES / f"{kind}.json", lambda kind=kind: _record_detector(kind))
+    for kind in PIPELINES:
+        _write_json(SKOPS / f"{kind}.json", lambda kind=kind: _record_pipeline(kind))
+    if not (AUDITS / "forest.skops").exists():
+        _record_audited_models()
+    for kind, run in SEEDED_AUDITS.items():
+        _write_json(AUDITS / f"{kind}.json", lambda run=run: as_json(run()))
+    _write_json(RELEASED / "fields.json", result_fields)
+
+
+if __name__ == "__main__":
+    record()
