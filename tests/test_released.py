@@ -34,7 +34,8 @@ def test_a_stored_model_scores_as_it_did_for_the_code_that_wrote_it(name, run):
     for model in map(unswayed.load, (path, "again")):
         if "logits" in expected:
             logits = model(torch.linspace(0, 1, 16).reshape(1, 1, 4, 4))[0].tolist()
-            assert logits == pytest.approx(expected["logits"], abs=1e-6)
+            # Processors add float32 terms in different orders, which moves a logit by some 1e-6.
+            assert logits == pytest.approx(expected["logits"], abs=2e-5)
         else:
             scores, floors = model.decision_function(RECORD["rows"]), model.floor(RECORD["rows"])
             assert scores == pytest.approx(expected["scores"], abs=1e-12)
