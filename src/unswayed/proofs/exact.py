@@ -16,6 +16,8 @@ from unswayed.proofs.program import Answer, Program, Sum
 from unswayed.proofs.relaxation import unit_ranges
 
 MOST_UNSTABLE_UNITS = 100
+# Each unit's constraints are loosened by this, so that no true point lies on the edge of the
+# feasible set, where the solver's rounding could cut it off.
 _PADDING = 1e-6
 
 
@@ -76,23 +78,33 @@ def _trees(program: Program, trees: Trees, columns: Indices, space: Space, origi
 def _network(
     program: Program, network: Network, columns: Indices, space: Space, origin: Origin
 ) -> Sum | None:
-    """A unit that is always on, or always off, is linear. Each of the others gets a switch."""
+    """Encode a ReLU network with big-M constraints (Tjeng, Xiao and Tedrake 2019).
+
+    A unit that is always on, or always off, is linear. Each other unit gets a binary variable.
+    Its constraints are divided by the largest size of its input, so that their terms are near 1
+    however the network is scaled: the solver's tolerances are absolute.
+    """
     ranges, switches = [], 0
     for low, high in islice(unit_ranges(network, space, origin), len(network.layers) - 1):
         ranges.append((low, high))
         if (switches := switches + int(np.sum((low < 0) & (high > 0)))) > MOST_UNSTABLE_UNITS:
             return None
-    variables, (weights, offsets) = columns, network.layers[0]
+    # Features that cannot move go into the offsets, where a large weight on one does no harm.
+    [movable], (weights, offsets) = space.movable(origin), network.layers[0]
+    offsets = offsets + (origin.features[0] & ~movable) @ weights
+    variables, weights = columns[movable], weights[movable]
     for (low, high), above in zip(ranges, network.layers[1:], strict=True):
         unstable, on = (low < 0) & (high > 0), low >= 0
-        count, offset = int(unstable.sum()), offsets[unstable]
-        least, most = low[unstable] - _PADDING, high[unstable] + _PADDING
+        count, scale = int(unstable.sum()), np.maximum(high, -low)[unstable]
+        offset = offsets[unstable] / scale
+        least, most = low[unstable] / scale - _PADDING, high[unstable] / scale + _PADDING
         output, switch = program.variables(count, 0, most), program.variables(count, whole=True)
-        excess = (identity(count), output), (-weights[:, unstable].T, variables)
-        program.require(offset, np.inf, *excess)
-        program.require(-np.inf, offset - least, *excess, (diags(-least), switch))
+        excess = (identity(count), output), (-(weights[:, unstable] / scale).T, variables)
+        program.require(offset - _PADDING, np.inf, *excess)
+        program.require(-np.inf, offset - least + _PADDING, *excess, (diags(-least), switch))
         program.require(-np.inf, 0, (identity(count), output), (diags(-most), switch))
         variables = np.concatenate([variables, output])
-        weights = np.vstack([weights[:, on] @ above.weight[on], above.weight[unstable]])
+        from_outputs = scale[:, None] * above.weight[unstable]
+        weights = np.vstack([weights[:, on] @ above.weight[on], from_outputs])
         offsets = offsets[on] @ above.weight[on] + above.bias
     return Sum(variables, weights[:, 0], float(offsets[0]))

@@ -9,10 +9,16 @@ from scipy.sparse import coo_matrix, csr_matrix, identity
 from unswayed.attacks.space import Indices, Origin, Space
 from unswayed.models.rows import Bits, Floats
 
-# HiGHS is asked for 1e-7. A proof must clear this share of the score's largest term, and of 1.
+# HiGHS is asked for 1e-7. A proof must clear this share of the score's largest term.
 SOLVER_MARGIN = 1e-4
-_OPTIONS = {
+# HiGHS ignores tiny coefficients, so we remove them first and loosen their constraints to match.
+_SMALLEST_COEFFICIENT = 1e-7
+_OPTIONS: dict[str, Any] = {
     "output_flag": False,
+    # Presolve has removed the true optimum of some programs, so no proof may rest on it. The
+    # second option keeps it off for the linear relaxations too.
+    "presolve": "off",
+    "mip_root_presolve_only": True,
     "mip_feasibility_tolerance": 1e-7,
     "mip_rel_gap": 0.0,
     "threads": 1,  # a second one mostly spins, on a core that another worker needs
@@ -79,8 +85,9 @@ class Program:
         """Proved if the greatest of `scores` stays above the margin in every reachable row."""
         import highspy  # most audits end without it
 
-        largest = max(np.abs(score.weights).max(initial=1) for score in scores)
-        margin += SOLVER_MARGIN * largest
+        largest = max(np.abs(score.weights).max(initial=0) for score in scores) or 1.0
+        scores = [Sum(s.variables, s.weights / largest, s.offset / largest) for s in scores]
+        margin = margin / largest + SOLVER_MARGIN
         objective = scores[0] if len(scores) == 1 else self._greatest(scores)
         solver = highspy.Highs()
         # It may drop whatever cannot get under the bound, and stop at a clear evasion.
@@ -112,12 +119,17 @@ class Program:
     def _arrays(self, objective: Sum) -> tuple[Any, ...]:
         """The arguments of `passModel`: by columns, to be minimised."""
         data, row, column = map(np.concatenate, zip(*self._entries, strict=True))
-        matrix = coo_matrix((data, (row, column)), (self._height, self._width)).tocsc()
+        is_tiny = np.abs(data) < _SMALLEST_COEFFICIENT
+        # Every variable that can have a tiny coefficient lies between 0 and 2.
+        slack = 2 * np.bincount(row[is_tiny], np.abs(data[is_tiny]), self._height)
+        cells = data[~is_tiny], (row[~is_tiny], column[~is_tiny])
+        matrix = coo_matrix(cells, (self._height, self._width)).tocsc()
+        least, most = np.hstack(self._limits)
         costs = np.bincount(objective.variables, objective.weights, self._width)
         low, high, whole = np.hstack(self._columns)
         return (
             *(self._width, self._height, matrix.nnz, 1, 1, objective.offset, costs, low, high),
-            *np.hstack(self._limits),
+            *(least - slack, most + slack),
             *(matrix.indptr, matrix.indices, matrix.data, whole.astype(np.int32)),
         )
 
