@@ -146,7 +146,11 @@ def with_rewrites(
 
     rules = threat.rewritten_groups
     needs = of_rules([g for g in source if not threat.can_add(g)] for source, _ in rules)
-    clears, sets = of_rules(s - t for s, t in rules), of_rules(t for _, t in rules)
+    # The paper's swaps lead only to names that the model knows, but a rewrite within one group may
+    # lead to a name that it does not, and so clear the group's features.
+    can_respell = threat.naming == "windows-api-paper"
+    clears = of_rules(source if can_respell else source - target for source, target in rules)
+    sets = of_rules(target for _, target in rules)
     counts = needs.getnnz(axis=1)
     always = csr_matrix(np.ones((len(table), 1), np.float32)) @ csr_matrix(counts == 0)
     held, known = regroup(table, threat.normal_form, groups), -1
