@@ -54,24 +54,28 @@ def comparison_plot(table: Mapping[str, Column], titles: Mapping[str, str]) -> M
 
 
 def changes_plot(steps: Sequence[Step], upper: float) -> Markup:
+    figure = changes_figure(steps, upper)
+    return _svg(figure, *figure.axes)
+
+
+def changes_figure(steps: Sequence[Step], upper: float) -> Figure:
+    """Draw the bounds up to the longest witness. Proofs say nothing of changes past a budget."""
     figure = Figure((5.6, 3.2), layout="constrained")
     axes = figure.subplots()
-    last = steps[-1].changes
-    changes = [*(step.changes for step in steps), last + max(1, last // 10)]
-    lower = [*(step.robust_fnr for step in steps), steps[-1].robust_fnr]
+    changes, lower = [step.changes for step in steps], [step.robust_fnr for step in steps]
     # Without a change, the rate is known exactly.
     band = [0, 1, *changes[1:]], [lower[0], *lower], [lower[0], *[upper] * len(lower)]
     axes.fill_between(*band, step="post", color=_RED, alpha=0.12, linewidth=0)
     axes.step(changes, lower, where="post", color=_RED, label="at least (witnesses)", clip_on=False)
-    axes.plot(changes[:-1], lower[:-1], "o", color=_RED, markersize=3, clip_on=False)
+    axes.plot(changes, lower, "o", color=_RED, markersize=3, clip_on=False)
     axes.plot(
-        [1, changes[-1]], [upper] * 2, "--", color=_BLUE, label="at most (proofs)", clip_on=False
+        [1, changes[-1]], [upper] * 2, "v--", color=_BLUE, label="at most (proofs)", clip_on=False
     )
     axes.set(xlim=(0, changes[-1]), ylim=(0, 1))
-    axes.set(xlabel="Changes to a row", ylabel="Malware missed (robust FNR)")
+    axes.set(xlabel="Changes that the threat allows", ylabel="Malware missed (robust FNR)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(figure, axes)
+    return figure
 
 
 def sweep_plot(table: Mapping[str, Mapping[str, Spread]]) -> Markup:
