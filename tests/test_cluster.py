@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import distributed
@@ -17,7 +18,7 @@ from pe_fixture import build_pe
 from zoo import light
 
 import unswayed
-from unswayed.cluster import connected
+from unswayed.cluster import connected, spread
 from unswayed.data import pieces
 
 
@@ -44,10 +45,10 @@ def kill_a_worker(cluster, on_cluster, monkeypatch):
         distributed.Future.result,
     )
 
-    def fatal(future):
+    def fatal(future, timeout=None):
         if next(calls) == 2:
             os.kill(victim, signal.SIGKILL)
-        return result(future)
+        return result(future, timeout)
 
     monkeypatch.setattr(distributed.Future, "result", fatal)
     yield
@@ -70,8 +71,8 @@ def programs(run, table):
 def test_a_scan_outlasts_a_worker(run, on_cluster, kill_a_worker, model_file, rows_file, programs):
     run("convert", rows_file, "-o", "rows.csv")
     call = "scan", model_file, rows_file, programs, "rows.csv", "--json", "--explain"
-    alone, spread = run(*call), run(*call, *on_cluster)
-    assert (spread.status, spread.out) == (alone.status, alone.out)
+    alone, shared = run(*call), run(*call, *on_cluster)
+    assert (shared.status, shared.out) == (alone.status, alone.out)
     assert (alone.status, len(alone.lines)) == (3, 2420)
 
 
@@ -104,6 +105,31 @@ def test_an_audit_of_a_graph_under_rewrites(run, on_cluster, model_file, rows_fi
     alone = run(*call).out
     assert run(*call, *on_cluster).out == alone
     assert '"rewrite"' in alone
+
+
+def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, monkeypatch):
+    def stuck_the_first_time(number):
+        started, released = tmp_path / "started", tmp_path / "released"
+        if not started.exists():
+            started.touch()
+            while not released.exists():
+                time.sleep(0.05)
+        return number
+
+    monkeypatch.setattr("unswayed.cluster._SECONDS_BEFORE_RESUBMITTING", 1)
+    try:
+        assert list(spread(stuck_the_first_time, cluster)([7])) == [7]
+    finally:
+        (tmp_path / "released").touch()
+
+
+def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
+    with connected("local", 1) as client:
+        monkeypatch.setattr("unswayed.cluster._SECONDS_BEFORE_RESUBMITTING", 0.2)
+        monkeypatch.setattr("unswayed.cluster._SECONDS_FOR_A_WORKER", 0.2)
+        client.retire_workers(list(client.nthreads()), close_workers=True)
+        with pytest.raises(unswayed.UnswayedError, match="lost all of its workers"):
+            list(spread(abs, client)([1]))
 
 
 def test_extract(run, on_cluster, programs):

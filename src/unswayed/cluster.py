@@ -26,9 +26,12 @@ Cluster = Any
 
 _TASKS_FOR_A_THREAD = 3
 _SECONDS_FOR_A_WORKER = 120
+_SECONDS_BEFORE_RESUBMITTING: float = 90
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 _LOCAL_SETTINGS = {
     "distributed.worker.profile.enabled": False,
+    # By default a lost worker is given up for good if it happens to be down 15 seconds later.
+    "distributed.deploy.lost-worker-timeout": "365d",
     # Dask's default hands NumPy's temporaries back to the system at once, which is slow.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 28,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
@@ -80,21 +83,61 @@ def spread(
         return partial(map, work)
     import cloudpickle
 
-    # As a task's result, not scattered, so that Dask can make it again.
-    packed = cluster.submit(bytes, cloudpickle.dumps(work), pure=False)
-    submit = partial(cluster.submit, _run, secrets.token_hex(), packed, pure=False)
+    token, pickled_work = secrets.token_hex(), cloudpickle.dumps(work)
+
+    def send_work() -> Any:
+        """As a task's result, not scattered, so that Dask can make it again."""
+        return cluster.submit(bytes, pickled_work, pure=False)
+
+    def submit(task: bytes, sent: Any) -> Any:
+        return cluster.submit(_run, token, sent, task, pure=False)
+
+    def resubmit(task: bytes) -> Any:
+        return submit(task, send_work())
+
+    sent = send_work()
 
     def results(tasks: Iterable[Task]) -> Iterator[Result]:
-        futures = (submit(pickle.dumps(task)) for task in tasks)
-        running = deque(islice(futures, _TASKS_FOR_A_THREAD * max(1, threads(cluster))))
+        submitted = ((task, submit(task, sent)) for task in map(pickle.dumps, tasks))
+        running = deque(islice(submitted, _TASKS_FOR_A_THREAD * max(1, threads(cluster))))
         while running:
-            result, caveats = pickle.loads(running.popleft().result())
-            running += islice(futures, 1)
+            task, future = running.popleft()
+            result, caveats = pickle.loads(_await(cluster, future, partial(resubmit, task)))
+            running += islice(submitted, 1)
             for caveat in caveats:
                 warn(caveat)
             yield result
 
     return results
+
+
+def _await(cluster: Cluster, future: Any, resubmit: Callable[[], Any]) -> bytes:
+    """Wait for a task's result, but never for good.
+
+    Dask waits without end for a task that no worker can take, or that is stuck on one. So an
+    overdue task is submitted again, and the first result counts. Tasks have no side effects.
+    """
+    from distributed import wait
+
+    attempts, seconds = [future], _SECONDS_BEFORE_RESUBMITTING
+    while True:
+        try:
+            done = wait(attempts, seconds, return_when="FIRST_COMPLETED").done
+            result: bytes = next(iter(done), future).result(seconds)
+            return result
+        except TimeoutError:
+            if any(attempt.status == "error" for attempt in attempts):  # the task's own error
+                raise
+        _wait_for_a_worker(cluster, "The cluster has lost all of its workers. Look in their logs.")
+        attempts.append(resubmit())
+        seconds *= 2
+
+
+def _wait_for_a_worker(client: Cluster, complaint: str) -> None:
+    try:
+        client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+    except TimeoutError as error:
+        raise UnswayedError(complaint) from error
 
 
 def threads(cluster: Cluster) -> int:
@@ -152,10 +195,7 @@ def _client(stack: ExitStack, target: Any) -> Cluster:
 
 def _check_workers(client: Cluster) -> None:
     """Another release might give a name another normal form."""
-    try:
-        client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-    except TimeoutError as error:
-        raise UnswayedError("The scheduler has no worker. Start one with `dask worker`.") from error
+    _wait_for_a_worker(client, "The scheduler has no worker. Start one with `dask worker`.")
     own, found = version("unswayed"), client.run(version, "unswayed", on_error="return")
     if strangers := [worker for worker, release in found.items() if release != own]:
         raise UnswayedError(f"The worker {strangers[0]} lacks Unswayed {own}. Install it there.")
