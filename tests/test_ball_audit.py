@@ -102,7 +102,6 @@ COVERED = {
 UNCOVERED = {
     "gelu": lambda: chain(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 3)),
     "softmax": lambda: chain(nn.Linear(4, 3), nn.Softmax(1)),
-    "probability": lambda: chain(nn.Linear(4, 1), nn.Sigmoid()),
     "batch statistics": lambda: chain(
         nn.BatchNorm1d(4, track_running_stats=False), nn.Linear(4, 3)
     ),

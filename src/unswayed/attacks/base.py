@@ -15,6 +15,7 @@ from unswayed.attacks.modules import (
     seeding,
     untouched,
 )
+from unswayed.attacks.probability import with_logits
 from unswayed.errors import UnswayedError, check_count, check_number, counted, warn
 from unswayed.progress import progress
 from unswayed.threats import Threat, ThreatLike
@@ -27,7 +28,7 @@ class AttackResult:
     """An entry for each row. A row is classified as it should be while its score is above 0.
 
     Under a relation a score is the one logit, or the second less the first. Under a ball it is the
-    true class's logit less the highest other.
+    true class's logit less the highest other. Of a single probability, its logit is taken.
     """
 
     inputs: Tensor
@@ -105,7 +106,9 @@ class Attack(ABC, Generic[Rows]):
         with torch.inference_mode(False):
             threat = Threat.load(threat)
             x, y = self._checked(x, y, threat)
-            result = self._on_rows(at_least_float32(module), x, y, threat, feature_names)
+            result = self._on_rows(
+                with_logits(at_least_float32(module), x), x, y, threat, feature_names
+            )
         name = type(self).__name__
         if stuck := int(result.stuck.sum()):
             warn(

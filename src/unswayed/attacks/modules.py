@@ -64,6 +64,11 @@ def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
     return first.device, first.dtype
 
 
+def is_half_precision(module: nn.Module) -> bool:
+    tensors = chain(module.parameters(), module.buffers())
+    return any(tensor.is_floating_point() and tensor.itemsize < 4 for tensor in tensors)
+
+
 def at_least_float32(module: nn.Module) -> nn.Module:
     return deepcopy(module).float() if placement(module)[1].itemsize < 4 else module
 

@@ -11,12 +11,19 @@ from unswayed.attacks.ball.autopgd import AutoPGD
 from unswayed.attacks.ball.base import BallAttack, BallBatch
 from unswayed.attacks.ball.batches import pairs
 from unswayed.attacks.ball.classifier import ROWS_AT_ONCE, Classifier, check_classes
-from unswayed.attacks.ball.goals import margins, others
+from unswayed.attacks.ball.goals import margins
 from unswayed.attacks.ball.projected import FGSM, PGD
 from unswayed.attacks.ball.region import Region
 from unswayed.attacks.ball.square import Square
 from unswayed.attacks.ball.wrappers import EOT
-from unswayed.attacks.modules import at_least_float32, placement, seeding, untouched
+from unswayed.attacks.modules import (
+    at_least_float32,
+    is_half_precision,
+    placement,
+    seeding,
+    untouched,
+)
+from unswayed.attacks.probability import GUESSED, LogitOf, with_logits
 from unswayed.auditing import masking
 from unswayed.auditing.docket import Docket, Limits, Turn
 from unswayed.errors import UnswayedError, warn
@@ -39,6 +46,9 @@ _GLANCE = "Square, briefly", Square(200)
 # As shares of the largest logit: how far bounds may stray from the module, the least margin of a
 # proof, and a bound so low that other rows are not worth trying.
 _TOLERANCE, _MARGIN, _HOPELESS = 1e-4, 1e-5, -1e3
+_SIGMOID_MARGIN = 1e-6
+# An accuracy this close to guessing, on so many rows, suggests that the inputs were misread.
+_NEAR_CHANCE, _FEWEST_ROWS = 0.1, 10
 
 
 def audit_module(
@@ -68,7 +78,6 @@ def audit_ball(
     ids: Sequence[object] | None = None,
 ) -> BallReport:
     """`x` and `y` are checked already. A row's id is by default its place."""
-    module = at_least_float32(module)
     with (
         torch.inference_mode(False),
         untouched(module),
@@ -97,19 +106,25 @@ class _Audit:
         self._notes: list[str] = []
         self._yields: list[Yield] = []
         self._margin, device = 0.0, placement(module)[0]
+        self._is_half_precision, module = is_half_precision(module), with_logits(module, x)
+        self._is_sigmoid = isinstance(module, LogitOf)
+        self._is_guess = isinstance(module, LogitOf) and module.is_guess
         self._is_random = masking.is_random(Classifier(module), x[:8].to(device))
         self._signs = [masking.RANDOM] if self._is_random else []
-        self._module = EOT(module, masking.DRAWS).eval() if self._is_random else module
-        classifier, parts = Classifier(self._module), []
+        module = EOT(module, masking.DRAWS).eval() if self._is_random else module
+        # Attacks may search on a float32 copy. Every verdict is the module's own.
+        self._module, self._judge, parts = at_least_float32(module), Classifier(module), []
         with progress("Classifying", "rows", len(y)) as advance:
             for part in x.split(ROWS_AT_ONCE):
-                parts.append(classifier.logits(part.to(device)).to(y.device))
+                parts.append(self._judge.logits(part.to(device)).to(y.device))
                 advance(len(part))
         self._logits = torch.cat(parts)
         if not self._logits.isfinite().all():
             raise UnswayedError("The module's logits are not finite. Check its weights.")
         check_classes(y, self._logits)
-        self._cases = (margins(self._logits, y) > 0).nonzero()[:, 0]
+        self._cases = (self._logits.argmax(dim=1) == y).nonzero()[:, 0]
+        self._notes += [GUESSED] if self._is_guess else []
+        self._note_if_misread()
         self._docket = Docket[BallWitness](len(self._cases), limits)
 
     def run(self) -> None:
@@ -136,28 +151,42 @@ class _Audit:
         findings = self._yields, signs, self._margin, stop, [*self._notes, *notes]
         return BallReport.of(self._title, self._threat.describe(), rows, *findings)
 
+    def _note_if_misread(self) -> None:
+        (rows, classes), accuracy = self._logits.shape, len(self._cases) / len(self._y)
+        if rows >= _FEWEST_ROWS and accuracy <= min(1 / classes + _NEAR_CHANCE, 2 / classes):
+            self._notes.append(
+                f"Before any attack, the model gets only {accuracy:.0%} of the rows right, so it "
+                "or the rows were probably misread. Check the scale and layout of the inputs, and "
+                "the numbers of the classes."
+            )
+            warn(self._notes[-1])
+
     def _attack(self, name: str, attack: BallAttack) -> None:
         self._yields.append(tally := Yield(name, 0, 0))
         for turn in self._docket.turns(name, ROWS_AT_ONCE):
             batch = self._batch(turn)
             best = attack.run(batch)
             distances = batch.region.distances(best.rows).tolist()
-            centre, logits = batch.region.centre, batch.classifier.logits(best.rows)
+            centre, logits = batch.region.centre, self._judge.logits(best.rows)
             found = best.rows.to(centre)  # NumPy has no bfloat16
-            classes = others(logits, batch.labels).argmax(dim=1).tolist()
-            for i in (margins(logits, batch.labels) <= 0).nonzero()[:, 0].tolist():
+            classes = logits.argmax(dim=1)  # a tie, common in half precision, goes to the first
+            for i in (classes != batch.labels).nonzero()[:, 0].tolist():
                 images = (rows[i].numpy(force=True).copy() for rows in (found, centre))
-                witness = BallWitness.of(name, self._name(classes[i]), distances[i], *images)
+                witness = BallWitness.of(name, self._name(int(classes[i])), distances[i], *images)
                 self._docket.close(turn.rows[i], witness)
                 tally.evaded += 1
             tally.tried += len(turn.rows)
 
     def _prove(self) -> None:
         proved: list[tuple[int, float]] = []
-        scores, largest = self._logits[:, -1], float(self._logits.abs().max())
+        largest = float(self._logits.abs().max())
+        # In float32, the sigmoid of a logit just above 0 is exactly 0.5.
+        self._margin = _SIGMOID_MARGIN if self._is_sigmoid else 0.0
         try:
-            if not self._logits[:, :-1].any() and ((scores >= 0) & (scores <= 1)).all():
-                raise UnreadError("its one output looks like a probability. Have it return a logit")
+            if self._is_half_precision:
+                raise UnreadError("it computes in half precision, whose rounding no bound covers")
+            if self._is_guess:
+                raise UnreadError("it is not certain that its output is a probability")
             for turn in self._docket.turns("Interval bounds", ROWS_AT_ONCE):
                 batch = self._batch(turn)
                 region = Region.of(self._ball, batch.start.double())

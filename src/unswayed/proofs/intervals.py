@@ -16,14 +16,22 @@ from unswayed.attacks.ball.goals import others
 from unswayed.attacks.ball.region import Region
 from unswayed.models.foreign import UnreadError
 
-_RISING = {"relu", "sigmoid", "tanh", "hardtanh", "relu6", "clamp"}
+_RISING = {"relu", "tanh", "hardtanh", "relu6", "clamp"}
 _POOLS = {f"{kind}_pool{n}d" for kind in ("max", "avg", "adaptive_avg") for n in (1, 2)}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous"}
 _DROPOUTS = {"dropout", "dropout1d", "dropout2d"}
 _AFFINE = {"linear", "conv1d", "conv2d"}
 _ARITHMETIC = {"add", "sub", "mul", "div"}
 _NAMES = _RISING | _POOLS | _RESHAPES | _DROPOUTS | _AFFINE | _ARITHMETIC
-_NAMES |= {"batch_norm", "log_softmax", "mean", "relu_", *(f"{name}_" for name in _ARITHMETIC)}
+_NAMES |= {
+    "batch_norm",
+    "log_softmax",
+    "logit",
+    "sigmoid",
+    "mean",
+    "relu_",
+    *(f"{name}_" for name in _ARITHMETIC),
+}
 # By identity: somebody else's function may have the same name.
 _OPERATIONS = {
     getattr(home, name): name
@@ -51,6 +59,8 @@ class Interval:
     head: _Head | None = None
     is_shared: bool = False
     """Whether the real tensor may share memory with another, which a write would change too."""
+    logits: tuple[Tensor, Tensor] | None = None
+    """Where this is the output of a sigmoid, the bounds on that sigmoid's input."""
 
     @classmethod
     def __torch_function__(
@@ -149,6 +159,10 @@ def _bounded(kind: str, func: Any, x: Interval, rest: list[Any], named: dict[str
     def both() -> tuple[Tensor, Tensor]:
         return func(x.low, *rest, **named), func(x.high, *rest, **named)
 
+    if kind == "sigmoid":
+        return Interval(*both(), logits=(x.low, x.high))
+    if kind == "logit" and x.logits and not (rest or named):
+        return Interval(x.logits[0].reshape(x.low.shape), x.logits[1].reshape(x.low.shape))
     if kind in _RISING or (
         kind in _POOLS and not named.get("divisor_override") and not any(rest[5:])
     ):
@@ -156,7 +170,7 @@ def _bounded(kind: str, func: Any, x: Interval, rest: list[Any], named: dict[str
     if kind in _RESHAPES and not any(isinstance(value, torch.dtype) for value in rest):
         func, x.is_shared = Tensor.reshape if kind == "view" else func, True
         ball = x.ball and (func(x.ball[0], *rest, **named), x.ball[1])
-        return Interval(*both(), ball, is_shared=True)
+        return Interval(*both(), ball, is_shared=True, logits=x.logits)
     if kind == "mean":
         axes = torch.tensor(rest[0] if rest else named.get("dim", 0))
         if axes.numel() and (axes % x.ndim > 0).all():

@@ -1,0 +1,73 @@
+"""Under a ball, the module is judged as it is: in its own precision, and by its own output."""
+
+import pytest
+import torch
+from torch import nn
+
+from unswayed import UnswayedWarning, audit
+from unswayed.attacks import PGD, RFGSM
+
+X = torch.rand(40, 3, generator=torch.Generator().manual_seed(0))
+
+
+class Then(nn.Module):
+    def __init__(self, function, steepness=10):
+        super().__init__()
+        self.linear, self.function = nn.Linear(3, 1), function
+        self.linear.weight.data[:] = steepness * torch.tensor([1, -1, 0.5])
+        self.linear.bias.data[:] = steepness * -0.25
+
+    def forward(self, x):
+        return self.function(self.linear(x))
+
+
+LABELS = (Then(nn.Identity())(X) > 0).long()[:, 0]
+
+
+def statuses(module):
+    return [row.status for row in audit(module, X, LABELS, "linf:0.1").rows]
+
+
+@pytest.mark.parametrize("steepness", [10, 1000])
+@pytest.mark.parametrize("sigmoid", [nn.Sigmoid(), lambda z: z.sigmoid().view(-1)])
+def test_a_sigmoid_gives_what_its_logit_gives(sigmoid, steepness):
+    logit, probability = Then(nn.Identity(), steepness), Then(sigmoid, steepness)
+    assert set(statuses(logit)) == {"proved", "evaded"}
+    assert statuses(probability) == statuses(logit)
+    results = [PGD()(module, X, LABELS, "linf:0.1") for module in (logit, probability)]
+    assert torch.allclose(results[0].scores, results[1].scores)
+
+
+def test_an_attack_under_a_relation_takes_the_logit_too():
+    rows, labels = torch.tensor([[1.0, 0, 0]]), torch.tensor([1])
+    assert RFGSM()(Then(nn.Sigmoid()), rows, labels, "add").scores.item() < 0
+
+
+def test_another_probability_is_attacked_with_a_warning_and_never_proved():
+    module = Then(lambda z: torch.cat([0 * z, z], 1).softmax(1)[:, 1])
+    with pytest.warns(UnswayedWarning, match="taken for a probability"):
+        found = statuses(module)
+    assert found == ["unknown" if s == "proved" else s for s in statuses(Then(nn.Identity()))]
+
+
+def test_a_sigmoid_that_is_followed_by_more_is_no_probability():
+    assert statuses(Then(lambda z: z.sigmoid().sub_(0.5))) == statuses(Then(nn.Identity()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_module_is_not_proved_and_confirms_each_witness(dtype):
+    torch.manual_seed(0)
+    module, x = nn.Linear(3, 3).to(dtype), X.to(dtype)
+    module.bias.data += 4 - module(x).mean(0).detach()  # large logits, which round coarsely
+    labels = module(x).argmax(1)
+    report = audit(module, x, labels, "linf:0.03")
+    assert set(report.counts) == {"evaded", "unknown"}
+    assert "half precision" in report.notes[0]
+    for row, label in zip(report.rows, labels, strict=True):
+        if row.witness:
+            assert module(torch.tensor(row.witness.input).to(dtype)[None]).argmax() != label
+
+
+def test_an_accuracy_near_chance_gets_a_warning():
+    with pytest.warns(UnswayedWarning, match="probably misread"):
+        audit(Then(nn.Identity()), X, 1 - LABELS, "linf:0.1")
