@@ -12,7 +12,7 @@ import numpy as np
 
 import unswayed
 from unswayed.attacks.reach import outer_reach
-from unswayed.auditing.intake import take_in
+from unswayed.auditing.intake import ModelOptions, take_in
 from unswayed.proofs.exact import solve
 from unswayed.workflows import splits
 
@@ -40,7 +40,7 @@ def trees(table):
 
 def solver_seconds(model, test, threat, caught, report):
     """The audit's own program, which also stops at the first clear evasion."""
-    subject, _ = take_in(model, test, None, threat, None, None, ())
+    subject, _ = take_in(model, test, None, threat, ModelOptions())
     reach = outer_reach(subject.sight, threat, test)
     start = time.perf_counter()
     for row in np.random.default_rng(0).choice(caught, SAMPLE, replace=False):

@@ -27,6 +27,7 @@ from torch import nn
 import unswayed
 from unswayed import Detector, Normalizer, Threat, attacks
 from unswayed.cli import main
+from unswayed.modelfile.archive import FORMAT_VERSION
 from unswayed.models import mlp
 
 RELEASED = Path(__file__).with_name("released")
@@ -193,12 +194,17 @@ def _write_json(path, make):
         path.write_text("{\n" + ",\n".join(entries) + "\n}\n")
 
 
-def _record_detector(kind):
+def _fitted_detector(kind):
     detector = Detector(fpr=0.2, **DETECTORS[kind]).fit(*TRAINING)
     if kind == "calibrated":
         rows, labels = draw_rows(400, seed=2)
         benign = [row for row, label in zip(rows, labels, strict=True) if not label]
         detector = detector.calibrate(benign, 0.25, 0.9)
+    return detector
+
+
+def _record_detector(kind):
+    detector = _fitted_detector(kind)
     # A detector that has been used holds cached objects, and its pickle then holds them too.
     unswayed.audit(detector, ROWS, LABELS)
     outputs = detector_outputs(detector)
@@ -241,6 +247,27 @@ def _record_audited_models():
         (AUDITS / "export.normal-form.json").unlink()
 
 
+def _record_model_files():
+    """Save a model of each kind in the current format, with its scores on the recorded rows."""
+    record = json.loads((RELEASED / "scores.json").read_text())
+    for old in sorted((RELEASED / "models").glob(f"{FORMAT_VERSION - 1}-*")):
+        kind = old.stem.partition("-")[2]
+        if (path := old.with_stem(f"{FORMAT_VERSION}-{kind}")).exists():
+            continue
+        if kind == "images":
+            (model := unswayed.load(old)).save(path)
+            logits = model(torch.linspace(0, 1, 16).reshape(1, 1, 4, 4))[0].tolist()
+            record["models"][path.name] = {"logits": logits}
+            continue
+        (model := _fitted_detector("budget" if kind == "leaning" else kind)).save(path)
+        scores, floors = model.decision_function(record["rows"]), model.floor(record["rows"])
+        floors = floors.tolist() if np.isfinite(floors).all() else None
+        record["models"][path.name] = {"scores": scores.tolist(), "floors": floors}
+    models = ",\n".join(f'"{name}": {json.dumps(own)}' for name, own in record["models"].items())
+    text = f'{{"rows": {json.dumps(record["rows"])},\n"models": {{\n{models}\n}}}}\n'
+    (RELEASED / "scores.json").write_text(text)
+
+
 def record():
     warnings.simplefilter("ignore")
     mlp.HIDDEN = (16, 12, 8)  # small files
@@ -255,6 +282,7 @@ def record():
     for kind, run in SEEDED_AUDITS.items():
         _write_json(AUDITS / f"{kind}.json", lambda run=run: as_json(run()))
     _write_json(RELEASED / "fields.json", result_fields)
+    _record_model_files()
 
 
 if __name__ == "__main__":

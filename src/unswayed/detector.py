@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, classes_of, has_names, labelled
-from unswayed.data.table import Table, rows_of
+from unswayed.data.table import Table, headers_of, rows_of
 from unswayed.errors import UnswayedError
 from unswayed.extras import require_torch
 from unswayed.files import StrPath
@@ -179,7 +179,11 @@ class Detector(ClassifierMixin, BaseEstimator):
         return self._model
 
     def _table(self, X: Any) -> Table:
-        return as_table(X, self._fitted().scorer.vocabulary, "Detector")
+        scorer = self._fitted().scorer
+        table = as_table(X, scorer.vocabulary, "Detector")
+        if headers_of(table):
+            scorer.expected_columns.check_table(table)
+        return table
 
 
 def load(path: StrPath) -> Detector | Any:

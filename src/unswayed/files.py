@@ -6,7 +6,8 @@ import secrets
 import sys
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,7 @@ from unswayed.metering import Counted, Limited
 StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 STANDARD_STREAM = Path("-")
+_MOST_LINKS = 40
 _BLOCK = 1 << 16  # the limits are checked in Python, once for each
 
 
@@ -80,28 +82,79 @@ def zip_members(path: Path) -> list[str]:
 
 
 def is_stream(path: StrPath) -> bool:
-    return Path(path).is_char_device() or Path(path).is_fifo()
+    """Whether a path leads to something that must be written where it is, and never replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo() or _descriptor(path) is not None
+
+
+def _descriptor(path: StrPath) -> int | None:
+    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 stands for."""
+    step = Path(path)
+    for _ in range(_MOST_LINKS):
+        if step.name.isdecimal() and step.parent.resolve() == Path("/dev/fd").resolve():
+            return int(step.name)
+        if not step.is_symlink():
+            break
+        step = step.parent / step.readlink()
+    return None
 
 
 @contextmanager
 def writing(path: StrPath) -> Iterator[IO[bytes]]:
     """Replace `path` once the block has ended well; until then an earlier file stays whole."""
     if is_stream(path):
-        with Path(path).open("wb") as stream:  # /dev/stdout must be written, not replaced
+        # Opening /dev/stdout anew would empty a log that the shell has opened for appending.
+        descriptor = _descriptor(path)
+        sys.stdout.flush()
+        with (
+            Path(path).open("wb")
+            if descriptor is None
+            else os.fdopen(os.dup(descriptor), "wb") as stream
+        ):
             yield stream
         return
-    target = Path(path).resolve()
+    with _draft(path) as (draft, stream):
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+        stream.close()
+        draft.replace(os.path.realpath(path))
+
+
+def check_writable(path: StrPath) -> None:
+    """Try what `writing` will do, short of replacing anything."""
+    if not is_stream(path):
+        with _draft(path):
+            pass
+
+
+@contextmanager
+def _draft(path: StrPath) -> Iterator[tuple[Path, IO[bytes]]]:
+    """Open a temporary file beside `path`, with the permissions of any file that is there."""
+    target = Path(os.path.realpath(path))
     draft = target.with_name(f".unswayed-{secrets.token_hex(6)}.tmp")
     try:
-        with draft.open("xb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
+        earlier = target.stat() if target.exists() else None
+        # It is private from its creation, so nobody can open it before its mode is set.
+        opener = partial(os.open, mode=0o600 if earlier else 0o666)
+        with open(draft, "xb", opener=opener) as stream:
+            if earlier:
+                _copy_permissions(earlier, draft)
+            yield draft, stream
     except OSError as error:
         raise UnswayedError(f"{path}: cannot be written: {error.strerror or error}.") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _copy_permissions(earlier: os.stat_result, draft: Path) -> None:
+    """Only root may give a file away, and some file systems have no permissions at all."""
+    if hasattr(os, "chown"):
+        for owner, group in (-1, earlier.st_gid), (earlier.st_uid, -1):
+            with suppress(OSError):
+                os.chown(draft, owner, group)
+    with suppress(OSError):
+        draft.chmod(earlier.st_mode & 0o777)
 
 
 def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
@@ -122,14 +175,3 @@ def deliver_lines(path: Path, lines: Iterable[bytes]) -> None:
         sys.stdout.flush()
     else:
         write_lines(path, lines)
-
-
-def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    """Refuse before long work what could not be written, or would destroy an input."""
-    target = Path(path)
-    if target.is_dir():
-        raise UnswayedError(f"{path}: this is a folder. Name a file to write.")
-    if not target.parent.is_dir():
-        raise UnswayedError(f"{path}: the folder {target.parent} does not exist. Create it first.")
-    if target.is_file() and any(Path(i).exists() and target.samefile(i) for i in inputs):
-        raise UnswayedError(f"{path}: this is also an input. Name another file to write.")

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, has_names
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.table import positions, regroup
 from unswayed.errors import warn
 from unswayed.threats import Threat, ThreatLike
@@ -41,7 +42,8 @@ class Normalizer(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> csr_matrix:
         check_is_fitted(self)
-        table = as_table(X, self.feature_names_in_.tolist(), "Normalizer")
+        table = as_table(X, names := self.feature_names_in_.tolist(), "Normalizer")
+        ExpectedColumns(names, self.vocabulary_, self.threat_.normal_form).check_table(table)
         return regroup(table, self.threat_.normal_form, self.vocabulary_)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:

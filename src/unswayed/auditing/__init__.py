@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from math import isfinite
-from typing import Any
+from typing import Any, Literal
 
-from unswayed.auditing.docket import AUDIT_SECONDS, ROW_SECONDS, Limits
+from unswayed.auditing.docket import AUDIT_SECONDS, INTERRUPTED, ROW_SECONDS, Limits
 from unswayed.auditing.rows import audit_table
 from unswayed.auditing.walking import Walk
 from unswayed.errors import UnswayedError, warn
@@ -27,6 +27,7 @@ def audit(
     row_time_limit: float = ROW_SECONDS,
     time_limit: float = AUDIT_SECONDS,
     seed: int = 0,
+    xgboost_input: Literal["dense", "sparse"] | None = None,
 ) -> AuditReport | Any:
     """Call each malicious row missed, evaded (with a checked witness), proved or unknown.
 
@@ -44,9 +45,13 @@ def audit(
     feature_names : for the columns of a bare matrix, and of a model that was fitted without names.
     threshold : rows above it are malicious. It is a probability where the model gives one. By
         default the model's own `predict` decides; a function or module is cut at 0.
-    positive : the model's malicious class, if its name does not tell.
+    positive : the model's malicious class, if its name does not tell. A model without classes,
+        such as a Booster, a module or a function, has the classes 0 and 1.
     row_time_limit, time_limit : seconds for one row and for all. What is open then is unknown.
     seed : decides the search's random starts.
+    xgboost_input : the form of rows that XGBoost is given in use. An absent cell is 0 in "dense"
+        rows and missing in "sparse" ones. By default it is the form of X; for a Table or lists of
+        names, a proof must hold in each form that the model leaves open.
 
     After Ctrl-C the report holds what was found so far, and its `stopped` says so.
     """
@@ -56,25 +61,32 @@ def audit(
     own = getattr(model, "threat", None)
     report: AuditReport | BallReport
     if isinstance(chosen := rules or own, Threat) and chosen.ball:
-        if any(value is not None for value in (feature_names, threshold, positive)):
-            raise UnswayedError("feature_names, threshold and positive mean nothing under a ball.")
+        if any(value is not None for value in (feature_names, threshold, positive, xgboost_input)):
+            raise UnswayedError(
+                "feature_names, threshold, positive and xgboost_input mean nothing under a ball."
+            )
         require_torch()
         from unswayed.auditing.ball import audit_module
 
         report = audit_module(model, X, y, chosen, limits, seed)
     else:
         # The command audits our own models without scikit-learn, which takes a second to load.
-        from unswayed.auditing.intake import take_in
+        from unswayed.auditing.intake import ModelOptions, take_in
         from unswayed.data.arrays import has_names
 
-        positives, cut = [] if positive is None else [positive], checked_cut(threshold)
-        subject, table = take_in(model, X, y, rules, feature_names, cut, positives)
+        options = ModelOptions(
+            names=feature_names,
+            threshold=checked_cut(threshold),
+            positive=[] if positive is None else [positive],
+            xgboost_input=xgboost_input,
+        )
+        subject, table = take_in(model, X, y, rules, options)
         moves: Threat | Walk = rules or subject.threat or Threat()
         if is_enumerated(threat):
             moves = Walk(relation, table.names, is_bare=not has_names(X))
         report = audit_table(subject, table, moves, limits, seed)
     if report.stopped == "interrupted":
-        warn(report.notes[-1])
+        warn(INTERRUPTED)
     return report
 
 

@@ -1,26 +1,27 @@
-"""LightGBM and XGBoost, as a Booster or in scikit-learn's dress."""
+"""LightGBM and XGBoost, as a Booster or as a scikit-learn estimator."""
 
-import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from unswayed.auditing.categories import coded_values, lightgbm_categories, plain_values
 from unswayed.auditing.feeding import Feed
-from unswayed.errors import warn
-from unswayed.models.foreign.boosters import XGBoostDump, read_lightgbm
+from unswayed.models.foreign import UnreadError
+from unswayed.models.foreign.lightgbm_trees import LightGBMDump
+from unswayed.models.foreign.xgboost_trees import XGBoostDump
 from unswayed.models.network import Network
 from unswayed.models.trees import Trees
 
-_LIGHTGBM_PROBABILITIES = {"binary", "cross_entropy", "multiclass"}
+_LIGHTGBM_PROBABILITIES = {"binary", "cross_entropy", "multiclass", "multiclassova"}
 _XGBOOST_PROBABILITIES = {"binary:logistic", "reg:logistic", "multi:softprob"}
-_INFERRED = {
-    True: "XGBoost was given sparse rows, where absent means missing, as its splits suggest.",
-    False: "XGBoost was given dense rows, where absent means 0, as its splits suggest.",
-}
+_XGBOOST_LABELS = {"binary:hinge", "multi:softmax"}
+_CODED = (
+    "In categorical columns, 0 and 1 were given the codes that the model has recorded for them."
+)
 
 
 @dataclass(frozen=True)
@@ -34,64 +35,90 @@ class Library:
     """The sum that `read` gives, if the model tells it apart from its output."""
     output: Callable[[Any], Any]
     gives_probabilities: bool
+    numeric_columns: Callable[[], Iterable[int]]
+    """Yields the columns in which the model shows that it reads other values than 0 and 1."""
     steepness: float = 1.0
     is_booster: bool = True
+    picks_class_by_raw_sign: bool = False
+    """Whether its class is 1 just where the raw sum is above 0, though no sigmoid links them."""
     notes: tuple[str, ...] = ()
 
 
-def is_from(model: Any, library: str) -> bool:
-    return any(kind.__module__.partition(".")[0] == library for kind in type(model).__mro__)
-
-
-def lightgbm_library(model: Any) -> Library:
+def lightgbm_library(model: Any, given: Feed | None) -> Library:
     booster = getattr(model, "booster_", model)
-    header = booster.dump_model(num_iteration=1)
-    objective = header.get("objective", "custom")
-    sigmoid = re.search(r"sigmoid:(\S+)", objective)
-    steepness = float(sigmoid[1]) if sigmoid else 1.0
-    if header["average_output"]:
-        steepness /= booster.current_iteration()
+    dump, width = LightGBMDump(booster), booster.num_feature()
+    feed, values = Feed("sparse"), plain_values(width)
+    # LightGBM takes the cells of an array as they are, and looks up those of a DataFrame.
+    if given is None or given.kind == "frame":
+        in_frame = given.categorical_columns if given else []
+        values = coded_values(
+            width, lightgbm_categories(booster, dump, in_frame), dump.split_columns()
+        )
+        if given and in_frame and booster.pandas_categorical is not None:
+            feed = given
+        elif not np.array_equal(values, plain_values(width)):
+            feed = Feed("dense", values=values)
+
+    def read(sign: int) -> Trees:
+        options = model.get_params() if model is not booster else {}
+        if options.get("pred_early_stop"):
+            raise UnreadError("it stops adding up trees early")
+        return dump.read(sign, values)
+
     return Library(
-        Feed("sparse"),
-        partial(read_lightgbm, booster),
+        feed,
+        read,
         partial(model.predict, raw_score=True),
         getattr(model, "predict_proba", model.predict),
-        objective.split()[0] in _LIGHTGBM_PROBABILITIES,
-        steepness,
+        gives_probabilities=dump.objective in _LIGHTGBM_PROBABILITIES,
+        numeric_columns=dump.numeric_columns,
+        steepness=dump.steepness,
+        picks_class_by_raw_sign=dump.objective == "multiclassova",
+        notes=(_CODED,) if feed.values is not None else (),
     )
 
 
-def xgboost_library(model: Any, given: Feed | None) -> Library:
-    """To XGBoost an absent cell is missing in a sparse matrix, and 0 in a dense one."""
+def xgboost_library(model: Any, given: Feed, is_users_form: bool) -> Library:
+    """To XGBoost an absent cell is missing in a sparse matrix, and 0 in a dense one.
+
+    Where `given` is not the user's own form of rows, the model's record of its categories decides
+    their codes.
+    """
     xgboost = sys.modules["xgboost"]
     is_bare = isinstance(model, xgboost.Booster)
     booster = model if is_bare else model.get_booster()
-    dump, zero_is_missing = XGBoostDump(booster), getattr(model, "missing", np.nan) == 0
-    fitted_sparse = dump.was_fitted_on_sparse_rows
-    is_sparse = fitted_sparse if given is None else given.kind == "sparse"
-    if is_sparse != fitted_sparse and not zero_is_missing:
-        fitted, audited = ("dense", "sparse") if is_sparse else ("sparse", "dense")
-        warn(
-            f"The model seems fitted on {fitted} rows, and is audited on {audited} ones, which "
-            "XGBoost scores differently. Give X in the form that you use in production."
-        )
+    dump, width = XGBoostDump(booster), booster.num_features()
+    feed, values = Feed("sparse" if given.kind == "sparse" else "dense"), plain_values(width)
+    if given.categorical_columns:
+        feed = replace(given, names=booster.feature_names or given.names)
+    elif (given.kind == "frame" or not is_users_form) and (categories := dump.categories()):
+        values = coded_values(width, categories, dump.split_columns())
+        feed = Feed("dense", values=values)
+    values = np.where(values == getattr(model, "missing", np.nan), np.nan, values)
+    if feed.kind == "sparse":
+        values[0] = np.nan
 
     def predict(rows: Any, **options: Any) -> Any:
         if is_bare:
-            return model.predict(xgboost.DMatrix(rows), validate_features=False, **options)
+            matrix = xgboost.DMatrix(rows, enable_categorical=True)
+            return model.predict(matrix, validate_features=False, **options)
         return model.predict(rows, **options)
 
-    # Only the dress stops at the best iteration.
-    best = None if is_bare else booster.attr("best_iteration")
+    def read(sign: int) -> Trees | Network:
+        if feed.categorical_columns and dump.split_columns().intersection(feed.categorical_columns):
+            raise UnreadError("it has categorical splits")
+        # Only the scikit-learn estimator stops at the best iteration.
+        best = None if is_bare else booster.attr("best_iteration")
+        return dump.read(sign, values, rounds=None if best is None else int(best) + 1)
+
+    has_softmax = dump.objective == "multi:softmax" and hasattr(model, "predict_proba")
     return Library(
-        Feed("sparse" if is_sparse else "dense"),
-        partial(
-            dump.read,
-            absent_is_missing=is_sparse or zero_is_missing,
-            rounds=None if best is None else int(best) + 1,
-        ),
+        feed,
+        read,
         partial(predict, output_margin=True),
         getattr(model, "predict_proba", predict),
-        dump.objective in _XGBOOST_PROBABILITIES,
-        notes=(_INFERRED[is_sparse],) * (given is None and not zero_is_missing),
+        gives_probabilities=dump.objective in _XGBOOST_PROBABILITIES or has_softmax,
+        numeric_columns=partial(dump.numeric_columns, bool(np.isnan(values[0]).all())),
+        picks_class_by_raw_sign=dump.objective in _XGBOOST_LABELS,
+        notes=(_CODED,) if feed.values is not None else (),
     )

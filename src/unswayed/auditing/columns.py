@@ -2,10 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, product
 
+from unswayed.data.formats.names import without_header
 from unswayed.errors import UnswayedError, counted, listed
+from unswayed.threats import Threat
+from unswayed.threats.patterns import matches
 
+_MOST_SPELLINGS = 1 << 12
 _GENERATED = re.compile(r"(?:Column_|f|x)?(\d+)")
 
 
@@ -18,18 +23,23 @@ def column_names(
     own: Sequence[str] | None,
     width: int | None,
     given: Sequence[str] | None,
-    available: Collection[str],
+    spellings: Sequence[Collection[str]],
     fallback: Sequence[str] | None,
 ) -> list[str]:
     """The model's `own` names where it has real ones, or else the `given` ones by position.
 
-    `available` are all that the data and the threat spell out. `fallback` are the data's columns,
-    if the caller vouches for their order.
+    `spellings` are the lists of names that the data and the threat spell out, the most reliable
+    first. `fallback` are the data's columns, if the caller vouches for their order.
     """
+    given = given and without_header(list(given), width)
+    available = set().union(*spellings)
     if own is not None and not are_generated(own):
         # LightGBM turns spaces into underscores.
-        spaced = {name.replace(" ", "_"): name for name in sorted(available)}
-        names = [name if name in available else spaced.get(name, name) for name in own]
+        spaced: dict[str, str] = {}
+        for some in reversed(spellings):
+            spaced |= {name.replace(" ", "_"): name for name in sorted(some)}
+        first = set(spellings[0])
+        names = [name if name in first else spaced.get(name, name) for name in own]
         # It also refuses names with a colon, so models are often fitted on tidied ones.
         if given is None or len(given) != len(names) or not _is_renaming(names, given):
             return _distinct(names)
@@ -48,6 +58,48 @@ def column_names(
             "on, in that order."
         )
     return _distinct(list(chosen))
+
+
+def lightgbm_spellings(
+    names: list[str], given: Collection[str], in_rows: Collection[str], threat: Threat
+) -> list[list[str]]:
+    """Return the likeliest spellings of LightGBM's columns and, if they differ, the most exposed.
+
+    LightGBM stores "word meeting" as "word_meeting". Where no row has such a feature, either may be
+    its name, and a pattern of the threat may match one and not the other.
+    """
+    stored = Counter(name.replace(" ", "_") for name in in_rows)
+    if twice := [n for n in names if stored[n.replace(" ", "_")] > 1 and n not in given]:
+        raise UnswayedError(
+            f"The rows have several names that LightGBM stores as {listed(twice)}, with a space or "
+            "an underscore. Give the model's names in order, as feature_names or --feature-names."
+        )
+    entries = (*threat.add.features, *threat.add.exceptions) if threat.add else ()
+    patterns = [entry for entry in entries if "*" in entry and (" " in entry or "_" in entry)]
+    settled = {*given, *in_rows, *entries, *threat.listed_names}
+    likeliest, exposed = list(names), list(names)
+    for column, name in enumerate(names):
+        near = [p for p in patterns if threat.naming or matches(p.replace(" ", "_"), name)]
+        if name in settled or "_" not in name or not near:
+            continue
+        spaced = [pattern for pattern in near if " " in pattern]
+        fitting = (s for s in _spellings(name) if any(matches(p, s) for p in spaced))
+        likeliest[column] = exposed[column] = next(fitting, name) if spaced else name
+        if not threat.can_add(likeliest[column]):
+            exposed[column] = next(filter(threat.can_add, _spellings(name)), likeliest[column])
+    return [likeliest] if exposed == likeliest else [likeliest, exposed]
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Yield the name with each choice of underscores and spaces, all underscores first."""
+    first, *rest = name.split("_")
+    for gaps in islice(product("_ ", repeat=len(rest)), _MOST_SPELLINGS):
+        yield first + "".join(map(str.__add__, gaps, rest))
+    if 2 ** len(rest) > _MOST_SPELLINGS:
+        raise UnswayedError(
+            f"LightGBM stores spaces as underscores, so it is not known whether the threat lets "
+            f"{listed([name])} be added. Give the model's names in order, with --feature-names."
+        )
 
 
 def _is_renaming(own: Sequence[str], given: Sequence[str]) -> bool:

@@ -15,6 +15,8 @@ from unswayed.progress import progress
 from unswayed.results.audit import Proof, Stop
 
 ROW_SECONDS, AUDIT_SECONDS = 10.0, 600.0
+_UNKNOWN = "Rows that were still open are unknown."
+INTERRUPTED = f"The audit was interrupted. {_UNKNOWN}"
 Evidence = TypeVar("Evidence")
 
 
@@ -64,6 +66,16 @@ class Docket(Generic[Evidence]):
     def close(self, row: int, outcome: Proof | Evidence) -> None:
         self.outcomes[int(row)] = outcome
         self.is_open[row] = False
+
+    @property
+    def proved(self) -> Indices:
+        rows = (row for row, outcome in self.outcomes.items() if isinstance(outcome, str))
+        return np.array(sorted(rows), np.intp)
+
+    def reopen(self, rows: Indices) -> None:
+        for row in rows.tolist():
+            del self.outcomes[row]
+        self.is_open[rows] = True
 
     def part(self, rows: Indices) -> "Docket[Evidence] | None":
         """Some open rows, numbered from 0, to work on elsewhere. None if the time is up."""
@@ -120,12 +132,11 @@ class Docket(Generic[Evidence]):
 
     def shortfall(self, interrupted: bool) -> tuple[Stop | None, list[str]]:
         """Why the audit stopped early, if it did, and a note on what was cut short."""
-        unknown = "Rows that were still open are unknown."
         if interrupted:
-            return "interrupted", [f"The audit was interrupted. {unknown}"]
+            return "interrupted", [INTERRUPTED]
         if time.monotonic() >= self._end and self.is_open.any():
             limit = f"{self._limits.audit:g} s"
-            return "time_limit", [f"The audit reached its time limit of {limit}. {unknown}"]
+            return "time_limit", [f"The audit reached its time limit of {limit}. {_UNKNOWN}"]
         if count := int(np.sum(self.is_open & (self._seconds_left <= 0))):
             rows = counted(count, "distinct row")
             return None, [f"{rows} reached the time limit of {self._limits.row:g} s for a row."]

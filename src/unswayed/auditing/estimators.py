@@ -10,49 +10,80 @@ from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from unswayed.auditing.boosters import Library, is_from, lightgbm_library, xgboost_library
+from unswayed.auditing.boosters import Library, lightgbm_library, xgboost_library
+from unswayed.auditing.components import is_from
 from unswayed.auditing.feeding import Feed, difference
+from unswayed.auditing.numeric import numeric_columns
 from unswayed.auditing.subject import Adapter
+from unswayed.auditing.verdicts import Classes, ScoreRule
 from unswayed.auditing.wrappers import Estimator
 from unswayed.errors import UnswayedError
 from unswayed.models.foreign import UnreadError
 from unswayed.models.foreign.scikit import read_estimator
+from unswayed.models.network import Network
 from unswayed.models.rows import Bits, Floats
 from unswayed.models.trees import Trees
 
 
 def adapt_estimator(
-    estimator: Estimator, width: int, given: Feed | None, malicious: object, threshold: float | None
+    estimator: Estimator,
+    library: Library,
+    probes: csr_matrix,
+    classes: Classes,
+    threshold: float | None,
 ) -> Adapter:
-    normalizer, classes = estimator.normalizer, getattr(estimator.outer, "classes_", None)
-    library = _library(estimator, width, Feed("sparse") if normalizer else given)
-    feed, sign = library.feed, 1 if classes is None or classes[1] == malicious else -1
+    feed, sign, normalizer = library.feed, classes.sign, estimator.normalizer
+    has_classes = hasattr(estimator.outer, "classes_")
+    if library.picks_class_by_raw_sign and not (library.gives_probabilities or has_classes):
+        _check_threshold_on_labels(threshold)
+        threshold = None
 
     def raw(X: csr_matrix) -> Floats:
         return sign * difference(feed.scores(library.raw or library.output, X))
 
-    def probability(X: csr_matrix) -> Floats:
-        return feed.scores(library.output, X)[:, -1 if sign > 0 else 0]
-
     def predict(X: csr_matrix) -> Bits:
         own = Feed("table", list(normalizer.vocabulary_)) if normalizer else feed
-        flags: Bits = own.ask(estimator.outer.predict, X)[:, 0] == malicious
+        # With `multi:softprob`, XGBClassifier answers with a 0/1 column for each class.
+        flags: Bits = own.ask(estimator.outer.predict, X)[:, -1] == classes.labels[1]
         return flags
 
+    def read() -> Trees | Network:
+        if method := estimator.replaced_inner_method:
+            raise UnreadError(f"a part of it replaces its library's `{method}`")
+        return library.read(sign)
+
     cut, on_probability = _cut(estimator, library, sign, threshold)
-    read = partial(library.read, sign)
     adapter = Adapter(raw, cut, read, doubt=estimator.doubt, notes=library.notes)
-    if on_probability:
-        sums = raw if library.raw else None
-        adapter = replace(adapter, output=probability, raw=sums, steepness=library.steepness)
-    elif classes is None:
-        adapter = replace(adapter, output=lambda X: difference(feed.scores(library.output, X)))
-    if threshold is not None or classes is None:
+    if not normalizer:  # which itself reads every number above 0 as 1
+        adapter = replace(adapter, numeric_columns=library.numeric_columns)
+    if on_probability or (threshold is not None and not has_classes):
+        ask = partial(feed.ask, library.output)
+        rule = ScoreRule.from_probes(ask, probes, sign, threshold, on_probability)
+        adapter = replace(
+            adapter,
+            output=rule.output,
+            cut=cut if threshold is None else rule.cut,
+            predict=rule.flags,
+            raw=raw if on_probability and library.raw else None,
+            steepness=library.steepness,
+            notes=(*adapter.notes, *rule.notes),
+        )
+    elif not has_classes:  # its output is the class, or a probability for each class
+        rule = ScoreRule.from_probes(partial(feed.ask, library.output), probes, sign, None, True)
+        adapter = replace(adapter, predict=rule.flags)
+    if threshold is not None or not has_classes:
         return adapter
-    if library.is_booster and not library.gives_probabilities:
+    if library.is_booster and not (library.gives_probabilities or library.picks_class_by_raw_sign):
         # It cuts at 0.5 whatever its objective puts out. That guides a search, but proves nothing.
         adapter = replace(adapter, cut=sign * 0.5, read=_unknown_cut)
     return replace(adapter, predict=predict)
+
+
+def _check_threshold_on_labels(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold < 1:
+        raise UnswayedError(
+            "The model gives the classes 0 and 1, and no score. Leave out `threshold`."
+        )
 
 
 def _cut(
@@ -64,7 +95,10 @@ def _cut(
     if estimator.own_cut:
         cut, on_probability = estimator.own_cut
         return cut if sign > 0 else on_probability - cut, on_probability
-    if hasattr(estimator.outer, "classes_") and (library.raw or not library.gives_probabilities):
+    has_classes = hasattr(estimator.outer, "classes_")
+    if library.picks_class_by_raw_sign or (
+        has_classes and (library.raw or not library.gives_probabilities)
+    ):
         return 0.0, False
     if not library.gives_probabilities:
         raise UnswayedError(
@@ -74,12 +108,15 @@ def _cut(
     return 0.5, True
 
 
-def _library(estimator: Estimator, width: int, given: Feed | None) -> Library:
+def library_of(
+    estimator: Estimator, width: int, given: Feed | None, is_users_form: bool
+) -> Library:
+    """`given` is the form of rows to use, if that is settled. XGBoost needs one."""
     model = estimator.inner
     if is_from(model, "lightgbm"):
-        return lightgbm_library(model)
-    if is_from(model, "xgboost"):
-        return xgboost_library(model, given)
+        return lightgbm_library(model, given)
+    if is_from(model, "xgboost") and given:
+        return xgboost_library(model, given, is_users_form)
     decision, output = getattr(model, "decision_function", None), model.predict
     gives_probabilities = hasattr(model, "predict_proba")
     if gives_probabilities:
@@ -95,21 +132,33 @@ def _library(estimator: Estimator, width: int, given: Feed | None) -> Library:
         decision,
         output,
         gives_probabilities,
+        numeric_columns=partial(numeric_columns, model, width),
         steepness=1 + is_exponential,
         is_booster=False,
     )
 
 
 def _feed(estimator: Estimator, given: Feed | None) -> Feed:
-    if estimator.names and not isinstance(estimator.inner, Pipeline) and not given:
-        return Feed("dense")
-    if estimator.names and (given is None or given.kind == "frame") and find_spec("pandas"):
-        return Feed("frame", estimator.names)
-    takes_sparse = isinstance(estimator.inner, BaseEstimator) and (
-        get_tags(estimator.inner).input_tags.sparse and getattr(estimator.inner, "_sparse", True)
-    )
-    wanted = given.kind == "sparse" if given else not isinstance(estimator.inner, Pipeline)
-    return Feed("sparse" if wanted and takes_sparse else "dense")
+    """Keep the user's form of rows, unless the model needs names or cannot take sparse rows."""
+    model, names = estimator.inner, estimator.names
+    if given and given.kind in ("table", "names"):
+        return given
+    if given and given.kind == "frame":
+        return replace(given, names=names or given.names)
+    if given and given.kind == "sparse":
+        takes_sparse = isinstance(model, BaseEstimator) and (
+            get_tags(model).input_tags.sparse and getattr(model, "_sparse", True)
+        )
+        is_own_code = not isinstance(model, BaseEstimator) and not estimator.normalizer
+        return (
+            given if takes_sparse or is_own_code or estimator.boosters("xgboost") else Feed("dense")
+        )
+    if given:
+        return given if given.kind == "dense" else Feed("dense")
+    if names and isinstance(model, Pipeline) and find_spec("pandas"):
+        return Feed("frame", names)
+    is_sklearn = isinstance(model, BaseEstimator) and not isinstance(model, Pipeline)
+    return _feed(estimator, Feed("sparse")) if is_sklearn and not names else Feed("dense")
 
 
 def _unknown_cut() -> Trees:

@@ -1,39 +1,68 @@
-"""Handing our sparse rows to somebody's model, in the form that it expects."""
+"""Handing our sparse rows to somebody's model, in the form in which its user hands them over."""
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, issparse
 
+from unswayed.data.arrays import has_names
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Floats
+from unswayed.models.rows import Floats, dense
 
 _CELLS_AT_ONCE = 1 << 23
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Feed:
-    kind: Literal["dense", "sparse", "frame", "tensor", "table"]
+    kind: Literal["dense", "sparse", "frame", "tensor", "table", "names"]
     names: Sequence[Any] = ()
-    dtype: DTypeLike = np.float32
+    dtype: Any = np.float32
+    """For a frame, this may be a list with the dtype of each column."""
+    container: Callable[[Any], Any] = csr_matrix
+    """The class of a sparse matrix, or of a row of names."""
+    values: Floats | None = None
+    """For dense rows, what stands for 0 and for 1 in each column, if not those numbers."""
 
     @classmethod
     def like(cls, X: Any) -> "Feed | None":
         """None for a Table or lists of names, which no other library takes."""
         if issparse(X):
-            return cls("sparse", dtype=X.dtype)
+            return cls("sparse", dtype=X.dtype, container=type(X))
         if isinstance(X, np.ndarray) and X.ndim == 2:
             return cls("dense", dtype=X.dtype)
         if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
-            return cls("frame", list(X.columns))
-        return cls("tensor") if is_tensor(X) else None
+            return cls("frame", list(X.columns), list(X.dtypes))
+        if is_tensor(X):
+            return cls("tensor", dtype=X.dtype)
+        is_named = has_names(X) and not hasattr(X, "columns")
+        return None if is_named else cls("dense", dtype=np.float64)
+
+    @classmethod
+    def by_name(cls, X: Any, names: Sequence[str]) -> "Feed":
+        """For a model that takes a Table, or rows of names, as X is."""
+        if isinstance(X, Table):
+            return cls("table", names)
+        return cls("names", names, container=set if isinstance(next(iter(X)), Set) else list)
+
+    def in_model_order(self, own_names: Sequence[str], features: Sequence[str]) -> "Feed":
+        """Give a frame the model's columns. `own_names` are our names for those that it has."""
+        if self.kind != "frame":
+            return self
+        columns = dict(zip(own_names, zip(self.names, self.dtype, strict=True), strict=True))
+        chosen = [columns.get(name, (name, np.dtype(np.float32))) for name in features]
+        return replace(self, names=[c[0] for c in chosen], dtype=[c[1] for c in chosen])
+
+    @property
+    def categorical_columns(self) -> list[int]:
+        dtypes = self.dtype if isinstance(self.dtype, list) else []
+        return [column for column, dtype in enumerate(dtypes) if dtype.name == "category"]
 
     def ask(self, function: Callable[[Any], Any], X: csr_matrix) -> NDArray[Any]:
         """What `function` answers, with a line for each row."""
@@ -42,9 +71,9 @@ class Feed:
         for start in range(0, X.shape[0], step):
             rows = X[start : start + step]
             with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "X does not have valid feature names")
+                warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
                 answer = function(self._converted(rows))
-            answer = np.asarray(answer.numpy(force=True) if is_tensor(answer) else answer)
+            answer = np.asarray(as_array(answer))
             if answer.shape not in [(rows.shape[0], *rest) for rest in ((), (1,), (2,))]:
                 raise UnswayedError(
                     f"The model must give one score or two for each of {rows.shape[0]} rows, and "
@@ -54,24 +83,62 @@ class Feed:
         return np.concatenate(answers) if answers else np.empty((0, 1))
 
     def scores(self, function: Callable[[Any], Any], X: csr_matrix) -> Floats:
-        answers = self.ask(function, X)
-        if answers.dtype.kind not in "biuf" or np.isnan(answers).any():
-            raise UnswayedError("The model gave a score that is not a number. Check the model.")
-        return np.nan_to_num(answers.astype(np.float64), posinf=1e30, neginf=-1e30)
+        return checked_scores(self.ask(function, X))
 
     def _converted(self, X: csr_matrix) -> Any:
-        if self.kind == "table":
-            return Table(X, np.full(X.shape[0], UNLABELLED), list(self.names), [""] * X.shape[0])
-        X = X.astype(self.dtype)
+        if self.kind in ("table", "names"):
+            table = Table(X, np.full(X.shape[0], UNLABELLED), list(self.names), [""] * X.shape[0])
+            rows = (self.container(table.features(row)) for row in range(len(table)))
+            return table if self.kind == "table" else list(rows)
         if self.kind == "sparse":
-            return X
+            return self.container(X.astype(self.dtype))
         if self.kind == "frame":
-            return import_module("pandas").DataFrame(X.toarray(), columns=self.names)
-        return sys.modules["torch"].tensor(X.toarray()) if self.kind == "tensor" else X.toarray()
+            return self._frame(dense(X))
+        if self.kind == "tensor":
+            return sys.modules["torch"].tensor(dense(X)).to(self.dtype)
+        if self.values is not None:
+            return np.where(dense(X), self.values[1], self.values[0])
+        return X.toarray().astype(self.dtype, copy=False)
+
+    def _frame(self, rows: NDArray[np.bool_]) -> Any:
+        pandas = import_module("pandas")
+        dtypes = self.dtype if isinstance(self.dtype, list) else [np.dtype(self.dtype)]
+        cells = rows.view(np.int8)
+        if len(set(map(str, dtypes))) == 1 and isinstance(dtypes[0], np.dtype):
+            return pandas.DataFrame(cells.astype(dtypes[0]), columns=self.names)
+        columns = {j: _column(pandas, cells[:, j], dtype) for j, dtype in enumerate(dtypes)}
+        return pandas.DataFrame(columns).set_axis(self.names, axis=1)
+
+
+def _column(pandas: Any, cells: NDArray[np.int8], dtype: Any) -> Any:
+    if isinstance(dtype, np.dtype):
+        return cells.astype(dtype)
+    if dtype.name != "category":
+        return pandas.Series(cells).astype(dtype)
+    # The audited rows may lack one of the two values. It goes last, so that no code changes.
+    own = dtype.categories.tolist()
+    categories = [*own, *(type(own[0])(bit) for bit in (0, 1) if bit not in own)]
+    codes = np.array([categories.index(0), categories.index(1)])[cells]
+    return pandas.Categorical.from_codes(codes, categories, dtype.ordered)
+
+
+def checked_scores(answers: NDArray[Any]) -> Floats:
+    if answers.dtype.kind not in "biuf" or np.isnan(answers).any():
+        raise UnswayedError("The model gave a score that is not a number. Check the model.")
+    return np.nan_to_num(answers.astype(np.float64), posinf=1e30, neginf=-1e30)
 
 
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def as_array(value: Any) -> Any:
+    """Turn a tensor into an array, and leave anything else as it is. NumPy has no bfloat16."""
+    if not is_tensor(value):
+        return value
+    return (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(
+        force=True
+    )
 
 
 def difference(scores: Floats) -> Floats:

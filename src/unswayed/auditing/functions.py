@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from scipy.special import logit
 
-from unswayed.auditing.feeding import Feed, difference
+from unswayed.auditing.feeding import Feed
 from unswayed.auditing.subject import Adapter
-from unswayed.errors import UnswayedError, warn
+from unswayed.auditing.verdicts import ScoreRule
+from unswayed.errors import UnswayedError
 from unswayed.models.foreign import UnreadError
 from unswayed.models.network import Network
 from unswayed.models.rows import Floats
@@ -20,27 +21,23 @@ SATURATION = 6.0
 
 
 def adapt_callable(
-    function: Callable[[Any], Any], feed: Feed, probes: csr_matrix, threshold: float | None
+    function: Callable[[Any], Any],
+    feed: Feed,
+    probes: csr_matrix,
+    sign: int,
+    threshold: float | None,
 ) -> Adapter:
     def read() -> Network:
         raise UnreadError("it is a function")
 
-    answers = feed.scores(function, probes)
-    are_probabilities = look_like_probabilities(answers)
-    if are_probabilities and threshold is None and answers.shape[1] == 1:
-        warn("Every score lies from 0 to 1, so the cut-off is taken as 0.5. Or give `threshold`.")
-
-    def output(X: csr_matrix) -> Floats:
-        scores = feed.scores(function, X)
-        return scores[:, -1] if are_probabilities else difference(scores)
-
-    return Adapter(output, 0.5 * are_probabilities if threshold is None else threshold, read)
+    rule = ScoreRule.from_probes(partial(feed.ask, function), probes, sign, threshold)
+    return Adapter(rule.output, rule.cut, read, rule.flags, notes=rule.notes)
 
 
-def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Adapter:
+def adapt_module(module: Any, probes: csr_matrix, sign: int, threshold: float | None) -> Adapter:
     import torch
 
-    from unswayed.attacks.modules import evaluating, placement
+    from unswayed.attacks.modules import evaluating, is_half_precision, placement
     from unswayed.attacks.target import margin
     from unswayed.models.foreign.modules import read_module
 
@@ -50,7 +47,7 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
         with evaluating(module), torch.autocast(device.type, enabled=False):
             outputs: torch.Tensor = module(rows.to(device, dtype))
         margin(outputs, len(rows))  # refuses any other shape
-        return outputs.double()
+        return outputs
 
     @torch.no_grad()
     def answer(rows: torch.Tensor) -> torch.Tensor:
@@ -60,7 +57,7 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
     def gradient(points: Floats) -> Floats:
         with torch.inference_mode(False), torch.enable_grad():
             rows = torch.tensor(np.vstack([points, points[:1]]), dtype=dtype, requires_grad=True)
-            total = margin(run(rows.clone()), len(rows)).sum()
+            total = sign * margin(run(rows.clone()).double(), len(rows)).sum()
             slope = (
                 torch.autograd.grad(total, rows, allow_unused=True)[0] if total.grad_fn else None
             )
@@ -69,7 +66,7 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
         slopes: Floats = slope[:-1].double().nan_to_num(0, 0, 0).numpy()
         return slopes
 
-    feed = Feed("tensor")
+    feed = Feed("tensor", dtype=torch.float32)
     try:
         feed.scores(answer, probes)
     except RuntimeError as error:
@@ -81,28 +78,19 @@ def adapt_module(module: Any, probes: csr_matrix, threshold: float | None) -> Ad
         traced = read_module(module, torch.zeros(1, probes.shape[1], device=device, dtype=dtype))
 
     def read() -> Network:
+        if is_half_precision(module):
+            raise UnreadError("it computes in half precision, whose rounding no bound covers")
         if isinstance(traced.network, UnreadError):
             raise traced.network
-        return traced.network
+        *hidden, (weight, bias) = traced.network.layers
+        return Network([*hidden, (sign * weight, sign * bias)])
 
-    if traced.gives_probabilities:
-        return Adapter(
-            lambda X: feed.scores(answer, X)[:, -1],
-            0.5 if threshold is None else threshold,
-            read,
-            raw=lambda X: logit(feed.scores(answer, X)[:, -1].clip(1e-30, 1 - 1e-15)),
-            saturation=SATURATION,
-            gradient=gradient,
-        )
-    if isinstance(traced.network, UnreadError):
-        return replace(
-            adapt_callable(answer, feed, probes, threshold), read=read, gradient=gradient
-        )
-    return Adapter(
-        lambda X: difference(feed.scores(answer, X)), threshold or 0.0, read, gradient=gradient
+    is_known = traced.gives_probabilities or not isinstance(traced.network, UnreadError)
+    are_probabilities = traced.gives_probabilities if is_known else None
+    rule = ScoreRule.from_probes(
+        partial(feed.ask, answer), probes, sign, threshold, are_probabilities
     )
-
-
-def look_like_probabilities(answers: Floats) -> bool:
-    add_up = answers.shape[1] == 1 or np.allclose(answers.sum(axis=1), 1, atol=1e-3)
-    return add_up and bool(np.all((answers >= 0) & (answers <= 1)))
+    adapter = Adapter(rule.output, rule.cut, read, rule.flags, gradient=gradient, notes=rule.notes)
+    if traced.gives_probabilities:
+        return replace(adapter, raw=rule.logit, saturation=SATURATION)
+    return adapter

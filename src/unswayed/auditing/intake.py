@@ -1,49 +1,86 @@
 """From any model and any X to a Subject and a Table."""
 
 import sys
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
-from unswayed.auditing.columns import are_generated, column_names
+from unswayed.auditing.columns import are_generated, column_names, lightgbm_spellings
+from unswayed.auditing.components import replaced_methods
 from unswayed.auditing.estimators import adapt_estimator
-from unswayed.auditing.feeding import Feed, is_tensor
+from unswayed.auditing.feeding import Feed, as_array
+from unswayed.auditing.forms import XGBoostInput, check_xgboost_input, open_forms
 from unswayed.auditing.functions import adapt_callable, adapt_module
 from unswayed.auditing.sessions import OnnxModel, adapt_onnx
-from unswayed.auditing.subject import Subject, checked, probe_rows, titled
+from unswayed.auditing.subject import Adapter, Subject, checked, probe_rows, titled
+from unswayed.auditing.verdicts import Classes, class_word
 from unswayed.auditing.wrappers import Estimator
 from unswayed.data.arrays import as_table, has_names, labelled
-from unswayed.data.table import UNLABELLED, Table
+from unswayed.data.table import UNLABELLED, Table, headers_of
 from unswayed.detector import Detector
-from unswayed.errors import UnswayedError, listed, warn
+from unswayed.errors import UnswayedError, listed
 from unswayed.models.scorer import Sight
 from unswayed.threats import Threat
+from unswayed.threats.naming import NAMINGS
+
+_SPELLING_IS_OPEN = (
+    "LightGBM stores spaces as underscores, and the threat's patterns tell them apart in names "
+    "that no row has. A row is proved only if that holds for every spelling. To settle it, give "
+    "the model's names with --feature-names."
+)
+_BY_POSITION = (
+    "The model has no feature names, so it was given the table's columns in their order. If it "
+    "was fitted on others, give them as feature_names."
+)
+_ENDLESS_SPELLINGS = "a part of the model merges names by a rule, and not all of them can be tried"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """What the user has said about a model."""
+
+    names: Sequence[str] | None = None
+    threshold: float | None = None
+    positive: Collection[object] = ()
+    xgboost_input: XGBoostInput | None = None
+    is_ordered: bool = True
+    """Whether a model without names may be taken to have the columns of X."""
 
 
 def take_in(
-    model: Any,
-    X: Any,
-    y: Any,
-    threat: Threat | None,
-    names: Sequence[str] | None,
-    threshold: float | None,
-    positive: Collection[object],
-    is_ordered: bool = True,
+    model: Any, X: Any, y: Any, threat: Threat | None, options: ModelOptions
 ) -> tuple[Subject, Table]:
-    """`is_ordered` says that a nameless model may be taken to have the columns of X."""
-    names = None if names is None else list(map(str, names))
+    if options.names is not None:
+        options = replace(options, names=list(map(str, options.names)))
     if isinstance(model, Detector):
-        table = model._table(X) if names is None else as_table(X, names, "audit")
-        subject = Subject.of(model._fitted().scorer, threshold)
-        return subject, table if y is None else labelled(table, y, model.classes_)
+        if not any(replaced_methods(model)):
+            return _detector(model, X, y, options)
+        threat = threat or model._fitted().scorer.threat
     if threat is None:
         raise UnswayedError("Only Unswayed's own models bring a threat. Name one, such as add.")
+    with _as_refusal():
+        subject, table = _foreign(model, X, y, threat, options)
+    return replace(subject, threat=model.threat_) if isinstance(model, Detector) else subject, table
+
+
+def own_names(model: Any) -> list[str]:
+    """Return the names that an estimator has for its columns, if any."""
+    with _as_refusal():
+        estimator = Estimator.of(model)
+        if isinstance(model, OnnxModel) and model.sight:
+            return model.sight.vocabulary
+        return _real_names(estimator) or []
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
     try:
-        return _foreign(model, X, y, threat, names, threshold, positive, is_ordered)
+        yield
     except UnswayedError:
         raise
     except Exception as error:  # somebody else's code may object in any way
@@ -51,15 +88,21 @@ def take_in(
         raise UnswayedError(f"The model cannot be audited on these rows. {cause}") from error
 
 
+def _detector(detector: Detector, X: Any, y: Any, options: ModelOptions) -> tuple[Subject, Table]:
+    check_xgboost_input(options.xgboost_input, None, X)
+    stored, (benign, malicious) = detector._fitted(), detector.classes_
+    if class_word(benign) in map(class_word, options.positive):
+        raise UnswayedError(
+            f"This Detector certifies the class {listed([malicious])}, and `positive` names the "
+            "other. Leave it out, or fit the Detector with 1 for the malicious rows."
+        )
+    table = as_table(X, options.names or stored.scorer.vocabulary, "Detector")
+    subject = Subject.of(stored.scorer, options.threshold, stored.history)
+    return subject, table if y is None else _labelled(table, y, detector.classes_, options.positive)
+
+
 def _foreign(
-    model: Any,
-    X: Any,
-    y: Any,
-    threat: Threat,
-    names: list[str] | None,
-    threshold: float | None,
-    positive: Collection[object],
-    is_ordered: bool,
+    model: Any, X: Any, y: Any, threat: Threat, options: ModelOptions
 ) -> tuple[Subject, Table]:
     if type(model).__name__ == "ModelProto":
         model = OnnxModel(model.SerializeToString())
@@ -70,104 +113,180 @@ def _foreign(
             f"A {type(model).__name__} cannot be audited. Give a fitted estimator, a torch module, "
             "or a function that scores a batch of rows."
         )
-    given = Feed.like(X)
-    sight, table = _columns(estimator, X, names, threat, is_ordered)
-    classes = estimator.classes(positive) if estimator else np.array([0, 1])
+    check_xgboost_input(options.xgboost_input, estimator, X)
+    classes, threshold = Classes.from_model(model, options.positive), options.threshold
+    table, given = _table(estimator, as_array(X), options.names, threat), Feed.like(X)
     if y is not None:
-        table = _labelled(table, y.numpy(force=True) if is_tensor(y) else y, classes)
+        table = _labelled(table, as_array(y), classes.labels, options.positive)
     if not len(table):
         raise UnswayedError("There are no rows to audit.")
-    rows, inner = sight.encode(table), estimator.inner if estimator else model
-    kind = f"{type(inner).__module__.partition('.')[0]}.{type(inner).__name__}"
-    title = titled(getattr(inner, "__name__", kind.removeprefix("__main__.")), threshold)
 
-    if isinstance(model, OnnxModel):
-        adapter = adapt_onnx(model, probe_rows(rows), classes[1], threshold)
-        title = titled("An ONNX model", threshold)
-    elif estimator is None:
-        probes = probe_rows(rows)
-        if is_module:
-            adapter = adapt_module(model, probes, threshold)
-        else:
-            feed = replace(given, names=sight.features) if given and has_names(X) else given
-            adapter = adapt_callable(model, feed or Feed("dense"), probes, threshold)
-    elif (own := _own_detector(estimator, sight, classes, threshold)) is not None:
+    doubt, notes = None, classes.notes
+    if estimator and given is None and _is_opaque_reader_of_names(estimator, classes):
+        sights = [_sight_of_all_names(estimator, table, threat)]
+        given = Feed.by_name(X, sights[0].features)
+        if estimator.replaced_inner_method or any(r.threat_.naming for r in estimator.name_readers):
+            doubt = estimator.doubt or _ENDLESS_SPELLINGS
+    else:
+        is_table = given is not None or isinstance(X, Table)
+        sights = _sights(estimator, table, threat, options, may_go_by_position=is_table)
+        notes += (_SPELLING_IS_OPEN,) if sights[1:] else ()
+        if given is None and sights[0].features == table.names and not options.names:
+            notes += () if estimator and _real_names(estimator) else (_BY_POSITION,)
+        given = given and given.in_model_order(table.names, sights[0].features)
+    sight, rows = sights[0], sights[0].encode(table)
+    if estimator and (own := _own_detector(estimator, sight, classes, threshold)) is not None:
         return own, table
+
+    inner, probes = estimator.inner if estimator else model, probe_rows(rows)
+    kind = f"{type(inner).__module__.partition('.')[0]}.{type(inner).__name__}"
+    title = getattr(inner, "__name__", kind.removeprefix("__main__."))
+    adapters: list[Adapter]
+    if isinstance(model, OnnxModel):
+        title, adapters = "An ONNX model", [adapt_onnx(model, rows, classes, threshold)]
+    elif estimator:
+        libraries, form_notes = open_forms(estimator, given, options.xgboost_input, probes)
+        adapters = [
+            adapt_estimator(estimator, own, probes, classes, threshold) for own in libraries
+        ]
+        notes = (*form_notes, *notes)
+    elif is_module:
+        adapters = [adapt_module(model, probes, classes.sign, threshold)]
     else:
-        adapter = adapt_estimator(estimator, len(sight.features), given, classes[1], threshold)
-    return checked(title, sight, adapter, rows), table
+        adapters = [adapt_callable(model, given or Feed("dense"), probes, classes.sign, threshold)]
+
+    title, converted = titled(title, threshold), _converted_columns(sight, table)
+    subject, *others = (
+        checked(title, sight, replace(adapter, doubt=adapter.doubt or doubt), rows, converted)
+        for adapter in adapters
+    )
+    others += [replace(own, sight=other) for own in (subject, *others) for other in sights[1:]]
+    subject = replace(subject, notes=(*subject.notes, *notes), alternatives=tuple(others))
+    if isinstance(model, OnnxModel) and "certified" in model.exported_outputs:
+        subject = replace(subject, threat=model.own_threat, certified=model.certified)
+    return subject, table
 
 
-def _columns(
-    estimator: Estimator | None,
-    X: Any,
-    names: list[str] | None,
-    threat: Threat,
-    is_ordered: bool,
-) -> tuple[Sight, Table]:
-    normalizer = estimator.normalizer if estimator else None
-    own, width = (estimator.names, estimator.width) if estimator else (None, None)
-    real = None if own is None or are_generated(own) else own
-    if normalizer:
-        real = normalizer.feature_names_in_.tolist()
-    X = X.numpy(force=True) if is_tensor(X) else X
-    is_bare = not has_names(X)
-    if is_bare and not (names or real) and threat.needs_names:
+def _real_names(estimator: Estimator) -> list[str] | None:
+    """Return the names of the model's columns, unless its library made them up."""
+    if estimator.normalizer:
+        return list(estimator.normalizer.feature_names_in_)
+    own = estimator.names
+    return None if own is None or are_generated(own) else own
+
+
+def _table(
+    estimator: Estimator | None, X: Any, names: Sequence[str] | None, threat: Threat
+) -> Table:
+    names, is_bare = names or (_real_names(estimator) if estimator else None), not has_names(X)
+    if is_bare and not names and threat.needs_names:
         raise UnswayedError("This threat goes by names, and X has none. Give feature_names.")
-    if is_matrix := is_bare or hasattr(X, "columns"):
+    if is_bare or hasattr(X, "columns"):
         _check_binary(X)
-    table = as_table(X, names or real, "the model")
+    return as_table(X, names, "the model")
 
+
+def _sights(
+    estimator: Estimator | None,
+    table: Table,
+    threat: Threat,
+    options: ModelOptions,
+    may_go_by_position: bool,
+) -> list[Sight]:
+    """Return each possible list of the names behind the model's columns, the likeliest first."""
     if estimator and isinstance(estimator.inner, OnnxModel) and estimator.inner.sight:
-        sight = estimator.inner.sight
-    elif normalizer:
-        sight = Sight(normalizer.threat_, real or [], list(normalizer.vocabulary_))
+        sights = [estimator.inner.sight]
+    elif estimator and (normalizer := estimator.normalizer):
+        names = _real_names(estimator) or []
+        sights = [Sight(normalizer.threat_, names, list(normalizer.vocabulary_))]
     else:
+        own, width = (estimator.names, estimator.width) if estimator else (None, None)
         rules = [(*r.features, *r.exceptions) for r in (threat.add, threat.remove) if r]
-        available = set(chain(table.names, names or (), threat.listed_names, *rules))
-        fallback = table.names if is_ordered and (is_matrix or isinstance(X, Table)) else None
-        features = column_names(own, width, names, available, fallback)
-        sight = Sight(Threat(), features, features)
-    if table.names and not sight.knows_any(table.names):
+        given = options.names or ()
+        spellings = given, table.names, [*threat.listed_names, *chain(*rules)]
+        fallback = table.names if options.is_ordered and may_go_by_position else None
+        choices = [column_names(own, width, options.names, spellings, fallback)]
+        if estimator and estimator.boosters("lightgbm") and _real_names(estimator):
+            choices = lightgbm_spellings(choices[0], set(given), table.names, threat)
+        sights = [Sight(Threat(), features, features) for features in choices]
+    if table.names and not sights[0].knows_any(table.names):
         raise UnswayedError(
             f"The rows ({listed(table.names, 3)}) share no feature with the model "
-            f"({listed(sight.vocabulary, 3)}). Give its columns' names as the rows spell them."
+            f"({listed(sights[0].vocabulary, 3)}). Give its columns' names as the rows spell them."
         )
-    lacking = sorted(set(sight.vocabulary).difference(table.names))
-    if lacking and is_matrix:
-        warn(f"X lacks the model's columns {listed(lacking)}. They are read as 0.")
-    return sight, table
+    return sights
+
+
+def _is_opaque_reader_of_names(estimator: Estimator, classes: Classes) -> bool:
+    """Whether a Detector or Normalizer gets the rows' names, behind code that we cannot read."""
+    has_readers = bool(estimator.name_readers) and not estimator.normalizer
+    return has_readers and not _is_plain_detector(estimator, classes)
+
+
+def _is_plain_detector(estimator: Estimator, classes: Classes) -> bool:
+    is_detector = isinstance(estimator.inner, Detector) and not estimator.replaced_inner_method
+    return is_detector and not estimator.own_cut and classes.sign > 0
+
+
+def _sight_of_all_names(estimator: Estimator, table: Table, threat: Threat) -> Sight:
+    """Give a column to every name that a row or a witness can hold, so that none is dropped."""
+    readers = estimator.name_readers
+    known = list(dict.fromkeys(chain.from_iterable(r.feature_names_in_ for r in readers)))
+    addable = [name for name in (threat.add.features if threat.add else ()) if "*" not in name]
+    listed_names = chain.from_iterable(
+        t.listed_names for t in (threat, *(r.threat_ for r in readers))
+    )
+    names = [*known, *table.names, *listed_names, *addable]
+    stems = (stem for name in names for stem in threat.stems(name))
+    unseen = list(chain.from_iterable(map(NAMINGS[threat.naming].unseen_spellings, stems)))
+    return Sight(Threat(), known, list(dict.fromkeys(names + unseen)))
+
+
+def _converted_columns(sight: Sight, table: Table) -> set[str]:
+    """Return the columns whose values an option changed, or that a file or DataFrame lacks."""
+    converted = set(table.provenance.converted if table.provenance else ())
+    for header in headers_of(table):
+        converted |= set(sight.vocabulary).difference(header.columns)
+    return converted
 
 
 def _check_binary(X: Any) -> None:
     """We would read a count as present, and the model would not."""
-    values = X.tocsr().data if issparse(X) else np.asarray(X)
+    # The detour through COO adds up any entries that are stored twice.
+    values = X.tocoo().tocsr().data if issparse(X) else np.asarray(X)
     if not np.all((values == 0) | (values == 1)):
         raise UnswayedError(
-            "X must hold only 0 and 1: a logical threat sets and clears features. Fit and audit "
-            "the model on X > 0, and leave out any column of labels or ids."
+            "X must hold only 0 and 1: a logical threat sets and clears features. Leave out any "
+            "column of labels or ids. If the model was fitted on counts or other numbers, an audit "
+            "on X > 0 says nothing about it: fit it on X > 0 too."
         )
 
 
-def _labelled(table: Table, y: Any, classes: np.ndarray) -> Table:
-    """`y` may hold the model's classes, or 0 and 1 as a Table does."""
-    labels = set(np.ravel(y).tolist()) - {UNLABELLED}
+def _labelled(table: Table, y: Any, classes: np.ndarray, positive: Collection[object]) -> Table:
+    """`y` may hold the model's classes, or 0 and 1 as a Table does, or `positive` and one other."""
+    labels = set(np.ravel(y).tolist())
+    named = {label for label in labels if class_word(label) in map(class_word, positive)}
+    if labels <= set(classes.tolist()):
+        return labelled(table, y, classes)
+    if len(named) == 1 and len(labels) <= 2 and not named <= set(classes.tolist()):
+        return labelled(table, np.isin(np.ravel(y), list(named)), np.array([False, True]))
+    labels.discard(UNLABELLED)
     is_plain = labels <= {0, 1} and not labels <= set(classes.tolist())
     return labelled(table, y, np.array([0, 1]) if is_plain else classes)
 
 
 def _own_detector(
-    estimator: Estimator, sight: Sight, classes: np.ndarray, threshold: float | None
+    estimator: Estimator, sight: Sight, classes: Classes, threshold: float | None
 ) -> Subject | None:
     """A Detector inside a wrapper, if its features are plain columns of what it is given."""
-    detector = estimator.inner
-    if type(detector) is not Detector or estimator.own_cut or classes[1] != detector.classes_[1]:
+    if not _is_plain_detector(estimator, classes):
         return None
-    scorer = detector._fitted().scorer
-    subject = Subject.of(scorer, threshold)
+    stored = estimator.inner._fitted()
+    scorer = stored.scorer
     if estimator.normalizer is None and sight.features == scorer.vocabulary:
-        return subject
+        return Subject.of(scorer, threshold, stored.history)
     if scorer.threat.naming or scorer.threat.swap:
         return None
     name = dict(zip(scorer.vocabulary, sight.features, strict=True))
-    return replace(subject, sight=replace(sight, features=[name[f] for f in scorer.features]))
+    features = [name[feature] for feature in scorer.features]
+    return replace(Subject.of(scorer, threshold), sight=replace(sight, features=features))

@@ -177,9 +177,14 @@ class Portfolio:
     def _offer(self, turn: Turn, rows: Bits) -> None:
         if not len(rows):
             return
-        origin = self._inner.origin(turn.rows)
-        rows = self._local(turn).shrink(origin, rows)
-        claims = {}
+        shrunk = self._local(turn).shrink(self._inner.origin(turn.rows), rows)
+        self._claim(turn, shrunk)
+        # Shrinking goes by scores, and may end on a tie, which some models flag.
+        if (retry := self._docket.is_open[turn.rows] & (shrunk != rows).any(axis=1)).any():
+            self._claim(Turn(turn.rows[retry], turn.end), rows[retry])
+
+    def _claim(self, turn: Turn, rows: Bits) -> None:
+        origin, claims = self._inner.origin(turn.rows), {}
         for place, row in enumerate(turn.rows.tolist()):
             names = self._table.features(row)
             claims[place] = names, self._ground.speller.witness(names, rows[place])

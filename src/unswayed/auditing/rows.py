@@ -1,10 +1,13 @@
 """The audit of a table: a status for each row, and the report that sums them up."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from unswayed.attacks.space import Indices
+from unswayed.auditing.caveats import caveats_of_certificates, caveats_of_rates, caveats_of_table
 from unswayed.auditing.docket import Docket, Limits
 from unswayed.auditing.ground import Ground
 from unswayed.auditing.settling import settle
@@ -51,7 +54,7 @@ def audit_table(
         raise UnswayedError("No row has a label. Name the label's column with --label-column.")
     if isinstance(threat, Threat) and threat != subject.threat:
         warn_of_idle_entries(threat, {*subject.sight.vocabulary, *table.names})
-    subject.sight.warn_if_foreign(table.names)
+    caveats = caveats_of_table(subject, table)
     if not subject.is_trusted:
         warn(subject.notes[0])
     flags = subject.flags(X := subject.sight.encode(table))
@@ -60,20 +63,29 @@ def audit_table(
         for name, label, flag in zip(table.ids, table.y.tolist(), flags.tolist(), strict=True)
     ]
 
+    caveats += caveats_of_rates(subject, rows)
+
+    def decide(model: Subject, cases: Indices, docket: Docket[Witness]) -> list[str]:
+        if isinstance(threat, Walk):
+            return threat.settle(model, table[cases], docket)
+        donors = _donors(model, table, X)
+        ground = Ground(model, threat.after_rewrites(), table.names, donors)
+        settle(ground, threat, table.X[cases], docket, seed % 2**64, cluster)
+        return []
+
     copies = _equal_rows(table, (table.y == 1) & flags)
+    cases = np.array([first for first, *_ in copies], np.intp)
     docket, interrupted = Docket[Witness](len(copies), limits), False
-    beyond: list[str] = []
+    unconfirmed, beyond = list(subject.alternatives), []
     try:
-        cases = [first for first, *_ in copies]
-        if cases and isinstance(threat, Walk):
-            beyond = threat.settle(subject, table[cases], docket)
-        elif cases and isinstance(threat, Threat):
-            ground = Ground(
-                subject, threat.after_rewrites(), table.names, _donors(subject, table, X)
-            )
-            settle(ground, threat, table.X[cases], docket, seed % 2**64, cluster)
+        beyond = decide(subject, cases, docket) if len(cases) else []
+        while unconfirmed:
+            _confirm_proofs(unconfirmed[0], X, cases, docket, decide)
+            del unconfirmed[0]
     except KeyboardInterrupt:
         interrupted = True
+    if unconfirmed:
+        docket.reopen(docket.proved)
     beyond += [_CROWDED] * bool(np.any(docket.is_crowded & docket.is_open))
 
     uses: Counter[tuple[str, Move]] = Counter()
@@ -90,8 +102,27 @@ def audit_table(
     stop, notes = docket.shortfall(interrupted)
     if uses and threat == subject.threat:
         notes += subject.notes_if_evaded
-    notes = [*subject.notes, *beyond, *notes]
+        caveats += caveats_of_certificates(subject, X, rows)
+    notes = [*subject.notes, *beyond, *notes, *caveats]
     return AuditReport.of(subject.title, threat.describe(), rows, uses, subject.margin, stop, notes)
+
+
+def _confirm_proofs(
+    alternative: Subject,
+    X: csr_matrix,
+    cases: Indices,
+    docket: Docket[Witness],
+    decide: Callable[[Subject, Indices, Docket[Witness]], object],
+) -> None:
+    """Keep only the proofs that hold for another reading of the model too. The rest are unknown."""
+    proved = docket.proved
+    flagged = proved[alternative.flags(X[cases[proved]])]
+    held = flagged[:0]
+    if len(flagged) and alternative.is_trusted and (second := docket.part(flagged)) is not None:
+        second.is_solved[:] = False
+        decide(alternative, cases[flagged], second)
+        held = flagged[second.proved]
+    docket.reopen(np.setdiff1d(proved, held))
 
 
 def _equal_rows(table: Table, chosen: Bits) -> list[list[int]]:

@@ -1,25 +1,29 @@
-"""An ONNX model, run by ONNX Runtime. Its verdict is its score against a cut-off."""
+"""An ONNX model, run by ONNX Runtime. Its verdict is its label, or its score against a cut-off."""
 
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
-from scipy.special import logit
+from scipy.sparse import csr_matrix, vstack
 
-from unswayed.auditing.feeding import Feed, difference
-from unswayed.auditing.functions import SATURATION, look_like_probabilities
-from unswayed.auditing.subject import Adapter
-from unswayed.errors import UnswayedError, listed, warn
+from unswayed.auditing.exports import broken_output
+from unswayed.auditing.feeding import Feed
+from unswayed.auditing.functions import SATURATION
+from unswayed.auditing.subject import Adapter, probe_rows
+from unswayed.auditing.verdicts import Classes, ScoreRule
+from unswayed.errors import UnswayedError, listed
 from unswayed.models.foreign import UnreadError
-from unswayed.models.rows import Floats
+from unswayed.models.rows import Bits
 from unswayed.models.scorer import Part, Sight
 from unswayed.threats import Threat
 
 _SCORES = "tensor(float)", "tensor(double)", "seq(map("
+_EXPORTED_OUTPUTS = "score", "malicious", "floor", "certified"
+_HALF_PRECISION_TYPES = 10, 16  # FLOAT16 and BFLOAT16 in TensorProto
 _EXPORTED = "The audit takes it that every name is put in the normal form that was exported."
 
 
@@ -58,18 +62,31 @@ class OnnxModel:
         self.own_threat = msgspec.json.decode(
             about.get("unswayed.threat", "null"), type=Threat | None
         )
+        self.exported_outputs = [
+            o.name for o in outputs if self.sight and o.name in _EXPORTED_OUTPUTS
+        ]
+        if self.sight:
+            self.output = "score"
+            if self.output not in self.exported_outputs:
+                raise ValueError("it lacks the output `score`, which `export` wrote")
+        types = {kind.elem_type, *(tensor.data_type for tensor in _tensors(model))}
+        self.is_half_precision = not types.isdisjoint(_HALF_PRECISION_TYPES)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_session"}
 
     def predict(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The model's own labels."""
-        return self._run(self.label, rows)
+        return self.run(self.label, rows)
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
-        return self._run(self.output, rows)
+        return self.run(self.output, rows)
 
-    def _run(self, output: str | None, rows: NDArray[Any]) -> NDArray[Any]:
+    def certified(self, X: csr_matrix) -> Bits:
+        """Return the output `certified` of a graph that `export` wrote."""
+        return Feed("dense").ask(partial(self.run, "certified"), X)[:, 0] > 0
+
+    def run(self, output: str | None, rows: NDArray[Any]) -> NDArray[Any]:
         step, answers = self._height or len(rows), []
         padded = np.resize(rows, (-(-len(rows) // step) * step, rows.shape[1])).astype(self._dtype)
         for start in range(0, len(padded), step):
@@ -92,13 +109,15 @@ class OnnxModel:
 
 
 def adapt_onnx(
-    model: OnnxModel, probes: csr_matrix, malicious: object, threshold: float | None
+    model: OnnxModel, rows: csr_matrix, classes: Classes, threshold: float | None
 ) -> Adapter:
+    from unswayed.models.foreign.ensembles import numeric_columns
     from unswayed.models.foreign.graphs import read_graph
 
-    feed, sign = Feed("dense"), 1 if model.classes_[1] == malicious else -1
-    answers = feed.scores(model.scores, probes)
+    feed, sign, probes = Feed("dense"), classes.sign, probe_rows(rows)
     try:
+        if model.is_half_precision:
+            raise UnreadError("it computes in half precision, whose rounding no bound covers")
         reading = read_graph(model.graph, model.output, probes.shape[1], sign)
         is_sigmoid = reading.is_sigmoid
     except UnreadError as error:
@@ -109,42 +128,44 @@ def adapt_onnx(
             raise unread
         return reading.parts
 
-    is_share = is_sigmoid or (not model.sight and look_like_probabilities(answers))
-    if is_share and not is_sigmoid and threshold is None and answers.shape[1] == 1:
-        warn("Every score lies from 0 to 1, so the cut-off is taken as 0.5. Or give --threshold.")
+    are_probabilities = True if is_sigmoid else False if model.sight else None
+    ask = partial(feed.ask, model.scores)
+    rule = ScoreRule.from_probes(ask, probes, sign, threshold, are_probabilities)
+    adapter = Adapter(rule.output, rule.cut, read, rule.flags)
+    if is_sigmoid:
+        adapter = replace(adapter, raw=rule.logit, saturation=SATURATION)
+    elif reading and rule.are_probabilities and (rule.is_pair or sign < 0):
+        # A tree's two columns are p and 1 - p, and the reading is of their difference.
+        scale = 2 if rule.is_pair else 1
+        adapter = replace(adapter, output=lambda X: scale * rule.output(X), cut=scale * rule.cut)
 
-    def output(X: csr_matrix) -> Floats:
-        scores = feed.scores(model.scores, X)
-        if not is_share:
-            return sign * difference(scores)
-        return (
-            scores[:, -1]
-            if sign > 0
-            else scores[:, 0]
-            if scores.shape[1] == 2
-            else 1 - scores[:, 0]
-        )
-
-    def raw(X: csr_matrix) -> Floats:
-        logits: Floats = logit(output(X).clip(1e-30, 1 - 1e-15))
-        return logits
-
-    cut = 0.5 * is_share if threshold is None else threshold
+    deciding = model.output
     if model.label and threshold is None:
-        flags, margins = feed.ask(model.predict, probes)[:, 0] == malicious, output(probes) - cut
-        if np.any((flags != (margins > 0)) & (np.abs(margins) > 1e-5)):
+
+        def flags(X: csr_matrix) -> Bits:
+            found: Bits = feed.ask(model.predict, X)[:, 0] == classes.labels[1]
+            return found
+
+        is_clear = np.abs(rule.output(probes) - rule.cut) > 1e-5
+        if np.any((flags(probes) != rule.flags(probes)) & is_clear):
             raise UnswayedError(
                 f"The model's {listed([model.label])} is not its {listed([model.output])} cut at "
-                f"{cut:g}. Give the --threshold at which you cut that score."
+                f"{rule.cut:g}. Give the --threshold at which you cut that score."
             )
-    notes = (f"A row counts as malicious where the output {listed([model.output])} says so.",)
-    notes = (_EXPORTED,) if model.sight else notes
-    if is_sigmoid:
-        return Adapter(output, cut, read, raw=raw, saturation=SATURATION, notes=notes)
-    # A tree's two columns are p and 1 - p, or s and -s, and the reading is of their difference.
-    if reading and is_share and answers.shape[1] == 2:
-        return Adapter(lambda X: 2 * output(X) - 1, 2 * cut - 1, read, notes=notes)
-    return Adapter(output, cut, read, notes=notes)
+        adapter, deciding = replace(adapter, predict=flags), model.label
+    if not (model.sight and model.own_threat):
+        note = f"A row counts as malicious where the output {listed([deciding])} says so."
+        numeric = partial(numeric_columns, model.graph, probes.shape[1])
+        return replace(adapter, notes=(note, *rule.notes), numeric_columns=numeric)
+
+    outputs = {name: partial(feed.ask, partial(model.run, name)) for name in model.exported_outputs}
+    parts = reading.parts if reading and sign > 0 else None
+    tested = vstack([probes, rows], format="csr")
+    fault = broken_output(outputs, parts, model.sight.features, model.own_threat, tested)
+    notes = [_EXPORTED, *rule.notes]
+    if parts is None and {"floor", "certified"} & outputs.keys():
+        notes.append("Its `floor` and `certified` could only be checked against the witnesses.")
+    return replace(adapter, doubt=fault and f"{fault}. Export the model again", notes=tuple(notes))
 
 
 def _tensors(message: Any) -> Any:

@@ -1,6 +1,6 @@
 """The model under audit, whoever made it, and the check that our reading of it is true."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,12 +8,13 @@ from scipy.sparse import csr_matrix, vstack
 from scipy.special import expit, logit
 
 from unswayed.attacks.guides import Guide, Queries, Structure
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listed
 from unswayed.models.foreign import UnreadError
 from unswayed.models.network import Network
 from unswayed.models.rows import Bits, Floats, dense, sparse
-from unswayed.models.scorer import Part, Scorer, Sight
+from unswayed.models.scorer import Part, Scorer, Sight, read_features
 from unswayed.models.trees import Trees
+from unswayed.results.history import Fingerprints, History
 from unswayed.threats import Threat
 
 # Both are shares of the largest score. The first allows for sums in float32.
@@ -45,9 +46,17 @@ class Subject:
     threat: Threat | None = None
     notes_if_evaded: tuple[str, ...] = ()
     """Why a certified model can give way under its own threat."""
+    alternatives: tuple["Subject", ...] = ()
+    """The model as it is if a guess about its input was wrong. A proof must hold for each."""
+    seen: tuple[Fingerprints, Fingerprints] | None = None
+    """Of the benign and the malicious rows that it was fitted on, if it keeps them."""
+    certified: Callable[[csr_matrix], Bits] | None = None
+    """The rows that an exported graph claims to be certified under `threat`."""
 
     @classmethod
-    def of(cls, scorer: Scorer, threshold: float | None = None) -> "Subject":
+    def of(
+        cls, scorer: Scorer, threshold: float | None = None, history: History | None = None
+    ) -> "Subject":
         """One of our own models is its own reading."""
         parts = [replace(part, cut=part.cut + (threshold or 0)) for part in scorer.parts]
 
@@ -58,12 +67,11 @@ class Subject:
         title = titled(f"Unswayed's {scorer.method} detector", threshold)
         subject = cls(title, scorer.sight, lambda X: score(X) > 0, score, parts)
         why = (_LEANS,) if scorer.leaning else (_FREE_PART,) * (len(parts) > 1)
-        return replace(subject, threat=scorer.threat, notes_if_evaded=why)
+        seen = history.seen if history else None
+        return replace(subject, threat=scorer.threat, notes_if_evaded=why, seen=seen)
 
     def read_features(self) -> Bits:
-        width = len(self.sight.features)
-        read = [part.read_features(width) for part in self.parts]
-        return np.any(read, axis=0) if read else np.ones(width, bool)
+        return read_features(self.parts, len(self.sight.features))
 
     def guide(self, seed: int) -> Guide:
         return Structure(self.parts) if self.parts else Queries(self.score, self.gradient, seed)
@@ -92,6 +100,8 @@ class Adapter:
     doubt: str | None = None
     """Why the model may not be what its kind suggests."""
     notes: tuple[str, ...] = ()
+    numeric_columns: Callable[[], Iterable[int]] = tuple
+    """Yields the columns in which the model shows that it reads other values than 0 and 1."""
 
     def __post_init__(self) -> None:
         if self.raw and not 0 < self.cut < 1:
@@ -125,8 +135,14 @@ def probe_rows(X: csr_matrix) -> csr_matrix:
     return sparse(rows)
 
 
-def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subject:
-    """Attackers leave the data behind, so the reading must also hold on rows far from it."""
+def checked(
+    title: str, sight: Sight, adapter: Adapter, X: csr_matrix, converted: Collection[str]
+) -> Subject:
+    """Read a model into trees or a network, and test that the two agree.
+
+    Scores are compared on X and on probes, since an attacker's rows can lie far from the data.
+    `converted` are the columns in which X does not hold the values that the user has.
+    """
     subject = Subject(
         title, sight, adapter.flags, adapter.score, gradient=adapter.gradient, notes=adapter.notes
     )
@@ -138,8 +154,10 @@ def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subjec
         )
         return replace(subject, notes=(note, *adapter.notes))
 
-    def doubted(reason: str) -> Subject:
-        note = f"Nothing is proved, because {reason}. Witnesses are still the model's own verdicts."
+    def doubted(
+        reason: str, rest: str = "Witnesses are still the model's own verdicts."
+    ) -> Subject:
+        note = f"Nothing is proved, because {reason}. {rest}"
         return replace(subject, is_trusted=False, notes=(note, *adapter.notes))
 
     # Reading comes first: it refuses a malformed tree, which a library would follow blindly.
@@ -152,6 +170,13 @@ def checked(title: str, sight: Sight, adapter: Adapter, X: csr_matrix) -> Subjec
     scale = 1 + np.abs(np.clip(own + adapter.raw_cut, -1e30, 1e30)).max()
     if adapter.doubt:
         return doubted(adapter.doubt)
+    numeric = {sight.features[column] for column in adapter.numeric_columns()} if converted else ()
+    if changed := sorted(set(converted).intersection(numeric)):
+        return doubted(
+            f"the model reads other values than 0 and 1 in {listed(changed)}, and was not given "
+            "the rows' own values there",
+            "The rates and witnesses are those of the changed rows, and may not be those of yours.",
+        )
     again = adapter.score(rows[_PROBES::-2])
     if _gaps(adapter, again, own[_PROBES::-2]).max() > _LARGEST_GAP * scale:
         return doubted("the model scored the same rows differently when it was asked again")

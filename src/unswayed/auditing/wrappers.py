@@ -1,23 +1,24 @@
-"""What a fitted estimator is made of: the model within its wrappers, its columns and classes."""
+"""What a fitted estimator is made of: the model within its wrappers, and its columns."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from unswayed.auditing.boosters import is_from
-from unswayed.data.rows import BENIGN_WORDS, MALICIOUS_WORDS
-from unswayed.errors import UnswayedError, listed, warn
+from unswayed.auditing.components import (
+    SCORING_METHODS,
+    components,
+    is_from,
+    is_library_class,
+    replaced_methods,
+)
+from unswayed.detector import Detector
 from unswayed.normalizer import Normalizer
-
-_LIBRARIES = "sklearn", "lightgbm", "xgboost", "unswayed"
-_SCORING = "predict", "predict_proba", "decision_function"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Estimator:
         found = cls(model, model)
         while (deeper := found._unwrapped()) is not None:
             found = deeper
-        if isinstance(found.inner, BaseEstimator) and _is_known(type(found.inner)):
+        if isinstance(found.inner, BaseEstimator) and is_library_class(type(found.inner)):
             check_is_fitted(found.inner)
         return found
 
@@ -54,25 +55,36 @@ class Estimator:
             return int(self.inner.num_features())
         return len(self.names or ()) or getattr(self.inner, "n_features_in_", None)
 
-    def classes(self, positive: Collection[object]) -> NDArray[Any]:
-        """[benign, malicious]."""
-        classes = np.asarray(getattr(self.outer, "classes_", [0, 1]))
-        if classes.shape != (2,):
-            raise UnswayedError(f"Only two classes can be audited, not {listed(list(classes))}.")
-        words = [str(label).casefold().removesuffix(".0") for label in classes]
-        named = {str(label).casefold() for label in positive}
-        for malicious, benign in (named, ()), ({*MALICIOUS_WORDS, "bad"}, {*BENIGN_WORDS, "good"}):
-            votes = [(word in malicious) - (word in benign) for word in words]
-            if votes[0] != votes[1] and (malicious is named or words != ["1", "2"]):
-                return classes if votes[1] > votes[0] else classes[::-1]
-        warn(
-            f"Of the classes {listed(classes)} the second counts as malicious. Or give `positive`."
-        )
-        return classes
+    @property
+    def is_booster(self) -> bool:
+        return is_from(self.inner, "lightgbm") or is_from(self.inner, "xgboost")
+
+    def boosters(self, library: str) -> list[Any]:
+        """Return the library's Boosters that `inner` is or holds."""
+        return [p for p in self._parts if is_from(p, library) and not hasattr(p, "fit")]
+
+    @property
+    def name_readers(self) -> list[Detector | Normalizer]:
+        """The fitted objects of ours within `inner`, which take rows of any names."""
+        ours = (part for part in self._parts if isinstance(part, Detector | Normalizer))
+        return [part for part in ours if hasattr(part, "threat_")]
 
     @property
     def doubt(self) -> str | None:
-        return _overridden(self.outer) or _overridden(self.inner)
+        """Why nothing may be proved: the model scores rows by code that is not its library's."""
+        replaced = chain(replaced_methods(self.outer), replaced_methods(self.inner))
+        for name in (name for name in replaced if name in SCORING_METHODS):
+            return f"the model replaces its library's `{name}`, so its scores may not be its kind's"
+        return None
+
+    @property
+    def replaced_inner_method(self) -> str | None:
+        """Any other replaced method, at any depth. The model is then a black box."""
+        return next(chain.from_iterable(map(replaced_methods, components(self.outer))), None)
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        return components(self.inner)
 
     def _unwrapped(self) -> "Estimator | None":
         model, kind = self.inner, type(self.inner)
@@ -108,16 +120,3 @@ class Estimator:
         )
         own_cut = 0.5 * on_probability if cut == "auto" else float(cut), on_probability
         return replace(self, inner=inner, own_cut=own_cut)
-
-
-def _is_known(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] in _LIBRARIES
-
-
-def _overridden(model: Any) -> str | None:
-    """A subclass may answer like its parent on every row that we try, and otherwise elsewhere."""
-    for name in _SCORING:
-        owners = [_is_known(kind) for kind in type(model).__mro__ if name in vars(kind)]
-        if any(owners) and (name in vars(model) or not owners[0]):
-            return f"the model replaces its library's `{name}`, so its scores may not be its kind's"
-    return None

@@ -44,6 +44,14 @@ def audit(
         float | None,
         Option(metavar="P", help="Malicious above this probability or score. Default: its own."),
     ] = None,
+    xgboost_input: Annotated[
+        str | None,
+        Option(
+            metavar="FORM",
+            help="How XGBoost is given its rows in use: dense (an absent feature is 0) or sparse "
+            "(it is missing). Default: prove only what holds for each form that the model allows.",
+        ),
+    ] = None,
     row_time_limit: Annotated[
         float, Option(metavar="S", help="Seconds after which a row is left unknown.")
     ] = 10,
@@ -55,6 +63,7 @@ def audit(
     jobs: Annotated[
         int | None, Option(min=1, metavar="N", help="Local workers. Default: one a core.")
     ] = None,
+    allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
@@ -94,6 +103,7 @@ def audit(
             options,
             rules,
             threshold=threshold,
+            xgboost_input=xgboost_input and xgboost_input.lower(),
             is_gated=gate is not None,
             limits=limits,
             seed=seed,

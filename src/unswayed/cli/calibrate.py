@@ -21,20 +21,23 @@ def calibrate(
         Option(metavar="C", help="Keep the true rate under --fpr with this chance, such as 0.95."),
     ] = None,
     jobs: shared.Jobs = None,
+    allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
     """Cut a detector again on your own benign files. Nothing is trained."""
+    from unswayed.data.destinations import check_output
     from unswayed.data.inputs import read_inputs
-    from unswayed.files import base_names, check_output
+    from unswayed.files import base_names
     from unswayed.modelfile import read_model, write_model
     from unswayed.report.info import calibration_text
     from unswayed.training.calibration import calibrate
 
     check_output(output, [model, *benign, *options.files])
     paths = list({path.resolve(): path for path in benign}.values())
-    rows = read_inputs(paths, options, jobs)
-    stored, unreadable = calibrate(read_model(model), rows, fpr, confidence, base_names(paths))
+    stored = read_model(model)
+    rows = read_inputs(paths, options, jobs, [stored.scorer.expected_columns])
+    stored, unreadable = calibrate(stored, rows, fpr, confidence, base_names(paths))
     write_model(stored, output)
     assert stored.calibration
     print(calibration_text(stored.calibration))

@@ -35,6 +35,7 @@ def diff(
         ),
     ] = None,
     jobs: shared.Jobs = None,
+    allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
@@ -46,7 +47,9 @@ def diff(
     from unswayed.workflows.diff import diff, failed_gates
 
     outputs = Outputs(json, None, inputs=[old, new, *data, *options.files])
-    found = diff(read_model(old).scorer, read_model(new).scorer, read_inputs(data, options, jobs))
+    before, after = read_model(old).scorer, read_model(new).scorer
+    rows = read_inputs(data, options, jobs, [before.expected_columns, after.expected_columns])
+    found = diff(before, after, rows)
     outputs.write(found, diff_text)
     if failures := failed_gates(found, max_lost, max_new_alarms):
         shared.tell(" ".join(failures))

@@ -38,6 +38,7 @@ def scan(
     ] = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
+    allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
@@ -45,8 +46,9 @@ def scan(
     from dataclasses import replace
 
     from unswayed.cluster import connected
+    from unswayed.data.destinations import check_output
     from unswayed.data.readers import format_of
-    from unswayed.files import STANDARD_STREAM, check_output, deliver_lines
+    from unswayed.files import STANDARD_STREAM, deliver_lines
     from unswayed.modelfile import read_model
     from unswayed.report.text import scan_summary
     from unswayed.report.verdicts import LAYOUTS

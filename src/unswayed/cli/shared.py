@@ -19,6 +19,9 @@ NETWORKS = "For images: cnn (the default), resnet18, wrn-34-10 or mlp."
 _FOR_TABLES = {"fpr", "free_share", "balanced", "feature_names", "threshold", "max_robust_fnr"}
 _FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column", "binarize"}
 _FOR_TABLES |= {
+    "allow_missing_columns",
+    "negative",
+    "xgboost_input",
     "by_time",
     "benign",
     "malicious",
@@ -75,6 +78,13 @@ Sample = Annotated[
 Runs = Annotated[Path, Option(metavar="DIR", help="Where finished runs and their models are kept.")]
 Device = Annotated[
     str, Option(metavar="NAME", help="Where a network trains: auto, cpu, cuda or cuda:N.")
+]
+AllowMissingColumns = Annotated[
+    bool,
+    Option(
+        "--allow-missing-columns",
+        help="Read a column of the model as 0 even if the table seems to spell it another way.",
+    ),
 ]
 Jobs = Annotated[
     int | None,

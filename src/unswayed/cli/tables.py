@@ -21,6 +21,14 @@ def _table_options(
         list[str] | None,
         Option(metavar="LABEL", help="The label that means malicious, such as S. Repeatable."),
     ] = None,
+    negative: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LABEL",
+            help="The label that means benign. Rows with a label that neither this nor --positive "
+            "explains are left unlabelled. Repeatable.",
+        ),
+    ] = None,
     absent: Annotated[
         list[str] | None,
         Option(metavar="TEXT", help="A cell to read as 0, such as '?'. Repeatable."),
@@ -43,11 +51,14 @@ def _table_options(
         Path | None, Option(metavar="FILE", help="Labels for an .npz: one a line, or a .npy.")
     ] = None,
 ) -> None:
-    """In the order of `ReadOptions.of`."""
+    """These are the keywords of `ReadOptions.of`."""
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """The options above take the place of the command's `options`, and arrive in it."""
+    """The options above take the place of the command's `options`, and arrive in it.
+
+    So does `allow_missing_columns`, which only the commands that take a model declare.
+    """
     added = inspect.signature(_table_options).parameters
     own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
 
@@ -55,7 +66,10 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**arguments: Any) -> None:
         from unswayed.data.rows import ReadOptions
 
-        options = ReadOptions.of(*map(arguments.pop, added))
+        options = ReadOptions.of(
+            **{name: arguments.pop(name) for name in added},
+            allow_missing_columns=arguments.get("allow_missing_columns", False),
+        )
         command(**arguments, options=options)
 
     signature = inspect.Signature([*own, *added.values()])

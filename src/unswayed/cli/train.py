@@ -83,7 +83,7 @@ def train(
     """Train on rows, programs or images. An interrupted network resumes when run again."""
     from unswayed.cli.torchrun import as_launched
     from unswayed.cluster import connected
-    from unswayed.files import check_output
+    from unswayed.data.destinations import check_output
     from unswayed.progress import note
     from unswayed.report.outputs import Outputs
     from unswayed.report.text import fit_text, training_text

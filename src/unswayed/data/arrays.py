@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import islice
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,17 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_non_negative, column_or_1d
 
-from unswayed.data.rows import BENIGN_WORDS, MALICIOUS_WORDS, Row
+from unswayed.data.formats.cells import are_bits
+from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
+from unswayed.data.provenance import Header, Provenance
+from unswayed.data.rows import Row
 from unswayed.data.table import UNLABELLED, Table, table_of
-from unswayed.errors import UnswayedError, listed, warn
+from unswayed.errors import UnswayedError, listed, quoted, warn
 
 
 def has_names(X: Any) -> bool:
-    return isinstance(X, Table) or _frame_columns(X) is not None or _is_name_lists(X)
+    columns = getattr(X, "columns", ())
+    return isinstance(X, Table) or any(isinstance(c, str) for c in columns) or _is_name_lists(X)
 
 
 def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
@@ -25,13 +31,16 @@ def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
     if isinstance(X, Table):
         return X
     if _is_name_lists(X):
+        _refuse_bits_as_text(X)
         return table_of(Row(str(i), features=_checked(row, i)) for i, row in enumerate(X))
     if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
         raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
 
+    names = _frame_columns(X, names) or names
+    if len(set(map(type, getattr(X, "columns", ())))) > 1:
+        X = X.set_axis(list(map(str, X.columns)), axis=1)  # scikit-learn refuses mixed names
     matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=owner)
     check_non_negative(matrix, owner)
-    names = _frame_columns(X) or names
     height, width = matrix.shape
     names = [f"x{j}" for j in range(width)] if names is None else [str(name) for name in names]
     if len(names) != width:
@@ -44,10 +53,12 @@ def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
     matrix = csr_matrix(matrix, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
-    if (matrix.data != 1).any():
+    binarized = frozenset(names[j] for j in np.unique(matrix.indices[matrix.data != 1]))
+    if binarized:
         warn("X holds values other than 0 and 1. Every value above 0 is read as present.")
-    ones = (matrix > 0).astype(np.float32)
-    return Table(ones, np.full(height, UNLABELLED), names, list(map(str, range(height))))
+    ones, ids = (matrix > 0).astype(np.float32), list(map(str, range(height)))
+    provenance = Provenance((Header("X", tuple(names)),), binarized)
+    return Table(ones, np.full(height, UNLABELLED), names, ids, provenance=provenance)
 
 
 def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
@@ -71,17 +82,46 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
     if len(classes) < 2:
         found = f"one class only, {listed(classes)}" if len(classes) else "no class"
         raise UnswayedError(f"Training needs benign and malicious rows, but y holds {found}.")
-    low, high = (str(label).casefold() for label in classes)
-    if low in {*MALICIOUS_WORDS, "bad"} - {"1"} or high in {*BENIGN_WORDS, "good"} - {"0"}:
+    low, high = map(label_word, classes)
+    if low in MALICIOUS_WORDS - {"1"} or high in BENIGN_WORDS - {"0"}:
         raise UnswayedError(
-            f"Of the labels {listed(classes)} the second would count as malicious. Use 0 and 1."
+            f"Of the labels {listed(classes)} the second would count as malicious, as the greater "
+            "label does in scikit-learn. Give 1 for malicious and 0 for benign, as in "
+            f"y == {quoted(classes[0])}."
+        )
+    if low not in BENIGN_WORDS and high not in MALICIOUS_WORDS:
+        warn(
+            f"Of the labels {listed(classes)} the second counts as malicious, and only that "
+            "verdict is certified. If that is the wrong one, give 1 for malicious and 0 for benign."
         )
     return classes
 
 
-def _frame_columns(X: Any) -> list[str] | None:
+def _frame_columns(X: Any, expected: Sequence[str] | None) -> list[str] | None:
+    """Return a DataFrame's column names as text, or None if its columns go by position.
+
+    Names that are no strings count where they match `expected`, or stand beside strings in `fit`.
+    """
     columns = list(getattr(X, "columns", ()))
-    return columns if columns and all(isinstance(name, str) for name in columns) else None
+    names, are_strings = list(map(str, columns)), [isinstance(name, str) for name in columns]
+    if all(are_strings) or (any(are_strings) if expected is None else set(expected) & set(names)):
+        return names or None
+    are_numbers = all(isinstance(name, Integral) for name in columns)
+    if any(are_strings) or (are_numbers and columns != sorted(columns)):
+        warn("Not all of X's column names are strings, so its columns are matched by position.")
+    return None
+
+
+def _refuse_bits_as_text(rows: Collection[Any]) -> None:
+    """Rows straight from `csv.reader` would otherwise have the two features "0" and "1"."""
+    if any(isinstance(row, Set) for row in rows) or len(set(map(len, rows))) != 1:
+        return
+    if any(map(are_bits, islice(rows, 2))):  # the first row may be a header
+        raise UnswayedError(
+            'The rows hold "0" and "1" as text, which would be read as names. Give numbers, as in '
+            "numpy.array(rows, float), without any header, ids or labels. If they really are "
+            "names, give each row as a set."
+        )
 
 
 def _is_name_lists(X: Any) -> bool:

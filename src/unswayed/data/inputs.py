@@ -1,13 +1,16 @@
 """Rows from whatever a user names: tables, Windows programs and folders of them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.parsers import read_programs
 from unswayed.data.programs import find_programs, may_be_program
 from unswayed.data.readers import format_of, read_rows
-from unswayed.data.rows import Reading, ReadOptions, Row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import ReadOptions, Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.files import STANDARD_STREAM
 
@@ -18,8 +21,14 @@ def check_inputs(inputs: Sequence[Path]) -> None:
             raise UnswayedError(f"{path}: there is no such file or folder.")
 
 
-def read_inputs(inputs: Sequence[Path], options: ReadOptions, jobs: int | None) -> Iterator[Row]:
-    reading = Reading(options)
+def read_inputs(
+    inputs: Sequence[Path],
+    options: ReadOptions,
+    jobs: int | None,
+    expected: Sequence[ExpectedColumns] = (),
+) -> Iterator[Row]:
+    """Programs have no labels, so a table among these inputs needs none either."""
+    reading = Reading(replace(options, expects_labels=False), expected)
     for are_tables, paths in by_kind(inputs, options):
         if are_tables:
             for path in paths:

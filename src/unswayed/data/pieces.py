@@ -6,24 +6,29 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from unswayed.data.formats.jsonl import read_jsonl
+from unswayed.data.expected import ExpectedColumns
+from unswayed.data.formats.jsonl import read_json_lines
 from unswayed.data.inputs import by_kind
 from unswayed.data.parsers import read_on_worker
 from unswayed.data.readers import read_rows
-from unswayed.data.rows import Reading, ReadOptions, Row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import ReadOptions, Row
 
 Piece = Callable[[], Iterable[Row]]
 Item = TypeVar("Item")
 _FILES, _CHARACTERS, _FEATURES = 256, 8 << 20, 250_000
 
 
-def pieces_of(inputs: Sequence[Path], options: ReadOptions) -> Iterator[Piece]:
+def pieces_of(
+    inputs: Sequence[Path], options: ReadOptions, expected: Sequence[ExpectedColumns]
+) -> Iterator[Piece]:
+    reading = Reading(options, expected)
     for are_tables, paths in by_kind(inputs, options):
         if not are_tables:
             yield from pieces_of_programs(paths)
             continue
         for path in paths:
-            yield from _pieces_of_table(path, options)
+            yield from _pieces_of_table(path, reading)
 
 
 def pieces_of_programs(paths: Iterable[Path]) -> Iterator[Piece]:
@@ -33,20 +38,20 @@ def pieces_of_programs(paths: Iterable[Path]) -> Iterator[Piece]:
         yield partial(read_on_worker, Path.cwd(), some)
 
 
-def _pieces_of_table(path: Path, options: ReadOptions) -> Iterator[Piece]:
+def _pieces_of_table(path: Path, reading: Reading) -> Iterator[Piece]:
     unparsed: list[Iterator[str]] = []
 
     def set_aside(_: Path, lines: Iterator[str], __: Reading) -> Iterator[Row]:
         unparsed.append(lines)
         return iter(())
 
-    rows = read_rows(path, Reading(options), set_aside)
+    rows = read_rows(path, reading, set_aside)
     for some in _lots(rows, lambda row: 20 + len(row.features or ()), _FEATURES):
         yield partial(list, some)
     for text in unparsed:
         first = 1
         for lines in _lots(text, lambda line: 500 + len(line), _CHARACTERS):
-            yield partial(read_jsonl, path, lines, Reading(options), first)
+            yield partial(read_json_lines, path, lines, Reading(reading.options), first)
             first += len(lines)
 
 

@@ -12,7 +12,7 @@ from unswayed.files import path_text
 from unswayed.limits import LARGEST_PROGRAM, MOST_FEATURES_IN_A_ROW, size_text
 
 FEW_IMPORTS = 10
-_PROGRAM_SUFFIXES = (".exe", ".dll", ".sys", ".pyd", ".ocx", ".scr", ".cpl", ".drv", ".efi")
+PROGRAM_SUFFIXES = (".exe", ".dll", ".sys", ".pyd", ".ocx", ".scr", ".cpl", ".drv", ".efi")
 
 
 def find_programs(path: Path) -> Iterator[Path]:
@@ -28,7 +28,7 @@ def find_programs(path: Path) -> Iterator[Path]:
         subfolders.sort()
         others += sum(Path(folder, name).is_symlink() for name in subfolders)
         for file in (Path(folder, name) for name in sorted(names)):
-            if file.suffix.lower() in _PROGRAM_SUFFIXES or may_be_program(file):
+            if file.suffix.lower() in PROGRAM_SUFFIXES or may_be_program(file):
                 yield file
             else:
                 others += 1
@@ -39,12 +39,14 @@ def find_programs(path: Path) -> Iterator[Path]:
 
 def may_be_program(path: Path) -> bool:
     try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(64)
+        return path.is_file() and starts_like_a_program(path)
     except OSError:
         return True
+
+
+def starts_like_a_program(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(64)
     return start.startswith(b"MZ") and (b"\0" in start or len(start) < 64)
 
 

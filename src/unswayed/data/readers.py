@@ -2,17 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, repeat
 from pathlib import Path
 
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.delimited import read_delimited
 from unswayed.data.formats.jsonl import read_jsonl
 from unswayed.data.formats.matrix import read_matrix
 from unswayed.data.formats.parquet import read_parquet
 from unswayed.data.formats.svmlight import looks_like_svmlight, read_svmlight
 from unswayed.data.formats.workbook import read_workbook
-from unswayed.data.rows import OneOrMore, Reading, ReadOptions, Row, at_row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import OneOrMore, ReadOptions, Row, at_row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError
 from unswayed.files import COMPRESSED, StrPath, plain_name, read_lines
@@ -42,25 +45,43 @@ def read_table(
     binarize: bool = False,
     feature_names: StrPath | None = None,
     labels: StrPath | None = None,
+    negative: OneOrMore = None,
+    allow_missing_columns: bool = False,
 ) -> Table:
     """Read files of JSON Lines, CSV, TSV, Parquet, svmlight, .npz or .xlsx as one table.
 
     `positive` names the malicious label where labels do not explain themselves, and `absent`
     the cells to read as 0, such as "?". Each takes one value or several. `binarize` reads any
     number above 0 as present. `feature_names` and `labels` are files, for rows that lack them.
+
+    `negative` names the benign label where there are more than two; rows with any other label are
+    then unlabelled. With `allow_missing_columns`, a model accepts the table even if it seems to
+    spell one of the model's columns in another letter case, and reads that column as 0.
     """
     first = [paths] if isinstance(paths, str | os.PathLike) else paths
     options = ReadOptions.of(
-        label_column, id_column, positive, absent, ignore_columns, binarize, feature_names, labels
+        label_column=label_column,
+        id_column=id_column,
+        positive=positive,
+        negative=negative,
+        absent=absent,
+        ignore_column=ignore_columns,
+        binarize=binarize,
+        feature_names=feature_names,
+        labels=labels,
+        allow_missing_columns=allow_missing_columns,
     )
     return read_tables([*first, *more_paths], options)[0]
 
 
 def read_tables(
-    paths: Iterable[StrPath], options: ReadOptions, more: Iterable[Row] = ()
+    paths: Iterable[StrPath],
+    options: ReadOptions,
+    more: Iterable[Row] = (),
+    expected: Sequence[ExpectedColumns] = (),
 ) -> tuple[Table, int]:
     """The table, with `more` rows at its end, and how many of all stand for unreadable files."""
-    reading, unreadable = Reading(options), 0
+    reading, unreadable = Reading(options, expected), 0
 
     def rows() -> Iterator[Row]:
         nonlocal unreadable
@@ -71,15 +92,18 @@ def read_tables(
                 unreadable += bool(row.unreadable)
                 yield row
 
-    return table_of(rows(), reading.declared), unreadable
+    table = table_of(rows(), reading.declared)
+    return replace(table, provenance=reading.provenance), unreadable
 
 
 def read_rows(path: Path, reading: Reading, read_json: TextReader = read_jsonl) -> Iterator[Row]:
+    reading.labels.start_file()
+    for part in _parts(path) if path.is_dir() else [path]:
+        yield from _read_file(part, reading, read_json)
+
+
+def _read_file(path: Path, reading: Reading, read_json: TextReader) -> Iterator[Row]:
     kind = format_of(path)
-    if path.is_dir():
-        for part in _parts(path):
-            yield from read_rows(part, reading)
-        return
     check_size(path, LARGEST_TABLE, "a table")
     if kind in BINARY:
         if path.suffix.lower() in COMPRESSED or not path.is_file():

@@ -1,7 +1,6 @@
 """One input as a list of names, and the options that say how to read a table into rows."""
 
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -9,19 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from unswayed.errors import UnswayedError, quoted
+from unswayed.errors import UnswayedError
 from unswayed.files import STANDARD_STREAM, StrPath, path_text
 
-LABEL_NAMES = frozenset([
-    "label", "labels", "class", "target", "y", "malware", "malicious", "is_malware",
-    "is_malicious", "is_spam",
-])  # fmt: skip
-CLASSES = "benign", "malicious"
 TIME_NAMES = ("time", "timestamp", "date")
-MALICIOUS_WORDS = frozenset(["1", "true", "yes", "malicious", "malware", "spam", "phishing"])
-BENIGN_WORDS = frozenset(["0", "false", "no", "benign", "goodware", "clean", "ham", "legitimate"])
-
-_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
 
 OneOrMore = str | int | Collection[str] | None
 
@@ -48,44 +38,47 @@ class ReadOptions:
     binarize: bool = False
     feature_names: Path | None = None
     label_file: Path | None = None
+    negative: Collection[str] = ()
+    allow_missing_columns: bool = False
     labels: bool = True
     """False where labels are not needed, so that odd ones are no obstacle."""
+    expects_labels: bool = True
+    """False where labels are read if there are any, and a table without them is usual."""
     labelled: dict[Path, Path] = field(default_factory=dict, compare=False)
     """The matrix that `label_file` went with, so that it cannot label a second."""
 
     @classmethod
     def of(
         cls,
+        *,
         label_column: str | None,
         id_column: str | None,
         positive: OneOrMore,
+        negative: OneOrMore,
         absent: OneOrMore,
-        ignore_columns: OneOrMore,
+        ignore_column: OneOrMore,
         binarize: bool,
         feature_names: StrPath | None,
-        label_file: StrPath | None,
+        labels: StrPath | None,
+        allow_missing_columns: bool = False,
     ) -> "ReadOptions":
-        positive, absent, ignore_columns = map(_several, (positive, absent, ignore_columns))
-        names, labels = (Path(path) if path else None for path in (feature_names, label_file))
+        """Take the options under the names that the command gives them."""
         return cls(
-            label_column, id_column, positive, absent, ignore_columns, binarize, names, labels
+            label_column=label_column,
+            id_column=id_column,
+            positive=_several(positive),
+            negative=_several(negative),
+            absent=_several(absent),
+            ignore_columns=_several(ignore_column),
+            binarize=binarize,
+            feature_names=Path(feature_names) if feature_names else None,
+            label_file=Path(labels) if labels else None,
+            allow_missing_columns=allow_missing_columns,
         )
 
     @property
     def files(self) -> list[Path]:
         return [path for path in (self.feature_names, self.label_file) if path]
-
-
-class Reading:
-    """What the files of one table share."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self.options, self.label_of = options, LabelReader(options)
-        self.declared: dict[str, None] = {}
-        """The names of columns, even those that no row sets."""
-
-    def declare(self, names: Iterable[str]) -> None:
-        self.declared |= dict.fromkeys(names)
 
 
 def default_id(path: Path, number: int) -> str:
@@ -108,41 +101,3 @@ def _several(values: OneOrMore) -> list[str]:
 def canonical(header: str) -> str:
     """A column's name without the letter case and spacing that vary between files."""
     return header.strip().casefold().replace(" ", "_").replace("-", "_")
-
-
-class LabelReader:
-    """Turns label cells into 1, 0 or None. It remembers the benign label across files."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self._wanted = options.labels
-        self._positive = {label_word(label) for label in options.positive}
-        self._negative: object = None
-
-    def __call__(self, cell: object) -> int | None:
-        word = "" if cell is None or not self._wanted else label_word(cell)
-        if not word:
-            return None
-        if word in self._positive:
-            return 1
-        if word in BENIGN_WORDS and not self._positive & BENIGN_WORDS:
-            return 0
-        if word in MALICIOUS_WORDS and not self._positive:
-            return 1
-        if not self._positive:
-            raise UnswayedError(
-                f"the label {quoted(cell)} does not explain itself. "
-                "Name the malicious label with --positive."
-            )
-        if self._negative is None:
-            self._negative = cell
-        if word != label_word(self._negative):
-            raise UnswayedError(
-                f"neither of the labels {quoted(self._negative)} and {quoted(cell)} is given as "
-                "--positive, and only one can be benign. Give --positive for each malicious label."
-            )
-        return 0
-
-
-def label_word(cell: object) -> str:
-    word = str(cell).strip().casefold()
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word

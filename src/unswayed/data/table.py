@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
 
 UNLABELLED = -1
@@ -32,6 +33,8 @@ class Table:
     ids: list[str]
     details: list[Row | None] | None = None
     """For each row with a digest, a time or a fault, the row without its features."""
+    provenance: Provenance | None = None
+    """What the reader saw and changed. A table that is made by hand has none."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -45,7 +48,7 @@ class Table:
         chosen = np.atleast_1d(np.arange(len(self))[rows])
         ids, details = [self.ids[i] for i in chosen], self.details
         details = details and [details[i] for i in chosen]
-        return Table(self.X[chosen], self.y[chosen], self.names, ids, details)
+        return Table(self.X[chosen], self.y[chosen], self.names, ids, details, self.provenance)
 
     def __repr__(self) -> str:
         return f"Table({len(self):,} rows, {len(self.names):,} features)"
@@ -54,6 +57,11 @@ class Table:
         """The names that one row has."""
         start, end = self.X.indptr[row : row + 2]
         return [self.names[column] for column in self.X.indices[start:end]]
+
+
+def headers_of(table: Table) -> tuple[Header, ...]:
+    """Return the feature columns of each file or DataFrame that the rows came from."""
+    return table.provenance.headers if table.provenance else (Header("X", tuple(table.names)),)
 
 
 def rows_of(table: Table) -> Iterator[Row]:
@@ -79,7 +87,8 @@ def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
     position = positions(names)
     renumber = np.array([position[name] for name in numbers], np.int32)
     matrix = ones(renumber[columns], starts, len(names))
-    return Table(matrix, np.array(labels, np.int64), names, ids, details if any(details) else None)
+    kept = details if any(details) else None
+    return Table(matrix, np.array(labels, np.int64), names, ids, kept, Provenance())
 
 
 def table_of_names(rows: Iterable[Iterable[str]]) -> Table:

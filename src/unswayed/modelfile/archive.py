@@ -16,8 +16,9 @@ from unswayed.limits import LARGEST_MODEL, check_size
 from unswayed.threats.naming import NAMING_VERSION
 
 # Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites,
-# 5 cores that lean within a budget, and the record of training and calibration, 6 min_count.
-FORMAT_VERSION = 6
+# 5 cores that lean within a budget, and the record of training and calibration, 6 min_count,
+# 7 the fingerprints of the training rows.
+FORMAT_VERSION = 7
 _DOCUMENT, _WEIGHTS = "model.json", "weights.safetensors"
 _LARGEST_MEMBER = 1 << 30
 

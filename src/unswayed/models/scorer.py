@@ -3,11 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal, get_args
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.table import Table, positions, regroup
 from unswayed.errors import listed, warn
 from unswayed.models.leaning import Leaning
@@ -50,6 +52,11 @@ class Sight:
     @cached_property
     def known(self) -> frozenset[str]:
         return frozenset(map(self.view.normal_form, self.vocabulary))
+
+    def expected_columns(self, parts: Sequence["Part"]) -> ExpectedColumns:
+        """Return the columns that a table must have for `parts`, or without any for a black box."""
+        read = compress(self.features, read_features(parts, len(self.features)))
+        return ExpectedColumns(self.vocabulary, set(read), self.view.normal_form)
 
     def knows_any(self, names: Collection[str]) -> bool:
         return not self.known.isdisjoint(map(self.view.normal_form, names))
@@ -111,6 +118,12 @@ class Part:
         return self.unions.widen_dense(rows) if self.unions else rows
 
 
+def read_features(parts: Sequence[Part], width: int) -> Bits:
+    """Mark the features that some part may depend on. Without parts, any feature may matter."""
+    read = [part.read_features(width) for part in parts]
+    return np.any(read, axis=0) if read else np.ones(width, bool)
+
+
 @dataclass(frozen=True)
 class Scorer:
     """score = max(core - its cut, free - its cut), and a row is malicious where that is above 0.
@@ -147,6 +160,10 @@ class Scorer:
 
     def encode(self, table: Table) -> csr_matrix:
         return self.sight.encode(table)
+
+    @property
+    def expected_columns(self) -> ExpectedColumns:
+        return self.sight.expected_columns(self.parts)
 
     def scores_and_floors(self, X: csr_matrix) -> tuple[Floats, Floats | None]:
         raw = [part.score(X) for part in self.parts]

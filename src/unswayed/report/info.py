@@ -73,6 +73,11 @@ def _calibration_lines(calibration: Calibration) -> list[str]:
         lines.append(
             "This older model keeps no scores of malware. `audit` measures what it misses."
         )
+    if calibration.on_seen_rows:
+        return [
+            *lines,
+            f"The model had seen many of these rows, so the true FPR may exceed {rate}.",
+        ]
     if calibration.confidence is None:
         return [*lines, f"The true FPR may lie above {rate}. --confidence keeps it under."]
     return [

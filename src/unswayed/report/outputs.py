@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError
-from unswayed.files import STANDARD_STREAM, StrPath, check_output, write_lines
+from unswayed.files import STANDARD_STREAM, StrPath, write_lines
 from unswayed.report.machine import json_document
 
 Report = TypeVar("Report", bound=Struct)

@@ -30,11 +30,24 @@ class KeptScores(Struct, frozen=True):
     floors: list[float] | None
 
 
+class Fingerprints(Struct, frozen=True):
+    """The 32-bit fingerprints of one class's training and validation rows, up to `limit`."""
+
+    values: list[int]
+    limit: int
+    rows: int
+    """How many rows have one of these values."""
+    singletons: int
+    """How many of those rows have no copy."""
+
+
 class History(Struct, frozen=True):
     training: Sample
     validation: Sample
     usual: Usual
     malware: KeptScores
+    seen: tuple[Fingerprints, Fingerprints] | None = None
+    """Benign, then malicious. Files before format 7 have none."""
 
 
 class Calibration(Struct, frozen=True):
@@ -49,3 +62,5 @@ class Calibration(Struct, frozen=True):
     fpr: Rate
     fnr: Rate | None
     certified_fnr: Rate | None
+    on_seen_rows: bool = False
+    """Whether the model was trained on these rows, which voids `confidence`."""

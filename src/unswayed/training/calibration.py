@@ -1,16 +1,17 @@
 """New cut-offs from benign rows of the user's own. Nothing is trained."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from unswayed.data.inputs import warn_if_unreadable
 from unswayed.data.rows import Row
 from unswayed.data.stream import Encoder
-from unswayed.errors import UnswayedError, check_share, counted, listed, warn
+from unswayed.errors import UnswayedError, check_share, counted, listed, percent, warn
 from unswayed.models.rows import Bits, Floats
 from unswayed.models.scorer import Scorer
 from unswayed.progress import progress
@@ -19,6 +20,7 @@ from unswayed.results.history import Calibration, KeptScores
 from unswayed.training.cuts import alarms_by_part, cuts_for, supported_share, warn_if_too_few
 from unswayed.training.drift import Drift
 from unswayed.training.model import StoredModel
+from unswayed.training.seen import fingerprint_of, were_seen
 
 
 def calibrate(
@@ -33,17 +35,20 @@ def calibrate(
     if confidence is not None:
         check_share("confidence", confidence)
     scorer, drift, left_out = model.scorer, Drift(model), Counter[str]()
-    scores = _scores(scorer, drift.watch(_distinct_benign(rows, left_out)))
+    scores, fingerprints = _scores(scorer, drift.watch(_distinct_benign(rows, left_out)))
     if left_out["malicious"]:
         warn(f"Left out {counted(left_out['malicious'], 'row')} labelled malicious.")
     if not (count := len(next(iter(scores.values())))):
         raise UnswayedError("There is no benign row or readable program to calibrate on.")
-    if drift.usual.unknown == 1:  # they all score as the empty row does, and the cut would too
-        raise UnswayedError(
-            f"The rows share no feature with the model ({listed(scorer.vocabulary, 3)}), so they "
-            "cannot set its cut-off. Check their spelling and letter case."
-        )
+    _check_rows_are_informative(model, drift)
+    scorer.expected_columns.check_names(drift.first_names)
     drift.warn("The detection rates may not hold for malware from the same source.")
+    seen = model.history.seen if model.history else None
+    if on_seen_rows := seen is not None and were_seen(seen[0], fingerprints):
+        warn(
+            "The model was trained or validated on many of these rows, so the true FPR may be far "
+            f"above {percent(fpr)}, whatever the confidence. Calibrate on other rows."
+        )
 
     share = float(scorer.core is None)
     if scorer.core and scorer.free:
@@ -52,6 +57,7 @@ def calibrate(
         warn_if_too_few(fpr, count, "calibration")
     cuts = cuts_for(scores, alarms_by_part(fpr, share, count, confidence))
     before = {name: part.cut for name, part in scorer.named_parts.items()}
+    fnr, certified_fnr = _misses(model.history.malware, cuts) if model.history else (None, None)
     record = Calibration(
         float(fpr),
         confidence and float(confidence),
@@ -60,9 +66,23 @@ def calibrate(
         drift.usual,
         Rate.of(_flagged(scores, before)),
         Rate.of(_flagged(scores, cuts)),
-        *(_misses(model.history.malware, cuts) if model.history else (None, None)),
+        fnr=fnr,
+        certified_fnr=certified_fnr,
+        on_seen_rows=on_seen_rows,
     )
     return replace(model, scorer=scorer.cut_at(cuts), calibration=record), left_out["unreadable"]
+
+
+def _check_rows_are_informative(model: StoredModel, drift: Drift) -> None:
+    """Rows without a known feature all get one score, and the cut-off would be set at it."""
+    empty_rows_are_usual = model.history is None or model.history.usual.fewest == 0
+    share = drift.featureless_share
+    if share == 1 or (share > 0.5 and not empty_rows_are_usual):
+        raise UnswayedError(
+            f"{share:.0%} of the rows are empty or share no feature with the model "
+            f"({listed(model.scorer.vocabulary, 3)}), so they cannot set its cut-off. Check how "
+            "their features were extracted, and their spelling and letter case."
+        )
 
 
 def _distinct_benign(rows: Iterable[Row], left_out: Counter[str]) -> Iterator[Row]:
@@ -82,15 +102,20 @@ def _distinct_benign(rows: Iterable[Row], left_out: Counter[str]) -> Iterator[Ro
             yield row
 
 
-def _scores(scorer: Scorer, rows: Iterable[Row]) -> dict[str, Floats]:
+def _scores(scorer: Scorer, rows: Iterable[Row]) -> tuple[dict[str, Floats], NDArray[np.int64]]:
+    """Return each part's scores, and the rows' fingerprints."""
+    fingerprints = array("q")
     pieces = {name: [np.empty(0)] for name in scorer.named_parts}
     encoder = Encoder(scorer.sight.column_of, len(scorer.features))
     with progress("Scoring", "inputs") as advance:
-        for batch, X in encoder.batches(rows, keep_names=False):
+        for batch, X in encoder.batches(rows, keep_names=True):
+            fingerprints.extend(fingerprint_of(row.features or ()) for row in batch)
             for name, part in scorer.named_parts.items():
                 pieces[name].append(part.score(X))
             advance(len(batch))
-    return {name: np.concatenate(own) for name, own in pieces.items()}
+    return {name: np.concatenate(own) for name, own in pieces.items()}, np.array(
+        fingerprints, np.int64
+    )
 
 
 def _flagged(scores: Mapping[str, ArrayLike], cuts: Mapping[str, float]) -> Bits:

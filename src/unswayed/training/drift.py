@@ -55,6 +55,11 @@ class Drift:
         shares = [unknown / size for size, unknown in self._sample if size]
         return usual_of([size for size, _ in self._sample], shares)
 
+    @property
+    def featureless_share(self) -> float:
+        """The share of the rows that have no feature which the model knows."""
+        return sum(size == unknown for size, unknown in self._sample) / len(self._sample)
+
     def warn(self, remedy: str) -> None:
         if self._sample and (findings := list(self._findings())):
             warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {remedy}")

@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from unswayed.cluster import Cluster
-from unswayed.data.table import Rows, Table, positions, regroup
+from unswayed.data.expected import ExpectedColumns
+from unswayed.data.leakage import warn_of_label_among_features
+from unswayed.data.table import Rows, Table, headers_of, positions, regroup
 from unswayed.errors import UnswayedError, warn
 from unswayed.extras import require_torch
 from unswayed.models.routing import LEAF
@@ -28,6 +30,7 @@ from unswayed.training.drift import usual_of
 from unswayed.training.holdout import labelled_rows, normal_forms, split, split_by_time
 from unswayed.training.model import StoredModel
 from unswayed.training.record import kept_scores, measure, sample_of
+from unswayed.training.seen import remember
 from unswayed.training.settings import Runtime, Settings
 
 _MANY_FEATURES = 200_000
@@ -58,9 +61,11 @@ class Training:
         self.threat, self.settings, self._cluster = threat, settings, cluster
         table = labelled_rows(table, "training")
         warn_of_idle_entries(threat, table.names)
+        warn_of_label_among_features(table)
         self.source: Source = "given"
         if validation is not None:
             validation = labelled_rows(validation, "validation")
+            _check_validation_columns(table, validation, threat)
         elif by_time:
             (table, validation), self.source = split_by_time(table, [3 / 4]), "later"
         else:
@@ -129,6 +134,7 @@ class Training:
             sample_of(self.validation, validation_files, self.source == "later"),
             self._usual(),
             kept_scores(scorer, X[~is_benign]),
+            remember([self.table] if self.source == "training" else [self.table, self.validation]),
         )
         rates = measure(scorer, (X, self.validation.y), self.source, len(self.table))
         return StoredModel(scorer, settings, rates, history=history)
@@ -179,6 +185,13 @@ class Training:
         trained = np.diff(self._train[0].indptr) if is_whole else self._sizes(self.table)
         every_size = np.concatenate([trained, sizes])
         return usual_of(every_size, 1 - known[sizes > 0] / sizes[sizes > 0])
+
+
+def _check_validation_columns(table: Table, validation: Table, threat: Threat) -> None:
+    """A column that the validation rows lack would set the cut-off on the wrong scores."""
+    for header in headers_of(validation):
+        expected = ExpectedColumns(table.names, normal_forms(table, threat), threat.normal_form)
+        expected.check(header, allow_missing=True)
 
 
 def _check_size(features: int, min_count: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.data.rows import CLASSES
+from unswayed.data.labels import CLASSES
 from unswayed.data.table import Table, positions, regroup
 from unswayed.data.times import instants, time_of
 from unswayed.errors import UnswayedError, counted, quoted, warn

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from unswayed.auditing import checked_cut
 from unswayed.auditing.docket import Limits
 from unswayed.auditing.rows import audit_table
 from unswayed.auditing.subject import Subject
 from unswayed.cluster import Cluster
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.names import read_feature_names
 from unswayed.data.readers import format_of, read_tables
 from unswayed.data.rows import ReadOptions
@@ -47,6 +49,7 @@ def audit(
     rules: Threat | None,
     *,
     threshold: float | None,
+    xgboost_input: Any,
     is_gated: bool,
     limits: Limits,
     seed: int,
@@ -58,19 +61,32 @@ def audit(
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
         foreign = open_foreign_model(model)
         if foreign is None:
-            scorer = read_model(model).scorer
-            subject, rules = Subject.of(scorer, threshold), rules or scorer.threat
+            stored = read_model(model)
+            subject = Subject.of(stored.scorer, threshold, stored.history)
+            rules, known = rules or stored.scorer.threat, stored.scorer.vocabulary
+            if xgboost_input:
+                raise UnswayedError(f"{model} is no XGBoost model. Leave out --xgboost-input.")
             if names is not None and all(format_of(p) not in _NAMELESS for p in data):
                 raise UnswayedError(f"{model} has its own names. Leave out --feature-names.")
         elif (rules := rules or getattr(foreign, "own_threat", None)) is None:
             raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
-        table, unreadable = read_tables(data, options)
+        else:
+            from unswayed.auditing.intake import own_names
+
+            known = names or own_names(foreign)
+        # Which of its columns the model reads is checked later, so that the report can say so.
+        table, unreadable = read_tables(data, options, expected=[ExpectedColumns(known)])
         if is_gated and 1 not in table.y:
             raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
         if foreign is not None:
-            from unswayed.auditing.intake import take_in
+            from unswayed.auditing.intake import ModelOptions, take_in
 
-            subject, table = take_in(
-                foreign, table, None, rules, names, threshold, options.positive, is_ordered=False
+            about = ModelOptions(
+                names=names,
+                threshold=threshold,
+                positive=options.positive,
+                xgboost_input=xgboost_input,
+                is_ordered=False,
             )
+            subject, table = take_in(foreign, table, None, rules, about)
         return audit_table(subject, table, rules, limits, seed, cluster), unreadable

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from unswayed.data.destinations import check_output
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.data.table import fingerprint
@@ -90,6 +91,7 @@ def _run(split: splits.Split, threat: Threat, settings: Settings, runtime: Runti
         return run
     if run is None or not model.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
+        check_output(model)
         fitted = fit_model(split.train, split.validation, threat, settings, runtime)
         passes = (settings.epochs or EPOCHS) if settings.kind == "mlp" else 1
         run = Run(100 * runtime.seconds / passes / len(split.train), {})

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from unswayed.data.destinations import check_output
 from unswayed.data.formats.delimited import write_delimited
 from unswayed.data.formats.matrix import write_matrix
 from unswayed.data.formats.names import beside
@@ -12,10 +13,11 @@ from unswayed.data.formats.parquet import write_parquet
 from unswayed.data.formats.svmlight import write_svmlight
 from unswayed.data.formats.workbook import write_workbook
 from unswayed.data.readers import BINARY, FORMATS, format_of, read_rows
-from unswayed.data.rows import Reading, ReadOptions, Row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError, counted, listed, warn
-from unswayed.files import COMPRESSED, STANDARD_STREAM, check_output, deliver_lines
+from unswayed.files import COMPRESSED, STANDARD_STREAM, deliver_lines
 from unswayed.progress import progress
 from unswayed.report.machine import json_lines
 
@@ -35,7 +37,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     if output != STANDARD_STREAM:
         check_output(output, [*paths, *options.files])
     if kind == "svmlight":
-        _check_names_file(output, [*paths, *options.files])
+        check_output(beside(output, ".names"), [*paths, *options.files])
 
     def rows() -> Iterator[Row]:
         with progress("Converting", "rows") as advance:
@@ -73,12 +75,3 @@ def _format(output: Path) -> str:
     if kind in BINARY and output.suffix.lower() in COMPRESSED:
         raise UnswayedError(f"{output}: {kind} is compressed already. Leave out {output.suffix}.")
     return kind
-
-
-def _check_names_file(output: Path, inputs: Sequence[Path]) -> None:
-    """New names would change what an earlier file of the same stem says."""
-    names = beside(output, ".names")
-    check_output(names, inputs)
-    for path in inputs if names.exists() else ():
-        if format_of(path) in ("svmlight", "npz") and beside(path, ".names") == names:
-            raise UnswayedError(f"{names}: this names the columns of {path}. Choose another stem.")

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unswayed.auditing.rows import audit_scorer
+from unswayed.data.destinations import check_output
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.table import Table, rows_of, table_of
 from unswayed.errors import UnswayedError, printable
-from unswayed.files import check_output, write_lines
+from unswayed.files import write_lines
 from unswayed.modelfile import write_model
 from unswayed.models.scorer import Method, Scorer
 from unswayed.report.audit import robust_fnr_text, witness_text

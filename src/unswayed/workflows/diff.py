@@ -56,8 +56,8 @@ def failed_gates(found: Diff, most_lost: int | None, most_alarms: int | None) ->
 def _states(scorer: Scorer, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
     encoder = Encoder(scorer.sight.column_of, len(scorer.features))
     for number, (batch, X) in enumerate(encoder.batches(rows, keep_names=True)):
-        if not number:
-            scorer.sight.warn_if_foreign(encoder.keys())
+        if not number and not scorer.sight.warn_if_foreign(encoder.keys()):
+            scorer.expected_columns.check_names(encoder.keys())
         scores, floors = scorer.scores_and_floors(X)
         strength = (scores > 0).astype(int) + (floors is not None and floors > 0)
         yield from zip(batch, map(STATES.__getitem__, strength), strict=True)

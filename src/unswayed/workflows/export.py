@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from unswayed.data.destinations import check_output
 from unswayed.extras import require
-from unswayed.files import check_output, writing
+from unswayed.files import writing
 from unswayed.modelfile import read_model
 from unswayed.models.scorer import Scorer
 from unswayed.report.machine import json_document

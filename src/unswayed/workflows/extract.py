@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 
 from unswayed.cluster import Cluster, spread
+from unswayed.data.destinations import check_output
 from unswayed.data.inputs import warn_if_unreadable
 from unswayed.data.parsers import read_programs
 from unswayed.data.pieces import Piece, pieces_of_programs
@@ -19,7 +20,7 @@ from unswayed.data.programs import FEW_IMPORTS, find_programs
 from unswayed.data.readers import format_of
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, counted, warn
-from unswayed.files import check_output, is_stream, path_text, write_lines
+from unswayed.files import is_stream, path_text, write_lines
 from unswayed.progress import note, progress
 from unswayed.report.machine import json_lines
 

@@ -24,6 +24,7 @@ _RAW_TREES = {
 _TRUSTED = {
     *_RAW_TREES,
     "collections.OrderedDict",
+    "numpy.dtype",
     "lightgbm.basic.Booster",
     "lightgbm.sklearn.LGBMClassifier",
     "lightgbm.sklearn.LGBMRegressor",
@@ -32,9 +33,18 @@ _TRUSTED = {
     "xgboost.sklearn.XGBRFClassifier",
     "xgboost.sklearn.XGBRegressor",
     "unswayed.normalizer.Normalizer",
+    "unswayed.threats.rules.Rewrite",
     "unswayed.threats.rules.Rule",
     "unswayed.threats.threat.Threat",
 }
+# What a parameter search or a tuned threshold keeps from its fit. None of it is called in an audit.
+_SEARCH_TYPES = re.compile(
+    r"sklearn\.metrics\._scorer\._\w*Scorer"
+    r"|sklearn\.metrics\._(classification|ranking|regression)\.[a-z]\w*"
+    r"|sklearn\.model_selection\._split\.(\w*(Fold|Split)|Leave\w+Out)"
+    r"|sklearn\.model_selection\._search_successive_halving\.Halving(Grid|Random)SearchCV"
+    r"|sklearn\.utils\._metadata_requests\.(Method)?MetadataRequest"
+)
 
 
 def is_own_model(path: Path) -> bool:
@@ -60,6 +70,12 @@ def open_foreign_model(path: Path) -> Any | None:
         return _opened(path, "LightGBM", _lightgbm)
     if start.startswith(b"{"):
         return _opened(path, "XGBoost", _xgboost)
+    if _is_old_xgboost(path):
+        raise UnswayedError(
+            f"{path}: this is XGBoost's old binary format, which XGBoost 3.1 no longer reads. With "
+            "XGBoost 3.0 or earlier, convert it: "
+            "`xgboost.Booster(model_file=OLD).save_model('model.json')`."
+        )
     if start.startswith(b"\x08") and not is_named_so:  # its first field, the format's version
         return _opened(path, "ONNX", _onnx)
     if "model.json" in members or (not members and start.startswith(b"PK")):
@@ -72,6 +88,14 @@ def open_foreign_model(path: Path) -> Any | None:
         f"{path}: this is not a model file of Unswayed, LightGBM, XGBoost, skops or ONNX, or it "
         f"is damaged or compressed. A pickle is never loaded. {_CONVERSION}"
     )
+
+
+def _is_old_xgboost(path: Path) -> bool:
+    """Such a file may start with `binf`. After 136 bytes of parameters comes its objective."""
+    with path.open("rb") as stream:
+        start = stream.read(256)
+    objective = rb"(binf)?.{136}.\0{7}(binary|reg|multi|rank|count|survival):"
+    return start.startswith(b"binf") or bool(re.match(objective, start, re.S))
 
 
 def _members(path: Path) -> list[str]:
@@ -139,7 +163,7 @@ def _skops(path: Path) -> Any:
 
     types = set(get_untrusted_types(file=path))
     remedy = "If you trust the file, load it in Python and call `unswayed.audit`."
-    if strange := sorted(types - _TRUSTED):
+    if strange := sorted(t for t in types - _TRUSTED if not _SEARCH_TYPES.fullmatch(t)):
         raise UnswayedError(f"{path}: it holds {listed(strange)}, which could run code. {remedy}")
     model = load(path, trusted=sorted(types))
     if types & _RAW_TREES:

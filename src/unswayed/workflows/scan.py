@@ -34,10 +34,11 @@ def scan(
     cluster: Cluster | None,
 ) -> Iterator[list[Verdict]]:
     scanner, drift, is_empty = _Scanner(model.scorer, explain), Drift(model), True
+    expected = model.scorer.expected_columns
     if cluster is None:
-        batches = scanner.batches(drift.watch(read_inputs(inputs, options, jobs)))
+        batches = scanner.batches(drift.watch(read_inputs(inputs, options, jobs, [expected])))
     else:
-        batches = _gathered(spread(scanner, cluster)(pieces_of(inputs, options)), drift)
+        batches = _gathered(spread(scanner, cluster)(pieces_of(inputs, options, [expected])), drift)
     with progress("Scanning", "inputs") as advance:
         for verdicts in filter(None, batches):
             if is_empty:
@@ -47,6 +48,7 @@ def scan(
     if is_empty:
         raise UnswayedError("There is nothing to scan: the inputs hold no row and no program.")
     if not is_foreign:
+        expected.check_names(drift.first_names)
         drift.warn("The model's rates may not hold: run `calibrate` on benign inputs like these.")
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from unswayed.cluster import Cluster
 from unswayed.data.inputs import check_inputs, read_inputs, warn_if_unreadable
+from unswayed.data.labels import CLASSES
 from unswayed.data.readers import read_tables
-from unswayed.data.rows import CLASSES, ReadOptions, Row
+from unswayed.data.rows import ReadOptions, Row
 from unswayed.errors import UnswayedError, counted, listed, quoted, warn
 from unswayed.extras import require_torch
 from unswayed.files import base_names

@@ -2,19 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from unswayed.data.formats.cells import bit_of
-from unswayed.data.rows import LABEL_NAMES, TIME_NAMES, ReadOptions, canonical
+from unswayed.data.labels import LABEL_NAMES, MISSING_WORDS, WORD_LABEL_NAMES, could_name_a_label
+from unswayed.data.rows import TIME_NAMES, ReadOptions, canonical
 from unswayed.errors import UnswayedError, listed, quoted, warn
+from unswayed.progress import note
 
 # Never features. The order is the order in which they are taken for the id.
 _ID_NAMES = [
     "id", "sample_id", "app_id", "row_id", "file_id", "sha256", "sha_256", "sha1", "md5", "hash",
     "file_hash",
 ]  # fmt: skip
-_INDEX = re.compile(r"|#|index|idx|level_0|unnamed:_\d+|__index_level_\d+__")
+_INDEX = re.compile(r"|#|index|idx|level_0|unnamed:_\d+(\.\d+)*|__index_level_\d+__")
 # These are also words that a table may count, so 0/1 cells make them features.
 _LOOSE_ID_NAMES = [
     "filename", "file_name", "file", "path", "name", "sample", "apk", "apk_name", "app", "package",
@@ -45,9 +48,12 @@ def names_a_label(row: Sequence[str], options: ReadOptions) -> bool:
 
 
 def find_columns(
-    header: list[str], sample: Sequence[Sequence[str]], options: ReadOptions
+    header: list[str],
+    sample: Sequence[Sequence[str]],
+    options: ReadOptions,
+    model_features: Container[str] = (),
 ) -> Columns:
-    names = list(map(canonical, header))
+    """A 0/1 column among `model_features` is a feature whatever its name, unless an option says."""
 
     def cells(column: int) -> set[str]:
         found = {row[column].strip() for row in sample if column < len(row)}
@@ -63,29 +69,39 @@ def find_columns(
             raise UnswayedError(f"there is no column {quoted(column)}, only {listed(header, 8)}.")
         return names.index(canonical(column))
 
+    names = list(map(canonical, header))
     ignored = set(map(given, options.ignore_columns))
+    ids = [given(options.id_column)] if options.id_column else []
+    # The columns whose names may give them a role other than that of a feature.
+    free = {
+        c: name
+        for c, name in enumerate(names)
+        if c not in ignored and (header[c] not in model_features or holds_text(c))
+    }
     if options.label_column:
         labels = [given(options.label_column)]
     else:
-        labels = [c for c, name in enumerate(names) if name in LABEL_NAMES and c not in ignored]
-    if len(labels) > 1:
+        labels = [c for c, name in free.items() if name in LABEL_NAMES and c not in ids]
+        rivals = [c for c, name in free.items() if could_name_a_label(name) and c not in ids]
+        if labels and options.labels and names[labels[0]] in WORD_LABEL_NAMES:
+            labels = sorted({*labels, *(c for c in rivals if not holds_text(c))})
+    if len(labels) > 1 and options.labels:
         raise UnswayedError(
             f"{listed([header[c] for c in labels])} could each be the label. Choose one with "
             "--label-column, and give --ignore-column for any other that is no feature."
         )
 
-    ids = [given(options.id_column)] if options.id_column else []
-    ids += [c for name in _ID_NAMES for c in _all(names, name)]
+    ids += [c for name in _ID_NAMES for c in _all(names, name) if c in free]
     ids += [c for name in _LOOSE_ID_NAMES for c in _all(names, name) if holds_text(c)]
     taken = {*labels, *ids, *ignored}
     taken |= {c for c, name in enumerate(names) if name in _LOOSE_NAMES and holds_text(c)}
     rest = [c for c in range(len(header)) if c not in taken]
-    named = [c for c in rest if not is_index(header[c])]
+    named = [c for c in rest if c not in free or not is_index(header[c])]
     if not named:
         raise UnswayedError(f"no column is left for features among {listed(header)}.")
 
     cells_are_names = all(_POSITIONAL.fullmatch(names[c]) for c in named) and _are_names(
-        set().union(*map(cells, named))
+        [[row[c].strip() for c in named if c < len(row)] for row in sample], options
     )
     if cells_are_names:
         features = [c for c in rest if c >= named[0]]  # the header may run out before the rows
@@ -110,7 +126,48 @@ def _are_digests(cells: set[str]) -> bool:
     return bool(cells) and all(map(_SHA256.fullmatch, cells))
 
 
-def _are_names(cells: set[str]) -> bool:
-    return not any(bit_of(cell) is not None or cell.isdigit() for cell in cells) and any(
-        character.isalpha() for cell in cells for character in cell
-    )
+def _are_names(rows: list[list[str]], options: ReadOptions) -> bool:
+    """Under a numbered header, tell lists of names from a cell for each feature, such as Y or N."""
+    filled = [
+        [
+            cell
+            for cell in row
+            if cell.casefold() not in MISSING_WORDS and cell not in options.absent
+        ]
+        for row in rows
+    ]
+    distinct = set().union(*filled)
+    if len(distinct) <= 2 and any(len(row) > len(set(row)) for row in filled):
+        return False
+    bits = {cell for cell in distinct if bit_of(cell) is not None}
+    # A lone letter, such as y, is a word like any other where there are further words.
+    if bits == distinct or any(len(cell) > 1 for cell in bits) or any(map(str.isdigit, distinct)):
+        return False
+    return any(character.isalpha() for cell in distinct for character in cell)
+
+
+def announce_columns(path: Path, header: list[str], columns: Columns, options: ReadOptions) -> None:
+    """Say which columns are not features, and warn where the label is missing or in doubt."""
+    roles = {"label": columns.label, "id": columns.id, "time": columns.time}
+    said = [f"the {role} is {quoted(header[c])}" for role, c in roles.items() if c is not None]
+    used = {*columns.features, *roles.values()}
+    if others := [name for c, name in enumerate(header) if c not in used and name]:
+        said.append(f"left out: {listed(others)}")
+    if said:
+        note(f"{path}: {'; '.join(said)}.")
+    if options.label_column or not options.labels:
+        return
+    if columns.label is None and options.expects_labels:
+        likely = [header[c] for c in columns.features if could_name_a_label(canonical(header[c]))]
+        which = f"If {listed(likely)} is the label" if likely else "If one column is the label"
+        warn(
+            f"{path}: no column has a label's usual name, so the rows are unlabelled. {which}, "
+            "name it with --label-column, or it is read as a feature."
+        )
+    elif columns.label is not None and canonical(header[columns.label]) in WORD_LABEL_NAMES:
+        is_among_features = columns.features[0] < columns.label < columns.features[-1]
+        if is_among_features:
+            warn(
+                f"{path}: {quoted(header[columns.label])} is taken for the label, though it stands "
+                "among the features. If it is a word, name the real label with --label-column."
+            )

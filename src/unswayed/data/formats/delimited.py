@@ -10,7 +10,8 @@ from pathlib import Path
 from unswayed.data.formats.cells import guarded, unguarded
 from unswayed.data.formats.database import DatabaseError, database
 from unswayed.data.formats.grid import SAMPLE_ROWS, NumberedCells, grid_of, read_grid
-from unswayed.data.rows import Reading, Row, at_row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row, at_row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.files import write_lines

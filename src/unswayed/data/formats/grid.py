@@ -5,13 +5,18 @@ from itertools import chain, compress, islice
 from pathlib import Path
 
 from unswayed.data.formats.cells import Bits, bit_of
-from unswayed.data.formats.columns import Columns, find_columns, names_a_label
-from unswayed.data.rows import Reading, ReadOptions, Row, at_row, default_id
+from unswayed.data.formats.columns import Columns, announce_columns, find_columns, names_a_label
+from unswayed.data.labels import MISSING_WORDS
+from unswayed.data.reading import Reading
+from unswayed.data.rows import ReadOptions, Row, at_row, default_id
 from unswayed.data.table import Table, rows_of
 from unswayed.errors import UnswayedError, listed, printable
 from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
 
 SAMPLE_ROWS = 50
+# In a list of names these are empty cells. Spelt like a word, one is so only at the end of a row.
+_MISSING_NAMES = {"NaN", *map(str.upper, MISSING_WORDS)}
+_PADDING = {"none", "-", *MISSING_WORDS}
 NumberedCells = tuple[int, Sequence[str]]
 
 
@@ -30,13 +35,16 @@ def read_grid(
         bits = [cell for cell in header if bit_of(cell) is not None]
         if len(bits) > len(set(bits)) or bits == header:
             raise UnswayedError("there is no header. Add a first row that names the columns.")
-        columns = find_columns(header, [cells for _, cells in sample], reading.options)
+        columns = find_columns(
+            header, [cells for _, cells in sample], reading.options, reading.model_features
+        )
     except UnswayedError as error:
         raise UnswayedError(f"{path}: {error}") from error
 
+    announce_columns(path, header, columns, reading.options)
     reader = _RowReader(header, columns, reading)
     if not columns.cells_are_names:
-        reading.declare(reader.names)
+        reading.declare(path, reader.names)
     for number, cells in chain(sample, records):
         try:
             yield reader.read(cells, default_id(path, number))
@@ -93,8 +101,8 @@ class _RowReader:
         self._width = len(header)
         self._columns = columns
         self._label_of = reading.label_of
-        self._absent = {"", *reading.options.absent}
-        self._bits = Bits(reading.options)
+        self._absent = {"", *_MISSING_NAMES, *reading.options.absent}
+        self._bits = Bits(reading)
         wanted = set(columns.features)
         self._is_feature = [column in wanted for column in range(len(header))]
         self._least_width = 1 + max(
@@ -111,8 +119,10 @@ class _RowReader:
             )
         values = list(compress(cells, self._is_feature))
         if columns.cells_are_names:
-            names = dict.fromkeys(map(str.strip, values + extra))
-            features = [name for name in names if name not in self._absent]
+            names = list(map(str.strip, values + extra))
+            while names and names[-1].casefold() in _PADDING:
+                names.pop()
+            features = [name for name in dict.fromkeys(names) if name not in self._absent]
         else:
             features = self._bits.present(self.names, values)
         return Row(

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.sparse import csr_matrix, load_npz
 
 from unswayed.data.formats.cells import Bits
-from unswayed.data.formats.names import beside, column_names
-from unswayed.data.rows import LABEL_NAMES, Reading, Row, at_row, canonical, default_id, label_word
+from unswayed.data.formats.names import beside, column_names, without_header
+from unswayed.data.labels import LABEL_NAMES, label_word
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row, at_row, canonical, default_id
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError, listed, quoted
 from unswayed.files import parsing, read_lines, writing, zip_members
@@ -27,6 +29,7 @@ _LISTS = {"names": {"names", "feature_names"}, "labels": LABEL_NAMES, "ids": {"i
 def read_matrix(path: Path, reading: Reading) -> Iterator[Row]:
     X, lists = _load(path)
     names, labels = column_names(path, reading.options, lists.get("names")), lists.get("labels")
+    names = without_header(names, X.shape[1])
     if labels is None and reading.options.labels:
         labels = _labels_apart(path, reading)
     ids, height = lists.get("ids"), X.shape[0]
@@ -45,11 +48,11 @@ def read_matrix(path: Path, reading: Reading) -> Iterator[Row]:
     if ignored := set(reading.options.ignore_columns):
         X, names = X[:, [n not in ignored for n in names]], [n for n in names if n not in ignored]
     words = [label_word(label) for label in labels or ()]
-    if "0" in words or "unlabelled" in lists:
+    if "unlabelled" in lists or ("0" in words and not reading.labels.is_named("-1")):
         words = ["" if word == "-1" else word for word in words]
 
-    reading.declare(names)
-    bits = Bits(reading.options)
+    reading.declare(path, names)
+    bits = Bits(reading)
     for row in range(height):
         cells = slice(X.indptr[row], X.indptr[row + 1])
         try:

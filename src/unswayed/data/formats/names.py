@@ -1,5 +1,6 @@
 """The lists that go with numbered columns: their names, and the rows' labels."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,20 @@ from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError, listed, warn
 from unswayed.files import plain_name, read_lines
 from unswayed.limits import LARGEST_LIST, check_size
+
+# The first line that pandas, R or a person would put above a list of names.
+_HEADER_WORD = r"""(?:[\s#"',;:_-]|\b[0x]\b|index|id|features?|names?|columns?|words?|tokens?)"""
+_HEADER = re.compile(f"{_HEADER_WORD}++", re.I)
+
+
+def looks_like_a_header(line: str) -> bool:
+    return bool(_HEADER.fullmatch(line))
+
+
+def without_header(names: list[str], width: int | None) -> list[str]:
+    """Drop a first line that reads like a header, if exactly `width` names then remain."""
+    has_header = width == len(names) - 1 and looks_like_a_header(names[0])
+    return names[1:] if has_header else names
 
 
 def read_feature_names(path: Path) -> list[str]:

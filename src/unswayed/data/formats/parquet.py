@@ -14,8 +14,9 @@ import msgspec
 from unswayed.data.formats.columns import is_index
 from unswayed.data.formats.database import DatabaseError, database
 from unswayed.data.formats.grid import read_grid
-from unswayed.data.formats.records import roles_of, row_of
-from unswayed.data.rows import Reading, ReadOptions, Row, at_row, canonical, default_id
+from unswayed.data.formats.records import announce_roles, roles_of, row_of
+from unswayed.data.reading import Reading
+from unswayed.data.rows import ReadOptions, Row, at_row, canonical, default_id
 from unswayed.errors import UnswayedError, listed, quoted
 from unswayed.files import writing
 from unswayed.limits import (
@@ -66,6 +67,7 @@ def read_parquet(path: Path, reading: Reading) -> Iterator[Row]:
             except UnswayedError as error:
                 raise UnswayedError(f"{path}: {error}") from error
             if roles:
+                announce_roles(path, {role: names[place] for role, place in roles.items()})
                 columns = [f"#{place + 1}::varchar" for place in roles.values()]
                 columns[-1] = _CHECKED_LIST.replace("@", f"#{roles['features'] + 1}")
                 yield from _listed_rows(path, list(roles), select(columns), reading)
@@ -135,6 +137,7 @@ def _roles(names: list[str], types: list[str], options: ReadOptions) -> dict[str
 def _listed_rows(
     path: Path, roles: list[str], records: Iterable[tuple[int, Any]], reading: Reading
 ) -> Iterator[Row]:
+    ignored = set(reading.options.ignore_columns)
     for number, (*values, count) in records:
         fields = dict(zip(roles, values, strict=True))
         try:
@@ -145,6 +148,8 @@ def _listed_rows(
                 )
             if any(value is not None for value in values):
                 label = reading.label_of(fields.get("label"))
+                if ignored and fields["features"]:
+                    fields["features"] = [n for n in fields["features"] if n not in ignored]
                 yield row_of(fields, label, default_id(path, number))
         except UnswayedError as error:
             raise at_row(path, number, error) from error

@@ -1,19 +1,24 @@
 """From a record of named fields, as JSON Lines and Parquet have them, to a row."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from unswayed.data.rows import LABEL_NAMES, TIME_NAMES, ReadOptions, Row, canonical
+from unswayed.data.labels import LABEL_NAMES
+from unswayed.data.rows import TIME_NAMES, ReadOptions, Row, canonical
 from unswayed.errors import UnswayedError, listed, quoted
+from unswayed.progress import note
 
 EXAMPLE = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
+_BITS = frozenset(["0", "1", "0.0", "1.0"])
 
 
 def roles_of(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
-    """Which key holds each field of a row."""
-    by_name = {canonical(key): key for key in keys}
+    """Which key holds each field of a row. An ignored key holds none."""
+    ignored = set(map(canonical, options.ignore_columns))
+    by_name = {canonical(key): key for key in keys if canonical(key) not in ignored}
     roles = {role: by_name[role] for role in Row.__struct_fields__ if role in by_name}
     if "id" not in roles and "sha256" in roles:
         roles["id"] = roles["sha256"]
@@ -33,6 +38,13 @@ def roles_of(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
     return roles
 
 
+def announce_roles(path: Path, roles: dict[str, str]) -> None:
+    """Say which keys were taken as the label and the id, unless the label's name says so."""
+    if roles.get("label", "label") != "label":
+        said = (f"the {role} is {quoted(roles[role])}" for role in ("label", "id") if role in roles)
+        note(f"{path}: {'; '.join(said)}.")
+
+
 def row_of(fields: dict[str, Any], label: int | None, default_id: str) -> Row:
     given = fields.get("id")
     fields["id"], fields["label"] = default_id if given is None else str(given), label
@@ -41,4 +53,6 @@ def row_of(fields: dict[str, Any], label: int | None, default_id: str) -> Row:
         row.features = None
     elif row.features is None:
         raise UnswayedError(f"there is no list of features. {EXAMPLE}")
+    elif len(row.features) > 2 and row.features[0] in _BITS and _BITS.issuperset(row.features):
+        raise UnswayedError(f"its features must be names, and are 0s and 1s. {EXAMPLE}")
     return row

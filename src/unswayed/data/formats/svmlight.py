@@ -6,10 +6,12 @@ from itertools import chain, islice
 from pathlib import Path
 
 from unswayed.data.formats.cells import Bits
-from unswayed.data.formats.names import beside, column_names
-from unswayed.data.rows import Reading, Row, at_row, default_id, label_word
+from unswayed.data.formats.names import beside, column_names, looks_like_a_header
+from unswayed.data.labels import label_word
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row, at_row, default_id
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError, listed, printable, quoted
+from unswayed.errors import UnswayedError, listed, printable, quoted, warn
 from unswayed.files import read_lines, write_lines, writing
 from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
 
@@ -33,17 +35,16 @@ def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterato
         first, minus_one = stated[0], None
     else:
         rows = rows if path.is_file() else list(rows)  # a pipe cannot be read twice
-        firsts, has_zero = _survey(read_lines(path) if path.is_file() else rows, len(names))
-        first, minus_one = (
-            _first_column(path, stated or firsts, len(names)),
-            None if has_zero else "0",
-        )
+        used, has_zero = _survey(read_lines(path) if path.is_file() else rows, len(names))
+        first = _first_column(path, stated, used, names)
+        minus_one = "-1" if reading.labels.is_named("-1") else None if has_zero else "0"
 
     name_of = {str(number): name for number, name in enumerate(names, first)}
-    for ignored in reading.options.ignore_columns:
-        raise UnswayedError(f"{path}: svmlight has no column {quoted(ignored)} to ignore.")
-    reading.declare(names)
-    bits = Bits(reading.options)
+    ignored = set(reading.options.ignore_columns)
+    if unknown := ignored.difference(names):
+        raise UnswayedError(f"{path}: there is no column {listed(sorted(unknown))}.")
+    reading.declare(path, (name for name in names if name not in ignored))
+    bits = Bits(reading)
     for number, line in enumerate(rows, 1):
         word, pairs, comment = _parts(line)
         if word is None and not pairs:
@@ -52,6 +53,8 @@ def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterato
             if len(pairs) > MOST_FEATURES_IN_A_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
             split = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
+            if ignored:
+                split = [pair for pair in split if name_of[pair[0]] not in ignored]
             features = bits.present([name_of[p[0]] for p in split], [p[2] for p in split])
             label = reading.label_of(minus_one if word == "-1" else word)
         except KeyError as error:
@@ -93,24 +96,45 @@ def _parts(line: str) -> tuple[str | None, list[str], str]:
     return label, words, comment.strip()
 
 
-def _survey(lines: Iterable[str], width: int) -> tuple[list[int], bool]:
-    """Where the columns must start, if the first or the last is used, and whether a label is 0."""
-    firsts, has_zero = set(), False
+def _survey(lines: Iterable[str], width: int) -> tuple[set[int], bool]:
+    """Find which of the first and last possible columns are used, and whether a label is 0."""
+    marks = {column: f" {column}:" for column in (0, width - 2, width - 1, width)}
+    used, has_zero = set[int](), False
     for line in lines:
         label, pairs, _ = _parts(line)
         has_zero |= label == "0"
         cells = f" {' '.join(pairs)}"
-        firsts |= {first for first, mark in enumerate((" 0:", f" {width}:")) if mark in cells}
-        if firsts and has_zero:
+        used |= {column for column, mark in marks.items() if mark in cells}
+        if has_zero and (width in used or {0, width - 1} <= used):
             break
-    return sorted(firsts), has_zero
+    return used, has_zero
 
 
-def _first_column(path: Path, firsts: list[int], width: int) -> int:
-    if not firsts:
+def _first_column(path: Path, stated: list[int], used: set[int], names: list[str]) -> int:
+    """Decide whether the first name is that of column 0 or of column 1.
+
+    A header above the names would shift them all. Only the use of the last name rules one out.
+    """
+    width = len(names)
+    first = stated[0] if stated else 0 if 0 in used else 1 if width in used else None
+    if first is not None and first + width - 1 in used:
+        return first
+    if looks_like_a_header(names[0]):
+        raise UnswayedError(
+            f"{path}: its list of names starts with {quoted(names[0])}, which looks like a header, "
+            "and would shift every name by one. Remove that line. If it is a feature, add "
+            "the last column with the value 0 to any row."
+        )
+    if first is None:
         raise UnswayedError(
             f"{path}: neither column 0 nor column {width:,} is used, so the first name could be "
-            "that of 0 or of 1. Start the file with the line `# Column indices are zero-based`, "
-            "as for scikit-learn, or `# Column indices are one-based`, as for LIBSVM."
+            f"that of 0 or of 1. Check that {quoted(names[0])} is a feature and no header. Then "
+            "start the file with the line `# Column indices are zero-based`, as for scikit-learn, "
+            "or `# Column indices are one-based`, as for LIBSVM."
         )
-    return firsts[0]
+    if first + width - 2 in used:
+        warn(
+            f"{path} uses one column fewer than there are names. If {quoted(names[0])} is a header "
+            "and no feature, remove it from the list: it shifts every name by one."
+        )
+    return first

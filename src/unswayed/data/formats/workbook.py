@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from unswayed.data.formats.grid import SAMPLE_ROWS, NumberedCells, grid_of, read_grid
-from unswayed.data.rows import Reading, Row
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, listed, quoted, warn
 from unswayed.files import parsing, writing, zip_members

@@ -1,11 +1,13 @@
 """The trees in ONNX's TreeEnsemble, and in its older classifier and regressor."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 from unswayed.models.foreign import UnreadError
-from unswayed.models.foreign.nodes import Nodes
+from unswayed.models.foreign.nodes import Nodes, fit_binary_data
 from unswayed.models.trees import Tree
 
 # In the order of TreeEnsemble's numbers for them.
@@ -17,6 +19,7 @@ _TESTS = {
     b"BRANCH_EQ": np.equal,
     b"BRANCH_NEQ": np.not_equal,
 }
+_ONE_GOES_WITH_ZERO = b"BRANCH_LEQ", b"BRANCH_GT"  # at a threshold of 1
 _TRANSFORMS = {0: False, "NONE": False, 2: True, "LOGISTIC": True}
 
 
@@ -37,6 +40,43 @@ def read_ensemble(attributes: dict[str, Any], width: int) -> tuple[list[Tree], f
     scale = 2.0 if kind == "class" and not is_logit else 1.0
     is_share = scale == 2 and min(given["class_weights"]) >= 0
     return _older(given, kind, width, scale), scale * float(bases.sum()) - is_share, is_logit
+
+
+def plain_attributes(node: Any) -> dict[str, Any]:
+    """Return a node's attributes, with tensors as arrays and single strings as text."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, TensorProto):
+            return numpy_helper.to_array(value)
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {a.name: plain(helper.get_attribute_value(a)) for a in node.attribute}
+
+
+def numeric_columns(graph: Any, width: int) -> Iterator[int]:
+    """Yield the columns in which a graph's trees tell apart values other than 0 and 1.
+
+    Where such trees read something else than the graph's input, all columns count.
+    """
+    inputs = {given.name for given in graph.input}
+    for node in graph.node:
+        if node.op_type in ("Cast", "Identity") and node.input[0] in inputs:
+            inputs.update(node.output)
+        if node.op_type.startswith("TreeEnsemble"):
+            given = {k.removesuffix("_as_tensor"): v for k, v in plain_attributes(node).items()}
+            modes, thresholds = _modes(given), given.get("nodes_values", given.get("nodes_splits"))
+            thresholds, is_split = np.array(thresholds), np.array(modes) != b"LEAF"
+            is_odd = ~fit_binary_data(thresholds) | (thresholds == 1) & np.isin(
+                modes, _ONE_GOES_WITH_ZERO
+            )
+            columns = np.compress(is_odd & is_split, given["nodes_featureids"]).tolist()
+            yield from columns if node.input[0] in inputs or not columns else range(width)
+
+
+def _modes(given: dict[str, Any]) -> list[bytes]:
+    """TreeEnsemble numbers its tests, where the older operators name them."""
+    names = (*_TESTS, b"BRANCH_MEMBER")
+    return [mode if isinstance(mode, bytes) else names[mode] for mode in given["nodes_modes"]]
 
 
 def _sides(modes: Any, thresholds: Any) -> Any:
@@ -79,7 +119,7 @@ def _older(given: dict[str, Any], kind: str, width: int, scale: float) -> list[T
 def _newer(given: dict[str, Any], width: int) -> list[Tree]:
     """Leaves are numbered apart from splits there, and here follow them."""
     splits, leaves = len(given["nodes_featureids"]), len(given["leaf_weights"])
-    modes = [(*_TESTS, b"BRANCH_MEMBER")[mode] for mode in given["nodes_modes"]]
+    modes = _modes(given)
     true, false = (
         np.array(given[f"nodes_{side}nodeids"])
         + splits * np.array(given[f"nodes_{side}leafs"], bool)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from unswayed.errors import UnswayedError, quoted
 from unswayed.models.foreign import UnreadError
-from unswayed.models.foreign.ensembles import read_ensemble
+from unswayed.models.foreign.ensembles import plain_attributes, read_ensemble
 from unswayed.models.network import Network
 from unswayed.models.rows import Floats
 from unswayed.models.scorer import Part
@@ -104,7 +104,7 @@ class _Reader:
                 or node.output[place] != name
             ):
                 raise UnreadError(f"its graph has the operator {quoted(node.op_type)}")
-            attributes = {a.name: _plain(helper.get_attribute_value(a)) for a in node.attribute}
+            attributes = plain_attributes(node)
             inputs = [self.value(given) for given in node.input if given]
             if (value := rule(attributes, *inputs)) is None:
                 raise UnreadError(f"its graph uses {quoted(node.op_type)} in an unusual way")
@@ -268,9 +268,3 @@ def _single(value: Any) -> Any:
     *hidden, (weight, bias) = value.layers
     mix = np.array([[1.0]] if len(bias) == 1 else [[-1.0], [1.0]])
     return _Units(value.rows, (*hidden, (weight @ mix, bias @ mix)))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
-    return value.decode() if isinstance(value, bytes) else value

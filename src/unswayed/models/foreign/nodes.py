@@ -56,3 +56,21 @@ class Nodes(NamedTuple):
             and np.all((self.feature[splits] >= 0) & (self.feature[splits] < width))
         ):
             raise UnswayedError("A tree of the model is malformed. Save the model again.")
+
+
+def fit_binary_data(thresholds: Any) -> NDArray[np.bool_]:
+    """Mark the thresholds that a library can choose on a column of only 0 and 1.
+
+    scikit-learn splits such a column at 0.5, LightGBM just above 0, and XGBoost at 0.5 or below 1.
+    """
+    usual: NDArray[np.bool_] = np.isin(thresholds, (0.5, 1)) | (thresholds >= 0) & (
+        thresholds < 1e-30
+    )
+    return usual
+
+
+def output_signs(outputs: int, sign: int) -> list[int]:
+    """Return the factor of each of a booster's outputs in the score."""
+    if outputs > 2:
+        raise UnswayedError(f"Only two classes can be audited, and the model has {outputs}.")
+    return [sign] if outputs == 1 else [-sign, sign]

@@ -57,9 +57,7 @@ def _ensemble(model: Any) -> tuple[list[Nodes], Any]:
         return list(map(_nodes, model.estimators_[:, 0])), model.learning_rate
     if isinstance(model, ensemble.AdaBoostClassifier):
         # Each tree votes with its weight, for one class and against the other.
-        votes = [
-            n._replace(value=np.where(n.value > 0.5, 2, -2)) for n in map(_nodes, model.estimators_)
-        ]
+        votes = list(map(_votes, model.estimators_))
         return votes, (model.estimator_weights_ / model.estimator_weights_.sum())[: len(votes)]
     if isinstance(model, _HISTOGRAMS):
         if model.is_categorical_ is not None:
@@ -75,6 +73,12 @@ def _nodes(estimator: Any) -> Nodes:
     left, limit = own.children_left, own.threshold
     value = own.value[:, 0, -1]
     return Nodes(left == -1, own.feature, left, own.children_right, limit >= 0, limit >= 1, value)
+
+
+def _votes(estimator: Any) -> Nodes:
+    """A tree predicts by argmax, so a tied leaf votes for the first class."""
+    nodes = _nodes(estimator)
+    return nodes._replace(value=np.where(estimator.tree_.value[:, 0].argmax(axis=1) == 1, 2, -2))
 
 
 def _histogram_nodes(own: Any) -> Nodes:

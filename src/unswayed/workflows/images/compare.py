@@ -18,6 +18,7 @@ from unswayed.attacks.ball.base import BallAttack
 from unswayed.attacks.ball.classifier import accuracy
 from unswayed.auditing.ball import audit_ball
 from unswayed.auditing.docket import Limits
+from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError, UnswayedWarning, listed, quoted, warn
 from unswayed.extras import require
 from unswayed.files import write_lines
@@ -131,6 +132,7 @@ def _run(
     path, model_path = (Path(f"{stem}.{suffix}") for suffix in ("json", "unswayed"))
     if not (path.exists() and model_path.exists()):
         folder.mkdir(parents=True, exist_ok=True)
+        check_output(model_path)
         runtime = Runtime(setup.device, stem)
         fit_classifier(setup.train, None, setup.threat, recipe, runtime).save(model_path)
         write_lines(path, [msgspec.json.encode(_Record(runtime.seconds))])

@@ -1,0 +1,69 @@
+"""What a booster must be given for 0 and 1 in a column that it was fitted on as categories.
+
+LightGBM and XGBoost replace a pandas category by its code, which is its place in the column's list
+of categories. With the list [1, 0], the code of 0 is 1.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unswayed.data.formats.cells import bit_of
+from unswayed.errors import UnswayedError, listed
+from unswayed.models.foreign.lightgbm_trees import LightGBMDump
+from unswayed.models.rows import Floats
+
+USE_A_FRAME = "Audit it from Python, on a DataFrame with the dtypes that it was fitted on."
+
+
+def plain_values(width: int) -> Floats:
+    """Return two lines: what each column holds where it is absent, and where it is present."""
+    return np.repeat([[0.0], [1.0]], width, axis=1)
+
+
+def coded_values(
+    width: int, categories: Mapping[int, Sequence[object] | None], used: Collection[int]
+) -> Floats:
+    """Return `plain_values` with codes in the categorical columns that the model uses."""
+    values = plain_values(width)
+    for column in set(categories).intersection(used):
+        if (own := categories[column]) is None:
+            raise UnswayedError(
+                f"The model's column {column + 1} holds codes of categories that it has not "
+                f"recorded, so the codes of 0 and 1 are not known. {USE_A_FRAME}"
+            )
+        if (codes := _codes(own)) is None:
+            raise UnswayedError(
+                f"The model's column {column + 1} has the categories {listed(own)}, which do not "
+                "stand for 0 and 1. Only features that are present or absent can be audited."
+            )
+        values[:, column] = codes
+    return values
+
+
+def lightgbm_categories(
+    booster: Any, dump: LightGBMDump, in_frame: Sequence[int]
+) -> dict[int, Sequence[object]]:
+    """Match LightGBM's lists of categories to columns: it records only the lists' order.
+
+    `in_frame` are the categorical columns of the user's DataFrame, if there is one.
+    """
+    lists = booster.pandas_categorical or []
+    if not lists or all(_codes(own) == [0, 1] for own in lists):
+        return {}
+    for columns in in_frame, range(booster.num_feature()), sorted(dump.categorical_columns):
+        if len(columns) == len(lists):
+            return dict(zip(columns, lists, strict=True))
+    raise UnswayedError(
+        "The model was fitted on pandas categories, and has not recorded which columns had them. "
+        + USE_A_FRAME
+    )
+
+
+def _codes(categories: Sequence[object]) -> list[float] | None:
+    """Return the codes of 0 and 1. One that was not among the categories is a missing value."""
+    bits = [bit_of(str(category).strip()) for category in categories]
+    if bits.count(False) > 1 or bits.count(True) > 1 or all(bit is None for bit in bits):
+        return None
+    return [bits.index(bit) if bit in bits else np.nan for bit in (False, True)]
