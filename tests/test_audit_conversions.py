@@ -1,0 +1,466 @@
+"""The audit proves nothing that rests on a guess, or on a conversion that loses something."""
+
+import json
+import warnings
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+import recorded
+import skl2onnx
+import skops.io
+import torch
+import xgboost
+from scipy.sparse import csr_matrix
+from sklearn import ensemble, impute, model_selection, preprocessing, svm, tree
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from zoo import NAMES, SPACE, X, Y, extreme, light, reachable, specimen
+
+from unswayed import Detector, Normalizer, Table, Threat, UnswayedError, UnswayedWarning, audit
+from unswayed.auditing import portfolio, rows
+from unswayed.models.foreign.xgboost_trees import XGBoostDump
+from unswayed.report.plots import changes_figure
+
+ONE = {"add": {"budget": 1}}
+STARTS = np.random.default_rng(1).choice(len(SPACE), 60, replace=False)
+ROWS, ALL_MALICIOUS = SPACE[STARTS], np.ones(len(STARTS), int)
+TABLE = Table(csr_matrix(ROWS), ALL_MALICIOUS, NAMES, list(map(str, STARTS)))
+COUNTS = X * np.where(np.arange(10) == 2, 1 + 2 * Y[:, None], 1)
+FRACTIONS = X * np.where(np.arange(10) == 2, 1 - 0.5 * (X[:, :1] == Y[:, None]), 1)
+GAPS = np.where((np.arange(10) == 2) & (Y[:, None] == 1) & (X[:, :1] == 1), np.nan, X)
+
+
+def truth(flags):
+    """The status of each audited row, by enumeration from the model's verdicts on SPACE."""
+    return [
+        "missed" if not flags[row] else "proved" if flags[reachable(row, ONE)].all() else "evaded"
+        for row in STARTS
+    ]
+
+
+def statuses(model, X=TABLE, y=None, threat=ONE, **options):
+    report = audit(model, X, y, threat, **{"feature_names": NAMES} | options)
+    return [row.status for row in report.rows]
+
+
+def audit_file(run, model, cells, *options):
+    """Audit a model file on a CSV of malicious rows, and return the report."""
+    pd.DataFrame(cells, columns=NAMES).assign(label=1).to_csv("r.csv", index=False, na_rep="?")
+    Path("names").write_text("\n".join(NAMES))
+    Path("t.toml").write_text("[add]\nbudget = 1")
+    call = "audit", model, "r.csv", "--threat", "t.toml", "--feature-names", "names", "--json", "-"
+    result = run(*call, *options)
+    assert result.status == 0, result.err
+    return json.loads(result.out)
+
+
+@pytest.fixture
+def without_enumeration(monkeypatch):
+    monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+
+
+@pytest.mark.parametrize("training", [COUNTS, GAPS, csr_matrix(FRACTIONS)])
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda m: CalibratedClassifierCV(m, cv=2)])
+def test_xgboost_is_proved_only_where_dense_and_sparse_rows_agree(training, wrap):
+    model = wrap(extreme()).fit(training, Y)
+    forms = {"dense": SPACE, "sparse": csr_matrix(SPACE)}
+    truths = {name: truth(model.predict(space) == 1) for name, space in forms.items()}
+    assert truths["dense"] != truths["sparse"]
+    for name, expected in truths.items():
+        assert statuses(model, xgboost_input=name) == expected
+    if isinstance(training, np.ndarray):
+        likelier, other = truths["dense"], truths["sparse"]
+    else:
+        likelier, other = truths["sparse"], truths["dense"]
+    expected = [
+        "unknown" if a == "proved" != b else a for a, b in zip(likelier, other, strict=True)
+    ]
+    with pytest.warns(UnswayedWarning, match="--xgboost-input"):
+        assert statuses(model) == expected
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_matrix])
+def test_a_form_in_which_xgboost_is_constant_is_ruled_out(form):
+    model = extreme().fit(form(X), Y)
+    assert statuses(model) == truth(model.predict(form(SPACE)) == 1)
+
+
+def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(rows, "_confirm_proofs", interrupt)
+    assert "proved" not in statuses(extreme().fit(GAPS, Y))
+
+
+def test_stored_zeros_and_an_idle_form_are_refused():
+    stored = csr_matrix(np.ones_like(ROWS))
+    stored.data = ROWS.ravel().copy()
+    with pytest.raises(UnswayedError, match="eliminate_zeros"):
+        statuses(specimen("xgboost, sparse").model, stored, ALL_MALICIOUS)
+    with pytest.raises(UnswayedError, match="Leave out --xgboost-input"):
+        statuses(specimen("logistic").model, xgboost_input="dense")
+    with pytest.raises(UnswayedError, match="dense or sparse"):
+        statuses(specimen("xgboost").model, xgboost_input="csr")
+
+
+def save(model):
+    if isinstance(model, lightgbm.LGBMClassifier):
+        model.booster_.save_model("m")
+    elif isinstance(model, xgboost.XGBClassifier):
+        Path("m").write_bytes(model.get_booster().save_raw("json"))
+    elif isinstance(model, ensemble.ExtraTreesClassifier):
+        Path("m").write_bytes(skl2onnx.to_onnx(model, X[:1]).SerializeToString())
+    else:
+        skops.io.dump(model, "m")
+    return "m"
+
+
+SHOWING = {
+    "lightgbm": light,
+    "xgboost": extreme,
+    "tree": lambda: tree.DecisionTreeClassifier(max_depth=4, random_state=0),
+    "forest": lambda: ensemble.RandomForestClassifier(4, max_depth=4, random_state=0),
+    "histograms": lambda: ensemble.HistGradientBoostingClassifier(max_iter=4),
+    "scaler": lambda: make_pipeline(preprocessing.StandardScaler(), LogisticRegression()),
+    "support vectors": lambda: svm.SVC(kernel="linear"),
+}
+
+
+@pytest.mark.parametrize("kind", SHOWING)
+def test_binarize_proves_only_where_the_model_shows_no_counts(kind, run):
+    cells = ROWS * np.where(np.arange(10) == 2, 3, 1)
+    report = audit_file(run, save(SHOWING[kind]().fit(COUNTS, Y)), cells, "--binarize")
+    assert report["robust_fnr"]["upper"] == 1
+    assert "other values than 0 and 1 in 'c'" in report["notes"][0]
+
+    model = SHOWING[kind]().fit(X, Y)
+    report = audit_file(run, save(model), cells, "--binarize", "--html", "page")
+    assert [row["status"] for row in report["rows"]] == truth(model.predict(SPACE) == 1)
+    statement = "Every number above 0 was read as 1 (--binarize) in 1 column"
+    assert any(note.startswith(statement) for note in report["notes"])
+    assert statement in Path("page").read_text()
+
+
+def test_counts_in_a_column_that_was_not_converted_are_no_obstacle(run):
+    model = light().fit(COUNTS, Y)
+    report = audit_file(run, save(model), ROWS * np.where(np.arange(10) == 5, 3, 1), "--binarize")
+    assert [row["status"] for row in report["rows"]] == truth(model.predict(SPACE) == 1)
+
+
+def test_an_onnx_graph_of_trees_shows_its_counts(run):
+    model = ensemble.ExtraTreesClassifier(4, random_state=0).fit(COUNTS, Y)
+    assert audit_file(run, save(model), 3 * ROWS, "--binarize")["robust_fnr"]["upper"] == 1
+
+
+@pytest.mark.parametrize(
+    "make", [light, extreme, lambda: make_pipeline(impute.SimpleImputer(), LogisticRegression())]
+)
+def test_absent_proves_nothing_where_the_model_reads_missing_values(make, run):
+    cells = np.where((np.arange(10) == 2) & (ROWS[:, :1] == 1), np.nan, ROWS)
+    report = audit_file(run, save(make().fit(GAPS, Y)), cells, "--absent", "?")
+    assert report["robust_fnr"]["upper"] == 1
+    assert any("'?' were read as 0 (--absent) in 1 column: 'c'" in n for n in report["notes"])
+
+
+def test_leaving_out_a_numeric_column_proves_nothing(run):
+    report = audit_file(run, save(light().fit(COUNTS, Y)), 1 * ROWS, "--ignore-column", "c")
+    assert report["robust_fnr"]["upper"] == 1
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("lightgbm booster", "lightgbm, two outputs", "xgboost, two outputs"),
+        *("one logit", "sigmoid", "softmax", "regression"),
+    ],
+)
+def test_positive_zero_turns_the_score_round_too(kind, without_enumeration):
+    case = specimen(kind)
+    found = statuses(case.model, ROWS, 0 * ALL_MALICIOUS, positive=0, **case.options)
+    assert found == truth(~case.flags)
+
+
+def test_positive_zero_gives_a_tie_to_class_zero():
+    forest = specimen("forest with ties")
+    assert (forest.model.predict_proba(SPACE) == 0.5).any()
+    for function in forest.model.predict_proba, lambda X: forest.model.predict_proba(X)[:, 1]:
+        assert statuses(function, ROWS, 0 * ALL_MALICIOUS, positive=0) == truth(~forest.flags)
+
+
+def test_positive_is_honoured_or_refused():
+    labels, booster = np.full(len(ROWS), "S"), specimen("lightgbm booster")
+    assert statuses(booster.model, ROWS, labels, positive="S") == truth(booster.flags)
+    with pytest.raises(UnswayedError, match="Give it the model's malicious class"):
+        statuses(LogisticRegression().fit(X, np.where(Y, "S", "B")), positive="T")
+    with pytest.raises(UnswayedError, match="certifies the class '1'"):
+        statuses(Detector(feature_names=NAMES).fit(X, Y), positive=0)
+
+
+def test_a_threshold_is_compared_in_the_type_of_the_scores():
+    def score(rows):
+        return np.where(rows[:, 0], 0.3, 0.9).astype(np.float32)
+
+    assert statuses(score, ROWS, ALL_MALICIOUS, threshold=0.3) == truth(score(SPACE) > 0.3)
+
+
+def categorical(cells, categories=(1, 0), ordered=False):
+    frame = pd.DataFrame(cells.astype(int), columns=NAMES)
+    for name in "bcf":
+        values = frame[name].map(dict(zip((1, 0), categories, strict=True)))
+        frame[name] = pd.Categorical(values, categories, ordered)
+    return frame
+
+
+@pytest.mark.parametrize("categories", [(1, 0), (True, False), ("yes", "no")])
+@pytest.mark.parametrize("make", [light, lambda: extreme(enable_categorical=True)])
+def test_pandas_categories_get_their_codes(make, categories, run):
+    if categories[0] is True and make is not light:
+        categories = "Y", "N"  # XGBoost takes no Boolean categories
+    model = make().fit(categorical(X, categories), Y)
+    expected = truth(model.predict(categorical(SPACE, categories)) == 1)
+    assert expected != truth(model.predict(SPACE) == 1)
+    assert statuses(model) == expected
+    assert [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]] == expected
+
+
+def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumeration):
+    model = light().fit(categorical(X, ordered=True), Y)
+    with pytest.raises(UnswayedError, match="on a DataFrame"):
+        statuses(model)
+    expected = truth(model.predict(categorical(SPACE, ordered=True)) == 1)
+    assert statuses(model, categorical(ROWS, ordered=True), ALL_MALICIOUS) == expected
+    with pytest.raises(UnswayedError, match="do not stand for 0 and 1"):
+        statuses(light().fit(categorical(X, ("upx", "none")), Y))
+
+
+@pytest.mark.parametrize(
+    ("rule", "status"),
+    [
+        ({"features": ["word *"]}, "evaded"),
+        ({"features": ["word_*"]}, "evaded"),
+        ({"features": ["* a_b"]}, "evaded"),
+        ({"features": ["link *"]}, "proved"),
+        ({"except": ["word_*"]}, "unknown"),
+        ({"except": ["word *"]}, "unknown"),
+        ({"except": ["word*"]}, "proved"),
+    ],
+)
+def test_a_name_that_lightgbm_stored_may_have_had_spaces(rule, status):
+    frame = pd.DataFrame(X[:, :2], columns=["bad\\word", "word a_b"])
+    model = light(learning_rate=0.5).fit(frame, X[:, 0] > X[:, 1])
+    assert audit(model, [{"bad\\word"}], [1], {"add": rule}).rows[0].status == status
+
+
+def test_the_rows_spelling_beats_the_threats():
+    frame = pd.DataFrame(X[:, :2], columns=["bad word", "good"])
+    model, threat = light(learning_rate=0.5).fit(frame, X[:, 0]), {"add": {"except": ["bad_word"]}}
+    assert audit(model, [{"bad word"}, {"good"}], [1, 0], threat).fnr == 0
+    with pytest.raises(UnswayedError, match="several names"):
+        audit(model, [{"bad word"}, {"bad_word"}], [1, 0], threat)
+
+
+def test_a_tied_leaf_of_adaboost_votes_benign(without_enumeration):
+    model = ensemble.AdaBoostClassifier(tree.DecisionTreeClassifier(max_depth=3), n_estimators=1)
+    values = model.fit(X, Y).estimators_[0].tree_.value
+    values[np.flatnonzero(values[:, 0, 1] < 0.5)] = np.nextafter(0.5, 1)
+    assert statuses(model) == truth(model.predict(SPACE) == 1)
+
+
+class AllowListed(Detector):
+    def decision_function(self, X):
+        is_trusted = ["trusted" in row for row in X]
+        return np.where(is_trusted, -1.0, super().decision_function(X))
+
+
+class Renamed(Detector):
+    def describe(self):
+        return "A subclass that scores as its parent does."
+
+
+def test_a_subclass_of_detector_is_asked_itself():
+    lists = [{"evil"}, {"evil", "other"}, {"other"}, set()] * 30
+    labels = [1, 1, 0, 0] * 30
+    model = AllowListed(fpr=0.1).fit(lists, labels)
+    audited = [{"evil"}, {"evil", "trusted"}]
+    report = audit(model, audited, [1, 1])
+    assert [row.status for row in report.rows] == ["evaded", "missed"]
+    assert report.rows[0].witness.add == ["trusted"]
+    assert audit(model, audited[:1], [1]).rows[0].status == "unknown"
+    assert audit(Renamed(fpr=0.1).fit(lists, labels), audited[:1], [1]).rows[0].status == "proved"
+
+
+class Backdoored(tree.DecisionTreeClassifier):
+    """It passes one row, by way of a private method."""
+
+    def _validate_X_predict(self, X, check_input):
+        X = csr_matrix(X).toarray()
+        X[(SPACE[STARTS[0]] + np.eye(10)[SPACE[STARTS[0]].argmin()] == X).all(axis=1)] = 0
+        return super()._validate_X_predict(X, check_input)
+
+
+def test_a_part_that_replaces_a_method_makes_a_black_box(without_enumeration):
+    for model in Backdoored(max_depth=3), ensemble.AdaBoostClassifier(Backdoored(max_depth=2)):
+        report = audit(model.fit(X, Y), ROWS, ALL_MALICIOUS, ONE)
+        assert "replaces its library's `_validate_X_predict`" in report.notes[0]
+        assert report.counts["proved"] == 0
+
+
+def test_a_wrapped_detector_still_gets_a_twin_that_it_never_saw():
+    lists, labels = [{"k:Evil"}, {"k:Evil", "k:CalmA"}, {"k:CalmA"}, set()] * 30, [1, 0, 0, 0] * 30
+    inner = Detector("windows-api", method="normalized", fpr=0.1).fit(lists, labels)
+    model = model_selection.FixedThresholdClassifier(inner, threshold=0.01)
+    model.estimator_ = inner
+    audited = [{"k:Evil", "k:CalmW"}, {"k:Evil"}]
+    assert list(model.predict(audited)) == [0, 1]
+    report = audit(model, audited, [1, 1], {"add": {"features": ["x:*"]}})
+    assert [row.status for row in report.rows] == ["missed", "unknown"]
+
+
+def test_a_rewrite_within_one_group_can_hide_it():
+    names = ["k.dll:OpenA", "k.dll:Send"]
+    model = LogisticRegression().fit(X[:, :2], X[:, 0])
+    rewrite = {"from": ["k.dll:OpenA"], "to": ["k.dll:OpenW"]}
+    threat = {"naming": "windows-api-paper", "rewrite": [rewrite]}
+    [row] = audit(model, [{"k.dll:OpenA"}], [1], threat, feature_names=names).rows
+    assert (row.witness.remove, row.witness.add) == (["k.dll:OpenA"], ["k.dll:OpenW"])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_half_precision_module_is_proved_by_enumeration_alone(dtype):
+    module = torch.nn.Linear(10, 1).to(dtype)
+    module.weight.data[:], module.bias.data[:] = torch.arange(-4, 6) / 4, -1
+    report = audit(module, ROWS, ALL_MALICIOUS, ONE)
+    flags = (module(torch.tensor(SPACE).to(dtype)) > 0).numpy()[:, 0]
+    assert [row.status for row in report.rows] == truth(flags)
+    assert {row.proof for row in report.rows} == {None, "enumeration"}
+
+
+@pytest.mark.parametrize("objective", ["binary:hinge", "multi:softmax"])
+def test_an_xgboost_file_that_gives_classes_is_read(objective, run, without_enumeration):
+    options = {"objective": objective, "max_depth": 3}
+    options |= {"num_class": 2} if "multi" in objective else {}
+    booster = xgboost.train(options, xgboost.DMatrix(X, Y), 6)
+    Path("m").write_bytes(booster.save_raw("ubj"))
+    found = [row["status"] for row in audit_file(run, "m", ROWS)["rows"]]
+    assert found == truth(booster.predict(xgboost.DMatrix(SPACE)) == 1)
+
+
+def test_a_lightgbm_file_with_a_sigmoid_for_each_class_is_read(run, without_enumeration):
+    model = light(objective="multiclassova", num_class=2).fit(X, Y)
+    found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
+    assert found == truth(model.predict(SPACE) == 1)
+
+
+def test_darts_weights_are_found_where_either_version_keeps_them():
+    booster = specimen("xgboost dart").model.get_booster()
+    document = json.loads(booster.save_raw("json"))
+    own = document["learner"]["gradient_booster"]
+    model = own.get("gbtree", own)["model"]
+    weights = own.get("weight_drop") or model.pop("weight_drop")
+    margins = booster.predict(xgboost.DMatrix(SPACE), output_margin=True)
+    for layout in (
+        {"gbtree": {"model": model}, "weight_drop": weights},
+        {"model": model | {"weight_drop": weights}},
+    ):
+        document["learner"]["gradient_booster"] = layout
+
+        class Stored:
+            num_features = booster.num_features
+
+            def save_raw(self, _):
+                return json.dumps(document)
+
+        trees = XGBoostDump(Stored()).read(1, np.repeat([[0.0], [1.0]], 10, axis=1), None)
+        assert np.ptp(trees.score(csr_matrix(SPACE)) - margins) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: make_pipeline(
+            Normalizer({"rewrite": [{"from": ["a"], "to": ["b"]}]}, feature_names=NAMES),
+            LogisticRegression(),
+        ),
+        lambda: model_selection.GridSearchCV(light(), {"max_depth": [2, 3]}, scoring="roc_auc"),
+        lambda: model_selection.RandomizedSearchCV(LogisticRegression(), {"C": [1, 9]}, n_iter=2),
+        lambda: model_selection.TunedThresholdClassifierCV(LogisticRegression(), scoring="f1"),
+    ],
+)
+def test_a_skops_file_with_a_rewrite_a_search_or_a_tuned_threshold_opens(make, run):
+    model = make().fit(X, Y)
+    found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
+    assert found == truth(model.predict(SPACE) == 1)
+
+
+@pytest.mark.parametrize("start", [b"binf", b""])
+def test_xgboosts_old_format_is_named(start, run):
+    Path("m").write_bytes(start + bytes(136) + b"\x0f" + bytes(7) + b"binary:logistic")
+    result = run("audit", "m", "m", "--threat", "add")
+    assert (result.status, "XGBoost's old binary format" in result.err) == (2, True)
+
+
+def exported_graph(run):
+    """Its floors lie below its scores, so that some flagged rows are not certified."""
+    run("export", recorded.RELEASED / "models" / "6-leaning.unswayed", "--onnx", "-o", "m.onnx")
+    return onnx.load("m.onnx")
+
+
+def audit_export(graph):
+    about = {entry.key: entry.value for entry in graph.metadata_props}
+    return audit(graph, recorded.ROWS, recorded.LABELS, json.loads(about["unswayed.threat"]))
+
+
+@pytest.mark.parametrize(
+    ("output", "source", "fault"),
+    [
+        (None, None, None),
+        ("certified", "score", "`certified` does not say"),
+        ("malicious", "floor", "`malicious` does not say"),
+        ("floor", None, "`floor` is higher"),
+    ],
+)
+def test_an_exports_floor_and_certificate_are_checked(output, source, fault, run):
+    graph = exported_graph(run)
+    nodes = {node.output[0]: node for node in graph.graph.node}
+    if output:
+        nodes[output].input[0] = source or nodes["score"].input[0]
+        graph.graph.node.sort(key=lambda node: node.output[0] in ("malicious", "certified"))
+    report = audit_export(graph)
+    assert (
+        (fault in report.notes[0] and not report.counts["proved"])
+        if fault
+        else report.counts["proved"]
+    )
+
+
+def test_a_false_certificate_in_an_unreadable_export_is_shown_by_a_witness(run):
+    graph = exported_graph(run)
+    nodes = {node.output[0]: node for node in graph.graph.node}
+    nodes["floor"].input[0] = nodes["score"].input[0]
+    graph.graph.node[0].input[0] = "same"
+    graph.graph.node.insert(0, onnx.helper.make_node("Abs", ["features"], ["same"]))
+    notes = audit_export(graph).notes
+    assert "black box" in notes[0]
+    assert any("`certified` is wrong" in note for note in notes)
+
+
+def test_rates_that_suggest_a_misreading_get_a_warning():
+    model = specimen("logistic").model
+    with warnings.catch_warnings(action="error", category=UnswayedWarning):
+        audit(model, X, Y, "add")
+    with pytest.warns(UnswayedWarning, match=r"misses \d+% .* and flags \d+% .* probably misread"):
+        assert "misread" in audit(model, X, 1 - Y, "add").notes[-1]
+
+
+def test_the_plot_of_changes_ends_within_the_budget():
+    for budget in 1, 2:
+        report = audit(specimen("logistic").model, X, Y, Threat.load({"add": {"budget": budget}}))
+        [axes] = changes_figure(report.by_changes, report.robust_fnr.upper).axes
+        assert axes.get_xlim() == (0, budget)
+        assert max(max(line.get_xdata()) for line in axes.lines) == budget
