@@ -1,0 +1,291 @@
+"""A table is read as its author meant it, or a message says what is in doubt."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.sparse import csr_matrix, save_npz
+from sklearn.linear_model import LogisticRegression
+
+from unswayed import Detector, Normalizer, UnswayedError, UnswayedWarning, audit, load, read_table
+from unswayed.data.table import table_of_names
+from unswayed.training import seen
+
+NAMES = ["SEND_SMS", "INTERNET", "y", "index"]
+_RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame(_RANDOM.integers(0, 2, (400, 4)), columns=NAMES)
+LABELS = ((FRAME @ [3, 1, 1, 1] + _RANDOM.normal(0, 0.5, 400)) > 3).astype(int)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Detector(fpr=0.1).fit(FRAME, LABELS)
+
+
+@pytest.fixture
+def saved(model, run):
+    model.save("m")
+    return "m"
+
+
+def no_warnings():
+    return warnings.catch_warnings(action="error", category=UnswayedWarning)
+
+
+def converted(run, text, *options, name="t.csv"):
+    Path(name).write_text(text)
+    return run("convert", name, "-o", "-", *options)
+
+
+def labels_of(run, labels, *options):
+    result = converted(run, "label,a\n" + "".join(f"{label},1\n" for label in labels), *options)
+    return [row.get("label") for row in result.lines] if result.status == 0 else result.err
+
+
+COMMANDS = {
+    "scan": ["scan", "m", "t.csv"],
+    "audit": ["audit", "m", "t.csv"],
+    "calibrate": ["calibrate", "m", "t.csv", "--fpr", "0.2", "-o", "out"],
+    "diff": ["diff", "m", "m", "t.csv"],
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, saved):
+    call, table = COMMANDS[command], FRAME.assign(label=LABELS)
+    table.drop(columns="SEND_SMS").to_csv("t.csv", index=False)
+    result = run(*call)
+    assert (result.status, "lacks 1 column that the model reads: 'SEND_SMS'" in result.err) == (
+        0,
+        True,
+    )
+    for spelling in "send_sms", "# SEND_SMS", "'SEND_SMS'":
+        table.rename(columns={"SEND_SMS": spelling}).to_csv("t.csv", index=False)
+        result = run(*call)
+        assert (result.status, "--allow-missing-columns" in result.err) == (2, True)
+    result = run(*call, "--allow-missing-columns")
+    assert (result.status, "lacks 1 column" in result.err) == (0, True)
+
+
+def test_python_checks_columns_too(model, tmp_path):
+    foreign, normalizer = LogisticRegression().fit(FRAME, LABELS), Normalizer("add").fit(FRAME)
+    calls = model.predict, normalizer.transform, lambda X: audit(foreign, X, LABELS, "add")
+    misspelt = FRAME.rename(columns={"SEND_SMS": "send_sms"})
+    for call in calls:
+        with pytest.warns(UnswayedWarning, match="lacks 1 column .* 'SEND_SMS'"):
+            call(FRAME.drop(columns="SEND_SMS"))
+        with pytest.raises(UnswayedError, match="'send_sms' differs"):
+            call(misspelt)
+        with no_warnings():
+            call(misspelt.assign(SEND_SMS=FRAME["SEND_SMS"]))
+    for audited in model, foreign:
+        notes = audit(audited, FRAME.drop(columns="SEND_SMS"), LABELS, "add").notes
+        assert any("reads: 'SEND_SMS'" in note for note in notes)
+    misspelt.to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(UnswayedError, match="'send_sms' differs"):
+        model.predict(read_table(path)[:5])
+    assert len(model.predict(read_table(path, allow_missing_columns=True))) == 400
+
+
+def test_a_name_that_an_attacker_chose_cannot_stop_a_scan(run, saved):
+    Path("t.jsonl").write_text('{"label": 1, "features": ["send_sms", "INTERNET"]}')
+    for command in "scan", "audit":
+        result = run(command, saved, "t.jsonl")
+        assert (result.status, "'send_sms' differs" in result.err) == (0, True)
+
+
+def test_files_of_one_table_that_spell_a_column_differently_get_a_warning(run):
+    Path("a.csv").write_text("label,SEND_SMS,b\n1,1,0\n")
+    Path("b.csv").write_text("label,send_sms,b\n0,1,0\n")
+    assert "an earlier file has 'SEND_SMS'" in run("convert", "a.csv", "b.csv", "-o", "-").err
+
+
+def test_a_word_that_the_model_reads_is_no_label_or_index(run, saved, model):
+    FRAME.to_csv("t.csv", index=False)
+    scores = [row["score"] for row in run("scan", saved, "t.csv", "--json").lines]
+    assert scores == model.decision_function(FRAME).tolist()
+
+
+def test_a_frame_goes_by_name_though_one_name_is_no_string(model):
+    shuffled = FRAME[NAMES[::-1]].assign(extra=0).rename(columns={"extra": 7})
+    assert (model.decision_function(shuffled) == model.decision_function(FRAME)).all()
+    mixed = FRAME.rename(columns={"y": 7})
+    fitted = Detector(fpr=0.1).fit(mixed, LABELS)
+    assert (fitted.predict(mixed[mixed.columns[::-1]]) == fitted.predict(mixed)).all()
+    nameless = Detector(fpr=0.1).fit(FRAME.to_numpy(), LABELS)
+    with pytest.warns(UnswayedWarning, match="by position"):
+        assert (nameless.predict(mixed) == nameless.predict(FRAME.to_numpy())).all()
+
+
+def test_bits_as_text_are_not_read_as_names(model, run):
+    text = FRAME.astype(str).to_numpy().tolist()
+    for rows in text, [NAMES, *text], [["a.exe", *row] for row in text]:
+        with pytest.raises(UnswayedError, match="as text"):
+            model.predict(rows)
+    assert len(model.predict([{"0", "1"}, {"1", "y"}])) == 2
+    assert "must be names" in converted(run, '{"features": ["0", "1", "0"]}', name="t.jsonl").err
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "expected"),
+    [
+        (["1", "0", "NA", "?", "unknown"], "", [1, 0, None, None, None]),
+        (["S", "NA", "B"], "--positive S", [1, None, 0]),
+        (["1", "-1"], "--positive 1", [1, 0]),
+        (["1", "-1"], "--positive -1", [0, 1]),
+        (["1", "0"], "--positive 0", [0, 1]),
+        (["1", "2"], "--positive 2", [0, 1]),
+        (["trojan", "benign", "malware"], "--positive trojan", [1, 0, 1]),
+        (["trojan", "malware"], "--positive trojan", [1, 1]),
+        (["attack", "normal"], "", [1, 0]),
+        (["1", "0", "-1"], "--positive 1 --negative 0", [1, 0, None]),
+        (["S", "B", "0"], "--positive S --negative B", [1, 0, 0]),
+    ],
+)
+def test_labels(labels, options, expected, run):
+    assert labels_of(run, labels, *options.split()) == expected
+
+
+@pytest.mark.parametrize("labels", [["1", "0", "-1"], ["-1", "1", "0"], ["1", "benign", "worm"]])
+def test_a_third_label_is_never_benign(labels, run):
+    message = labels_of(run, labels, "--positive", "1")
+    assert all(f"'{label}'" in message for label in labels)
+    assert "--negative" in message
+
+
+def test_files_may_have_a_benign_label_each_but_minus_one_is_none_beside_zero(run):
+    for name, labels in ("a", "S B"), ("b", "1 0"), ("c", "1 -1"):
+        Path(f"{name}.csv").write_text("label,a\n" + "".join(f"{x},1\n" for x in labels.split()))
+    assert read_table("a.csv", "b.csv", positive="S").y.tolist() == [1, 0, 1, 0]
+    with pytest.raises(UnswayedError, match="only one can be taken as benign"):
+        read_table("b.csv", "c.csv", positive=1)
+
+
+def test_minus_one_can_be_the_malicious_label_of_svmlight(run):
+    Path("t.names").write_text("a\nb\n")
+    result = converted(run, "-1 1:1\n1 2:1\n", "--positive", "-1", name="t.svm")
+    assert [row["label"] for row in result.lines] == [1, 0]
+
+
+def test_fit_does_not_certify_the_benign_class():
+    with pytest.raises(UnswayedError, match="y == 'attack'"):
+        Detector().fit(FRAME, np.where(LABELS, "attack", "normal"))
+    with pytest.warns(UnswayedWarning, match="'adware', 'fine' the second counts as malicious"):
+        Detector(fpr=0.1).fit(FRAME, np.where(LABELS, "adware", "fine"))
+
+
+def test_the_label_and_id_are_announced_and_doubts_are_raised(run):
+    assert "the label is 'Class'; the id is 'MD5'" in converted(run, "MD5,a,Class\nx,1,0\n").err
+    words = "spam,free,class,call\n1,1,0,1\n0,0,1,1\n"
+    assert "'spam', 'class' could each be the label" in converted(run, words).err
+    result = converted(run, words, "--label-column", "spam")
+    assert [(r["label"], r["features"]) for r in result.lines] == [
+        (1, ["free", "call"]),
+        (0, ["class", "call"]),
+    ]
+    assert "stands among the features" in converted(run, "junk,a,y,b\n1,1,0,1\n").err
+    assert "If 'Result' is the label" in converted(run, "a,b,Result\n1,0,1\n").err
+    assert converted(run, "a,b,CLASS_LABEL\n1,0,1\n").lines[0]["label"] == 1
+    assert converted(run, "label,spam,a\n0,1,0\n").lines[0]["features"] == ["spam"]
+
+
+@pytest.mark.parametrize("copy", [LABELS, 1 - LABELS])
+def test_a_feature_that_equals_the_label_gets_a_warning(copy, run):
+    table = FRAME[NAMES[:2]].assign(verdict2=copy)
+    for label, name in enumerate(["good.csv", "bad.csv"]):
+        table[label == LABELS].to_csv(name, index=False)
+    call = "train", "--benign", "good.csv", "--malicious", "bad.csv", "--threat", "add", "-o", "m"
+    assert "'verdict2' equals the label" in run(*call).err
+    assert "equals the label" not in run(*call, "--ignore-column", "verdict2").err
+
+
+@pytest.mark.parametrize("header", ["name", "Feature Names", "# features", ",0", "x"])
+def test_a_header_in_a_names_file_shifts_nothing(header, run):
+    Path("t.names").write_text(f"{header}\na\nb\nc\n")
+    for text in "1 0:1\n0 2:1\n", "1 1:1\n0 3:1\n", "# Column indices are one-based\n1 1:1\n":
+        assert "looks like a header" in converted(run, text, name="t.svm").err
+    save_npz("t.npz", csr_matrix([[1, 0, 1]]))
+    assert run("convert", "t.npz", "-o", "-").lines[0]["features"] == ["a", "c"]
+
+
+def test_a_first_name_that_may_be_a_header(run):
+    Path("t.names").write_text("name\na\nb\n")
+    assert converted(run, "1 0:1 2:0\n", name="t.svm").lines[0]["features"] == ["name"]
+    Path("t.names").write_text("Permission\na\nb\n")
+    assert "If 'Permission' is a header" in converted(run, "1 0:1 1:1\n", name="t.svm").err
+
+
+@pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
+@pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("t", "f"), ("Yes", "No")])
+def test_letters_for_yes_and_no_are_bits(header, yes, no, run):
+    result = converted(run, f"label,{header}\n1,{yes},{no},{yes}\n0,{no},{no},{no}\n")
+    assert [row["features"] for row in result.lines] == [header.split(",")[::2], []]
+
+
+@pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
+def test_other_words_for_yes_and_no_get_no_advice_that_would_empty_the_rows(header, run):
+    result = converted(run, f"label,{header}\n1,on,off,on\n0,off,off,on\n")
+    assert (result.status, "--absent" in result.err) == (2, False)
+
+
+def test_padding_is_no_name(run):
+    result = converted(run, "label,0,1,2\n1,Open,NA,NA\n0,null,y,nan\n1,Send,N/A,None\n")
+    assert [row["features"] for row in result.lines] == [["Open"], ["null", "y"], ["Send"]]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "svm", "npz", "csv"])
+def test_ignore_column_works_in_every_format(suffix, run):
+    Path("in.jsonl").write_text('{"label": 1, "features": ["a", "leak"]}\n')
+    run("convert", "in.jsonl", "-o", f"t.{suffix}")
+    result = run("convert", f"t.{suffix}", "-o", "-", "--ignore-column", "leak")
+    assert result.lines[0]["features"] == ["a"]
+
+
+def test_ignore_column_drops_a_key_and_says_if_it_matches_nothing(run):
+    row = json.dumps({"class": 1, "target": "x", "features": ["a"]})
+    options = "--ignore-column", "target", "--ignore-column", "typo"
+    result = converted(run, row, *options, name="t.jsonl")
+    assert (result.lines[0]["label"], "no key or feature 'typo'" in result.err) == (1, True)
+
+
+def test_calibrate_refuses_empty_rows(model, detector, table):
+    for rows in [set()] * 500, np.zeros((500, 4)):
+        with pytest.raises(UnswayedError, match="100% of the rows are empty"):
+            model.calibrate(rows, 0.05)
+    with pytest.raises(UnswayedError, match="are empty"):
+        detector.calibrate([set()] * 500 + [table.features(0)], 0.05)
+
+
+def draws(count, width, seed):
+    """With a small width, many rows repeat one another."""
+    return (np.random.default_rng(seed).random((count, width)) < 0.2).astype(np.float32)
+
+
+@pytest.mark.parametrize("width", [14, 60])
+def test_rows_that_the_model_has_seen_are_told_from_fresh_ones(width, run):
+    X = draws(1200, width, 0)
+    y = (X[:, :4].sum(axis=1) + np.random.default_rng(0).normal(0, 0.5, len(X)) > 1).astype(int)
+    Detector(fpr=0.1).fit(X, y).save("m")
+    model, fresh = load("m"), draws(1200, width, 1)
+    fresh = fresh[fresh[:, :4].sum(axis=1) < 2]
+    with no_warnings():
+        assert not model.calibrate(fresh, 0.1, 0.95).calibration_.on_seen_rows
+        assert not audit(model, fresh, np.zeros(len(fresh), int)).notes
+    with pytest.warns(UnswayedWarning, match="trained or validated on many of these rows"):
+        model.calibrate(np.vstack([X[y == 0], fresh[:300]]), 0.1, 0.95).save("seen")
+    text = run("info", "seen").out
+    assert ("had seen" in text, "the true FPR is under" in text) == (True, False)
+    assert "many of these benign and malicious rows" in audit(model, X, y).notes[0]
+
+
+def test_a_sample_of_fingerprints_serves_for_many_rows(monkeypatch):
+    monkeypatch.setattr(seen, "_MOST_KEPT", 100)
+    trained, fresh = (table_of_names([str(i), "a"] for i in range(s, s + 3000)) for s in (0, 3000))
+    _, kept = seen.remember([trained])
+    assert len(kept.values) == 100
+    assert seen.were_seen(kept, seen.fingerprints_of(trained[:600]))
+    assert not seen.were_seen(kept, seen.fingerprints_of(fresh))
+    assert seen.fingerprints_of(fresh)[0] == seen.fingerprint_of(["a", "3000", "a"])

@@ -1,0 +1,86 @@
+"""Writing an output loses nothing: no input, no log, no permission and no hour of training."""
+
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pe_fixture import build_pe
+
+on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX files")
+
+
+@pytest.mark.parametrize("name", ["files/a.exe", "files/sub/plain", "files/cut.dll", "linked"])
+@pytest.mark.parametrize("command", ["scan", "calibrate", "diff", "train"])
+def test_a_file_in_a_scanned_folder_is_never_overwritten(name, command, run, model_file):
+    Path("files/sub").mkdir(parents=True)
+    content = b"damaged" if "cut" in name else build_pe([("k.dll", ["Sleep"])])
+    Path(name).write_bytes(content)
+    Path("files/link").symlink_to(Path("linked").absolute())
+    call = {
+        "scan": [model_file, "files", "-o"],
+        "calibrate": [model_file, "files", "--fpr", 0.5, "-o"],
+        "diff": [model_file, model_file, "files", "--json"],
+        "train": ["--benign", "files", "--threat", "add", "-o"],
+    }[command]
+    result = run(command, *call, name)
+    assert (result.status, "Name another file" in result.err) == (2, True)
+    assert Path(name).read_bytes() == content
+
+
+def test_verdicts_may_be_written_into_the_scanned_folder_again(run, model_file):
+    Path("a.exe").write_bytes(build_pe([("k.dll", ["Sleep"])]))
+    assert [run("scan", model_file, ".", "-o", "out.csv").status for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "output"),
+    [("rows.svm", "rows.names"), ("rows.npz", "rows.labels"), ("d.parquet", "d.parquet/0.parquet")],
+)
+def test_a_file_that_is_read_beside_a_table_is_never_overwritten(
+    rows, output, run, model_file, rows_file
+):
+    Path("d.parquet").mkdir()
+    run("convert", rows_file, "-o", output if "parquet" in rows else rows)
+    Path(output).touch()
+    before = Path(output).read_bytes()
+    result = run("audit", model_file, rows, "--json", output)
+    assert (result.status, "also an input" in result.err) == (2, True)
+    assert Path(output).read_bytes() == before
+
+
+@on_posix
+def test_standard_streams_are_files_too(run, model_file, rows_file):
+    Path("log").write_text("earlier\n")
+    Path("in.jsonl").write_text(row := rows_file.read_text().splitlines(True)[0])
+    command = sys.executable, "-m", "unswayed", "scan", model_file
+    with Path("log").open("a") as log:
+        subprocess.run([*command, "in.jsonl", "-o", "/dev/stdout"], stdout=log, check=True)
+    assert Path("log").read_text() == "earlier\n" + run("scan", model_file, "in.jsonl").out
+    with Path("in.jsonl").open() as rows:
+        assert subprocess.run([*command, "-", "-o", "in.jsonl"], stdin=rows).returncode == 2
+    assert Path("in.jsonl").read_text() == row
+
+
+@on_posix
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_keeps_its_permissions(mode, run, rows_file):
+    Path("out.jsonl").touch()
+    Path("out.jsonl").chmod(mode)
+    owner = (1234, 4321) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown("out.jsonl", *owner)
+    assert run("convert", rows_file, "-o", "out.jsonl").status == 0
+    found = Path("out.jsonl").stat()
+    assert (stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid) == (mode, *owner)
+
+
+@on_posix
+@pytest.mark.parametrize("option", ["-o", "--html"])
+def test_an_unwritable_output_is_found_before_training(option, run, rows_file, monkeypatch):
+    monkeypatch.setattr("unswayed.workflows.train.train", lambda *_: pytest.fail("it trained"))
+    Path("out").symlink_to("no-such-folder/out")  # which root cannot write either
+    result = run("train", rows_file, "--threat", "add", "-o", "m", option, "out")
+    assert (result.status, "out: cannot be written" in result.err) == (2, True)
+    assert [path.name for path in Path().iterdir()] == ["out"]
