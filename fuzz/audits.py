@@ -1,0 +1,30 @@
+"""Run the differential test of `audit` in `tests/differential.py` on many random models.
+
+python fuzz/audits.py MODELS [FIRST_SEED]
+
+Each model is audited ten times. Add any seed that fails to `tests/test_differential.py`.
+"""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+from tqdm import tqdm
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from differential import check_seed
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    count, first = map(int, [*sys.argv[1:], "0"][:2])
+    totals = Counter()
+    for seed in tqdm(range(first, first + count), unit=" models", mininterval=10):
+        try:
+            totals += check_seed(seed)
+        except Exception as error:
+            totals["failed seeds"] += 1
+            print(f"Seed {seed}: {type(error).__name__}: {error}", flush=True)
+    print(dict(totals))
+    sys.exit(totals["failed seeds"] > 0)

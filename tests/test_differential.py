@@ -1,0 +1,21 @@
+"""A few seeds of the differential test. `fuzz/audits.py` runs thousands."""
+
+from collections import Counter
+
+import pytest
+from differential import FAMILIES, check_seed
+
+from unswayed.auditing.docket import Docket
+
+
+@pytest.mark.parametrize("seed", range(3 * len(FAMILIES)))
+def test_no_status_contradicts_the_users_own_predict(seed):
+    totals = check_seed(seed)
+    assert totals["audits"] > totals["refused"]
+
+
+def test_the_differential_test_notices_a_false_proof(monkeypatch):
+    close = Docket.close
+    monkeypatch.setattr(Docket, "close", lambda self, row, _: close(self, row, "bound"))
+    with pytest.raises(AssertionError, match="False proof"):
+        sum(map(check_seed, range(3)), Counter())
