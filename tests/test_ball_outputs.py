@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from unswayed import UnswayedWarning, audit
+from unswayed import UnswayedWarning, audit, train
 from unswayed.attacks import PGD, RFGSM
 
 X = torch.rand(40, 3, generator=torch.Generator().manual_seed(0))
@@ -36,6 +36,18 @@ def test_a_sigmoid_gives_what_its_logit_gives(sigmoid, steepness):
     assert statuses(probability) == statuses(logit)
     results = [PGD()(module, X, LABELS, "linf:0.1") for module in (logit, probability)]
     assert torch.allclose(results[0].scores, results[1].scores)
+
+
+@pytest.mark.parametrize("method", ["trades", "certified"])
+def test_a_sigmoid_trains_as_its_logit_does(method):
+    batches = [(X, LABELS)]
+    logit, probability = Then(nn.Identity()), Then(nn.Sigmoid())
+    fits = [
+        train(module, batches, "linf:0.1", validation=batches, method=method, epochs=2)
+        for module in (logit, probability)
+    ]
+    assert fits[0] == fits[1]
+    assert torch.allclose(logit.linear.weight, probability.linear.weight)
 
 
 def test_an_attack_under_a_relation_takes_the_logit_too():

@@ -43,8 +43,11 @@ class LogitOf(nn.Module):
         return torch.logit(output.to(torch.promote_types(output.dtype, torch.float32)), 1e-7)
 
 
-def with_logits(module: nn.Module, x: Tensor) -> nn.Module:
-    """Return the module itself, or `LogitOf` it if its one output is a probability."""
+def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Module:
+    """Return the module itself, or `LogitOf` it if its one output is a probability.
+
+    A final sigmoid settles that. With `may_guess`, so do outputs that all lie from 0 to 1.
+    """
     device, dtype = placement(module)
     rows = x[:: 1 + len(x) // _PROBED_ROWS].to(device, dtype)
     with torch.no_grad(), untouched(module), seeding(0), _Recorder() as recorder:
@@ -55,7 +58,7 @@ def with_logits(module: nn.Module, x: Tensor) -> nn.Module:
         if not isinstance(output, Tensor) or output.numel() != len(rows):
             return module
         function, _ = recorder.maker_of(output)
-        if function in _SIGMOIDS or function in _AFFINE:
+        if function in _SIGMOIDS or function in _AFFINE or not may_guess:
             return LogitOf(module, is_guess=False) if function in _SIGMOIDS else module
         # A logit that stays from 0 to 1 on the inputs will hardly do so at the extremes too.
         corners = torch.where(torch.rand_like(rows) < 0.5, x.min().to(rows), x.max().to(rows))

@@ -48,7 +48,7 @@ class Classes:
         benign, malicious = map(quoted, own[::sign])
         note = (
             f"The label {listed(list(positive))} is no class of the model, whose class {malicious} "
-            f"is taken to mean malicious. If {benign} does, give that as `positive`."
+            f"is taken to mean malicious. If {benign} does, give that as a further --positive."
         )
         return cls(own[::sign], sign, (note,) if named else ())
 

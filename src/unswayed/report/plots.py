@@ -66,6 +66,7 @@ def changes_figure(steps: Sequence[Step], upper: float) -> Figure:
     # Without a change, the rate is known exactly.
     band = [0, 1, *changes[1:]], [lower[0], *lower], [lower[0], *[upper] * len(lower)]
     axes.fill_between(*band, step="post", color=_RED, alpha=0.12, linewidth=0)
+    axes.vlines(changes[-1], lower[-1], upper, _RED, alpha=0.12, linewidth=12, clip_on=False)
     axes.step(changes, lower, where="post", color=_RED, label="at least (witnesses)", clip_on=False)
     axes.plot(changes, lower, "o", color=_RED, markersize=3, clip_on=False)
     axes.plot(

@@ -16,6 +16,7 @@ from unswayed.attacks.ball.classifier import Classifier, check_classes
 from unswayed.attacks.ball.projected import PGD, Ascent
 from unswayed.attacks.ball.region import Region
 from unswayed.attacks.modules import Precision, evaluating, placement, seeding, untouched
+from unswayed.attacks.probability import with_logits
 from unswayed.errors import UnswayedError
 from unswayed.models.foreign import UnreadError
 from unswayed.progress import note, progress
@@ -136,6 +137,8 @@ class BallFit:
 
     def _try_out(self, x: Tensor) -> Tensor:
         x = x.to(placement(self.module)[0])
+        # An untrained module's outputs are small, so their range says nothing of their meaning.
+        self.module = with_logits(self.module, x, may_guess=False)
         with evaluating(self.module):
             if self.recipe.method == "certified":
                 try:
