@@ -15,6 +15,7 @@ import skops.io
 import torch
 import xgboost
 from scipy.sparse import csr_matrix
+from scipy.stats import loguniform
 from sklearn import ensemble, impute, model_selection, preprocessing, svm, tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
@@ -388,7 +389,9 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
             LogisticRegression(),
         ),
         lambda: model_selection.GridSearchCV(light(), {"max_depth": [2, 3]}, scoring="roc_auc"),
-        lambda: model_selection.RandomizedSearchCV(LogisticRegression(), {"C": [1, 9]}, n_iter=2),
+        lambda: model_selection.RandomizedSearchCV(
+            LogisticRegression(), {"C": loguniform(1, 9)}, n_iter=2, random_state=0
+        ),
         lambda: model_selection.TunedThresholdClassifierCV(LogisticRegression(), scoring="f1"),
     ],
 )

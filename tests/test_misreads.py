@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
 from scipy.sparse import csr_matrix, save_npz
 from sklearn.linear_model import LogisticRegression
@@ -62,7 +63,7 @@ def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, save
         0,
         True,
     )
-    for spelling in "send_sms", "# SEND_SMS", "'SEND_SMS'":
+    for spelling in "send_sms", "# SEND_SMS", "SEND SMS":
         table.rename(columns={"SEND_SMS": spelling}).to_csv("t.csv", index=False)
         result = run(*call)
         assert (result.status, "--allow-missing-columns" in result.err) == (2, True)
@@ -101,6 +102,40 @@ def test_files_of_one_table_that_spell_a_column_differently_get_a_warning(run):
     Path("a.csv").write_text("label,SEND_SMS,b\n1,1,0\n")
     Path("b.csv").write_text("label,send_sms,b\n0,1,0\n")
     assert "an earlier file has 'SEND_SMS'" in run("convert", "a.csv", "b.csv", "-o", "-").err
+
+
+def test_a_column_that_one_class_lacks_gets_a_warning(run):
+    FRAME[LABELS == 0][NAMES[:1]].assign(other=1).to_csv("good.csv", index=False)
+    FRAME[LABELS == 1][NAMES[:2]].assign(other=1).to_csv("bad.csv", index=False)
+    call = "train", "--benign", "good.csv", "--malicious", "bad.csv", "--threat", "add", "-o", "m"
+    assert "do not have the same columns: 'INTERNET'" in run(*call).err
+
+
+def test_an_arrow_table_goes_by_name_and_other_frames_say_that_they_do_not(model):
+    shuffled = FRAME[NAMES[::-1]]
+    arrow = pyarrow.Table.from_pandas(shuffled)
+    assert (model.decision_function(arrow) == model.decision_function(FRAME)).all()
+    with pytest.warns(UnswayedWarning, match="by position"):
+        model.predict(shuffled.rename(columns=str.encode))
+    with pytest.raises(UnswayedError, match="column 'sha256' of X"):
+        model.predict(FRAME.assign(sha256="abc"))
+
+
+def test_labels_that_may_mean_something_else_get_a_warning(run, model):
+    Path("a.csv").write_text("label,a\n0,1\n")
+    Path("b.csv").write_text("label,a\ntrojan,1\nworm,1\n")
+    for files in ("a.csv", "b.csv"), ("b.csv", "a.csv"):
+        with pytest.warns(UnswayedWarning, match="'worm' is read as benign"):
+            read_table(files, positive="trojan")
+    assert "--positive 0" in converted(run, "is_benign,a\n1,1\n", "--label-column", "is_benign").err
+    with pytest.warns(UnswayedWarning, match="label -1 are unlabelled"):
+        audit(model, FRAME, 2 * LABELS - 1)
+    with pytest.warns(UnswayedWarning, match="of its validation malware"):
+        model.calibrate(FRAME[LABELS == 1], 0.05)
+
+
+def test_rows_that_are_skipped_as_empty_are_counted_where_blank_means_absent(run):
+    assert "skipped 1 empty row" in converted(run, "a,b\nY,\n,\n,Y\n", "--absent", "").err
 
 
 def test_a_word_that_the_model_reads_is_no_label_or_index(run, saved, model):

@@ -32,7 +32,8 @@ def test_a_file_in_a_scanned_folder_is_never_overwritten(name, command, run, mod
 
 def test_verdicts_may_be_written_into_the_scanned_folder_again(run, model_file):
     Path("a.exe").write_bytes(build_pe([("k.dll", ["Sleep"])]))
-    assert [run("scan", model_file, ".", "-o", "out.csv").status for _ in range(2)] == [0, 0]
+    first, second = (run("scan", model_file, ".", "-o", "out.csv") for _ in range(2))
+    assert (first.status, second.status, "passed over" in first.err) == (0, 0, False)
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,15 @@ def test_a_file_that_is_read_beside_a_table_is_never_overwritten(
     result = run("audit", model_file, rows, "--json", output)
     assert (result.status, "also an input" in result.err) == (2, True)
     assert Path(output).read_bytes() == before
+
+
+def test_convert_keeps_the_names_of_another_table(run, rows_file):
+    Path("t.libsvm").write_text("1 1:1\n")
+    Path("t.names").write_text("a\n")
+    result = run("convert", rows_file, "-o", "t.svm")
+    assert (result.status, "names the columns of t.libsvm" in result.err) == (2, True)
+    assert Path("t.names").read_text() == "a\n"
+    assert run("convert", "t.libsvm", "-o", "t.svm").status == 0  # the names stay the same
 
 
 @on_posix

@@ -20,6 +20,7 @@ from unswayed.metering import Counted, Limited
 StrPath = str | os.PathLike[str]
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 STANDARD_STREAM = Path("-")
+DRAFT_PREFIX = ".unswayed-"
 _MOST_LINKS = 40
 _BLOCK = 1 << 16  # the limits are checked in Python, once for each
 
@@ -131,7 +132,7 @@ def check_writable(path: StrPath) -> None:
 def _draft(path: StrPath) -> Iterator[tuple[Path, IO[bytes]]]:
     """Open a temporary file beside `path`, with the permissions of any file that is there."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".unswayed-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(6)}.tmp")
     try:
         earlier = target.stat() if target.exists() else None
         # It is private from its creation, so nobody can open it before its mode is set.

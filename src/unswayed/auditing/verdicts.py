@@ -40,7 +40,7 @@ class Classes:
                     f"{listed(list(positive))}. Give it the model's malicious class."
                 )
             note = (
-                f"Of the classes {listed(own)} the second counts as malicious. Or give `positive`."
+                f"Of the classes {listed(own)} the second counts as malicious. Or give --positive."
             )
             warn(note)
             return cls(own, 1, (note,))
@@ -89,7 +89,7 @@ class ScoreRule:
             if are_probabilities and threshold is None and not is_pair:
                 notes.append(
                     "Every score lies from 0 to 1, so the cut-off is taken as 0.5. Or give "
-                    "`threshold`."
+                    "--threshold."
                 )
                 warn(notes[-1])
         if threshold is not None and sign < 0 and not (are_probabilities or is_pair):

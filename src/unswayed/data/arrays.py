@@ -22,8 +22,9 @@ from unswayed.errors import UnswayedError, listed, quoted, warn
 
 
 def has_names(X: Any) -> bool:
-    columns = getattr(X, "columns", ())
-    return isinstance(X, Table) or any(isinstance(c, str) for c in columns) or _is_name_lists(X)
+    return (
+        isinstance(X, Table) or any(isinstance(c, str) for c in _columns_of(X)) or _is_name_lists(X)
+    )
 
 
 def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
@@ -37,8 +38,7 @@ def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
         raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
 
     names = _frame_columns(X, names) or names
-    if len(set(map(type, getattr(X, "columns", ())))) > 1:
-        X = X.set_axis(list(map(str, X.columns)), axis=1)  # scikit-learn refuses mixed names
+    X = _numeric_frame(X) if hasattr(X, "set_axis") and hasattr(X, "columns") else X
     matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=owner)
     check_non_negative(matrix, owner)
     height, width = matrix.shape
@@ -67,8 +67,13 @@ def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
     if len(y) != len(table):
         raise UnswayedError(f"X has {len(table)} rows, but y has {len(y)} labels.")
     labels = np.select([y == classes[0], y == classes[1]], [0, 1], UNLABELLED)
-    if strange := set(y[labels == UNLABELLED].tolist()) - {UNLABELLED}:
+    if strange := {str(v) for v in y[labels == UNLABELLED].tolist() if v != UNLABELLED}:
         raise UnswayedError(f"y holds {listed(strange)}, but the classes are {listed(classes)}.")
+    is_tables_own = np.array_equal(labels, table.y)
+    if set(labels.tolist()) == {UNLABELLED, 1} and not is_tables_own:
+        warn(
+            f"Rows with the label -1 are unlabelled. If they are benign, give {classes[0]} instead."
+        )
     return replace(table, y=labels)
 
 
@@ -97,17 +102,36 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
     return classes
 
 
+def _columns_of(X: Any) -> list[Any]:
+    """An Arrow table has its names in `column_names`, and its data in `columns`."""
+    return list(getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
+
+
+def _numeric_frame(frame: Any) -> Any:
+    """Name any column that holds text. Then drop the names, of which scikit-learn refuses some."""
+    for place, dtype in enumerate(frame.dtypes):
+        try:
+            if dtype.kind == "O":
+                frame.iloc[:, place].to_numpy().astype(float)
+        except (ValueError, TypeError) as error:
+            raise UnswayedError(
+                f"The column {quoted(frame.columns[place])} of X must hold 0 and 1 ({error}). "
+                "Convert it, or drop it if it is no feature."
+            ) from error
+    return frame.set_axis(range(frame.shape[1]), axis=1)
+
+
 def _frame_columns(X: Any, expected: Sequence[str] | None) -> list[str] | None:
     """Return a DataFrame's column names as text, or None if its columns go by position.
 
     Names that are no strings count where they match `expected`, or stand beside strings in `fit`.
     """
-    columns = list(getattr(X, "columns", ()))
+    columns = _columns_of(X)
     names, are_strings = list(map(str, columns)), [isinstance(name, str) for name in columns]
     if all(are_strings) or (any(are_strings) if expected is None else set(expected) & set(names)):
         return names or None
     are_numbers = all(isinstance(name, Integral) for name in columns)
-    if any(are_strings) or (are_numbers and columns != sorted(columns)):
+    if not are_numbers or columns != sorted(columns):
         warn("Not all of X's column names are strings, so its columns are matched by position.")
     return None
 
@@ -118,9 +142,9 @@ def _refuse_bits_as_text(rows: Collection[Any]) -> None:
         return
     if any(map(are_bits, islice(rows, 2))):  # the first row may be a header
         raise UnswayedError(
-            'The rows hold "0" and "1" as text, which would be read as names. Give numbers, as in '
-            "numpy.array(rows, float), without any header, ids or labels. If they really are "
-            "names, give each row as a set."
+            'The rows hold cells such as "0" and "1" as text, which would be read as names. Give '
+            "the numbers 0 and 1, without any header, ids or labels. If they really are names, "
+            "give each row as a set."
         )
 
 

@@ -13,6 +13,7 @@ from unswayed.data.table import Table, headers_of
 from unswayed.errors import UnswayedError, counted, listed, quoted, warn
 
 _LETTERS_AND_BETWEEN = re.compile(r"[^\W_](?:.*[^\W_])?", re.S)
+_SEPARATORS = re.compile(r"[ ._-]")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class ExpectedColumns:
             )
         message = (
             f"{header.source} lacks {counted(len(missing), 'column')} that the model reads: "
-            f"{listed(missing, 10)}. They are read as 0 in every row."
+            f"{listed(missing, 10)}. A missing column is read as 0, which is right only if no row "
+            "has that feature."
         )
         warn(message)
         return message
@@ -71,14 +73,14 @@ class ExpectedColumns:
 
 
 def similar_names(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]:
-    """Pair names that differ only in letter case or in the punctuation around them."""
+    """Pair names that differ only in letter case or in punctuation: around them, or between words."""
     by_key = {key: name for name in first if (key := _key(name))}
     return [(by_key[key], n) for n in second if (key := _key(n)) in by_key] if by_key else []
 
 
 def _key(name: str) -> str:
     found = _LETTERS_AND_BETWEEN.search(name)
-    return found[0].casefold() if found else ""
+    return _SEPARATORS.sub("_", found[0]).casefold() if found else ""
 
 
 def _describe(pairs: list[tuple[str, str]]) -> str:

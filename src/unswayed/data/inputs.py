@@ -1,7 +1,6 @@
 """Rows from whatever a user names: tables, Windows programs and folders of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -27,9 +26,12 @@ def read_inputs(
     jobs: int | None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> Iterator[Row]:
-    """Programs have no labels, so a table among these inputs needs none either."""
-    reading = Reading(replace(options, expects_labels=False), expected)
-    for are_tables, paths in by_kind(inputs, options):
+    return read_more_inputs(inputs, Reading(options, expected), jobs)
+
+
+def read_more_inputs(inputs: Sequence[Path], reading: Reading, jobs: int | None) -> Iterator[Row]:
+    reading.expects_labels = False  # programs have none, so a table among them needs none either
+    for are_tables, paths in by_kind(inputs, reading.options):
         if are_tables:
             for path in paths:
                 yield from read_rows(path, reading)

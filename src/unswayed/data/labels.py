@@ -84,6 +84,7 @@ class LabelReader:
             assumed = self._assumed_benign
             if assumed is not None and (assumed in self._decided or _is_number(assumed)):
                 raise self._too_many_labels(assumed, word)
+            self._warn_of_two_benign_labels()
             return 0
         if not self._positive:
             raise UnswayedError(
@@ -108,9 +109,18 @@ class LabelReader:
         if plain is not None and (plain in self._decided or _is_number(word)):
             raise self._too_many_labels(plain, word)
         if self._assumed_benign is None:
-            note(f"The label {self._quoted(word)} is read as benign.")
+            note(f"The label {self._quoted(word)} is taken to be the benign one.")
         self._assumed_benign = word
+        self._warn_of_two_benign_labels()
         return 0
+
+    def _warn_of_two_benign_labels(self) -> None:
+        if self._assumed_benign is not None and self._plainly_benign is not None:
+            warn(
+                f"One file's label {self._quoted(self._assumed_benign)} is read as benign, beside "
+                f"another's {self._quoted(self._plainly_benign)}. Confirm that with --negative, or "
+                "if it is malicious, give it as a further --positive."
+            )
 
     def _too_many_labels(self, first: str, second: str) -> UnswayedError:
         positive = [self._spelling[word] for word in sorted(self._positive)]

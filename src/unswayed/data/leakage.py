@@ -21,5 +21,5 @@ def warn_of_label_among_features(table: Table) -> None:
     if names := [table.names[column] for column in np.flatnonzero(is_label | is_opposite)]:
         warn(
             f"The feature {listed(names)} equals the label, or its opposite, in every row. If it "
-            "is a copy of the label, the rates mean nothing: leave it out with --ignore-column."
+            "is a copy of the label, the rates mean nothing: drop it, as with --ignore-column."
         )

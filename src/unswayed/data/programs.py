@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, counted, warn
-from unswayed.files import path_text
+from unswayed.files import DRAFT_PREFIX, path_text
 from unswayed.limits import LARGEST_PROGRAM, MOST_FEATURES_IN_A_ROW, size_text
 
 FEW_IMPORTS = 10
@@ -30,7 +30,7 @@ def find_programs(path: Path) -> Iterator[Path]:
         for file in (Path(folder, name) for name in sorted(names)):
             if file.suffix.lower() in PROGRAM_SUFFIXES or may_be_program(file):
                 yield file
-            else:
+            elif not file.name.startswith(DRAFT_PREFIX):  # our own output, being written
                 others += 1
     yield from (Path(error.filename) for error in closed)  # to be reported as unreadable
     if others:

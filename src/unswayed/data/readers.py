@@ -77,7 +77,7 @@ def read_table(
 def read_tables(
     paths: Iterable[StrPath],
     options: ReadOptions,
-    more: Iterable[Row] = (),
+    more: Callable[[Reading], Iterable[Row]] | None = None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> tuple[Table, int]:
     """The table, with `more` rows at its end, and how many of all stand for unreadable files."""
@@ -87,7 +87,7 @@ def read_tables(
         nonlocal unreadable
         with progress("Reading", "rows") as advance:
             tables = (read_rows(Path(path), reading) for path in paths)
-            for row in chain(chain.from_iterable(tables), more):
+            for row in chain(chain.from_iterable(tables), more(reading) if more else ()):
                 advance(1)
                 unreadable += bool(row.unreadable)
                 yield row

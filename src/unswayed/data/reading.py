@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from unswayed.data.expected import ExpectedColumns, similar_names
-from unswayed.data.labels import LabelReader
+from unswayed.data.labels import BENIGN_WORDS, LabelReader
 from unswayed.data.provenance import Header, Provenance
-from unswayed.data.rows import ReadOptions
-from unswayed.errors import quoted, warn
+from unswayed.data.rows import ReadOptions, canonical
+from unswayed.errors import listed, quoted, warn
 from unswayed.files import path_text
 
 
@@ -17,12 +17,20 @@ class Reading:
     def __init__(self, options: ReadOptions, expected: Sequence[ExpectedColumns] = ()) -> None:
         self.options, self._expected = options, expected
         self.labels = LabelReader(options.positive, options.negative)
+        self.expects_labels = True
+        """False where labels are read if there are any, and a table without them is usual."""
         self.declared: dict[str, None] = {}
         """The names of columns, even those that no row sets."""
         self.binarized: set[str] = set()
         self.zeroed: set[str] = set()
         self.zeroed_cells: set[str] = set()
         self._headers: dict[tuple[str, ...], Header] = {}
+        column = canonical(options.label_column or "").removeprefix("is_")
+        if column in BENIGN_WORDS - {"0", "n"} and options.labels and not options.positive:
+            warn(
+                f"In the column {quoted(options.label_column)}, 1 is read as malicious. If it "
+                "means benign there, give --positive 0."
+            )
 
     @property
     def model_features(self) -> set[str]:
@@ -49,13 +57,24 @@ class Reading:
             return
         for expected in self._expected:
             expected.check(header, self.options.allow_missing_columns)
-        columns = dict.fromkeys(header.columns)
-        fresh = (name for name in columns if name not in self.declared)
-        if pairs := similar_names((name for name in self.declared if name not in columns), fresh):
-            earlier, own = map(quoted, pairs[0])
-            warn(
-                f"{path} has the column {own} where an earlier file has {earlier}. They are read "
-                "as two features. If they are one, spell them alike."
-            )
+        if self._headers and not self._expected:
+            self._warn_of_other_columns(path, header.columns)
         self._headers[header.columns] = header
-        self.declared |= columns
+        self.declared |= dict.fromkeys(header.columns)
+
+    def _warn_of_other_columns(self, path: Path, columns: tuple[str, ...]) -> None:
+        """With a file for each class, a column that one of them lacks gives the label away."""
+        own = set(columns)
+        lacking = [name for name in self.declared if name not in own]
+        further = [name for name in columns if name not in self.declared]
+        if pairs := similar_names(lacking, further):
+            warn(
+                f"{path} has the column {quoted(pairs[0][1])} where an earlier file has "
+                f"{quoted(pairs[0][0])}. They are read as two features. If they are one, spell "
+                "them alike."
+            )
+        elif odd := lacking + further:
+            warn(
+                f"{path} and an earlier file do not have the same columns: {listed(odd)}. A "
+                "missing column is read as 0, which is right only if no row of that file has it."
+            )

@@ -42,8 +42,6 @@ class ReadOptions:
     allow_missing_columns: bool = False
     labels: bool = True
     """False where labels are not needed, so that odd ones are no obstacle."""
-    expects_labels: bool = True
-    """False where labels are read if there are any, and a table without them is usual."""
     labelled: dict[Path, Path] = field(default_factory=dict, compare=False)
     """The matrix that `label_file` went with, so that it cannot label a second."""
 

@@ -22,6 +22,8 @@ from unswayed.training.drift import Drift
 from unswayed.training.model import StoredModel
 from unswayed.training.seen import fingerprint_of, were_seen
 
+_SUSPECT_FNR = 0.9
+
 
 def calibrate(
     model: StoredModel,
@@ -58,6 +60,11 @@ def calibrate(
     cuts = cuts_for(scores, alarms_by_part(fpr, share, count, confidence))
     before = {name: part.cut for name, part in scorer.named_parts.items()}
     fnr, certified_fnr = _misses(model.history.malware, cuts) if model.history else (None, None)
+    if fnr and fnr.value > _SUSPECT_FNR:
+        warn(
+            f"At the new cut-off the model misses {fnr.value:.0%} of its validation malware. "
+            "Check that these rows are benign, and that their labels were not read in reverse."
+        )
     record = Calibration(
         float(fpr),
         confidence and float(confidence),

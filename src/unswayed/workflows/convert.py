@@ -8,7 +8,7 @@ from pathlib import Path
 from unswayed.data.destinations import check_output
 from unswayed.data.formats.delimited import write_delimited
 from unswayed.data.formats.matrix import write_matrix
-from unswayed.data.formats.names import beside
+from unswayed.data.formats.names import beside, read_feature_names
 from unswayed.data.formats.parquet import write_parquet
 from unswayed.data.formats.svmlight import write_svmlight
 from unswayed.data.formats.workbook import write_workbook
@@ -37,7 +37,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     if output != STANDARD_STREAM:
         check_output(output, [*paths, *options.files])
     if kind == "svmlight":
-        check_output(beside(output, ".names"), [*paths, *options.files])
+        check_output(beside(output, ".names"), options.files)
 
     def rows() -> Iterator[Row]:
         with progress("Converting", "rows") as advance:
@@ -57,6 +57,8 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     else:
         table = table_of(rows(), reading.declared)
         try:
+            if kind == "svmlight":
+                _check_names_file(output, table.names, paths)
             _WITH_COLUMNS[kind](output, table)
         except UnswayedError as error:
             raise UnswayedError(f"{output}: {str(error).removeprefix(f'{output}: ')}") from error
@@ -75,3 +77,16 @@ def _format(output: Path) -> str:
     if kind in BINARY and output.suffix.lower() in COMPRESSED:
         raise UnswayedError(f"{output}: {kind} is compressed already. Leave out {output.suffix}.")
     return kind
+
+
+def _check_names_file(output: Path, names: list[str], inputs: Sequence[Path]) -> None:
+    """Other names would change what another table of the same stem says."""
+    path = beside(output, ".names")
+    if not path.is_file() or read_feature_names(path) == names:
+        return
+    for other in path.parent.iterdir():
+        is_nameless = format_of(other) in ("svmlight", "npz") or (
+            other in inputs and not format_of(other)
+        )
+        if is_nameless and other != output and beside(other, ".names") == path:
+            raise UnswayedError(f"{path} names the columns of {other}. Choose another stem.")

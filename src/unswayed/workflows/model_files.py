@@ -1,5 +1,7 @@
 """Opening other libraries' model files, none of which may run code."""
 
+import io
+import json
 import re
 import zipfile
 from codecs import BOM_UTF8
@@ -36,6 +38,12 @@ _TRUSTED = {
     "unswayed.threats.rules.Rewrite",
     "unswayed.threats.rules.Rule",
     "unswayed.threats.threat.Threat",
+}
+_SKOPS_NONE = {
+    "__class__": "str",
+    "__module__": "builtins",
+    "__loader__": "JsonNode",
+    "content": "null",
 }
 # What a parameter search or a tuned threshold keeps from its fit. None of it is called in an audit.
 _SEARCH_TYPES = re.compile(
@@ -153,19 +161,43 @@ def _onnx(path: Path) -> Any:
     return OnnxModel(path.read_bytes())
 
 
+def _without_distributions(path: Path) -> bytes:
+    """Return a skops file with None in place of each SciPy distribution.
+
+    A randomised search keeps the distributions that it drew its parameters from. Loading one would
+    run text from the file as code, and the fitted model has no use for them.
+    """
+
+    def replace(node: dict[str, Any]) -> dict[str, Any]:
+        if not str(node.get("__module__")).startswith("scipy.stats."):
+            return node
+        return {"__id__": node.get("__id__"), **_SKOPS_NONE}
+
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:
+        schema = source.read("schema.json")
+        if b"scipy.stats." not in schema:
+            return path.read_bytes()
+        target.writestr("schema.json", json.dumps(json.loads(schema, object_hook=replace)))
+        for name in set(source.namelist()) - {"schema.json"}:
+            target.writestr(name, source.read(name))
+    return copy.getvalue()
+
+
 def _skops(path: Path) -> Any:
     require("skops", "skops files", "skops")
-    from skops.io import get_untrusted_types, load
+    from skops.io import get_untrusted_types, loads
 
     from unswayed.auditing.wrappers import Estimator
     from unswayed.models.foreign import UnreadError
     from unswayed.models.foreign.scikit import read_estimator
 
-    types = set(get_untrusted_types(file=path))
+    content = _without_distributions(path)
+    types = set(get_untrusted_types(data=content))
     remedy = "If you trust the file, load it in Python and call `unswayed.audit`."
     if strange := sorted(t for t in types - _TRUSTED if not _SEARCH_TYPES.fullmatch(t)):
         raise UnswayedError(f"{path}: it holds {listed(strange)}, which could run code. {remedy}")
-    model = load(path, trusted=sorted(types))
+    model = loads(content, trusted=sorted(types))
     if types & _RAW_TREES:
         estimator = Estimator.of(model)
         try:

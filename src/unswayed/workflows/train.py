@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from unswayed.cluster import Cluster
-from unswayed.data.inputs import check_inputs, read_inputs, warn_if_unreadable
+from unswayed.data.inputs import check_inputs, read_more_inputs, warn_if_unreadable
 from unswayed.data.labels import CLASSES
 from unswayed.data.readers import read_tables
+from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.errors import UnswayedError, counted, listed, quoted, warn
 from unswayed.extras import require_torch
@@ -43,7 +45,7 @@ def train(
         require_torch()
     options = sources.options
     check_inputs([*sources.benign, *sources.malicious])
-    table, unreadable = read_tables(sources.data, options, _rows_by_class(sources))
+    table, unreadable = read_tables(sources.data, options, partial(_rows_by_class, sources))
     given, more = read_tables(sources.validation, options) if sources.validation else (None, 0)
     training = Training(table, given, threat, settings, sources.by_time, cluster)
     del table  # its two parts are copies
@@ -55,11 +57,11 @@ def train(
     return training, model, unreadable + more
 
 
-def _rows_by_class(sources: Sources) -> Iterator[Row]:
+def _rows_by_class(sources: Sources, reading: Reading) -> Iterator[Row]:
     benign_digests, in_both = set(), []
     for label, paths in enumerate((sources.benign, sources.malicious)):
         option, is_empty = f"--{CLASSES[label]}", bool(paths)
-        for row in read_inputs(paths, sources.options, sources.jobs):
+        for row in read_more_inputs(paths, reading, sources.jobs):
             if row.label == 1 - label:
                 raise UnswayedError(
                     f"The row {quoted(row.id)} is labelled {CLASSES[1 - label]}, and was given as "

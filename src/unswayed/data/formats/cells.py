@@ -90,4 +90,7 @@ def _remedy(text: str) -> str:
         )
     if text.casefold() in MISSING_WORDS or text in ("-", "-1", "-1.0", "None"):
         return f"If such a cell means that the feature is absent, give --absent {quoted(text)}."
-    return "Save the column with 1 where the feature is present, and 0 where it is absent."
+    return (
+        "Save the column with 1 where the feature is present, and 0 where it is absent. If the "
+        "cells list names and are padded with 0, give --absent 0."
+    )

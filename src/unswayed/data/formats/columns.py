@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unswayed.data.formats.cells import bit_of
 from unswayed.data.labels import LABEL_NAMES, MISSING_WORDS, WORD_LABEL_NAMES, could_name_a_label
+from unswayed.data.reading import Reading
 from unswayed.data.rows import TIME_NAMES, ReadOptions, canonical
 from unswayed.errors import UnswayedError, listed, quoted, warn
 from unswayed.progress import note
@@ -146,7 +147,7 @@ def _are_names(rows: list[list[str]], options: ReadOptions) -> bool:
     return any(character.isalpha() for cell in distinct for character in cell)
 
 
-def announce_columns(path: Path, header: list[str], columns: Columns, options: ReadOptions) -> None:
+def announce_columns(path: Path, header: list[str], columns: Columns, reading: Reading) -> None:
     """Say which columns are not features, and warn where the label is missing or in doubt."""
     roles = {"label": columns.label, "id": columns.id, "time": columns.time}
     said = [f"the {role} is {quoted(header[c])}" for role, c in roles.items() if c is not None]
@@ -155,9 +156,9 @@ def announce_columns(path: Path, header: list[str], columns: Columns, options: R
         said.append(f"left out: {listed(others)}")
     if said:
         note(f"{path}: {'; '.join(said)}.")
-    if options.label_column or not options.labels:
+    if reading.options.label_column or not reading.options.labels:
         return
-    if columns.label is None and options.expects_labels:
+    if columns.label is None and reading.expects_labels:
         likely = [header[c] for c in columns.features if could_name_a_label(canonical(header[c]))]
         which = f"If {listed(likely)} is the label" if likely else "If one column is the label"
         warn(

@@ -10,7 +10,7 @@ from unswayed.data.labels import MISSING_WORDS
 from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row, at_row, default_id
 from unswayed.data.table import Table, rows_of
-from unswayed.errors import UnswayedError, listed, printable
+from unswayed.errors import UnswayedError, counted, listed, printable, warn
 from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
 
 SAMPLE_ROWS = 50
@@ -24,11 +24,11 @@ def read_grid(
     path: Path, records: Iterator[NumberedCells], reading: Reading, header: Sequence[str] = ()
 ) -> Iterator[Row]:
     """`records` are the rows that are not empty. Without a `header`, it is among them."""
-    sample = list(islice(records, SAMPLE_ROWS))
+    sample, header_number = list(islice(records, SAMPLE_ROWS)), 0
     try:
         if not header:
             start = _header_position([cells for _, cells in sample], reading.options)
-            header, sample = sample[start][1], sample[start + 1 :]
+            (header_number, header), sample = sample[start], sample[start + 1 :]
         if len(header) > MOST_FEATURES_IN_A_ROW:
             raise UnswayedError(TOO_MANY_FEATURES)
         header = [cell.strip() for cell in header]
@@ -41,15 +41,24 @@ def read_grid(
     except UnswayedError as error:
         raise UnswayedError(f"{path}: {error}") from error
 
-    announce_columns(path, header, columns, reading.options)
+    announce_columns(path, header, columns, reading)
     reader = _RowReader(header, columns, reading)
     if not columns.cells_are_names:
         reading.declare(path, reader.names)
+    count = 0
     for number, cells in chain(sample, records):
+        count += 1
         try:
             yield reader.read(cells, default_id(path, number))
         except UnswayedError as error:
             raise at_row(path, number, error) from error
+    # Where an empty cell means absent, a row without any feature looks like an empty line.
+    is_blank_absent = "" in reading.options.absent and columns.label is None and columns.id is None
+    if is_blank_absent and count and (skipped := number - header_number - count) > 0:
+        warn(
+            f"{path}: skipped {counted(skipped, 'empty row')}. If those are rows without any "
+            "feature, give the table a column of ids."
+        )
 
 
 def grid_of(table: Table) -> Iterator[list[str | int]]:

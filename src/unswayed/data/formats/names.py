@@ -12,7 +12,9 @@ from unswayed.files import plain_name, read_lines
 from unswayed.limits import LARGEST_LIST, check_size
 
 # The first line that pandas, R or a person would put above a list of names.
-_HEADER_WORD = r"""(?:[\s#"',;:_-]|\b[0x]\b|index|id|features?|names?|columns?|words?|tokens?)"""
+_HEADER_WORD = (
+    r"""(?:[\s#"',;:_-]|\b[0x]\b|index|id|(?:feature|name|column|word|token|api|call)s?)"""
+)
 _HEADER = re.compile(f"{_HEADER_WORD}++", re.I)
 
 
