@@ -31,7 +31,7 @@ from onnxruntime import InferenceSession
 from scipy import sparse
 from sklearn import calibration, ensemble, linear_model, model_selection, naive_bayes, svm, tree
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from torch import nn
 
 import unswayed
@@ -141,6 +141,7 @@ def scikit_others(data):
         svm.LinearSVC(),
         naive_bayes.BernoulliNB(),
         make_pipeline(MaxAbsScaler(), linear),
+        make_pipeline(StandardScaler(with_mean=False), tree.DecisionTreeClassifier(random_state=0)),
         model_selection.GridSearchCV(linear, {"C": [0.1, 9]}, cv=2, scoring="f1"),
         model_selection.FixedThresholdClassifier(linear, threshold=0.6),
         model_selection.TunedThresholdClassifierCV(linear, cv=2, thresholds=5),

@@ -16,7 +16,7 @@ import torch
 import xgboost
 from scipy.sparse import csr_matrix
 from scipy.stats import loguniform
-from sklearn import ensemble, impute, model_selection, preprocessing, svm, tree
+from sklearn import ensemble, impute, model_selection, naive_bayes, preprocessing, svm, tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -24,6 +24,7 @@ from zoo import NAMES, SPACE, X, Y, extreme, light, reachable, specimen
 
 from unswayed import Detector, Normalizer, Table, Threat, UnswayedError, UnswayedWarning, audit
 from unswayed.auditing import portfolio, rows
+from unswayed.auditing.numeric import numeric_columns
 from unswayed.models.foreign.xgboost_trees import XGBoostDump
 from unswayed.report.plots import changes_figure
 
@@ -99,6 +100,17 @@ def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatc
     assert "proved" not in statuses(extreme().fit(GAPS, Y))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_table_is_proved_only_where_both_float_types_agree(dtype):
+    model = make_pipeline(preprocessing.StandardScaler(), extreme()).fit(X.astype(dtype), Y)
+    narrow, wide = (truth(model.predict(SPACE.astype(t)) == 1) for t in (np.float32, np.float64))
+    assert narrow != wide
+    expected = ["unknown" if a == "proved" != b else a for a, b in zip(wide, narrow, strict=True)]
+    with pytest.warns(UnswayedWarning, match="float32 and float64"):
+        assert statuses(model) == expected
+    assert statuses(model, ROWS, ALL_MALICIOUS) == narrow
+
+
 def test_stored_zeros_and_an_idle_form_are_refused():
     stored = csr_matrix(np.ones_like(ROWS))
     stored.data = ROWS.ravel().copy()
@@ -146,6 +158,41 @@ def test_binarize_proves_only_where_the_model_shows_no_counts(kind, run):
     statement = "Every number above 0 was read as 1 (--binarize) in 1 column"
     assert any(note.startswith(statement) for note in report["notes"])
     assert statement in Path("page").read_text()
+
+
+@pytest.mark.parametrize("as_onnx", [False, True])
+@pytest.mark.parametrize(
+    "step",
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.StandardScaler(with_std=False),
+        preprocessing.MinMaxScaler(),
+        preprocessing.RobustScaler(),
+    ],
+)
+def test_a_scaler_shows_its_counts(step, as_onnx, run):
+    for training, is_proved in (4 * X + 2 * Y[:, None], False), (X, True):
+        model = make_pipeline(step, LogisticRegression()).fit(training.astype(np.float32), Y)
+        if as_onnx:
+            Path("m").write_bytes(skl2onnx.to_onnx(model, X[:1]).SerializeToString())
+        report = audit_file(run, "m" if as_onnx else save(model), 3 * ROWS, "--binarize")
+        assert (report["robust_fnr"]["upper"] < 1) == is_proved
+
+
+@pytest.mark.parametrize(
+    ("model", "training"),
+    [
+        (preprocessing.KBinsDiscretizer(3, strategy="uniform"), COUNTS),
+        (preprocessing.QuantileTransformer(n_quantiles=9), COUNTS),
+        (preprocessing.OneHotEncoder(), COUNTS),
+        (impute.SimpleImputer(strategy="constant", add_indicator=True), GAPS),
+        (naive_bayes.MultinomialNB(), 9 * COUNTS),
+        (ensemble.ExtraTreesClassifier(4, random_state=0), FRACTIONS),
+    ],
+)
+def test_other_models_show_their_numbers(model, training):
+    assert 2 in numeric_columns(model.fit(training, Y), 10)
+    assert not list(numeric_columns(model.fit(X, Y), 10))
 
 
 def test_counts_in_a_column_that_was_not_converted_are_no_obstacle(run):
@@ -226,8 +273,19 @@ def test_pandas_categories_get_their_codes(make, categories, run):
     model = make().fit(categorical(X, categories), Y)
     expected = truth(model.predict(categorical(SPACE, categories)) == 1)
     assert expected != truth(model.predict(SPACE) == 1)
+    if make is light:  # it does not record which three columns had the categories
+        expected = [status.replace("proved", "unknown") for status in expected]
     assert statuses(model) == expected
     assert [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]] == expected
+
+
+def test_lightgbm_is_proved_where_every_column_has_categories(run, without_enumeration):
+    def frame(cells):
+        return pd.DataFrame(cells.astype(int), columns=NAMES).astype(pd.CategoricalDtype([1, 0]))
+
+    model = light().fit(frame(X), Y)
+    found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
+    assert found == truth(model.predict(frame(SPACE)) == 1)
 
 
 def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumeration):
@@ -321,6 +379,55 @@ def test_a_wrapped_detector_still_gets_a_twin_that_it_never_saw():
     assert list(model.predict(audited)) == [0, 1]
     report = audit(model, audited, [1, 1], {"add": {"features": ["x:*"]}})
     assert [row.status for row in report.rows] == ["missed", "unknown"]
+
+
+def test_other_code_that_is_handed_names_is_never_proved():
+    class Wrapper:
+        detector = None
+
+        def predict(self, rows):
+            return self.detector.predict(rows) * ["@signer" not in row for row in rows]
+
+    model = Wrapper()
+    model.detector = Detector(fpr=0.1).fit([{"evil"}, {"other"}] * 60, [1, 0] * 60)
+    model.classes_ = model.detector.classes_
+    assert audit(model, [{"evil"}], [1], "add").rows[0].status == "unknown"
+
+
+def onnx_with_label(cut, label_type):
+    """A linear model, whose label says whether its probability is above `cut`."""
+    linear, helper, types = specimen("logistic").model, onnx.helper, onnx.TensorProto
+    nodes = [
+        helper.make_node("Gemm", ["X", "weights", "bias"], ["logit"], transB=1),
+        helper.make_node("Sigmoid", ["logit"], ["p"]),
+        helper.make_node("Greater", ["p", "cut"], ["is_above"]),
+        helper.make_node("Cast", ["is_above"], ["label"], to=label_type),
+    ]
+    arrays = {"weights": linear.coef_, "bias": linear.intercept_, "cut": cut}
+    constants = [onnx.numpy_helper.from_array(np.float32(v), k) for k, v in arrays.items()]
+    shapes = ("X", types.FLOAT, 10), ("p", types.FLOAT, 1), ("label", label_type, 1)
+    given, *outputs = (helper.make_tensor_value_info(n, t, [None, w]) for n, t, w in shapes)
+    graph = helper.make_graph(nodes, "linear", [given], outputs, constants)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
+@pytest.mark.parametrize("label_type", [onnx.TensorProto.BOOL, onnx.TensorProto.INT32])
+def test_an_onnx_label_is_proved_by_bounds_only_if_it_follows_the_score(label_type):
+    chances = specimen("logistic").model.predict_proba(SPACE)[:, 1]
+    with pytest.raises(UnswayedError, match="Give the --threshold"):
+        statuses(onnx_with_label(0.9, label_type))
+    for cut, proof in (0.5, "bound"), (0.500001, "enumeration"):
+        report = audit(onnx_with_label(cut, label_type), ROWS, ALL_MALICIOUS, ONE)
+        assert [row.status for row in report.rows] == truth(chances > cut)
+        assert {row.proof for row in report.rows} == {None, proof}
+
+
+def test_an_onnx_svc_whose_scores_are_reversed_goes_by_its_label():
+    model = svm.SVC().fit(X, Y)
+    graph = skl2onnx.to_onnx(model, X[:1])
+    assert statuses(graph) == truth(model.predict(SPACE) == 1)
+    with pytest.raises(UnswayedError, match="does not rise"):
+        statuses(graph, threshold=0)
 
 
 def test_a_rewrite_within_one_group_can_hide_it():

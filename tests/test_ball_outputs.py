@@ -62,6 +62,19 @@ def test_another_probability_is_attacked_with_a_warning_and_never_proved():
     assert found == ["unknown" if s == "proved" else s for s in statuses(Then(nn.Identity()))]
 
 
+def vote(logits):
+    return nn.functional.linear(
+        torch.cat([logits, 2 * logits], 1).sigmoid(), torch.full((1, 2), 0.5)
+    )
+
+
+@pytest.mark.parametrize("function", [vote, lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6)])
+def test_a_probability_that_is_saturated_or_averaged_is_not_proved_as_a_logit(function):
+    row = torch.tensor([[0.5, 0.5, 0.55]])
+    [found] = audit(Then(function, steepness=1000), row, [1], "linf:0.1").rows
+    assert found.status != "proved"
+
+
 def test_a_sigmoid_that_is_followed_by_more_is_no_probability():
     assert statuses(Then(lambda z: z.sigmoid().sub_(0.5))) == statuses(Then(nn.Identity()))
 

@@ -263,7 +263,7 @@ def test_letters_for_yes_and_no_are_bits(header, yes, no, run):
 @pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
 def test_other_words_for_yes_and_no_get_no_advice_that_would_empty_the_rows(header, run):
     result = converted(run, f"label,{header}\n1,on,off,on\n0,off,off,on\n")
-    assert (result.status, "--absent" in result.err) == (2, False)
+    assert (result.status, "--absent 'o" in result.err) == (2, False)
 
 
 def test_padding_is_no_name(run):

@@ -179,14 +179,15 @@ class _Audit:
 
     def _prove(self) -> None:
         proved: list[tuple[int, float]] = []
-        largest = float(self._logits.abs().max())
+        scores, largest = self._logits[:, -1], float(self._logits.abs().max())
+        is_in_unit_range = not self._logits[:, :-1].any() and ((scores >= 0) & (scores <= 1)).all()
         # In float32, the sigmoid of a logit just above 0 is exactly 0.5.
         self._margin = _SIGMOID_MARGIN if self._is_sigmoid else 0.0
         try:
             if self._is_half_precision:
                 raise UnreadError("it computes in half precision, whose rounding no bound covers")
-            if self._is_guess:
-                raise UnreadError("it is not certain that its output is a probability")
+            if self._is_guess or (is_in_unit_range and not self._is_sigmoid):
+                raise UnreadError("its one output may be a probability. Have it return a logit")
             for turn in self._docket.turns("Interval bounds", ROWS_AT_ONCE):
                 batch = self._batch(turn)
                 region = Region.of(self._ball, batch.start.double())

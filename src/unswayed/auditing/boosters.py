@@ -8,7 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from unswayed.auditing.categories import coded_values, lightgbm_categories, plain_values
+from unswayed.auditing.categories import (
+    USE_A_FRAME,
+    coded_values,
+    lightgbm_categories,
+    plain_values,
+)
 from unswayed.auditing.feeding import Feed
 from unswayed.models.foreign import UnreadError
 from unswayed.models.foreign.lightgbm_trees import LightGBMDump
@@ -19,6 +24,10 @@ from unswayed.models.trees import Trees
 _LIGHTGBM_PROBABILITIES = {"binary", "cross_entropy", "multiclass", "multiclassova"}
 _XGBOOST_PROBABILITIES = {"binary:logistic", "reg:logistic", "multi:softprob"}
 _XGBOOST_LABELS = {"binary:hinge", "multi:softmax"}
+_GUESSED_CATEGORIES = (
+    "the model has not recorded which of its columns were pandas categories, and the audit had to "
+    f"guess. {USE_A_FRAME.removesuffix('.')}"
+)
 _CODED = (
     "In categorical columns, 0 and 1 were given the codes that the model has recorded for them."
 )
@@ -41,19 +50,20 @@ class Library:
     is_booster: bool = True
     picks_class_by_raw_sign: bool = False
     """Whether its class is 1 just where the raw sum is above 0, though no sigmoid links them."""
+    doubt: str | None = None
+    """Why nothing may be proved."""
     notes: tuple[str, ...] = ()
 
 
 def lightgbm_library(model: Any, given: Feed | None) -> Library:
     booster = getattr(model, "booster_", model)
     dump, width = LightGBMDump(booster), booster.num_feature()
-    feed, values = Feed("sparse"), plain_values(width)
+    feed, values, is_guess = Feed("sparse"), plain_values(width), False
     # LightGBM takes the cells of an array as they are, and looks up those of a DataFrame.
     if given is None or given.kind == "frame":
         in_frame = given.categorical_columns if given else []
-        values = coded_values(
-            width, lightgbm_categories(booster, dump, in_frame), dump.split_columns()
-        )
+        categories, is_guess = lightgbm_categories(booster, dump, in_frame)
+        values = coded_values(width, categories, dump.split_columns())
         if given and in_frame and booster.pandas_categorical is not None:
             feed = given
         elif not np.array_equal(values, plain_values(width)):
@@ -74,6 +84,7 @@ def lightgbm_library(model: Any, given: Feed | None) -> Library:
         numeric_columns=dump.numeric_columns,
         steepness=dump.steepness,
         picks_class_by_raw_sign=dump.objective == "multiclassova",
+        doubt=_GUESSED_CATEGORIES if is_guess else None,
         notes=(_CODED,) if feed.values is not None else (),
     )
 

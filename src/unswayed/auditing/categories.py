@@ -44,17 +44,21 @@ def coded_values(
 
 def lightgbm_categories(
     booster: Any, dump: LightGBMDump, in_frame: Sequence[int]
-) -> dict[int, Sequence[object]]:
-    """Match LightGBM's lists of categories to columns: it records only the lists' order.
+) -> tuple[dict[int, Sequence[object]], bool]:
+    """Match LightGBM's lists of categories to columns, and say whether the match is a guess.
 
-    `in_frame` are the categorical columns of the user's DataFrame, if there is one.
+    LightGBM records only the lists' order. `in_frame` are the categorical columns of the user's
+    DataFrame, if there is one. The columns that LightGBM treats as categorical are usually the
+    same, but `categorical_feature` can name others.
     """
     lists = booster.pandas_categorical or []
-    if not lists or all(_codes(own) == [0, 1] for own in lists):
-        return {}
-    for columns in in_frame, range(booster.num_feature()), sorted(dump.categorical_columns):
+    if not lists or all(_codes(own) == [0, 1] or own == [0] for own in lists):
+        return {}, False
+    for columns in in_frame, range(booster.num_feature()):
         if len(columns) == len(lists):
-            return dict(zip(columns, lists, strict=True))
+            return dict(zip(columns, lists, strict=True)), False
+    if len(dump.categorical_columns) == len(lists):
+        return dict(zip(sorted(dump.categorical_columns), lists, strict=True)), True
     raise UnswayedError(
         "The model was fitted on pandas categories, and has not recorded which columns had them. "
         + USE_A_FRAME

@@ -62,11 +62,12 @@ def column_names(
 
 def lightgbm_spellings(
     names: list[str], given: Collection[str], in_rows: Collection[str], threat: Threat
-) -> list[list[str]]:
+) -> tuple[list[list[str]], bool]:
     """Return the likeliest spellings of LightGBM's columns and, if they differ, the most exposed.
 
     LightGBM stores "word meeting" as "word_meeting". Where no row has such a feature, either may be
-    its name, and a pattern of the threat may match one and not the other.
+    its name, and a pattern of the threat may match one and not the other. The flag says whether
+    the spelling matters for any column.
     """
     stored = Counter(name.replace(" ", "_") for name in in_rows)
     if twice := [n for n in names if stored[n.replace(" ", "_")] > 1 and n not in given]:
@@ -77,7 +78,7 @@ def lightgbm_spellings(
     entries = (*threat.add.features, *threat.add.exceptions) if threat.add else ()
     patterns = [entry for entry in entries if "*" in entry and (" " in entry or "_" in entry)]
     settled = {*given, *in_rows, *entries, *threat.listed_names}
-    likeliest, exposed = list(names), list(names)
+    likeliest, exposed, is_open = list(names), list(names), False
     for column, name in enumerate(names):
         near = [p for p in patterns if threat.naming or matches(p.replace(" ", "_"), name)]
         if name in settled or "_" not in name or not near:
@@ -87,7 +88,9 @@ def lightgbm_spellings(
         likeliest[column] = exposed[column] = next(fitting, name) if spaced else name
         if not threat.can_add(likeliest[column]):
             exposed[column] = next(filter(threat.can_add, _spellings(name)), likeliest[column])
-    return [likeliest] if exposed == likeliest else [likeliest, exposed]
+        extremes = name, name.replace("_", " "), likeliest[column], exposed[column]
+        is_open |= len(set(map(threat.can_add, extremes))) > 1
+    return [likeliest] if exposed == likeliest else [likeliest, exposed], is_open
 
 
 def _spellings(name: str) -> Iterator[str]:

@@ -53,7 +53,7 @@ def adapt_estimator(
         return library.read(sign)
 
     cut, on_probability = _cut(estimator, library, sign, threshold)
-    adapter = Adapter(raw, cut, read, doubt=estimator.doubt, notes=library.notes)
+    adapter = Adapter(raw, cut, read, doubt=estimator.doubt or library.doubt, notes=library.notes)
     if not normalizer:  # which itself reads every number above 0 as 1
         adapter = replace(adapter, numeric_columns=library.numeric_columns)
     if on_probability or (threshold is not None and not has_classes):

@@ -8,14 +8,17 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
+from unswayed.auditing.boosters import Library
 from unswayed.auditing.columns import are_generated, column_names, lightgbm_spellings
 from unswayed.auditing.components import replaced_methods
 from unswayed.auditing.estimators import adapt_estimator
 from unswayed.auditing.feeding import Feed, as_array
 from unswayed.auditing.forms import XGBoostInput, check_xgboost_input, open_forms
 from unswayed.auditing.functions import adapt_callable, adapt_module
+from unswayed.auditing.precision import in_each_precision
 from unswayed.auditing.sessions import OnnxModel, adapt_onnx
 from unswayed.auditing.subject import Adapter, Subject, checked, probe_rows, titled
 from unswayed.auditing.verdicts import Classes, class_word
@@ -30,14 +33,14 @@ from unswayed.threats.naming import NAMINGS
 
 _SPELLING_IS_OPEN = (
     "LightGBM stores spaces as underscores, and the threat's patterns tell them apart in names "
-    "that no row has. A row is proved only if that holds for every spelling. To settle it, give "
-    "the model's names with --feature-names."
+    "that no row has. Witnesses use the likeliest spelling, and a row is proved only if that holds "
+    "for every one. To settle it, give the model's names with --feature-names."
 )
 _BY_POSITION = (
     "The model has no feature names, so it was given the table's columns in their order. If it "
     "was fitted on others, give them as feature_names."
 )
-_ENDLESS_SPELLINGS = "a part of the model merges names by a rule, and not all of them can be tried"
+_ENDLESS_NAMES = "the model may read names that it never saw in training, and not all can be tried"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,16 +124,15 @@ def _foreign(
     if not len(table):
         raise UnswayedError("There are no rows to audit.")
 
-    doubt, notes = None, classes.notes
+    doubt, notes, is_users_form = None, classes.notes, given is not None
     if estimator and given is None and _is_opaque_reader_of_names(estimator, classes):
         sights = [_sight_of_all_names(estimator, table, threat)]
-        given = Feed.by_name(X, sights[0].features)
-        if estimator.replaced_inner_method or any(r.threat_.naming for r in estimator.name_readers):
-            doubt = estimator.doubt or _ENDLESS_SPELLINGS
+        given, is_users_form = Feed.by_name(X, sights[0].features), True
+        doubt = None if estimator.reads_known_names_only else _ENDLESS_NAMES
     else:
         is_table = given is not None or isinstance(X, Table)
-        sights = _sights(estimator, table, threat, options, may_go_by_position=is_table)
-        notes += (_SPELLING_IS_OPEN,) if sights[1:] else ()
+        sights, name_notes = _sights(estimator, table, threat, options, may_go_by_position=is_table)
+        notes += name_notes
         if given is None and sights[0].features == table.names and not options.names:
             notes += () if estimator and _real_names(estimator) else (_BY_POSITION,)
         given = given and given.in_model_order(table.names, sights[0].features)
@@ -138,33 +140,56 @@ def _foreign(
     if estimator and (own := _own_detector(estimator, sight, classes, threshold)) is not None:
         return own, table
 
-    inner, probes = estimator.inner if estimator else model, probe_rows(rows)
-    kind = f"{type(inner).__module__.partition('.')[0]}.{type(inner).__name__}"
-    title = getattr(inner, "__name__", kind.removeprefix("__main__."))
-    adapters: list[Adapter]
-    if isinstance(model, OnnxModel):
-        title, adapters = "An ONNX model", [adapt_onnx(model, rows, classes, threshold)]
-    elif estimator:
+    probes, converted = probe_rows(rows), _converted_columns(sight, table)
+    title = titled(_title(estimator.inner if estimator else model), threshold)
+    libraries: list[Library] = []
+    if estimator and not isinstance(model, OnnxModel):
         libraries, form_notes = open_forms(estimator, given, options.xgboost_input, probes)
-        adapters = [
-            adapt_estimator(estimator, own, probes, classes, threshold) for own in libraries
-        ]
         notes = (*form_notes, *notes)
-    elif is_module:
-        adapters = [adapt_module(model, probes, classes.sign, threshold)]
-    else:
-        adapters = [adapt_callable(model, given or Feed("dense"), probes, classes.sign, threshold)]
 
-    title, converted = titled(title, threshold), _converted_columns(sight, table)
-    subject, *others = (
-        checked(title, sight, replace(adapter, doubt=adapter.doubt or doubt), rows, converted)
-        for adapter in adapters
-    )
+    def adapters(dtype: DTypeLike | None) -> Iterator[Adapter]:
+        """With a `dtype`, rows are given in that type, whatever their form."""
+        if isinstance(model, OnnxModel):
+            yield adapt_onnx(model, rows, classes, threshold)
+        elif is_module:
+            yield adapt_module(model, probes, classes.sign, threshold)
+        elif estimator is None:
+            feed = given or Feed("dense", dtype=dtype)
+            yield adapt_callable(model, feed, probes, classes.sign, threshold)
+        else:
+            for library in libraries:
+                feed = replace(library.feed, dtype=dtype or library.feed.dtype)
+                yield adapt_estimator(
+                    estimator, replace(library, feed=feed), probes, classes, threshold
+                )
+
+    def subjects(dtype: DTypeLike | None) -> list[Subject]:
+        doubted = (replace(adapter, doubt=adapter.doubt or doubt) for adapter in adapters(dtype))
+        return [checked(title, sight, adapter, rows, converted) for adapter in doubted]
+
+    # Modules, graphs and boosters have a type of their own, and a Normalizer gives float32.
+    has_own_type = is_module or isinstance(model, OnnxModel)
+    if (
+        is_users_form
+        or has_own_type
+        or (estimator and (estimator.is_booster or estimator.normalizer))
+    ):
+        subject, *others = subjects(None)
+    else:
+        (subject, *others), type_notes = in_each_precision(subjects, rows, table.y)
+        notes += type_notes
     others += [replace(own, sight=other) for own in (subject, *others) for other in sights[1:]]
     subject = replace(subject, notes=(*subject.notes, *notes), alternatives=tuple(others))
     if isinstance(model, OnnxModel) and "certified" in model.exported_outputs:
         subject = replace(subject, threat=model.own_threat, certified=model.certified)
     return subject, table
+
+
+def _title(model: Any) -> str:
+    if isinstance(model, OnnxModel):
+        return "An ONNX model"
+    kind = f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
+    return getattr(model, "__name__", kind.removeprefix("__main__."))
 
 
 def _real_names(estimator: Estimator) -> list[str] | None:
@@ -192,8 +217,9 @@ def _sights(
     threat: Threat,
     options: ModelOptions,
     may_go_by_position: bool,
-) -> list[Sight]:
-    """Return each possible list of the names behind the model's columns, the likeliest first."""
+) -> tuple[list[Sight], tuple[str, ...]]:
+    """Return the possible names of the model's columns, the likeliest first, and any note."""
+    is_open = False
     if estimator and isinstance(estimator.inner, OnnxModel) and estimator.inner.sight:
         sights = [estimator.inner.sight]
     elif estimator and (normalizer := estimator.normalizer):
@@ -207,14 +233,14 @@ def _sights(
         fallback = table.names if options.is_ordered and may_go_by_position else None
         choices = [column_names(own, width, options.names, spellings, fallback)]
         if estimator and estimator.boosters("lightgbm") and _real_names(estimator):
-            choices = lightgbm_spellings(choices[0], set(given), table.names, threat)
+            choices, is_open = lightgbm_spellings(choices[0], set(given), table.names, threat)
         sights = [Sight(Threat(), features, features) for features in choices]
     if table.names and not sights[0].knows_any(table.names):
         raise UnswayedError(
             f"The rows ({listed(table.names, 3)}) share no feature with the model "
             f"({listed(sights[0].vocabulary, 3)}). Give its columns' names as the rows spell them."
         )
-    return sights
+    return sights, (_SPELLING_IS_OPEN,) if is_open else ()
 
 
 def _is_opaque_reader_of_names(estimator: Estimator, classes: Classes) -> bool:

@@ -17,7 +17,17 @@ from unswayed.models.foreign.lightgbm_trees import LightGBMDump
 from unswayed.models.foreign.nodes import fit_binary_data
 from unswayed.models.foreign.xgboost_trees import XGBoostDump
 
-_SCALERS = preprocessing.StandardScaler, preprocessing.MinMaxScaler, preprocessing.MaxAbsScaler
+_SCALERS = (
+    preprocessing.StandardScaler,
+    preprocessing.MinMaxScaler,
+    preprocessing.MaxAbsScaler,
+    preprocessing.RobustScaler,
+    preprocessing.KBinsDiscretizer,
+    preprocessing.QuantileTransformer,
+)
+# Fitted attributes that lie from 0 to 1 on 0/1 data, and those that hold its very values.
+_AVERAGES = {"mean_", "means_", "theta_", "center_", "quantiles_", "centroids_", "cluster_centers_"}
+_VALUES = {"data_min_", "data_max_", "max_abs_", "support_vectors_", "_fit_X"}
 # Their trees take the same columns as they do.
 _ENSEMBLES_OF_TREES = (
     ensemble.RandomForestClassifier,
@@ -40,6 +50,8 @@ def numeric_columns(model: Any, width: int) -> Iterable[int]:
             return own
         later = numeric_columns(Pipeline([(str(i), step) for i, step in enumerate(rest)]), width)
         return range(width) if list(later) else own
+    if isinstance(model, _SCALERS):
+        return list(_evidence(model))
     _, *parts = components(model)
     if is_from(model, "lightgbm") or is_from(model, "xgboost"):
         return [column for part in parts or [model] for column in _evidence(part)]
@@ -65,14 +77,17 @@ def _evidence(model: Any) -> Iterator[int]:
             is_odd |= ~np.isin(nodes["num_threshold"], (0, 0.5))
             yield from nodes["feature_idx"][is_odd & (nodes["is_leaf"] == 0)].tolist()
     else:
-        yield from np.flatnonzero(_recorded_values_are_numeric(model)).tolist()
+        for marks in _recorded_values_are_numeric(model):
+            yield from np.flatnonzero(marks).tolist()
 
 
 def _tree_evidence(model: Any) -> Iterator[int]:
     own, thresholds = model.tree_, model.tree_.threshold
     # A row goes left if it is at most the threshold, so a threshold of 1 lies beyond 0/1 data.
     is_odd = (thresholds < 0) | (thresholds >= 1)
-    if model.splitter != "random":
+    if model.splitter == "random":
+        yield from _columns_split_twice(own)
+    else:
         sizes = own.n_node_samples[own.children_left], own.n_node_samples[own.children_right]
         is_odd |= ~fit_binary_data(thresholds)
         is_odd |= _has_met_missing_values(own.missing_go_to_left, *sizes)
@@ -84,16 +99,43 @@ def _has_met_missing_values(missing_goes_left: Any, left_size: Any, right_size: 
     return (missing_goes_left == 0) & (left_size > right_size)
 
 
-def _recorded_values_are_numeric(model: Any) -> Any:
-    """Look at the statistics and the training rows that a fitted object keeps, column by column."""
-    state = getattr(model, "__dict__", {})
-    if isinstance(model, impute.SimpleImputer):
-        return state.get("statistics_", 0) != 0  # a missing value does not become 0
-    if state.get("mean_") is not None and state.get("var_") is not None:
-        return ~np.isclose(model.var_, model.mean_ * (1 - model.mean_), atol=1e-6)
-    if "theta_" in state:
-        return ((model.theta_ < 0) | (model.theta_ > 1)).any(axis=0)
-    keys = "data_min_", "data_max_", "max_abs_", "support_vectors_", "_fit_X"
-    kept = [csr_matrix(state[key]) for key in keys if key in state]
-    found = [np.bincount(rows.indices, ~np.isin(rows.data, (0, 1)), rows.shape[1]) for rows in kept]
-    return np.any(found, axis=0)
+def _columns_split_twice(own: Any) -> Iterator[int]:
+    """Yield the columns that a tree splits twice on one path, which takes three values."""
+    pending: list[tuple[int, frozenset[int]]] = [(0, frozenset())]
+    columns, left, right = (
+        a.tolist() for a in (own.feature, own.children_left, own.children_right)
+    )
+    while pending:
+        node, above = pending.pop()
+        if left[node] != -1:
+            if columns[node] in above:
+                yield columns[node]
+            pending += [(child[node], above | {columns[node]}) for child in (left, right)]
+
+
+def _recorded_values_are_numeric(model: Any) -> Iterator[Any]:
+    """From the statistics and rows that a fitted object keeps, yield marks for its columns."""
+    state = {k: v for k, v in getattr(model, "__dict__", {}).items() if v is not None}
+    if isinstance(model, impute.SimpleImputer) and "statistics_" in state:
+        yield model.statistics_ != 0  # a missing value does not become 0
+    if isinstance(model, impute.MissingIndicator) and "features_" in state:
+        yield np.isin(np.arange(model.n_features_in_), model.features_)
+    if isinstance(model, preprocessing.Binarizer) and not 0 <= model.threshold < 1:
+        yield np.ones(state.get("n_features_in_", 1), bool)
+    if isinstance(model, preprocessing.RobustScaler) and "scale_" in state:
+        yield model.scale_ > 1
+    if "mean_" in state and "var_" in state:
+        yield ~np.isclose(model.var_, model.mean_ * (1 - model.mean_), atol=1e-6)
+    if "feature_count_" in state:  # naive Bayes: a column's sum in each class
+        yield (model.feature_count_ > model.class_count_[:, None]).any(axis=0)
+    for key in state.keys() & _AVERAGES:
+        values = np.atleast_2d(state[key])
+        yield ((values < -1e-6) | (values > 1 + 1e-6)).any(axis=0)
+    if "bin_edges_" in state:  # a constant column has infinite edges
+        yield [
+            np.any(np.isfinite(edges) & (np.abs(edges - 0.5) > 0.5)) for edges in model.bin_edges_
+        ]
+    if "categories_" in state:
+        yield [not set(categories) <= {0, 1} for categories in model.categories_]
+    for rows in (csr_matrix(state[key]) for key in state.keys() & _VALUES):
+        yield np.bincount(rows.indices, ~np.isin(rows.data, (0, 1)), rows.shape[1])

@@ -1,5 +1,6 @@
 """An ONNX model, run by ONNX Runtime. Its verdict is its label, or its score against a cut-off."""
 
+import re
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -15,13 +16,15 @@ from unswayed.auditing.feeding import Feed
 from unswayed.auditing.functions import SATURATION
 from unswayed.auditing.subject import Adapter, probe_rows
 from unswayed.auditing.verdicts import Classes, ScoreRule
-from unswayed.errors import UnswayedError, listed
+from unswayed.errors import UnswayedError, listed, quoted
 from unswayed.models.foreign import UnreadError
 from unswayed.models.rows import Bits
 from unswayed.models.scorer import Part, Sight
 from unswayed.threats import Threat
 
 _SCORES = "tensor(float)", "tensor(double)", "seq(map("
+_LABELS = re.compile(r"tensor\((u?int\d+|bool|string)\)")
+_TOLERANCE = 1e-5
 _EXPORTED_OUTPUTS = "score", "malicious", "floor", "certified"
 _HALF_PRECISION_TYPES = 10, 16  # FLOAT16 and BFLOAT16 in TensorProto
 _EXPORTED = "The audit takes it that every name is put in the normal form that was exported."
@@ -42,14 +45,8 @@ class OnnxModel:
         if not scores:
             raise ValueError("no output is a score or a probability")
         self.output, self.graph = scores[0], model.graph
-        self.label = next(
-            (
-                o.name
-                for o in outputs
-                if o.type.endswith(("int64)", "string)")) and o.name not in scores
-            ),
-            None,
-        )
+        labels = (o.name for o in outputs if _LABELS.fullmatch(o.type))
+        self.label = next(labels, None)
         self._input, (height, width) = inputs[0].name, inputs[0].shape
         self._height = height if isinstance(height, int) and height > 0 else None
         kind = next(i for i in model.graph.input if i.name == self._input).type.tensor_type
@@ -67,6 +64,7 @@ class OnnxModel:
         ]
         if self.sight:
             self.output = "score"
+            self.label = "malicious" if "malicious" in self.exported_outputs else None
             if self.output not in self.exported_outputs:
                 raise ValueError("it lacks the output `score`, which `export` wrote")
         types = {kind.elem_type, *(tensor.data_type for tensor in _tensors(model))}
@@ -139,20 +137,9 @@ def adapt_onnx(
         scale = 2 if rule.is_pair else 1
         adapter = replace(adapter, output=lambda X: scale * rule.output(X), cut=scale * rule.cut)
 
-    deciding = model.output
-    if model.label and threshold is None:
-
-        def flags(X: csr_matrix) -> Bits:
-            found: Bits = feed.ask(model.predict, X)[:, 0] == classes.labels[1]
-            return found
-
-        is_clear = np.abs(rule.output(probes) - rule.cut) > 1e-5
-        if np.any((flags(probes) != rule.flags(probes)) & is_clear):
-            raise UnswayedError(
-                f"The model's {listed([model.label])} is not its {listed([model.output])} cut at "
-                f"{rule.cut:g}. Give the --threshold at which you cut that score."
-            )
-        adapter, deciding = replace(adapter, predict=flags), model.label
+    deciding = model.label if model.label and threshold is None else model.output
+    if model.label:
+        adapter = _with_label(model, adapter, rule, classes, probes)
     if not (model.sight and model.own_threat):
         note = f"A row counts as malicious where the output {listed([deciding])} says so."
         numeric = partial(numeric_columns, model.graph, probes.shape[1])
@@ -166,6 +153,44 @@ def adapt_onnx(
     if parts is None and {"floor", "certified"} & outputs.keys():
         notes.append("Its `floor` and `certified` could only be checked against the witnesses.")
     return replace(adapter, doubt=fault and f"{fault}. Export the model again", notes=tuple(notes))
+
+
+def _with_label(
+    model: OnnxModel, adapter: Adapter, rule: ScoreRule, classes: Classes, probes: csr_matrix
+) -> Adapter:
+    """Let the graph's label decide, unless the user cuts its score at a threshold."""
+    from unswayed.models.foreign.labels import label_follows_score
+
+    def flags(X: csr_matrix) -> Bits:
+        found: Bits = Feed("dense").ask(model.predict, X)[:, 0] == classes.labels[1]
+        return found
+
+    def unread() -> list[Part]:
+        raise UnreadError(f"its {label} does not plainly follow from its {score}")
+
+    label, score = quoted(model.label), quoted(model.output)
+    flagged, scores = flags(probes), rule.output(probes)
+    highest_benign = scores[~flagged].max(initial=-np.inf)
+    rises_with_label = bool(np.all(scores[flagged] >= highest_benign - _TOLERANCE))
+    if rule.threshold is not None:
+        if not (rises_with_label or model.sight):
+            raise UnswayedError(
+                f"The model's {score} does not rise with its malicious class, so it cannot be cut. "
+                f"Leave out --threshold, and its {label} decides."
+            )
+        return adapter
+    is_clear = np.abs(scores - rule.cut) > _TOLERANCE
+    if not np.any((flagged != rule.flags(probes)) & is_clear):
+        cut = 0.5 if rule.are_probabilities else 0.0
+        follows = label_follows_score(model.graph, model.label or "", model.output, cut)
+        return replace(adapter, predict=flags, read=adapter.read if follows else unread)
+    if rises_with_label and not model.sight:
+        raise UnswayedError(
+            f"The model's {label} is not its {score} cut at {rule.cut:g}. Give the --threshold at "
+            "which you cut that score."
+        )
+    # The score cannot even guide a search, as that of scikit-learn's SVC, which is reversed.
+    return Adapter(lambda X: 2.0 * flags(X) - 1, 0.0, unread, flags)
 
 
 def _tensors(message: Any) -> Any:

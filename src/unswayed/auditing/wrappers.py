@@ -70,6 +70,14 @@ class Estimator:
         return [part for part in ours if hasattr(part, "threat_")]
 
     @property
+    def reads_known_names_only(self) -> bool:
+        """Whether names go only to our own objects, and these match them exactly, by no rule."""
+        modules = "sklearn.model_selection.", "unswayed."
+        is_ours = all(type(part).__module__.startswith(modules) for part in self._parts)
+        has_rule = any(reader.threat_.naming for reader in self.name_readers)
+        return is_ours and not (has_rule or self.replaced_inner_method)
+
+    @property
     def doubt(self) -> str | None:
         """Why nothing may be proved: the model scores rows by code that is not its library's."""
         replaced = chain(replaced_methods(self.outer), replaced_methods(self.inner))

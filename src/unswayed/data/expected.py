@@ -73,7 +73,7 @@ class ExpectedColumns:
 
 
 def similar_names(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]:
-    """Pair names that differ only in letter case or in punctuation: around them, or between words."""
+    """Pair names that differ only in letter case, or in punctuation around or between words."""
     by_key = {key: name for name in first if (key := _key(name))}
     return [(by_key[key], n) for n in second if (key := _key(n)) in by_key] if by_key else []
 

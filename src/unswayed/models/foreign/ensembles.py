@@ -54,14 +54,25 @@ def plain_attributes(node: Any) -> dict[str, Any]:
 
 
 def numeric_columns(graph: Any, width: int) -> Iterator[int]:
-    """Yield the columns in which a graph's trees tell apart values other than 0 and 1.
+    """Yield the columns in which a graph's trees or first steps show other values than 0 and 1.
 
     Where such trees read something else than the graph's input, all columns count.
     """
-    inputs = {given.name for given in graph.input}
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    inputs = {given.name for given in graph.input} - constants.keys()
     for node in graph.node:
         if node.op_type in ("Cast", "Identity") and node.input[0] in inputs:
             inputs.update(node.output)
+        elif node.input and node.input[0] in inputs:
+            marks = np.ravel(_scales_numbers(node, constants))
+            yield from (
+                np.flatnonzero(marks).tolist()
+                if len(marks) == width
+                else range(width)
+                if marks.any()
+                else ()
+            )
+            inputs.update(node.output if node.op_type in ("Imputer", "Sub") else ())
         if node.op_type.startswith("TreeEnsemble"):
             given = {k.removesuffix("_as_tensor"): v for k, v in plain_attributes(node).items()}
             modes, thresholds = _modes(given), given.get("nodes_values", given.get("nodes_splits"))
@@ -71,6 +82,23 @@ def numeric_columns(graph: Any, width: int) -> Iterator[int]:
             )
             columns = np.compress(is_odd & is_split, given["nodes_featureids"]).tolist()
             yield from columns if node.input[0] in inputs or not columns else range(width)
+
+
+def _scales_numbers(node: Any, constants: dict[str, Any]) -> Any:
+    """Mark the columns whose statistics in a scaler or an imputer 0/1 data cannot give."""
+    kind, constant = node.op_type, constants.get(node.input[-1])
+    offset: Any
+    if kind == "Imputer":
+        return np.not_equal(plain_attributes(node).get("imputed_value_floats", 0), 0)
+    if kind == "Scaler":
+        offset, scale = (np.array(plain_attributes(node)[key]) for key in ("offset", "scale"))
+    elif kind in ("Sub", "Mul", "Div") and constant is not None:
+        offset = constant if kind == "Sub" else 0
+        scale = {"Sub": 1, "Mul": constant}.get(kind, 1 / np.maximum(constant, 1e-30))
+    else:
+        return False
+    # A 0/1 column has a mean from 0 to 1, a range of 1, and a standard deviation of at most 0.5.
+    return (np.abs(offset - 0.5) > 0.5) | (scale < 1.999) & (scale != 1)
 
 
 def _modes(given: dict[str, Any]) -> list[bytes]:
