@@ -4,15 +4,13 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import issparse
+from scipy.sparse import csr_matrix, issparse
 
 from unswayed.auditing.boosters import Library
-from unswayed.auditing.columns import are_generated, column_names, lightgbm_spellings
 from unswayed.auditing.components import replaced_methods
 from unswayed.auditing.estimators import adapt_estimator
 from unswayed.auditing.feeding import Feed, as_array
@@ -20,22 +18,22 @@ from unswayed.auditing.forms import XGBoostInput, check_xgboost_input, open_form
 from unswayed.auditing.functions import adapt_callable, adapt_module
 from unswayed.auditing.precision import in_each_precision
 from unswayed.auditing.sessions import OnnxModel, adapt_onnx
+from unswayed.auditing.sights import (
+    converted_columns,
+    possible_sights,
+    real_names,
+    sight_of_all_names,
+)
 from unswayed.auditing.subject import Adapter, Subject, checked, probe_rows, titled
 from unswayed.auditing.verdicts import Classes, class_word
 from unswayed.auditing.wrappers import Estimator
 from unswayed.data.arrays import as_table, has_names, labelled
-from unswayed.data.table import UNLABELLED, Table, headers_of
+from unswayed.data.table import UNLABELLED, Table
 from unswayed.detector import Detector
 from unswayed.errors import UnswayedError, listed
 from unswayed.models.scorer import Sight
 from unswayed.threats import Threat
-from unswayed.threats.naming import NAMINGS
 
-_SPELLING_IS_OPEN = (
-    "LightGBM stores spaces as underscores, and the threat's patterns tell them apart in names "
-    "that no row has. Witnesses use the likeliest spelling, and a row is proved only if that holds "
-    "for every one. To settle it, give the model's names with --feature-names."
-)
 _BY_POSITION = (
     "The model has no feature names, so it was given the table's columns in their order. If it "
     "was fitted on others, give them as feature_names."
@@ -77,7 +75,7 @@ def own_names(model: Any) -> list[str]:
         estimator = Estimator.of(model)
         if isinstance(model, OnnxModel) and model.sight:
             return model.sight.vocabulary
-        return _real_names(estimator) or []
+        return real_names(estimator) or []
 
 
 @contextmanager
@@ -109,8 +107,7 @@ def _foreign(
 ) -> tuple[Subject, Table]:
     if type(model).__name__ == "ModelProto":
         model = OnnxModel(model.SerializeToString())
-    is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-    estimator = Estimator.of(model) if hasattr(model, "predict") and not is_module else None
+    estimator = Estimator.of(model) if hasattr(model, "predict") and not _is_module(model) else None
     if not (estimator or callable(model)):
         raise UnswayedError(
             f"A {type(model).__name__} cannot be audited. Give a fitted estimator, a torch module, "
@@ -124,65 +121,91 @@ def _foreign(
     if not len(table):
         raise UnswayedError("There are no rows to audit.")
 
-    doubt, notes, is_users_form = None, classes.notes, given is not None
+    doubt, notes = None, classes.notes
     if estimator and given is None and _is_opaque_reader_of_names(estimator, classes):
-        sights = [_sight_of_all_names(estimator, table, threat)]
-        given, is_users_form = Feed.by_name(X, sights[0].features), True
+        sights = [sight_of_all_names(estimator, table, threat)]
+        given = Feed.by_name(X, sights[0].features)
         doubt = None if estimator.reads_known_names_only else _ENDLESS_NAMES
     else:
-        is_table = given is not None or isinstance(X, Table)
-        sights, name_notes = _sights(estimator, table, threat, options, may_go_by_position=is_table)
+        by_position = options.is_ordered and (given is not None or isinstance(X, Table))
+        sights, name_notes = possible_sights(estimator, table, threat, options.names, by_position)
         notes += name_notes
         if given is None and sights[0].features == table.names and not options.names:
-            notes += () if estimator and _real_names(estimator) else (_BY_POSITION,)
+            notes += () if estimator and real_names(estimator) else (_BY_POSITION,)
         given = given and given.in_model_order(table.names, sights[0].features)
     sight, rows = sights[0], sights[0].encode(table)
     if estimator and (own := _own_detector(estimator, sight, classes, threshold)) is not None:
         return own, table
 
-    probes, converted = probe_rows(rows), _converted_columns(sight, table)
-    title = titled(_title(estimator.inner if estimator else model), threshold)
-    libraries: list[Library] = []
-    if estimator and not isinstance(model, OnnxModel):
-        libraries, form_notes = open_forms(estimator, given, options.xgboost_input, probes)
-        notes = (*form_notes, *notes)
-
-    def adapters(dtype: DTypeLike | None) -> Iterator[Adapter]:
-        """With a `dtype`, rows are given in that type, whatever their form."""
-        if isinstance(model, OnnxModel):
-            yield adapt_onnx(model, rows, classes, threshold)
-        elif is_module:
-            yield adapt_module(model, probes, classes.sign, threshold)
-        elif estimator is None:
-            feed = given or Feed("dense", dtype=dtype)
-            yield adapt_callable(model, feed, probes, classes.sign, threshold)
-        else:
-            for library in libraries:
-                feed = replace(library.feed, dtype=dtype or library.feed.dtype)
-                yield adapt_estimator(
-                    estimator, replace(library, feed=feed), probes, classes, threshold
-                )
-
-    def subjects(dtype: DTypeLike | None) -> list[Subject]:
-        doubted = (replace(adapter, doubt=adapter.doubt or doubt) for adapter in adapters(dtype))
-        return [checked(title, sight, adapter, rows, converted) for adapter in doubted]
-
-    # Modules, graphs and boosters have a type of their own, and a Normalizer gives float32.
-    has_own_type = is_module or isinstance(model, OnnxModel)
-    if (
-        is_users_form
-        or has_own_type
-        or (estimator and (estimator.is_booster or estimator.normalizer))
-    ):
-        subject, *others = subjects(None)
-    else:
-        (subject, *others), type_notes = in_each_precision(subjects, rows, table.y)
-        notes += type_notes
+    foreign = _Foreign(model, estimator, classes, options, given, sight, rows, doubt)
+    (subject, *others), form_notes = foreign.in_each_form(table)
+    notes = (*form_notes, *notes)
     others += [replace(own, sight=other) for own in (subject, *others) for other in sights[1:]]
     subject = replace(subject, notes=(*subject.notes, *notes), alternatives=tuple(others))
     if isinstance(model, OnnxModel) and "certified" in model.exported_outputs:
         subject = replace(subject, threat=model.own_threat, certified=model.certified)
     return subject, table
+
+
+@dataclass(frozen=True)
+class _Foreign:
+    """Another library's model, once its classes and columns are known."""
+
+    model: Any
+    estimator: Estimator | None
+    classes: Classes
+    options: ModelOptions
+    given: Feed | None
+    """The user's own form of rows. A table has none."""
+    sight: Sight
+    rows: csr_matrix
+    doubt: str | None
+
+    def in_each_form(self, table: Table) -> tuple[list[Subject], tuple[str, ...]]:
+        """Return the model for each form of rows that is open, the likeliest first, and notes."""
+        estimator, is_graph = self.estimator, isinstance(self.model, OnnxModel)
+        title = titled(_title(estimator.inner if estimator else self.model), self.options.threshold)
+        converted = converted_columns(self.sight, table)
+        libraries: list[Library] = []
+        notes: tuple[str, ...] = ()
+        if estimator and not is_graph:
+            choice = self.options.xgboost_input
+            libraries, notes = open_forms(estimator, self.given, choice, probe_rows(self.rows))
+
+        def subjects(dtype: DTypeLike | None) -> list[Subject]:
+            adapters = self._adapters(libraries, dtype)
+            doubted = (replace(own, doubt=own.doubt or self.doubt) for own in adapters)
+            return [checked(title, self.sight, own, self.rows, converted) for own in doubted]
+
+        # Modules, graphs and boosters have a float type of their own, and so has a Normalizer.
+        has_own_type = is_graph or _is_module(self.model)
+        has_own_type |= bool(estimator and (estimator.is_booster or estimator.normalizer))
+        if self.given or has_own_type:
+            return subjects(None), notes
+        found, type_notes = in_each_precision(subjects, self.rows, table.y)
+        return found, notes + type_notes
+
+    def _adapters(self, libraries: list[Library], dtype: DTypeLike | None) -> Iterator[Adapter]:
+        """With a `dtype`, rows are given in that type, whatever their form."""
+        model, classes, threshold = self.model, self.classes, self.options.threshold
+        probes = probe_rows(self.rows)
+        if isinstance(model, OnnxModel):
+            yield adapt_onnx(model, self.rows, classes, threshold)
+        elif _is_module(model):
+            yield adapt_module(model, probes, classes.sign, threshold)
+        elif self.estimator is None:
+            feed = self.given or Feed("dense", dtype=dtype)
+            yield adapt_callable(model, feed, probes, classes.sign, threshold)
+        else:
+            for library in libraries:
+                typed = replace(
+                    library, feed=replace(library.feed, dtype=dtype or library.feed.dtype)
+                )
+                yield adapt_estimator(self.estimator, typed, probes, classes, threshold)
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _title(model: Any) -> str:
@@ -192,55 +215,15 @@ def _title(model: Any) -> str:
     return getattr(model, "__name__", kind.removeprefix("__main__."))
 
 
-def _real_names(estimator: Estimator) -> list[str] | None:
-    """Return the names of the model's columns, unless its library made them up."""
-    if estimator.normalizer:
-        return list(estimator.normalizer.feature_names_in_)
-    own = estimator.names
-    return None if own is None or are_generated(own) else own
-
-
 def _table(
     estimator: Estimator | None, X: Any, names: Sequence[str] | None, threat: Threat
 ) -> Table:
-    names, is_bare = names or (_real_names(estimator) if estimator else None), not has_names(X)
+    names, is_bare = names or (real_names(estimator) if estimator else None), not has_names(X)
     if is_bare and not names and threat.needs_names:
         raise UnswayedError("This threat goes by names, and X has none. Give feature_names.")
     if is_bare or hasattr(X, "columns"):
         _check_binary(X)
     return as_table(X, names, "the model")
-
-
-def _sights(
-    estimator: Estimator | None,
-    table: Table,
-    threat: Threat,
-    options: ModelOptions,
-    may_go_by_position: bool,
-) -> tuple[list[Sight], tuple[str, ...]]:
-    """Return the possible names of the model's columns, the likeliest first, and any note."""
-    is_open = False
-    if estimator and isinstance(estimator.inner, OnnxModel) and estimator.inner.sight:
-        sights = [estimator.inner.sight]
-    elif estimator and (normalizer := estimator.normalizer):
-        names = _real_names(estimator) or []
-        sights = [Sight(normalizer.threat_, names, list(normalizer.vocabulary_))]
-    else:
-        own, width = (estimator.names, estimator.width) if estimator else (None, None)
-        rules = [(*r.features, *r.exceptions) for r in (threat.add, threat.remove) if r]
-        given = options.names or ()
-        spellings = given, table.names, [*threat.listed_names, *chain(*rules)]
-        fallback = table.names if options.is_ordered and may_go_by_position else None
-        choices = [column_names(own, width, options.names, spellings, fallback)]
-        if estimator and estimator.boosters("lightgbm") and _real_names(estimator):
-            choices, is_open = lightgbm_spellings(choices[0], set(given), table.names, threat)
-        sights = [Sight(Threat(), features, features) for features in choices]
-    if table.names and not sights[0].knows_any(table.names):
-        raise UnswayedError(
-            f"The rows ({listed(table.names, 3)}) share no feature with the model "
-            f"({listed(sights[0].vocabulary, 3)}). Give its columns' names as the rows spell them."
-        )
-    return sights, (_SPELLING_IS_OPEN,) if is_open else ()
 
 
 def _is_opaque_reader_of_names(estimator: Estimator, classes: Classes) -> bool:
@@ -252,28 +235,6 @@ def _is_opaque_reader_of_names(estimator: Estimator, classes: Classes) -> bool:
 def _is_plain_detector(estimator: Estimator, classes: Classes) -> bool:
     is_detector = isinstance(estimator.inner, Detector) and not estimator.replaced_inner_method
     return is_detector and not estimator.own_cut and classes.sign > 0
-
-
-def _sight_of_all_names(estimator: Estimator, table: Table, threat: Threat) -> Sight:
-    """Give a column to every name that a row or a witness can hold, so that none is dropped."""
-    readers = estimator.name_readers
-    known = list(dict.fromkeys(chain.from_iterable(r.feature_names_in_ for r in readers)))
-    addable = [name for name in (threat.add.features if threat.add else ()) if "*" not in name]
-    listed_names = chain.from_iterable(
-        t.listed_names for t in (threat, *(r.threat_ for r in readers))
-    )
-    names = [*known, *table.names, *listed_names, *addable]
-    stems = (stem for name in names for stem in threat.stems(name))
-    unseen = list(chain.from_iterable(map(NAMINGS[threat.naming].unseen_spellings, stems)))
-    return Sight(Threat(), known, list(dict.fromkeys(names + unseen)))
-
-
-def _converted_columns(sight: Sight, table: Table) -> set[str]:
-    """Return the columns whose values an option changed, or that a file or DataFrame lacks."""
-    converted = set(table.provenance.converted if table.provenance else ())
-    for header in headers_of(table):
-        converted |= set(sight.vocabulary).difference(header.columns)
-    return converted
 
 
 def _check_binary(X: Any) -> None:

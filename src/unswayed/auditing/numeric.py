@@ -120,10 +120,10 @@ def _recorded_values_are_numeric(model: Any) -> Iterator[Any]:
         yield model.statistics_ != 0  # a missing value does not become 0
     if isinstance(model, impute.MissingIndicator) and "features_" in state:
         yield np.isin(np.arange(model.n_features_in_), model.features_)
-    if isinstance(model, preprocessing.Binarizer) and not 0 <= model.threshold < 1:
+    if isinstance(model, preprocessing.Binarizer) and model.threshold != 0:
         yield np.ones(state.get("n_features_in_", 1), bool)
     if isinstance(model, preprocessing.RobustScaler) and "scale_" in state:
-        yield model.scale_ > 1
+        yield ~np.isin(model.scale_, (0.25, 0.5, 0.75, 1))  # its quartiles lie this far apart
     if "mean_" in state and "var_" in state:
         yield ~np.isclose(model.var_, model.mean_ * (1 - model.mean_), atol=1e-6)
     if "feature_count_" in state:  # naive Bayes: a column's sum in each class

@@ -23,6 +23,7 @@ _LEAST_MARGIN = 1e-6
 _GAPS_IN_MARGIN = 10
 _FLOAT32_STEP = 2.0**-23
 _PROBES = 64
+_STILL_SEARCHED = "Each witness was still confirmed by the model, on the rows as it was given them."
 _FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
 _LEANS = "The evaded rows were flagged without a certificate: their floors are under the cut-off."
 
@@ -154,9 +155,7 @@ def checked(
         )
         return replace(subject, notes=(note, *adapter.notes))
 
-    def doubted(
-        reason: str, rest: str = "Witnesses are still the model's own verdicts."
-    ) -> Subject:
+    def doubted(reason: str, rest: str = _STILL_SEARCHED) -> Subject:
         note = f"Nothing is proved, because {reason}. {rest}"
         return replace(subject, is_trusted=False, notes=(note, *adapter.notes))
 

@@ -85,13 +85,17 @@ def numeric_columns(graph: Any, width: int) -> Iterator[int]:
 
 
 def _scales_numbers(node: Any, constants: dict[str, Any]) -> Any:
-    """Mark the columns whose statistics in a scaler or an imputer 0/1 data cannot give."""
+    """Mark the columns for which a first step keeps numbers that 0/1 data cannot give."""
     kind, constant = node.op_type, constants.get(node.input[-1])
     offset: Any
     if kind == "Imputer":
         return np.not_equal(plain_attributes(node).get("imputed_value_floats", 0), 0)
+    if kind in ("SVMClassifier", "SVMRegressor"):
+        return not set(plain_attributes(node).get("support_vectors", ())) <= {0, 1}
     if kind == "Scaler":
         offset, scale = (np.array(plain_attributes(node)[key]) for key in ("offset", "scale"))
+        if offset.any() and np.any(scale != 1):  # the mean of a 0/1 column fixes its variance
+            return ~np.isclose(scale**-2.0, offset * (1 - offset), atol=1e-5) & (scale != 1)
     elif kind in ("Sub", "Mul", "Div") and constant is not None:
         offset = constant if kind == "Sub" else 0
         scale = {"Sub": 1, "Mul": constant}.get(kind, 1 / np.maximum(constant, 1e-30))
