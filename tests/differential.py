@@ -134,6 +134,9 @@ def scikit_trees(data):
 
 def scikit_others(data):
     linear = linear_model.LogisticRegression(**data.pick(C=[0.05, 1, 100]))
+    scaled_tree = make_pipeline(
+        StandardScaler(with_mean=False), tree.DecisionTreeClassifier(random_state=0)
+    )
     model = data.rng.choice([
         linear,
         linear_model.SGDClassifier(random_state=0, **data.pick(loss=["hinge", "modified_huber"])),
@@ -141,13 +144,14 @@ def scikit_others(data):
         svm.LinearSVC(),
         naive_bayes.BernoulliNB(),
         make_pipeline(MaxAbsScaler(), linear),
-        make_pipeline(StandardScaler(with_mean=False), tree.DecisionTreeClassifier(random_state=0)),
+        scaled_tree,
         model_selection.GridSearchCV(linear, {"C": [0.1, 9]}, cv=2, scoring="f1"),
         model_selection.FixedThresholdClassifier(linear, threshold=0.6),
         model_selection.TunedThresholdClassifierCV(linear, cv=2, thresholds=5),
     ])  # fmt: skip
     found = classifier(model, data.choose_form("dense", "sparse", "frame"))
-    found.save = lambda path: skops.io.dump(model, path)
+    if model is not scaled_tree:  # the command refuses a file with trees that it cannot read
+        found.save = lambda path: skops.io.dump(model, path)
     return found
 
 
