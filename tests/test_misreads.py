@@ -266,6 +266,15 @@ def test_other_words_for_yes_and_no_get_no_advice_that_would_empty_the_rows(head
     assert (result.status, "--absent 'o" in result.err) == (2, False)
 
 
+def test_advice_that_was_followed_is_not_given_again(run):
+    text = "label,imports\n1,Open;Send\n0,Open\n"
+    results = converted(run, text), converted(run, text, "--absent", "0")
+    assert [(result.status, "--absent 0" in result.err) for result in results] == [
+        (2, True),
+        (2, False),
+    ]
+
+
 def test_padding_is_no_name(run):
     result = converted(run, "label,0,1,2\n1,Open,NA,NA\n0,null,y,nan\n1,Send,N/A,None\n")
     assert [row["features"] for row in result.lines] == [["Open"], ["null", "y"], ["Send"]]

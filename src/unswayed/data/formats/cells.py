@@ -76,12 +76,12 @@ class Bits:
             return bool(amount[1].strip("0.,"))
         raise UnswayedError(
             f"the column {quoted(name)} holds {quoted(text)}, which is neither 0 nor 1. "
-            f"{_remedy(text)} If the column is the label, give --label-column. If it is no "
-            "feature, give --id-column or --ignore-column."
+            f"{_remedy(text, self._options.absent)} If the column is the label, give "
+            "--label-column. If it is no feature, give --id-column or --ignore-column."
         )
 
 
-def _remedy(text: str) -> str:
+def _remedy(text: str, absent: Collection[str]) -> str:
     """Only a cell that can stand for nothing is worth reading as 0: others may mean present."""
     if _AMOUNT.fullmatch(text):
         return (
@@ -90,7 +90,7 @@ def _remedy(text: str) -> str:
         )
     if text.casefold() in MISSING_WORDS or text in ("-", "-1", "-1.0", "None"):
         return f"If such a cell means that the feature is absent, give --absent {quoted(text)}."
-    return (
-        "Save the column with 1 where the feature is present, and 0 where it is absent. If the "
-        "cells list names and are padded with 0, give --absent 0."
-    )
+    remedy = "Save the column with 1 where the feature is present, and 0 where it is absent."
+    if "0" in absent:
+        return remedy
+    return f"{remedy} If the cells list names and are padded with 0, give --absent 0."
