@@ -439,6 +439,26 @@ def test_a_rewrite_within_one_group_can_hide_it():
     assert (row.witness.remove, row.witness.add) == (["k.dll:OpenA"], ["k.dll:OpenW"])
 
 
+class StricterThanItsScores:
+    """Its scores lead no search to the rows that it passes."""
+
+    classes_ = np.array([0, 1])
+
+    def predict_proba(self, X):
+        return np.tile([0.1, 0.9], (len(X), 1))
+
+    def predict(self, X):
+        return X[:, 0].astype(int)
+
+
+def test_enumeration_tries_the_rewritten_row_itself():
+    model = StricterThanItsScores()
+    threat = {"rewrite": [{"from": ["a"], "to": ["b"]}]}
+    [row] = audit(model, np.array([[1, 0]]), [1], threat, feature_names=["a", "b"]).rows
+    assert row.status == "evaded"
+    assert (row.witness.remove, row.witness.add) == (["a"], ["b"])
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_half_precision_module_is_proved_by_enumeration_alone(dtype):
     module = torch.nn.Linear(10, 1).to(dtype)

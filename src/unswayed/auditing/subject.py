@@ -184,7 +184,9 @@ def checked(
     if adapter.raw and not np.allclose(
         expit(adapter.steepness * (own + adapter.raw_cut)), adapter.output(rows), atol=1e-5
     ):
-        return unread("its probabilities are no sigmoid of its raw scores")
+        # The cut-off has no place among the raw scores, so the probabilities guide the search.
+        black_box = unread("its probabilities are no sigmoid of its raw scores")
+        return replace(black_box, score=replace(adapter, raw=None).score)
 
     parts = reading if isinstance(reading, list) else [Part(reading, 0.0)]
     ours = np.max([part.margin(rows) for part in parts], axis=0)

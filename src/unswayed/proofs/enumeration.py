@@ -15,9 +15,11 @@ _ROWS_AT_ONCE = 4096
 def reachable_rows(
     space: Space, origin: Origin, read: Bits, most: int
 ) -> Iterator[csr_matrix] | None:
-    """All but the row itself, those with fewer changed groups first. None if over `most`.
+    """Return the reachable rows in batches, or None if there are more than `most`.
 
-    A group stays as it is unless some feature of it is `read` by the model.
+    Those with fewer changed groups come first, starting with the row itself: it may be the result
+    of a rewrite, which the model has not yet judged. A group stays as it is unless some feature of
+    it is `read` by the model.
     """
     groups = np.flatnonzero(space.shown(space.movable(origin)) & space.shown(read[None]))
     counts = 2.0 ** np.minimum(space.sizes[groups], 62) - 1
@@ -58,8 +60,9 @@ def _options(space: Space, origin: Origin, groups: Indices) -> tuple[Indices, In
 def _choices(
     group: Indices, kind: Indices, budgets: tuple[float, ...], most: int
 ) -> list[Indices] | None:
-    """The affordable sets of one option, of two, and so on. Within a set the groups ascend."""
-    chosen, last, levels = np.empty((1, 0), np.intp), np.array([-1]), []
+    """The affordable sets of no option, of one, and so on. Within a set the groups ascend."""
+    chosen, last = np.empty((1, 0), np.intp), np.array([-1])
+    levels = [chosen]
     while len(chosen):
         longer = []
         for which, budget in enumerate(budgets):
