@@ -201,6 +201,19 @@ def test_counts_in_a_column_that_was_not_converted_are_no_obstacle(run):
     assert [row["status"] for row in report["rows"]] == truth(model.predict(SPACE) == 1)
 
 
+def test_sparse_xgboost_that_reads_counts_takes_a_three_for_a_missing_value(run):
+    cells = ROWS * np.where(np.arange(10) == 2, 1, 3)
+    options = "--binarize", "--xgboost-input", "sparse"
+    counts = X * np.where(np.arange(10) == 2, 1 + (X[:, :1] == Y[:, None]), 1)
+    model = extreme().fit(csr_matrix(counts), Y)
+    assert (model.predict(csr_matrix(cells)) != model.predict(csr_matrix(ROWS))).any()
+    assert audit_file(run, save(model), cells, *options)["robust_fnr"]["upper"] == 1
+
+    model = extreme().fit(csr_matrix(X), Y)
+    found = [row["status"] for row in audit_file(run, save(model), cells, *options)["rows"]]
+    assert found == truth(model.predict(csr_matrix(SPACE)) == 1)
+
+
 def test_an_onnx_graph_of_trees_shows_its_counts(run):
     model = ensemble.ExtraTreesClassifier(4, random_state=0).fit(COUNTS, Y)
     assert audit_file(run, save(model), 3 * ROWS, "--binarize")["robust_fnr"]["upper"] == 1

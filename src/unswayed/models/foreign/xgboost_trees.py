@@ -66,6 +66,9 @@ class XGBoostDump:
         else:  # the `exact` method sends missing values right only if it has met some
             is_usual &= (thresholds != 0.5) | default_left
         yield from columns[~is_usual].tolist()
+        if not is_usual.all():
+            # Its user does not binarize, and a split just above 2 takes a count of 3 for missing.
+            yield from columns[thresholds > 2].tolist()
         for column, categories in self.categories().items():
             if categories is None or len(categories) > 2:
                 yield column
