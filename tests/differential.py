@@ -264,6 +264,8 @@ def function(data):
     forest = ensemble.RandomForestClassifier(4, max_depth=4, random_state=0)
     found = classifier(forest, data.choose_form("dense", "sparse", "frame"))
     found.model = data.rng.choice([forest.predict_proba, found.probability])
+    if found.model is found.probability:  # at 0.5, rounding can make the forest's class differ
+        found.predict = lambda rows: found.probability(rows) > 0.5
     return found
 
 

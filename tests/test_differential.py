@@ -7,8 +7,10 @@ from differential import FAMILIES, check_seed
 
 from unswayed.auditing.docket import Docket
 
+SEEDS_THAT_FAILED = 1543, 1798, 1804
 
-@pytest.mark.parametrize("seed", range(3 * len(FAMILIES)))
+
+@pytest.mark.parametrize("seed", [*range(3 * len(FAMILIES)), *SEEDS_THAT_FAILED])
 def test_no_status_contradicts_the_users_own_predict(seed):
     totals = check_seed(seed)
     assert totals["audits"] > totals["refused"]
