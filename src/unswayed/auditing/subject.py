@@ -184,7 +184,8 @@ def checked(
     if adapter.raw and not np.allclose(
         expit(adapter.steepness * (own + adapter.raw_cut)), adapter.output(rows), atol=1e-5
     ):
-        # The cut-off has no place among the raw scores, so the probabilities guide the search.
+        # The cut-off cannot be converted to a raw score, so the search goes by the probabilities,
+        # which an adapter without `raw` gives as its score.
         black_box = unread("its probabilities are no sigmoid of its raw scores")
         return replace(black_box, score=replace(adapter, raw=None).score)
 

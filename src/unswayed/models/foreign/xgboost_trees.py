@@ -67,7 +67,8 @@ class XGBoostDump:
             is_usual &= (thresholds != 0.5) | default_left
         yield from columns[~is_usual].tolist()
         if not is_usual.all():
-            # Its user does not binarize, and a split just above 2 takes a count of 3 for missing.
+            # The model was trained on rows that were not binarized, so it may get counts in any
+            # column. A sparse 0/1 column is split just above 2, which tells a 3 from a 1.
             yield from columns[thresholds > 2].tolist()
         for column, categories in self.categories().items():
             if categories is None or len(categories) > 2:
