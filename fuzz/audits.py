@@ -1,4 +1,4 @@
-"""Run the differential test of `audit` in `tests/differential.py` on many random models.
+"""Run the differential test of `audit` in `tests/support/differential.py` on many random models.
 
 python fuzz/audits.py MODELS [FIRST_SEED]
 
@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from differential import check_seed
+from support.differential import check_seed
 
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):

@@ -68,7 +68,7 @@ def exported(folder):
 
 def programs(folder):
     sys.path.append(str(ROOT / "tests"))
-    from pe_fixture import build_pe
+    from support.pe_fixture import build_pe
 
     imports = [("a.dll", ["Sleep", 17])]
     for bits in 32, 64:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from scaled_networks import random_problem
+from support.scaled_networks import random_problem
 
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):

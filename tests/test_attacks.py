@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass
 from functools import partial
 
-import literal_attacks as literal
 import pytest
 import torch
-from oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
+from support import literal_attacks as literal
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
 from torch import nn
 
 from unswayed import UnswayedError, UnswayedWarning

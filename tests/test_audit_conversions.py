@@ -20,7 +20,7 @@ from sklearn import ensemble, impute, model_selection, naive_bayes, preprocessin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from zoo import NAMES, SPACE, X, Y, extreme, light, reachable, specimen
+from support.zoo import NAMES, SPACE, X, Y, extreme, light, reachable, specimen
 
 from unswayed import Detector, Normalizer, Table, Threat, UnswayedError, UnswayedWarning, audit
 from unswayed.auditing import portfolio, rows

@@ -5,8 +5,19 @@ from collections import Counter
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
+from support.zoo import (
+    KINDS,
+    NAMES,
+    SPACE,
+    SWAPS,
+    VARIANTS,
+    Specimen,
+    fitted,
+    reachable,
+    specimen,
+    trained,
+)
 from torch import nn
-from zoo import KINDS, NAMES, SPACE, SWAPS, VARIANTS, Specimen, fitted, reachable, specimen, trained
 
 from unswayed import audit
 from unswayed.auditing import portfolio

@@ -12,7 +12,7 @@ import torch
 from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
-from zoo import NAMES, X, Y, extreme, light, specimen
+from support.zoo import NAMES, X, Y, extreme, light, specimen
 
 from unswayed import audit
 

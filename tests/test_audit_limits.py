@@ -6,7 +6,7 @@ import highspy
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from zoo import X, Y, specimen
+from support.zoo import X, Y, specimen
 
 import unswayed
 from unswayed import UnswayedWarning, attacks, audit

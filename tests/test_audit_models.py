@@ -11,8 +11,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
 from torch import nn
-from zoo import NAMES, SPACE, X, Y, extreme, light, specimen
 
 from unswayed import Normalizer, Table, UnswayedError, UnswayedWarning, audit
 from unswayed.auditing import estimators, portfolio

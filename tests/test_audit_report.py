@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from scipy.sparse import csr_matrix
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
-from zoo import NAMES, SWAPS, X, Y, specimen
+from support.zoo import NAMES, SWAPS, X, Y, specimen
 
 from unswayed import Table, audit
 from unswayed.report.audit import audit_page, audit_text, verdict

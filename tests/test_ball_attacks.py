@@ -5,7 +5,16 @@ from dataclasses import dataclass
 import foolbox
 import pytest
 import torch
-from balls import distances, inputs, least_margins, margins, predicted, seeded, small_cnn, state_of
+from support.balls import (
+    distances,
+    inputs,
+    least_margins,
+    margins,
+    predicted,
+    seeded,
+    small_cnn,
+    state_of,
+)
 from torch import nn
 
 from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarning, attacks

@@ -4,8 +4,17 @@ import pickle
 
 import pytest
 import torch
-from balls import distances, inputs, least_margins, margins, predicted, seeded, small_cnn, state_of
 from sklearn.linear_model import LogisticRegression
+from support.balls import (
+    distances,
+    inputs,
+    least_margins,
+    margins,
+    predicted,
+    seeded,
+    small_cnn,
+    state_of,
+)
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from balls import bars, inputs, least_margins, seeded, small_cnn
+from support.balls import bars, inputs, least_margins, seeded, small_cnn
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
 from scipy.sparse import csr_matrix
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
+from support.paths import EXAMPLES
 from test_trees import SPACE, WIDTH, random_tree, score
 
 import unswayed
@@ -278,7 +279,7 @@ def test_a_core_that_leans_is_refused_without_its_budget(leaning, tmp_path):
 
 
 def test_the_worked_example_gains_from_a_signer(shared, capsys):
-    example = runpy.run_path(Path(__file__).parents[1] / "examples/signer.py")
+    example = runpy.run_path(EXAMPLES / "signer.py")
     example["main"](shared / "tables/drebin215.jsonl.xz")
     lines = capsys.readouterr().out.splitlines()[1:]
     plain, signed, plain_5, signed_5 = (float(line.split()[-1][:-1]) for line in lines)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pe_fixture import build_pe
 from scipy.stats import binom
-from surface import RELEASED
+from support.paths import RELEASED
+from support.pe_fixture import build_pe
 
 import unswayed
 from unswayed import UnswayedError, UnswayedWarning

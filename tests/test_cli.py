@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from pe_fixture import build_pe
+from support.pe_fixture import build_pe
 
 import unswayed
 

@@ -14,8 +14,8 @@ import distributed
 import numpy as np
 import psutil
 import pytest
-from pe_fixture import build_pe
-from zoo import light
+from support.pe_fixture import build_pe
+from support.zoo import light
 
 import unswayed
 from unswayed.cluster import connected, spread

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pe_fixture import build_pe
-from surface import RELEASED
+from support.paths import RELEASED
+from support.pe_fixture import build_pe
 
 import unswayed
 from unswayed import Detector, Threat, UnswayedError

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from differential import FAMILIES, check_seed
+from support.differential import FAMILIES, check_seed
 
 from unswayed.auditing.docket import Docket
 

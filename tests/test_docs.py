@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer.main
-from pe_fixture import build_pe
-from zoo import light
+from support.paths import ROOT
+from support.pe_fixture import build_pe
+from support.zoo import light
 
 from unswayed import Threat, read_table
 from unswayed.cli import app
 from unswayed.report.machine import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

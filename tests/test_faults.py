@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import scipy.sparse
-from pe_fixture import build_pe
+from support.pe_fixture import build_pe
 from test_tables import JSONL
 
 from unswayed import limits

@@ -16,8 +16,8 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from pe_fixture import build_pe
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from support.pe_fixture import build_pe
 from test_tables import CSV, EXPECTED, JSONL, contents
 
 from unswayed import UnswayedError, UnswayedWarning, read_table

@@ -5,7 +5,7 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 import pytest
-from oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
 
 from unswayed import Detector, Threat, audit
 from unswayed.training import boosting

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from balls import bars
+from support.balls import bars
 
 import unswayed
 from unswayed import Threat, UnswayedError

@@ -3,7 +3,7 @@ import pickle
 import zipfile
 
 import pytest
-from surface import RELEASED
+from support.paths import RELEASED
 
 import unswayed
 from unswayed import Detector, UnswayedError

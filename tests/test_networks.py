@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from oracle import NAMES, ROWS, Oracle, random_rows, random_threat
+from support.oracle import NAMES, ROWS, Oracle, random_rows, random_threat
 
 import unswayed
 from unswayed import Detector, UnswayedError, UnswayedWarning

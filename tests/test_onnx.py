@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import oracle
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,10 +19,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
-from surface import RELEASED
+from support import oracle
+from support.paths import RELEASED
+from support.zoo import NAMES, SPACE, Specimen, X, Y, _forest
 from test_audit_exact import THREATS, outcomes
 from test_guarantee import few_trees, fit  # noqa: F401
-from zoo import NAMES, SPACE, Specimen, X, Y, _forest
 
 import unswayed
 from unswayed import Threat, UnswayedError, audit

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from pe_fixture import build_pe
+from support.pe_fixture import build_pe
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX files")
 

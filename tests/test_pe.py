@@ -7,8 +7,8 @@ import lief
 import pefile
 import pip
 import pytest
-from faulty_parser import faulty_parser
-from pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
+from support.faulty_parser import faulty_parser
+from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
 from unswayed.data.parsers import read_programs
 from unswayed.data.pe import read_imports

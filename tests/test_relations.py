@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import NAMES, ROWS, Oracle, random_mixed_threat
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat
 
 from unswayed import Detector, UnswayedError, UnswayedWarning, audit, theory
 from unswayed.theory import Distribution, NormalizeAndPredict, RelationGraph

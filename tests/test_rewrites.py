@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
+from support.zoo import NAMES, SPACE, SWAPS, specimen
 from torch import nn
-from zoo import NAMES, SPACE, SWAPS, specimen
 
 import unswayed
 from unswayed import Detector, Threat, UnswayedError, audit

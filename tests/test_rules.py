@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
+from support.paths import EXAMPLES
 
 import unswayed
 from unswayed import Threat
@@ -18,8 +19,6 @@ from unswayed.workflows.rules import costs
 from unswayed.workflows.rules.merging import Forms
 from unswayed.workflows.rules.reaching import Reach
 from unswayed.workflows.rules.suggesting import suggest
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def small_table(rng, count=40):

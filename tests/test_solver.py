@@ -2,7 +2,7 @@
 
 import highspy
 import pytest
-from scaled_networks import random_problem
+from support.scaled_networks import random_problem
 
 # Unscaled and with presolve, HiGHS 1.16.1 proved a false claim about each of these.
 PAST_FAILURES = [

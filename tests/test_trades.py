@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 import torch
-from balls import distances, grid_around, inputs, seeded, small_cnn, state_of
+from support.balls import distances, grid_around, inputs, seeded, small_cnn, state_of
 from torch import nn
 from torch.nn import functional
 

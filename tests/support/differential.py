@@ -21,7 +21,6 @@ from unittest import mock
 import lightgbm
 import msgspec
 import numpy as np
-import oracle
 import pandas as pd
 import skl2onnx
 import skops.io
@@ -35,6 +34,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from torch import nn
 
 import unswayed
+from support import oracle
 from unswayed.auditing import portfolio
 from unswayed.cli import main
 

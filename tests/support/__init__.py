@@ -1,0 +1,1 @@
+"""Oracles, sample data and helpers that several test modules share."""
