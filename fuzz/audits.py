@@ -2,7 +2,7 @@
 
 python fuzz/audits.py MODELS [FIRST_SEED]
 
-Each model is audited ten times. Add any seed that fails to `tests/test_differential.py`.
+Each model is audited ten times. Add any seed that fails to `tests/auditing/test_differential.py`.
 """
 
 import sys

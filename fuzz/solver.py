@@ -2,7 +2,7 @@
 
 python fuzz/solver.py COUNT [FIRST_SEED]
 
-It prints each seed that gives a false proof. Add those to `tests/test_solver.py`.
+It prints each seed that gives a false proof. Add those to `tests/verifiers/test_milp.py`.
 """
 
 import sys

@@ -88,3 +88,18 @@ def small_networks(monkeypatch):
     """Narrow layers, and steps large enough to learn in a few of them."""
     monkeypatch.setattr("unswayed.models.mlp.HIDDEN", (16, 12, 8))
     monkeypatch.setattr("unswayed.training.networks.LEARNING_RATE", 0.02)
+
+
+@pytest.fixture
+def few_trees(monkeypatch):
+    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 12)
+
+
+@pytest.fixture
+def without_enumeration(monkeypatch):
+    monkeypatch.setattr("unswayed.auditing.portfolio.reachable_rows", lambda *_: None)
+
+
+@pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,184 @@
+"""The ball's audit, against an enumerated grid over each ball."""
+
+import pickle
+
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from support.ball_networks import COVERED, SCALE, Free, X, chain, specimen
+from support.balls import (
+    distances,
+    inputs,
+    least_margins,
+    margins,
+    predicted,
+    small_cnn,
+    state_of,
+)
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from unswayed import UnswayedError, UnswayedWarning, audit
+from unswayed.attacks import FGSM, PGD, AutoPGD, Square
+from unswayed.auditing import ball
+from unswayed.auditing.masking import signs_in_yields
+from unswayed.models.defences import StochasticPruning
+from unswayed.results.ball import Yield
+
+
+@pytest.fixture(autouse=True)
+def _short_attacks(monkeypatch):
+    short = {"Auto-PGD": AutoPGD(10), "targeted Auto-PGD": AutoPGD(10, 2), "Square": Square(60)}
+    monkeypatch.setattr(ball, "PORTFOLIO", ball.PORTFOLIO | short)
+    monkeypatch.setattr(ball, "_GLANCE", ("Square, briefly", Square(5)))
+
+
+def through_a_view(x, a, b):
+    hidden = a(x)
+    hidden.view(-1, 2, 2).mul_(-3)
+    return b(hidden)
+
+
+def only_on_tensors(x, a, b):
+    return b(x + 0.05 * (16 * x - (16 * x).round()) if torch.is_tensor(x) else x)
+
+
+UNCOVERED = {
+    "gelu": lambda: chain(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 3)),
+    "softmax": lambda: chain(nn.Linear(4, 3), nn.Softmax(1)),
+    "batch statistics": lambda: chain(
+        nn.BatchNorm1d(4, track_running_stats=False), nn.Linear(4, 3)
+    ),
+    "after log softmax": lambda: chain(nn.Linear(4, 3), nn.LogSoftmax(1), nn.Hardtanh(-1.2, -1)),
+    "product": lambda: Free(lambda x, a, b: b(x * a(x))),
+    "quotient": lambda: Free(lambda x, a, b: b(SCALE / (x + 1))),
+    "negative alpha": lambda: Free(lambda x, a, b: b(torch.add(x, a(x), alpha=-3))),
+    "branch": lambda: Free(lambda x, a, b: b(x) if x.mean() > -1 else -b(x)),
+    "across rows": lambda: Free(lambda x, a, b: b(x - 1e-9 * x.mean(0))),
+    "view": lambda: Free(through_a_view),
+    "only on tensors": lambda: Free(only_on_tensors),
+    "faint noise": lambda: Free(lambda x, a, b: b(x + 1e-12 * torch.randn(4))),
+}
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_statuses_agree_with_enumeration(norm):
+    totals = dict.fromkeys(["proved", "evaded", "missed", "unknown"], 0)
+    for seed, make in enumerate(COVERED.values()):
+        module, y = specimen(make, seed)
+        y[0] = int(y[0] == 0)
+        report = audit(module, X, y, f"{norm}:0.15")
+        least = least_margins(module, X, y, norm, 0.15)
+        for i, row in enumerate(report.rows):
+            totals[row.status] += 1
+            assert (row.status == "missed") == (i == 0)
+            assert row.status != "proved" or least[i] > 0
+            assert row.status != "unknown" or least[i] > -0.02  # the attacks here are short
+            if row.status == "evaded":
+                point = torch.tensor(row.witness.input)[None]
+                assert margins(module(point), y[i : i + 1]) <= 1e-6
+                assert distances(point, X[i : i + 1], norm) == pytest.approx(row.witness.distance)
+                assert row.witness.distance <= 0.15
+                assert row.witness.predicted != row.label
+        n = report.counts
+        assert (report.kind, report.error) == ("ball", 1 / 12)
+        assert report.robust_error.lower == (1 + n["evaded"]) / 12
+        assert report.robust_error.upper == pytest.approx(1 - n["proved"] / 12)
+    assert min(totals.values()) > 0
+
+
+@pytest.mark.parametrize("kind", UNCOVERED)
+def test_what_bounds_do_not_cover_is_never_proved(kind):
+    module, y = specimen(UNCOVERED[kind])
+    report = audit(module, X, y, "linf:0.01")
+    assert report.counts["unknown"] > 0 == report.counts["proved"]
+
+
+def test_a_tie_is_an_error_and_no_proof():
+    module = nn.Linear(1, 2)
+    module.weight.data, module.bias.data = torch.tensor([[0.0], [4.0]]), torch.tensor([0.0, -2.0])
+    report = audit(module, torch.tensor([[0.5], [0.75], [0.76]]), [1, 1, 1], "linf:0.25")
+    assert report.rows[0].status == "missed"
+    assert report.rows[1].status != "proved"
+    assert report.rows[2].status == "proved"
+
+
+IMAGES = inputs(40, 2, 8, 8, seed=1)
+CNN = small_cnn()
+LABELS = predicted(CNN, IMAGES)
+
+
+def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
+    module = nn.Sequential(nn.Dropout(), small_cnn()).train()
+    before, report = state_of(module), audit(module, IMAGES.numpy(), LABELS, "linf:0.015")
+    assert report == audit(
+        module, DataLoader(TensorDataset(IMAGES, LABELS), 7), threat="linf:0.015"
+    )
+    assert state_of(module) == before
+    assert report.masking == []
+    for attack in FGSM(), PGD(20):
+        lost = attack(module, IMAGES, LABELS, "linf:0.015").scores <= 0
+        assert lost.sum() <= report.counts["evaded"]
+    assert sum(found.evaded for found in report.attacks) == report.counts["evaded"]
+    [copy, *_] = (row for row in pickle.loads(pickle.dumps(report)).rows if row.witness)
+    assert copy.witness.input.shape == (2, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("front", "signs"),
+    [
+        (lambda x: (64 * x).round() / 64, ["zero or missing", "no limit"]),
+        (lambda x: 2 * x.detach() - x, ["without gradients", "no limit"]),
+        (lambda x: torch.from_numpy(x.numpy()), ["zero or missing"]),
+        (StochasticPruning(9), ["random"]),
+    ],
+)
+def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
+    monkeypatch.setattr(ball, "_GLANCE", ("Square, briefly", Square(1)))
+    module = Free(lambda x, *_: CNN(front(x.view(-1, 2, 8, 8))))
+    with pytest.warns(UnswayedWarning, match="masked gradients"):
+        report = audit(module, IMAGES, LABELS, "linf:0.02")
+    assert all(sign in " ".join(report.masking) for sign in signs)
+    assert report.counts["evaded"] > 0 == report.counts["proved"]
+
+
+def test_a_few_lucky_rows_beside_many_proved_ones_are_no_sign():
+    found = [Yield("Square", 15, 3)]
+    assert [len(list(signs_in_yields(found, proved))) for proved in (0, 344)] == [1, 0]
+
+
+def test_one_step_that_beats_many_is_a_sign():
+    def front(x):
+        is_clean = torch.isin(x, IMAGES).all(dim=1, keepdim=True)
+        return torch.where(is_clean, x, 2 * x.detach() - x).view(-1, 2, 8, 8)
+
+    report = audit(Free(lambda x, *_: CNN(front(x))), IMAGES, LABELS, "linf:0.02")
+    assert any("one step evades" in sign for sign in report.masking)
+
+
+def test_what_is_open_at_a_limit_or_an_interruption_is_unknown(monkeypatch):
+    report = audit(CNN, IMAGES, LABELS, "linf:0.015", time_limit=0)
+    assert (report.stopped, report.counts) == ("time_limit", {"unknown": 40})
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(AutoPGD, "explore", interrupt)
+    report = audit(CNN, IMAGES, LABELS, "linf:0.015")
+    assert report.stopped == "interrupted"
+    assert report.counts.keys() == {"evaded", "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ((LogisticRegression(), IMAGES, LABELS), "must be a torch module"),
+        ((CNN, 255 * IMAGES, LABELS), "outside the bounds"),
+        ((CNN, IMAGES, LABELS + 5), "labels run from"),
+        ((CNN, IMAGES, None), "pair of inputs and labels"),
+        ((CNN, [], None), "at least one batch"),
+    ],
+)
+def test_a_wrong_call_is_refused(call, cause):
+    with pytest.raises(UnswayedError, match=cause):
+        audit(*call, "linf:0.1")

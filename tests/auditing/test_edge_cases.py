@@ -1,0 +1,47 @@
+"""Rewrites within one group, and rates that suggest a misread model."""
+
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from support.zoo import X, Y, specimen
+
+from unswayed import UnswayedWarning, audit
+
+
+def test_a_rewrite_within_one_group_can_hide_it():
+    names = ["k.dll:OpenA", "k.dll:Send"]
+    model = LogisticRegression().fit(X[:, :2], X[:, 0])
+    rewrite = {"from": ["k.dll:OpenA"], "to": ["k.dll:OpenW"]}
+    threat = {"naming": "windows-api-paper", "rewrite": [rewrite]}
+    [row] = audit(model, [{"k.dll:OpenA"}], [1], threat, feature_names=names).rows
+    assert (row.witness.remove, row.witness.add) == (["k.dll:OpenA"], ["k.dll:OpenW"])
+
+
+class StricterThanItsScores:
+    """Its scores lead no search to the rows that it passes."""
+
+    classes_ = np.array([0, 1])
+
+    def predict_proba(self, X):
+        return np.tile([0.1, 0.9], (len(X), 1))
+
+    def predict(self, X):
+        return X[:, 0].astype(int)
+
+
+def test_enumeration_tries_the_rewritten_row_itself():
+    model = StricterThanItsScores()
+    threat = {"rewrite": [{"from": ["a"], "to": ["b"]}]}
+    [row] = audit(model, np.array([[1, 0]]), [1], threat, feature_names=["a", "b"]).rows
+    assert row.status == "evaded"
+    assert (row.witness.remove, row.witness.add) == (["a"], ["b"])
+
+
+def test_rates_that_suggest_a_misreading_get_a_warning():
+    model = specimen("logistic").model
+    with warnings.catch_warnings(action="error", category=UnswayedWarning):
+        audit(model, X, Y, "add")
+    with pytest.warns(UnswayedWarning, match=r"misses \d+% .* and flags \d+% .* probably misread"):
+        assert "misread" in audit(model, X, 1 - Y, "add").notes[-1]

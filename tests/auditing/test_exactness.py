@@ -1,0 +1,76 @@
+"""On ten features, every status equals enumeration's and no witness has a change to spare."""
+
+from collections import Counter
+
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+from support.zoo import (
+    KINDS,
+    VARIANTS,
+    Specimen,
+    fitted,
+    specimen,
+    trained,
+)
+from support.zoo_audits import ROWS, THREATS, outcomes
+from torch import nn
+
+from unswayed.auditing import portfolio
+
+SWAPPING, BUSIEST = THREATS[5:], THREATS[6]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_status_equals_enumeration(kind):
+    pairs = Counter((result.status, truth) for result, truth in outcomes(specimen(kind)))
+    assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration, monkeypatch):
+    monkeypatch.setattr(portfolio.Portfolio, "_search", lambda *_, **__: None)
+    threats = SWAPPING if "normalized" in kind else [*THREATS[KINDS.index(kind) % 3 :: 3], BUSIEST]
+    results = outcomes(specimen(kind), threats, ROWS[1::2])
+    pairs = Counter((result.status, truth) for result, truth in results)
+    if kind in ("forest, malware first", "tuned threshold"):
+        del pairs["unknown", "proved"]  # these flag a tie, which lies within any margin
+    assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}
+
+
+@pytest.mark.parametrize("kind", VARIANTS)
+def test_every_way_to_read_a_model_is_exact(kind, without_enumeration):
+    results = outcomes(specimen(kind), [THREATS[0], THREATS[4], BUSIEST])
+    pairs = {(result.status, truth) for result, truth in results}
+    assert pairs == {("evaded", "evaded"), ("proved", "proved")}
+
+
+@pytest.mark.parametrize("kind", ["logistic", "linear module", "normalized logistic", "tree"])
+def test_a_linear_model_or_one_tree_needs_no_solver(kind, without_enumeration, monkeypatch):
+    monkeypatch.setattr(portfolio.Portfolio, "_solve", lambda *_: None)
+    threats = {"tree": THREATS[:5], "normalized logistic": SWAPPING}.get(kind, THREATS)
+    for result, truth in outcomes(specimen(kind), threats):
+        assert (result.proof == "bound") == (truth == "proved")
+        assert kind == "tree" or result.status == truth
+
+
+def black_boxes():
+    forest = specimen("forest")
+    yield Specimen(lambda rows: forest.model.predict_proba(rows)[:, 1], forest.flags)
+    linear = specimen("ridge")
+    yield Specimen(linear.model.decision_function, linear.flags)
+    yield fitted(KNeighborsClassifier(1))
+    yield trained(nn.Linear(10, 8), nn.Tanh(), nn.Linear(8, 1))
+
+
+def test_a_black_box_is_proved_by_enumeration_alone():
+    for case in black_boxes():
+        for result, truth in outcomes(case):
+            assert result.status == truth
+            assert result.proof in (None, "enumeration")
+
+
+def test_without_enumeration_a_black_box_is_searched_and_never_proved(without_enumeration):
+    for case in black_boxes():
+        pairs = Counter((result.status, truth) for result, truth in outcomes(case))
+        assert {status for status, _ in pairs} == {"evaded", "unknown"}
+        assert pairs["evaded", "evaded"] > 9 * pairs["unknown", "evaded"]

@@ -1,0 +1,178 @@
+"""The commands from end to end: their output, gates and exit codes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.pe_fixture import build_pe
+
+import unswayed
+
+INJECTOR = ["OpenProcess", "WriteProcessMemory", "CreateRemoteThreadEx", "SetWindowsHookExW"]
+
+
+@pytest.fixture
+def programs(run):
+    folder = Path("programs")
+    (folder / "deep").mkdir(parents=True)
+    (folder / "deep/flagged.csv").write_bytes(build_pe([("New.DLL", [*INJECTOR, "WinExec"])]))
+    (folder / "plain.exe").write_bytes(build_pe([("user32.dll", ["LoadMenuW", "BeginPaint"])]))
+    (folder / "torn.exe").write_bytes(build_pe([("user32.dll", ["LoadMenuW"])])[:520])
+    (folder / "readme.txt").write_text("hello")
+    return folder
+
+
+def test_train_scan_and_audit_agree(run, rows_file):
+    trained = run(
+        "train", rows_file, "--validation", rows_file, "--threat", "windows-api", "-o", "m"
+    )
+    assert trained.status == 0
+    assert trained.out.count("95% confidence interval") == 3
+    verdicts = run("scan", "m", rows_file, "--json").lines
+    table = unswayed.read_table(rows_file)
+    assert [v["id"] for v in verdicts] == table.ids
+    assert [v["score"] for v in verdicts] == list(unswayed.load("m").decision_function(table))
+    for v in verdicts:
+        assert list(v)[:5] == ["id", "verdict", "score", "floor", "certified"]
+        assert v.get("radius") == ("unlimited" if v["certified"] else 0 if v["score"] > 0 else None)
+        assert (v["verdict"] == "malicious", v["certified"]) == (v["score"] > 0, v["floor"] > 0)
+
+    assert run("audit", "m", rows_file, "--json", "audit.json").status == 0
+    report = json.loads(Path("audit.json").read_text())
+    assert report == json.loads(run("audit", "m", rows_file, "--json", "-").out)
+    assert report["kind"] == "relation"
+    assert [row["id"] for row in report["rows"]] == table.ids
+    count = [row["status"] for row in report["rows"]].count
+    lost = count("missed") + count("evaded")
+    assert (report["fpr"], report["fnr"]) == (count("false_alarm") / 600, count("missed") / 600)
+    assert report["robust_fnr"] == {"lower": lost / 600, "upper": (lost + count("unknown")) / 600}
+    assert f"({count('false_alarm')} of 600" in trained.out
+
+
+def test_an_ordinary_model_has_no_floor(run, rows_file):
+    run("train", rows_file, "--threat", "add", "--method", "natural", "-o", "m")
+    verdicts = run("scan", "m", rows_file, "--json", "--explain").lines
+    assert {(v["floor"], v["certified"]) for v in verdicts} == {(None, False)}
+
+
+def test_the_gate_goes_by_the_upper_bound(run, model_file, rows_file):
+    Path("t.toml").write_text("[remove]\nbudget = 1")
+    call = "audit", model_file, rows_file, "--threat", "t.toml", "--time-limit", 0
+    bounds = json.loads(run(*call, "--json", "-").out)["robust_fnr"]
+    assert bounds["lower"] < bounds["upper"]
+    assert run(*call, "--max-robust-fnr", bounds["lower"]).status == 1
+    assert run(*call, "--max-robust-fnr", bounds["upper"]).status == 0
+
+
+def test_a_gate_cannot_pass_for_want_of_malicious_rows(run, model_file):
+    Path("benign.jsonl").write_text('{"label": 0, "features": ["Sleep"]}')
+    assert run("audit", model_file, "benign.jsonl").status == 0
+    assert run("audit", model_file, "benign.jsonl", "--max-robust-fnr", 0.5).status == 2
+
+
+def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs):
+    Path("t.csv").write_text("id,Sleep,class\nrow,1,S\n")
+    scanned = run("scan", model_file, programs, "t.csv", programs / "deep/flagged.csv", "--json")
+    assert [(Path(v["id"]).name, v["verdict"]) for v in scanned.lines if v["id"] != "row"] == [
+        ("plain.exe", "benign"),
+        ("torn.exe", "unreadable"),
+        ("flagged.csv", "malicious"),
+        ("flagged.csv", "malicious"),
+    ]
+    plain, torn, _, row, _ = scanned.lines
+    assert "rests on little" in plain["note"]
+    assert (torn["score"], torn["floor"], torn["certified"]) == (None, None, False)
+    assert "file ends" in torn["reason"]
+    assert (row["id"], scanned.status) == ("row", 3)
+    assert "passed over 1 file" in scanned.err
+    assert run("scan", model_file, programs, "--fail-on-malicious").status == 1
+
+
+def test_extracted_rows_scan_as_the_files_do(run, model_file, programs):
+    assert run("extract", programs, "--label", 1, "-o", "rows.jsonl.gz").status == 3
+    direct = run("scan", model_file, programs, "--json")
+    assert run("scan", model_file, "rows.jsonl.gz", "--json").out == direct.out
+    audited = run("audit", model_file, "rows.jsonl.gz", "--json", "-")
+    statuses = [row["status"] for row in json.loads(audited.out)["rows"]]
+    assert (statuses, audited.status) == (["missed", "skipped", "proved"], 3)
+
+
+def test_an_explanation_is_spelt_as_in_the_input_and_certified_alone(run, model_file, detector):
+    features = [f"new.dll:{name}" for name in [*INJECTOR, "WinExec", "Sleep", "BeginPaint"]]
+    Path("row.jsonl").write_text(json.dumps({"features": features}))
+    [verdict] = run("scan", model_file, "row.jsonl", "--json", "--explain").lines
+    assert set(verdict["explanation"]) < set(features)
+    assert detector.floor([verdict["explanation"]])[0] > 0
+    assert (
+        ", ".join(verdict["explanation"]) in run("scan", model_file, "row.jsonl", "--explain").out
+    )
+
+
+def test_hostile_names_stay_text(run, model_file):
+    name = "a\x1b[2J\x9b\u202e\u2028\nbenign"
+    Path("rows.jsonl").write_text(json.dumps({"id": name, "features": [name]}))
+    Path("bad.csv").write_text(f'id,"{name}"\nx,7\n', "utf-8")
+    text = run("scan", model_file, "rows.jsonl", "bad.csv")
+    assert "shares no feature" in run("scan", model_file, "rows.jsonl").err
+    as_json = run("scan", model_file, "rows.jsonl", "--json")
+    assert as_json.lines[0]["id"] == name
+    shown = run("scan", model_file, "rows.jsonl").out
+    assert len(shown.splitlines()) == 2
+    assert (shown + text.err + as_json.out).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        ("train nothing.csv --threat add -o m", "nothing.csv: cannot be read"),
+        ("train . --threat add -o m", "unswayed extract"),
+        ("train ROWS --threat linf:0.3 -o m", "Tables need a logical threat"),
+        ("train ROWS --threat add --fpr 5 -o m", "5% is 0.05"),
+        ("train ROWS --threat add -o no/m", "does not exist"),
+        ("train ROWS --threat add -o ROWS", "also an input"),
+        ("train one.jsonl --threat add -o m", "no benign row"),
+        ("train none.jsonl --threat add -o m", "has a label"),
+        ("scan ROWS ROWS", "not a model file"),
+        ("scan MODEL nothing.exe", "no such file"),
+        ("scan MODEL .", "nothing to scan"),
+        ("audit MODEL none.jsonl", "has a label"),
+        ("audit MODEL ROWS --max-robust-fnr 5", "5% is 0.05"),
+        ("extract . -o m", "no Windows program"),
+        ("demo --data ROWS --download", "either"),
+    ],
+)
+def test_a_bad_call_exits_with_2_and_writes_nothing(run, rows_file, model_file, call, cause):
+    Path("one.jsonl").write_text('{"label": 1, "features": ["a"]}')
+    Path("none.jsonl").write_text('{"features": ["a"]}')
+    result = run(*({"ROWS": rows_file, "MODEL": model_file}.get(w, w) for w in call.split()))
+    assert (result.status, result.out, Path("m").exists()) == (2, "", False)
+    assert cause in result.err
+
+
+def test_help_and_import_load_no_heavy_library():
+    code = "import sys, unswayed.cli; print({'numpy', 'sklearn', 'lief', 'torch'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("group", [[], ["experiment"]])
+def test_no_summary_of_a_command_is_cut_short(run, monkeypatch, group):
+    monkeypatch.setenv("COLUMNS", "80")
+    summaries = run(*group, "--help").out.split("Commands:")[1]
+    assert "..." not in summaries
+
+
+@pytest.mark.parametrize(("name", "threat"), [("malbehavd", "windows-api"), ("drebin215", "add")])
+def test_real_tables_end_to_end(run, shared, name, threat):
+    rows = shared / f"tables/{name}.jsonl.xz"
+    assert run("train", rows, "--threat", threat, "-o", "m").status == 0
+    assert run("scan", "m", rows, "--fail-on-malicious").status == 1
+    assert run("audit", "m", rows, "--max-robust-fnr", 0.5).status == 0
+
+
+def test_a_closed_pipe_is_no_failed_gate(model_file, rows_file):
+    command = [sys.executable, "-m", "unswayed", "scan", model_file, *[rows_file] * 20]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -1,0 +1,54 @@
+"""Tree ensembles: their scores, flips and form."""
+
+import random
+
+import lightgbm
+import numpy as np
+import pytest
+from scipy.sparse import csr_matrix
+from support.trees import SPACE, WIDTH, random_trees, score
+
+from unswayed import UnswayedError
+from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.training import boosting
+
+
+@pytest.mark.parametrize("leaves", [31, 300])
+def test_scores_are_lightgbms(leaves):
+    rng = np.random.default_rng(0)
+    X = rng.random((3001, 40)) < 0.3
+    y = X @ rng.normal(size=40) + rng.normal(size=len(X)) > 0
+    matrix = csr_matrix(X, dtype=np.float32)
+    settings = boosting.SETTINGS | {"num_leaves": leaves, "num_threads": 1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(matrix, y), 20)
+    trees = Trees(boosting.read_booster(booster, np.arange(40)), 40)
+    np.testing.assert_allclose(score(trees, X), booster.predict(matrix, raw_score=True), atol=1e-7)
+    assert [score(trees, X[i : i + 1])[0] for i in range(50)] == list(score(trees, X)[:50])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_flips_equal_scoring_each_flipped_row(seed):
+    trees = random_trees(random.Random(seed))
+    scores, changes = trees.flips(SPACE)
+    assert (scores == score(trees, SPACE)).all()
+    for feature, flip in enumerate(np.eye(WIDTH, dtype=bool)):
+        assert (scores + changes[:, feature] == score(trees, SPACE ^ flip)).all()
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        Tree([], []),
+        Tree([0, LEAF], [1]),
+        Tree([LEAF, LEAF], [1, 2]),
+        Tree([0, LEAF, LEAF], [1]),
+        Tree([0, 0, LEAF, LEAF, LEAF], [1, 2, 3]),
+        Tree([WIDTH, LEAF, LEAF], [1, 2]),
+        Tree([-2, LEAF, LEAF], [1, 2]),
+        Tree([LEAF], [float("nan")]),
+        Tree([LEAF], [1e300]),
+    ],
+)
+def test_malformed_trees_are_refused(tree):
+    with pytest.raises(UnswayedError):
+        Trees([tree], WIDTH)

@@ -1,0 +1,25 @@
+"""A small set of images, and attacks short enough for tests."""
+
+import numpy as np
+
+from support.balls import bars
+from unswayed.attacks import LBFGS, AutoPGD, CarliniWagner, DeepFool, Square
+from unswayed.auditing import ball
+from unswayed.workflows.images import compare
+
+X, Y = bars(240)
+NAMES = np.array(["<b>cat</b>", "dog\x1b[2J", "emu"])
+
+
+def shorten_attacks(monkeypatch):
+    monkeypatch.setattr(ball, "PORTFOLIO", {"Auto-PGD": AutoPGD(10), "Square": Square(10)})
+    short = {"DeepFool": DeepFool(3), "L-BFGS": LBFGS(3, 1), "CW": CarliniWagner(3, rounds=1)}
+    monkeypatch.setattr(
+        compare, "ATTACKS", compare.ATTACKS | {n: lambda _, a=a: a for n, a in short.items()}
+    )
+
+
+def save_bars(folder):
+    path, (x_test, y_test) = folder / "bars.npz", bars(30, seed=1)
+    np.savez(path, x_train=X, y_train=NAMES[Y], x_test=x_test, y_test=NAMES[y_test])
+    return path

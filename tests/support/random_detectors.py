@@ -1,0 +1,15 @@
+"""Detectors fitted on random rows under random threats."""
+
+import pytest
+
+from support.oracle import NAMES, random_mixed_threat, random_rows, random_threat
+from unswayed import Detector
+
+
+def fit(rng, threat, method="certified", names=NAMES, **options):
+    rows, labels = random_rows(rng, names)
+    detector = Detector(threat, method=method, fpr=0.3, free_share=rng.choice([0, 0.4]), **options)
+    return detector.fit(rows, labels, validation=(rows, labels))
+
+
+every_kind_of_threat = pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])

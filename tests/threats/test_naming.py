@@ -1,0 +1,110 @@
+"""Naming rules and their normal forms."""
+
+import csv
+import gzip
+import json
+from collections import Counter
+from fnmatch import fnmatchcase
+from itertools import product
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unswayed import Threat
+from unswayed.threats.patterns import Match, matches
+from unswayed.threats.twins import TWINS
+
+paper = Threat.load("windows-api-paper").normal_form
+windows = Threat.load("windows-api").normal_form
+
+PIECES = "A W Ex Ex2 _s _l _ _o_ K32 Zw Nt wcs @ 4 @4 : # #23 ws2_32.dll: k.dll: fopen _w x \n"
+names = st.lists(st.sampled_from(PIECES.split(" ")), max_size=6).map("".join)
+
+
+@settings(max_examples=1500)
+@given(names)
+def test_normal_forms_are_fixed_and_the_wider_rule_merges_all_that_the_papers_does(name):
+    assert paper(paper(name)) == paper(name)
+    assert windows(windows(name)) == windows(name) == windows(paper(name))
+
+
+@settings(max_examples=1000)
+@given(names, st.sampled_from(["windows-api", "windows-api-paper"]))
+def test_no_import_becomes_or_matches_protected_evidence(function, naming):
+    threat = Threat.load(
+        {"naming": naming, "add": {"except": ["@*"]}, "remove": {"features": ["@*"]}}
+    )
+    name = f"evil.dll:{function}"
+    assert not threat.normal_form(name).startswith("@")
+    assert threat.can_add(name)
+    assert not threat.can_remove(name)
+    assert threat.normal_form("@" + function) == "@" + function
+    assert not threat.can_add("@" + function)
+
+
+@settings(max_examples=1500)
+@given(names, st.data(), st.sampled_from(["windows-api", "windows-api-paper"]))
+def test_a_pattern_that_matches_one_spelling_moves_the_whole_group(function, data, naming):
+    function = function.replace(":", "")
+    start = data.draw(st.integers(0, len(function)))
+    end = data.draw(st.integers(start, len(function)))
+    pattern = f"ws2_32.dll:{function[:start]}*{function[end:]}"
+    threat = Threat.load({"naming": naming, "add": {"features": [pattern]}})
+    assert threat.can_add(threat.normal_form(f"ws2_32.dll:{function}"))
+
+
+@pytest.mark.parametrize("pattern", ["Op*", "*W", "OpenE*", "Openx*", "*n_s*A", "R*", "*ad", "*e"])
+@pytest.mark.parametrize("stem", ["Open", "Read", "Reopen"])
+def test_a_pattern_with_a_dll_moves_just_the_groups_that_it_can_spell(pattern, stem):
+    tails = map("".join, product(["", "A", "W", "Ex", "_s"], repeat=3))
+    threat = Threat.load({"naming": "windows-api-paper", "add": {"features": [f"k.dll:{pattern}"]}})
+    assert threat.can_add(stem) == any(fnmatchcase(stem + tail, pattern) for tail in tails)
+
+
+@given(st.text("ab*?[", max_size=6), st.text("ab?[", max_size=6))
+@settings(max_examples=500)
+def test_only_the_star_is_special(pattern, text):
+    expected = fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
+    assert matches(pattern, text) == Match.start(pattern).then(text).complete == expected
+
+
+def test_every_twin_joins_its_partner():
+    assert all(windows(twin) == windows(stem) == stem for twin, stem in TWINS.items())
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "merged"),
+    [
+        ("newlib.dll:CreateFileA", "CreateFile", True),
+        ("ntdll.dll:ZwOpenKeyEx", "NtOpenKey", True),
+        ("msvcrt.dll:_o__wremove", "remove", True),
+        ("msvcrt.dll:_wcsicmp", "_stricmp", True),
+        ("WS2_32:#4", "connect", True),
+        ("wsock32.dll:#10", "inet_addr", True),
+        ("MFC42.DLL:#825", "mfc42.dll:#825", True),
+        ("mfc42.dll:#825", "mfc42u.dll:#825", False),
+        ("msvcrt.dll:_write", "_rite", False),
+        ("msvcrt.dll:atan2", "atan", False),
+    ],
+)
+def test_the_wider_rule(left, right, merged):
+    assert (windows(left) == windows(right)) == merged
+
+
+def test_the_published_pairs(shared):
+    with (shared / "api-pairs.tsv").open() as lines:
+        pairs = list(csv.DictReader(lines, delimiter="\t"))
+    assert len(pairs) == 65
+    for pair in pairs:
+        left, right, by_paper = pair["left"], pair["right"], pair["paper_patterns_merge"] == "yes"
+        assert (paper(left) == paper(right)) == by_paper, pair
+        wider = pair["kind"] in ("missed", "ordinal") and pair["equivalent"] == "yes"
+        assert (windows(left) == windows(right)) == (by_paper or wider), pair
+
+
+@pytest.mark.parametrize(("rule", "groups", "largest"), [(paper, 2730, 22), (windows, 2724, 34)])
+def test_groups_among_the_papers_names(shared, rule, groups, largest):
+    names = json.loads(gzip.decompress((shared / "sleipnir-names.json.gz").read_bytes()))
+    sizes = [size for size in Counter(map(rule, names)).values() if size > 1]
+    assert (len(sizes), max(sizes)) == (groups, largest)

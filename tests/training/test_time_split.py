@@ -1,0 +1,23 @@
+"""Splitting rows into periods."""
+
+import numpy as np
+import pytest
+from support.row_files import timed
+
+from unswayed import Threat, UnswayedError
+from unswayed.data.times import instants
+from unswayed.training.holdout import split_by_time
+from unswayed.workflows import splits
+
+
+def test_periods_follow_each_other_and_keep_equal_times_together():
+    times = np.random.default_rng(0).integers(20, size=400).tolist()
+    parts = splits.by_time(timed(times), Threat(), 0)
+    train, validation, test = map(instants, parts)
+    assert train.max() < validation.min() <= validation.max() < test.min()
+    assert [len(part) for part in parts] == pytest.approx([240, 80, 80], abs=20)
+    assert list(map(len, split_by_time(timed([1, 1, 2, 2, *[3] * 50]), [0.6, 0.8]))) == [2, 2, 50]
+    with pytest.raises(UnswayedError, match="needs 2 different times"):
+        split_by_time(timed([1] * 9), [0.75])
+    with pytest.raises(UnswayedError, match="No row from '2' to '2' is malicious"):
+        split_by_time(timed([1, 1, 2]), [0.75])

@@ -1,0 +1,90 @@
+"""A full disk or a signal leaves the earlier file as it was."""
+
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support.processes import EACH_CALL, capped
+from support.tables import JSONL
+
+COMMAND = sys.executable, "-m", "unswayed"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(
+            f"convert {{rows}} -o old.{suffix}"
+            for suffix in ("jsonl", "csv", "parquet", "svm", "npz", "xlsx")
+        ),
+        "scan {model} {rows} -o old.csv",
+        "export {model} --onnx -o old.onnx",
+        "calibrate {model} {rows} --fpr 0.1 -o old.unswayed",
+        "audit {model} {rows} --time-limit 0 --json old.json",
+    ],
+)
+def test_a_full_disk_leaves_the_earlier_file_and_nothing_else(run, monkeypatch, model_file, call):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    Path("rows.jsonl").write_text(JSONL.replace('"b c"', '"kernel32.dll:Sleep"'))
+    (old := Path(call.split()[-1])).write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    result = run(*call.format(model=model_file, rows="rows.jsonl").split())
+    assert (result.status, "cannot be written: No space" in result.err) == (2, True)
+    assert (old.read_text(), len(list(Path().iterdir()))) == ("earlier", 2)
+
+
+def test_a_write_that_fails_midway_and_a_full_standard_output(run, model_file, rows_file):
+    Path("old.jsonl").write_text("earlier")
+    calls = (
+        f"convert {rows_file} -o old.jsonl",
+        f"convert {rows_file} -o x.parquet",
+        f"info {model_file}",
+    )
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-c", EACH_CALL, *calls],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=capped(resource.RLIMIT_FSIZE, 10_000),
+        )
+    assert [line.partition(":")[0] for line in done.stderr.splitlines()] == ["error"] * 3
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [
+        ("old.jsonl", "earlier")
+    ]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+@pytest.mark.parametrize(("blow", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+def test_a_run_that_is_stopped_while_it_writes_spares_the_earlier_file(
+    run, rows_file, blow, status
+):
+    Path("old.jsonl").write_text("earlier")
+    with subprocess.Popen(
+        [*COMMAND, "convert", "-", "-o", "old.jsonl"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdin.write(rows_file.read_bytes())
+        process.stdin.flush()
+        wait_for(lambda: [path for path in Path().glob(".unswayed-*") if path.stat().st_size])
+        process.send_signal(signal.Signals[blow])
+        assert (process.wait(), process.stderr.read()) == (status, b"")
+    assert Path("old.jsonl").read_text() == "earlier"
+    assert len(list(Path().iterdir())) == 1 + (blow == "SIGKILL")

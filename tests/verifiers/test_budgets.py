@@ -1,0 +1,143 @@
+"""Floors within a budget, and radii, against enumeration."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_matrix
+from support.budgets import diffuse_rows
+from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
+from support.trees import SPACE, WIDTH, random_tree, score
+
+from unswayed import Detector, Threat
+from unswayed.data.table import table_of, table_of_names
+from unswayed.models.scorer import Part, Scorer
+from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.models.unions import Unions
+from unswayed.proofs.monotone import lowering_names
+from unswayed.training import boosting
+from unswayed.training.cores import Cores
+
+FEATURES = list("abcde")
+ADDED = (SPACE[None] & ~SPACE[:, None]).sum(axis=2)
+REMOVED = ADDED.T
+
+
+def stump(feature, absent, present):
+    return Tree([feature, LEAF, LEAF], [absent, present])
+
+
+@pytest.fixture(scope="module")
+def table():
+    return table_of(diffuse_rows(1200, seed=1))
+
+
+@pytest.mark.parametrize("is_linear", [True, False])
+@pytest.mark.parametrize("seed", range(25))
+def test_floors_and_radii_hold_for_any_trees_and_are_exact_for_weights(seed, is_linear):
+    rng = random.Random(seed)
+    parts = [stump(rng.randrange(WIDTH), rng.gauss(0, 1), rng.randint(-2, 2)) for _ in range(8)]
+    trees = Trees(parts if is_linear else [*parts[:2], random_tree(rng), random_tree(rng)], WIDTH)
+    scores, X = score(trees, SPACE), csr_matrix(SPACE, dtype=np.float32)
+    rules = {
+        key: {"features": rng.sample(FEATURES, rng.randint(2, 5)), "budget": rng.randint(0, 3)}
+        for key in ("add", "remove")
+    }
+    core = Part(trees, float(rng.choice(sorted(scores)[:20])))
+    scorer = Scorer("certified", Threat.load(rules), FEATURES, FEATURES, core, None)
+    floors = scorer.scores_and_floors(X)[1]
+    radii = scorer.radii(X, floors)
+
+    rises, falls = (np.isin(FEATURES, rule["features"]) for rule in rules.values())
+    ruled = ((SPACE[:, None] == SPACE) | np.where(SPACE, rises, falls)).all(axis=2)
+    paid = (rules["add"]["budget"] >= ADDED) & (rules["remove"]["budget"] >= REMOVED)
+    least = np.where(ruled & paid, scores - core.cut, np.inf).min(axis=1)
+    nearest = np.where(ruled & (scores <= core.cut), ADDED + REMOVED, np.inf).min(axis=1)
+    for proved, true in (floors, least), (radii, np.maximum(nearest - 1, 0)):
+        assert (proved == true).all() if is_linear else (proved <= true).all()
+
+
+def budgeted(rng, draw):
+    threat = draw(rng)
+    for key in threat.keys() & {"add", "remove"}:
+        threat[key].pop("budget", None)
+    for key in "add", "remove":
+        if key in threat and rng.random() < 0.8:
+            threat[key]["budget"] = rng.choice([0, 1, 1, 1, 2])
+    return threat
+
+
+def check_against_the_oracle(scorer, threat, rng):
+    """Counts the rows at which a claim is at stake."""
+    X = scorer.encode(table_of_names(ROWS))
+    scores, floors = scorer.scores_and_floors(X)
+    radii, margin = scorer.radii(X, floors), dict(zip(ROWS, scores, strict=True))
+
+    def least(row, adds, removals):
+        budgets = {"add": adds, "remove": removals}
+        rules = {k: threat[k] | {"budget": budgets[k]} for k in budgets if k in threat}
+        return min(map(margin.get, Oracle(threat | rules).reachable(row)))
+
+    oracle, seen = Oracle(threat), Counter()
+    for i in rng.sample(range(len(ROWS)), 40):
+        assert min(map(margin.get, oracle.reachable(ROWS[i]))) >= floors[i]
+        seen["leans"] += floors[i] < scores[i]
+    for i in [i for i in rng.sample(range(len(ROWS)), 40) if radii[i]][:4]:
+        if radii[i] == np.inf:
+            assert least(ROWS[i], None, None) > 0
+        else:
+            steps = int(radii[i])
+            assert all(least(ROWS[i], adds, steps - adds) > 0 for adds in range(steps + 1))
+        seen["unlimited" if radii[i] == np.inf else "finite"] += 1
+    return seen
+
+
+@pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
+def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
+    monkeypatch.setattr(boosting, "MOST_TREES", 6)
+    seen = Counter()
+    for seed in range(40):
+        rng = random.Random(seed)
+        monkeypatch.setattr(Cores, "_uncertified", lambda s, core, _: core is s.monotone)
+        threat, (rows, labels) = budgeted(rng, draw), random_rows(rng)
+        detector = Detector(threat, fpr=0.45, free_share=0)
+        detector.fit(rows, labels, validation=(rows, labels))
+        seen += check_against_the_oracle(detector._model.scorer, threat, rng)
+    assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 3
+
+
+@pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
+def test_whatever_passes_the_check_at_load_keeps_its_floors_and_radii(draw):
+    """Weights of either sign, on features and on unions, are kept as long as the check agrees."""
+    seen = Counter()
+    for seed in range(60):
+        rng = random.Random(seed)
+        document = budgeted(rng, draw)
+        threat = Threat.load(document)
+        forms = sorted(set(map(threat.normal_form, NAMES)))
+        members = [rng.sample(range(len(forms)), 2) for _ in range(rng.choice([0, 2]))]
+        unions, width = Unions(members, len(forms)) if members else None, len(forms) + len(members)
+        kept, core = [], Part(Trees([], width), -1.0, unions)
+        for column in range(width):
+            tried = [*kept, stump(column, 0, rng.choice([-1, -0.5, 0.5, 2]))]
+            part = Part(Trees(tried, width), rng.choice([-1.0, 0.0]), unions)
+            if lowering_names(part, forms, threat) is None:
+                kept, core = tried, part
+        scorer = Scorer("certified", threat, NAMES, forms, core, None)
+        seen += check_against_the_oracle(scorer, document, rng)
+    assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 5
+
+
+def test_a_budget_of_0_gives_a_network_no_radius(table, small_networks):
+    for budget, radii in (0, {0}), (1, {0, np.inf}):
+        detector = Detector({"add": {"budget": budget}}, model="mlp", epochs=2, free_share=0)
+        assert set(detector.fit(table).radius(table)) == radii
+
+
+def test_drops_too_large_to_add_exactly_are_rounded_up():
+    nodes = [0, LEAF, 1, LEAF, 2, LEAF, 3, LEAF, 4, LEAF, LEAF]
+    huge = Tree(nodes, [2.0**19 + 2.0**-30] * 5 + [-(2.0**19)])
+    core = Part(Trees([huge], WIDTH), 0.0)
+    found = core.leaning(FEATURES, Threat.load({"add": {"budget": 1}}))
+    assert (found.on_add > core.model.drops[0]).all()

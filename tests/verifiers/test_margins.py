@@ -1,0 +1,45 @@
+"""The MILP verifier near the cut, out of time, and beside other users of HiGHS."""
+
+import highspy
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from unswayed import audit
+from unswayed.attacks.space import Origin, Space
+from unswayed.models.network import Network
+from unswayed.models.scorer import Part
+from unswayed.proofs import exact
+
+
+def solved(weights, bias, seconds=10):
+    """One step of additions to the empty row."""
+    every, none = np.ones(len(weights), bool), np.zeros((1, len(weights)), bool)
+    space = Space(np.arange(len(weights)), every, ~every, 1, 0)
+    network = Network([(np.array(weights)[:, None], np.array([bias]))])
+    return exact.solve([Part(network, 0)], space, Origin(none, none, none), 0, seconds)
+
+
+def test_the_solver_proves_nothing_within_its_margin_or_out_of_time():
+    assert solved([-1.0, 2.0], 1.01).proved
+    assert not solved([-1.0, 2.0], 1 + 1e-5).proved
+    assert solved([-1.0, 2.0], 1.01, seconds=0) == (False, None, True)
+
+
+def test_the_solver_works_after_the_caller_has_used_highs_with_more_threads():
+    highspy.Highs.resetGlobalScheduler(True)
+    theirs = highspy.Highs()
+    theirs.setOptionValue("threads", 2)
+    theirs.addBinary()
+    assert theirs.run() == highspy.HighsStatus.kOk
+    assert solved([-1.0, 2.0], 1.01).proved
+    highspy.Highs.resetGlobalScheduler(True)
+
+
+@pytest.mark.parametrize(
+    ("bias", "status"), [(1.0, "evaded"), (1 + 1e-9, "unknown"), (1.1, "proved")]
+)
+def test_a_tie_is_benign_and_a_hair_above_it_is_no_proof(bias, status):
+    model = LogisticRegression().fit(np.eye(40), [0, 1] * 20)
+    model.coef_, model.intercept_ = np.array([[-1.0] + [0.5] * 39]), np.array([bias])
+    assert audit(model, np.zeros((1, 40)), [1], "add").rows[0].status == status

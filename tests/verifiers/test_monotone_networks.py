@@ -1,0 +1,66 @@
+"""A network's certificate against enumeration."""
+
+import random
+from itertools import product
+
+import numpy as np
+import pytest
+from support.oracle import NAMES, ROWS, Oracle, random_rows, random_threat
+
+from unswayed import Detector
+from unswayed.models.network import Network
+from unswayed.models.rows import sparse
+from unswayed.proofs.monotone import lowering_features
+from unswayed.threats.moves import Freedom
+
+pytestmark = pytest.mark.usefixtures("small_networks")
+
+
+def fit(rng, threat, method, names=NAMES, **settings):
+    rows, labels = random_rows(rng, names, 128)
+    detector = Detector(threat, method=method, model="mlp", epochs=2, fpr=0.3, **settings)
+    return detector.fit(rows, labels, validation=(rows, labels))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_no_reachable_row_scores_under_a_network_floor(seed):
+    rng = random.Random(seed)
+    threat = random_threat(rng)
+    detector, oracle = fit(rng, threat, "certified", free_share=seed % 2 / 2), Oracle(threat)
+    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+    for row, floor in zip(ROWS, detector.floor(ROWS), strict=True):
+        assert min(score[z] for z in oracle.reachable(row)) >= floor
+
+
+def test_the_check_of_signs_passes_no_network_that_a_move_can_lower():
+    rng, passed = np.random.default_rng(0), 0
+    cube = np.array(list(product([False, True], repeat=4)))
+    for _ in range(400):
+        shapes = (4, 3), (3, 2), (2, 1)
+        network = Network(
+            [(rng.normal(size=s) * (rng.random(s) < 0.6), rng.normal(size=s[1])) for s in shapes]
+        )
+        doubted = [lowering_features(network, Freedom([up] * 4, [not up] * 4)) for up in (1, 0)]
+        for j, rise in product(range(4), (True, False)):
+            before = cube[cube[:, j] != rise]
+            change = network.score(sparse(before ^ (np.arange(4) == j))) - network.score(
+                sparse(before)
+            )
+            if j not in doubted[not rise]:
+                assert change.min() >= 0
+                passed += change.any()
+    assert passed > 100
+
+
+@pytest.mark.parametrize("method", ["unified", "normalized"])
+@pytest.mark.parametrize("seed", range(8))
+def test_no_swap_moves_a_normalised_network(seed, method):
+    rng = random.Random(seed)
+    threat = random_threat(rng) | {"naming": "windows-api", "swap": [NAMES[3:5]]}
+    detector = fit(rng, threat, method, rng.sample(NAMES, 6))
+    swaps = Oracle({key: threat[key] for key in ("naming", "swap")})
+    score = {row: detector.decision_function([row])[0] for row in ROWS}
+    assert list(score.values()) == detector.decision_function(ROWS).tolist()
+    assert len(set(score.values())) > 4
+    for row in ROWS:
+        assert {score[z] for z in swaps.reachable(row)} == {score[row]}

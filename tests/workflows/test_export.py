@@ -1,0 +1,131 @@
+"""Exported graphs against the detector."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import oracle
+from support.paths import RELEASED
+from support.random_detectors import fit
+
+import unswayed
+from unswayed import Threat, audit
+from unswayed.auditing import portfolio
+from unswayed.threats.naming import NAMINGS
+
+pytestmark = pytest.mark.usefixtures("few_trees")
+
+
+def stem(rule, name):
+    """The exported steps, followed with nothing but the file."""
+    if "suffixes" not in rule or name.startswith("@"):
+        return name
+    dll, colon, function = name.rpartition(":")
+    if colon and re.fullmatch("(#[0-9]+)?", function):
+        if (ordinal := f"{dll.lower()}:{function}") not in rule["ordinals"]:
+            return ordinal
+        function = rule["ordinals"][ordinal]
+    endings, was_decorated = [*rule["suffixes"], *["@[0-9]+"] * ("twins" in rule)], False
+    while found := re.fullmatch(f"(.+)({'|'.join(endings)})", function, re.S):
+        function, was_decorated = found[1], was_decorated or "@" in found[2]
+    if was_decorated and len(function) > 1 and function[0] in "_@":
+        function = function[1:]
+    while cuts := [p for p in rule.get("prefixes", ()) if function.startswith(p) and function != p]:
+        function = function.removeprefix(cuts[0])
+    for lead, usual in rule.get("leads", {}).items():
+        function = usual + function.removeprefix(lead) if function.startswith(lead) else function
+    function = rule.get("twins", {}).get(function, function)
+    return ":" * function.startswith("@") + function
+
+
+def run_exported(path, rows):
+    form = json.loads(Path(path).with_suffix(".normal-form.json").read_text())
+
+    def column(name):
+        own = stem(form["rule"], name)
+        return form["swaps"].get(own, own)
+
+    assert all(form["columns"][place] == column(name) for name, place in form["table"].items())
+    cells = [[name in set(map(column, row)) for name in form["columns"]] for row in rows]
+    session = onnxruntime.InferenceSession(path)
+    answers = session.run(None, {"features": np.array(cells, np.float32)})
+    return {output.name: a for output, a in zip(session.get_outputs(), answers, strict=True)}
+
+
+def assert_same_verdicts(detector, rows, run):
+    detector.save("m.unswayed")
+    assert run("export", "m.unswayed", "--onnx").status == 0
+    onnx.checker.check_model("m.onnx", full_check=True)
+    got, scores, floors = (
+        run_exported("m.onnx", rows),
+        detector.decision_function(rows),
+        detector.floor(rows),
+    )
+    tolerance = 0 if detector._fitted().settings.kind == "trees" else 1e-7
+    assert got["malicious"].tolist() == (scores > 0).tolist()
+    assert got.get("certified", np.zeros(len(rows), bool)).tolist() == (floors > 0).tolist()
+    assert got["score"] == pytest.approx(scores, abs=tolerance, rel=0)
+    assert got.get("floor", floors) == pytest.approx(floors, abs=tolerance, rel=0)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("models/6-[!i]*")), ids=lambda p: p.stem)
+def test_each_kind_of_detector_gives_the_same_verdicts_on_every_row(path, run):
+    detector = unswayed.load(path)
+    names = [*detector.feature_names_in_[1:], "new.dll:OpenExW"]
+    rows = [[n for i, n in enumerate(names) if bits >> i & 1] for bits in range(1 << len(names))]
+    assert_same_verdicts(detector, rows, run)
+
+
+@pytest.mark.parametrize("draw", [oracle.random_threat, oracle.random_mixed_threat])
+@pytest.mark.parametrize("seed", range(8))
+def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
+    seed, draw, run, monkeypatch
+):
+    rng = random.Random(seed)
+    detector = fit(rng, draw(rng))
+    if not detector._fitted().scorer.features:
+        detector.save("m.unswayed")
+        assert "reads no feature" in run("export", "m.unswayed", "--onnx").err
+        return
+    assert_same_verdicts(detector, oracle.ROWS, run)
+    rows, other = rng.sample(oracle.ROWS, 25), oracle.random_threat(rng)
+    own, exported = (audit(m, rows, [1] * 25, other) for m in (detector, onnx.load("m.onnx")))
+    assert [row.status for row in exported.rows] == [row.status for row in own.rows]
+    # Without enumeration, proofs rest on the reading of the graph.
+    monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+    read = audit(onnx.load("m.onnx"), rows, [1] * 25, other)
+    assert all(a.status in (b.status, "unknown") for a, b in zip(read.rows, own.rows, strict=True))
+    assert read.margin
+
+
+PIECES = ["A", "W", "Ex", "Ex2", "_s", "_", "_l", "@", "4", ":", "#", "23", "K32", "_o_", "Zw"]
+
+
+@given(st.lists(st.sampled_from([*PIECES, "WS2_32.dll", "wcs", "_wfopen", "Open"]), max_size=7))
+def test_the_exported_rule_is_the_rule(pieces):
+    for naming in NAMINGS:
+        rule, name = NAMINGS[naming].as_data(), "".join(pieces)
+        assert stem(rule, name) == Threat(naming).normal_form(name)
+
+
+def test_export_says_what_the_guarantee_depends_on_and_audit_takes_the_graph(
+    run, model_file, rows_file
+):
+    result = run("export", model_file, "--onnx", "-o", "d.onnx")
+    assert "Its table alone is not enough" in result.out
+    assert (
+        json.loads(Path("d.normal-form.json").read_text())["guarantee"] == result.out.splitlines()
+    )
+    Path("t.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:80]))
+    own, exported = (
+        json.loads(run("audit", m, "t.jsonl", "--json", "-").out) for m in (model_file, "d.onnx")
+    )
+    assert exported["robust_fnr"] == own["robust_fnr"]
+    assert own["robust_fnr"]["upper"] < 1

@@ -1,0 +1,52 @@
+"""Detection against false alarms: the curves and their page."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.row_files import write
+
+from unswayed import Detector, Threat
+from unswayed.training.fit import Training
+from unswayed.training.settings import Runtime, Settings
+from unswayed.workflows.operating import operating_curves
+from unswayed.workflows.synthetic import synthetic_rows
+
+
+@pytest.mark.parametrize("own", [0, 5])
+def test_each_curve_is_what_training_for_its_budget_gives(table, own):
+    rest, validation = table[:400], table[400:]
+    threat, settings = Threat.load({"add": {"budget": own}}), Settings(free_share=0)
+    training = Training(rest, validation, threat, settings)
+    model = training.fit(Runtime())
+    found = operating_curves(training, model)
+    curves = {curve.title: curve for curve in found.curves}
+    assert [curve.title for curve in found.curves if curve.is_own] == [f"{own} additions"]
+    assert (found.rates[0], found.rates[-1], len(curves)) == (1 / 400, 0.5, 5 - bool(own))
+    for title, budget in ("5 additions", 5), ("unlimited additions", None):
+        detector = Detector({"add": {"budget": budget}}, free_share=0)
+        rates = detector.fit(rest, validation=validation).validation_
+        at = found.rates.index(0.05)
+        assert curves[title].certified[at] == pytest.approx(1 - rates.certified_fnr.value)
+        assert curves[title].clean[at] == pytest.approx(1 - rates.fnr.value)
+    counts = np.sum([(band.false_alarms.count, band.false_alarms.total) for band in found.sizes], 0)
+    assert tuple(counts) == (model.validation.fpr.count, 400)
+
+
+@pytest.mark.parametrize(
+    ("rule", "method", "rows", "shown"),
+    [
+        ("[add]", "certified", 200, "20 additions"),
+        ("[remove]", "certified", 4, "20 removals"),
+        ("[add]", "natural", 200, "certifies nothing"),
+    ],
+)
+def test_the_page_stands_alone_and_leaves_the_model_as_it_is(run, rule, method, rows, shown):
+    Path("t.toml").write_text(f'{rule}\nexcept = ["<script>"]')
+    call = "train", write("r.jsonl", synthetic_rows(rows, 1)), "--threat", "t.toml"
+    with_page = run(*call, "--method", method, "-o", "a", "--html", "p.html")
+    assert with_page.out == run(*call, "--method", method, "-o", "b").out
+    assert Path("a").read_bytes() == Path("b").read_bytes()
+    page = Path("p.html").read_text()
+    assert (page.count("<svg"), "<script" in page, "src=" in page) == (2, False, False)
+    assert shown in page
