@@ -15,6 +15,7 @@ from support.balls import (
     small_cnn,
     state_of,
 )
+from support.seeds import noting_seed
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -65,25 +66,28 @@ UNCOVERED = {
 def test_statuses_agree_with_enumeration(norm):
     totals = dict.fromkeys(["proved", "evaded", "missed", "unknown"], 0)
     for seed, make in enumerate(COVERED.values()):
-        module, y = specimen(make, seed)
-        y[0] = int(y[0] == 0)
-        report = audit(module, X, y, f"{norm}:0.15")
-        least = least_margins(module, X, y, norm, 0.15)
-        for i, row in enumerate(report.rows):
-            totals[row.status] += 1
-            assert (row.status == "missed") == (i == 0)
-            assert row.status != "proved" or least[i] > 0
-            assert row.status != "unknown" or least[i] > -0.02  # the attacks here are short
-            if row.status == "evaded":
-                point = torch.tensor(row.witness.input)[None]
-                assert margins(module(point), y[i : i + 1]) <= 1e-6
-                assert distances(point, X[i : i + 1], norm) == pytest.approx(row.witness.distance)
-                assert row.witness.distance <= 0.15
-                assert row.witness.predicted != row.label
-        n = report.counts
-        assert (report.kind, report.error) == ("ball", 1 / 12)
-        assert report.robust_error.lower == (1 + n["evaded"]) / 12
-        assert report.robust_error.upper == pytest.approx(1 - n["proved"] / 12)
+        with noting_seed(seed):
+            module, y = specimen(make, seed)
+            y[0] = int(y[0] == 0)
+            report = audit(module, X, y, f"{norm}:0.15")
+            least = least_margins(module, X, y, norm, 0.15)
+            for i, row in enumerate(report.rows):
+                totals[row.status] += 1
+                assert (row.status == "missed") == (i == 0)
+                assert row.status != "proved" or least[i] > 0
+                assert row.status != "unknown" or least[i] > -0.02  # the attacks here are short
+                if row.status == "evaded":
+                    point = torch.tensor(row.witness.input)[None]
+                    assert margins(module(point), y[i : i + 1]) <= 1e-6
+                    assert distances(point, X[i : i + 1], norm) == pytest.approx(
+                        row.witness.distance
+                    )
+                    assert row.witness.distance <= 0.15
+                    assert row.witness.predicted != row.label
+            n = report.counts
+            assert (report.kind, report.error) == ("ball", 1 / 12)
+            assert report.robust_error.lower == (1 + n["evaded"]) / 12
+            assert report.robust_error.upper == pytest.approx(1 - n["proved"] / 12)
     assert min(totals.values()) > 0
 
 

@@ -7,6 +7,7 @@ from functools import partialmethod
 import numpy as np
 import pytest
 from support.rewrites import NUMBERS, ROWS, mixed_threat, reachable
+from support.seeds import noting_seed
 from support.zoo import NAMES, SPACE, specimen
 
 from unswayed import Threat, UnswayedError, audit
@@ -18,17 +19,18 @@ def outcomes(kind, seeds):
     """Each flagged row's status beside the truth. Witnesses are checked on the way."""
     case = specimen(kind)
     for seed in seeds:
-        rng = random.Random(f"{kind} {seed}")
-        threat, starts = mixed_threat(rng), rng.sample(np.flatnonzero(case.flags).tolist(), 20)
-        rows, labels = case.form(SPACE[starts]), np.ones(len(starts), int)
-        report = audit(case.model, rows, labels, threat, feature_names=NAMES, **case.options)
-        for start, result in zip(starts, report.rows, strict=True):
-            passes = {end for end in reachable(ROWS[start], threat) if not case.flags[end]}
-            if witness := result.witness:
-                after = Threat.load(threat).replay(ROWS[start], witness.steps)
-                assert after == witness.applied_to(ROWS[start])
-                assert NUMBERS[frozenset(after)] in passes
-            yield result.status, "evaded" if passes else "proved"
+        with noting_seed(seed):
+            rng = random.Random(f"{kind} {seed}")
+            threat, starts = mixed_threat(rng), rng.sample(np.flatnonzero(case.flags).tolist(), 20)
+            rows, labels = case.form(SPACE[starts]), np.ones(len(starts), int)
+            report = audit(case.model, rows, labels, threat, feature_names=NAMES, **case.options)
+            for start, result in zip(starts, report.rows, strict=True):
+                passes = {end for end in reachable(ROWS[start], threat) if not case.flags[end]}
+                if witness := result.witness:
+                    after = Threat.load(threat).replay(ROWS[start], witness.steps)
+                    assert after == witness.applied_to(ROWS[start])
+                    assert NUMBERS[frozenset(after)] in passes
+                yield result.status, "evaded" if passes else "proved"
 
 
 @pytest.mark.parametrize("kind", ["logistic", "lightgbm", "forest", "one logit"])

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import pytest
 from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
 from support.random_detectors import every_kind_of_threat, fit
+from support.seeds import noting_seed
 
 from unswayed import Detector, Threat, audit
 
@@ -15,39 +16,42 @@ pytestmark = pytest.mark.usefixtures("few_trees")
 
 def audited(seed, method, foreign, draw=random_threat, **options):
     """Each status, checked against enumeration, beside whether the row can be evaded."""
-    rng = random.Random(seed)
-    own = draw(rng)
-    known = rng.sample(NAMES, rng.choice([6, 8]))
-    detector = fit(rng, own, method, known, **options)
-    threat = draw(rng) if foreign else own
-    oracle = Oracle(threat, frozenset(known))
-    score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
-    rows = rng.sample(ROWS, 80)
-    labels = [int(rng.random() < 0.8) for _ in rows]
-    for row, result in zip(rows, audit(detector, rows, labels, threat).rows, strict=True):
-        flagged = score[row] > 0
-        if result.label == 0:
-            assert result.status == ("false_alarm" if flagged else "passed")
-            continue
-        assert (result.status == "missed") == (not flagged)
-        assert (result.witness is not None) == (result.status == "evaded")
-        evadable = min(score[z] for z in oracle.reachable(row)) <= 0
-        if result.status == "proved":
-            assert not evadable
-            assert threat.get("naming") != "windows-api" or min(unseen_scores(detector, row)) > 0
-        if result.witness:
-            assert set(result.witness.remove) <= row
-            assert not set(result.witness.add) & row
-            after = result.witness.applied_to(row)
-            assert detector.decision_function([after])[0] <= 0
-            if "rewrite" in threat:
-                assert Threat.load(threat).replay(row, result.witness.steps) == after
-                assert result.changes == len(result.witness.steps)
-            spelt = frozenset(respelt(name, threat) for name in after)
-            assert spelt.intersection(NAMES) in oracle.reachable(row)
-            for stranger in spelt.difference(NAMES):
-                assert any(fnmatchcase(stranger, entry) for entry in threat["add"]["features"])
-        yield result.status, evadable
+    with noting_seed(seed):
+        rng = random.Random(seed)
+        own = draw(rng)
+        known = rng.sample(NAMES, rng.choice([6, 8]))
+        detector = fit(rng, own, method, known, **options)
+        threat = draw(rng) if foreign else own
+        oracle = Oracle(threat, frozenset(known))
+        score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
+        rows = rng.sample(ROWS, 80)
+        labels = [int(rng.random() < 0.8) for _ in rows]
+        for row, result in zip(rows, audit(detector, rows, labels, threat).rows, strict=True):
+            flagged = score[row] > 0
+            if result.label == 0:
+                assert result.status == ("false_alarm" if flagged else "passed")
+                continue
+            assert (result.status == "missed") == (not flagged)
+            assert (result.witness is not None) == (result.status == "evaded")
+            evadable = min(score[z] for z in oracle.reachable(row)) <= 0
+            if result.status == "proved":
+                assert not evadable
+                assert (
+                    threat.get("naming") != "windows-api" or min(unseen_scores(detector, row)) > 0
+                )
+            if result.witness:
+                assert set(result.witness.remove) <= row
+                assert not set(result.witness.add) & row
+                after = result.witness.applied_to(row)
+                assert detector.decision_function([after])[0] <= 0
+                if "rewrite" in threat:
+                    assert Threat.load(threat).replay(row, result.witness.steps) == after
+                    assert result.changes == len(result.witness.steps)
+                spelt = frozenset(respelt(name, threat) for name in after)
+                assert spelt.intersection(NAMES) in oracle.reachable(row)
+                for stranger in spelt.difference(NAMES):
+                    assert any(fnmatchcase(stranger, entry) for entry in threat["add"]["features"])
+            yield result.status, evadable
 
 
 def unseen_scores(detector, row):

@@ -98,10 +98,9 @@ def test_the_toy_example_is_computed():
 
 
 @pytest.mark.parametrize("name", SURROGATES)
-def test_the_upper_bound_holds(name):
-    bounds = [
-        upper_bound(random_case(seed)[0], name, lam) for seed in range(3) for lam in (1e-3, 2)
-    ]
+@pytest.mark.parametrize("seed", range(3))
+def test_the_upper_bound_holds(seed, name):
+    bounds = [upper_bound(random_case(seed)[0], name, lam) for lam in (1e-3, 2)]
     assert all(bound.gap >= 0 for bound in bounds)
 
 

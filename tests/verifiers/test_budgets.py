@@ -8,6 +8,7 @@ import pytest
 from scipy.sparse import csr_matrix
 from support.budgets import diffuse_rows
 from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
+from support.seeds import noting_seed
 from support.trees import SPACE, WIDTH, random_tree, score
 
 from unswayed import Detector, Threat
@@ -98,12 +99,13 @@ def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
     monkeypatch.setattr(boosting, "MOST_TREES", 6)
     seen = Counter()
     for seed in range(40):
-        rng = random.Random(seed)
-        monkeypatch.setattr(Cores, "_uncertified", lambda s, core, _: core is s.monotone)
-        threat, (rows, labels) = budgeted(rng, draw), random_rows(rng)
-        detector = Detector(threat, fpr=0.45, free_share=0)
-        detector.fit(rows, labels, validation=(rows, labels))
-        seen += check_against_the_oracle(detector._model.scorer, threat, rng)
+        with noting_seed(seed):
+            rng = random.Random(seed)
+            monkeypatch.setattr(Cores, "_uncertified", lambda s, core, _: core is s.monotone)
+            threat, (rows, labels) = budgeted(rng, draw), random_rows(rng)
+            detector = Detector(threat, fpr=0.45, free_share=0)
+            detector.fit(rows, labels, validation=(rows, labels))
+            seen += check_against_the_oracle(detector._model.scorer, threat, rng)
     assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 3
 
 
@@ -112,20 +114,24 @@ def test_whatever_passes_the_check_at_load_keeps_its_floors_and_radii(draw):
     """Weights of either sign, on features and on unions, are kept as long as the check agrees."""
     seen = Counter()
     for seed in range(60):
-        rng = random.Random(seed)
-        document = budgeted(rng, draw)
-        threat = Threat.load(document)
-        forms = sorted(set(map(threat.normal_form, NAMES)))
-        members = [rng.sample(range(len(forms)), 2) for _ in range(rng.choice([0, 2]))]
-        unions, width = Unions(members, len(forms)) if members else None, len(forms) + len(members)
-        kept, core = [], Part(Trees([], width), -1.0, unions)
-        for column in range(width):
-            tried = [*kept, stump(column, 0, rng.choice([-1, -0.5, 0.5, 2]))]
-            part = Part(Trees(tried, width), rng.choice([-1.0, 0.0]), unions)
-            if lowering_names(part, forms, threat) is None:
-                kept, core = tried, part
-        scorer = Scorer("certified", threat, NAMES, forms, core, None)
-        seen += check_against_the_oracle(scorer, document, rng)
+        with noting_seed(seed):
+            rng = random.Random(seed)
+            document = budgeted(rng, draw)
+            threat = Threat.load(document)
+            forms = sorted(set(map(threat.normal_form, NAMES)))
+            members = [rng.sample(range(len(forms)), 2) for _ in range(rng.choice([0, 2]))]
+            unions, width = (
+                Unions(members, len(forms)) if members else None,
+                len(forms) + len(members),
+            )
+            kept, core = [], Part(Trees([], width), -1.0, unions)
+            for column in range(width):
+                tried = [*kept, stump(column, 0, rng.choice([-1, -0.5, 0.5, 2]))]
+                part = Part(Trees(tried, width), rng.choice([-1.0, 0.0]), unions)
+                if lowering_names(part, forms, threat) is None:
+                    kept, core = tried, part
+            scorer = Scorer("certified", threat, NAMES, forms, core, None)
+            seen += check_against_the_oracle(scorer, document, rng)
     assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 5
 
 

@@ -10,6 +10,7 @@ from support.balls import (
     predicted,
     seeded,
 )
+from support.seeds import noting_seed
 
 from unswayed import make_network
 from unswayed.attacks.ball.region import Region
@@ -20,14 +21,17 @@ from unswayed.proofs import intervals
 @pytest.mark.parametrize("kind", COVERED)
 def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
     for seed in range(3):
-        module, y = specimen(COVERED[kind], seed)
-        y[::3] = 0  # wrong labels have bounds too
-        for radius in 0, 0.05, 0.4:
-            bounds = intervals.least_margins(module, Region.around(X, norm, radius, (0, 1)), y)
-            least = least_margins(module, X, y, norm, radius) if radius else margins(module(X), y)
-            assert (bounds <= least + 1e-5).all()
-            if not radius or (kind, norm) == ("linear", "linf"):
-                torch.testing.assert_close(bounds.float(), least)
+        with noting_seed(seed):
+            module, y = specimen(COVERED[kind], seed)
+            y[::3] = 0  # wrong labels have bounds too
+            for radius in 0, 0.05, 0.4:
+                bounds = intervals.least_margins(module, Region.around(X, norm, radius, (0, 1)), y)
+                least = (
+                    least_margins(module, X, y, norm, radius) if radius else margins(module(X), y)
+                )
+                assert (bounds <= least + 1e-5).all()
+                if not radius or (kind, norm) == ("linear", "linf"):
+                    torch.testing.assert_close(bounds.float(), least)
 
 
 @pytest.mark.parametrize("name", ["cnn", "mlp", "resnet18"])

@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import literal_attacks as literal
 from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
+from support.seeds import noting_seed
 from torch import nn
 
 from unswayed import UnswayedError, UnswayedWarning
@@ -112,18 +113,21 @@ def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(
 def test_every_result_is_reachable_and_no_weaker(attack, draw):
     moved = 0
     for seed in range(25):
-        rng = random.Random(seed)
-        threat, starts = draw(rng), rng.sample(ROWS, 12)
-        x = torch.tensor([[name in row for name in NAMES] for row in starts]).float()
-        y = torch.tensor([0, 0] + [1] * 10)
-        module, oracle = network(len(NAMES), seed, logits=1 + seed % 2), Oracle(threat)
-        result = attack(module, x, y, threat, NAMES)
-        for start, row in zip(starts, result.inputs.tolist(), strict=True):
-            assert {n for n, on in zip(NAMES, row, strict=True) if on} in oracle.reachable(start)
-        assert (result.scores <= result.clean_scores).all()
-        assert result.moved.equal((result.inputs != x).any(dim=1))
-        assert not result.moved[:2].any()
-        moved += result.moved.sum()
+        with noting_seed(seed):
+            rng = random.Random(seed)
+            threat, starts = draw(rng), rng.sample(ROWS, 12)
+            x = torch.tensor([[name in row for name in NAMES] for row in starts]).float()
+            y = torch.tensor([0, 0] + [1] * 10)
+            module, oracle = network(len(NAMES), seed, logits=1 + seed % 2), Oracle(threat)
+            result = attack(module, x, y, threat, NAMES)
+            for start, row in zip(starts, result.inputs.tolist(), strict=True):
+                assert {n for n, on in zip(NAMES, row, strict=True) if on} in oracle.reachable(
+                    start
+                )
+            assert (result.scores <= result.clean_scores).all()
+            assert result.moved.equal((result.inputs != x).any(dim=1))
+            assert not result.moved[:2].any()
+            moved += result.moved.sum()
     assert moved > 50
 
 
