@@ -5,10 +5,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+.PHONY: demo quick test lint pytest
 
 demo: .venv/.installed
 	$(BIN)/unswayed demo
+
+# The tests that are not marked slow: about two minutes on two cores.
+quick: .venv/.installed-dev
+	$(PYTEST) -m "not slow"
 
 test: .venv/.installed-dev
 	@$(MAKE) --no-print-directory --jobs=2 lint pytest
@@ -20,7 +26,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports --no-logo
 
 pytest: .venv/.installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -65,6 +65,7 @@ def stage(run, model_file, text):
         exec(next(code for code, *_ in (b.values for b in blocks("python")) if "skops" in code), {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [b for b in blocks("sh") if "unswayed " in b.values[0]])
 def test_commands_run(text, run, model_file, small_networks, monkeypatch):
     monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 4)

@@ -15,7 +15,7 @@ from support.balls import (
     small_cnn,
     state_of,
 )
-from support.seeds import noting_seed
+from support.seeds import noting_seed, slow_after
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -62,7 +62,7 @@ UNCOVERED = {
 }
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2"])
+@pytest.mark.parametrize("norm", slow_after(1, ["linf", "l2"]))
 def test_statuses_agree_with_enumeration(norm):
     totals = dict.fromkeys(["proved", "evaded", "missed", "unknown"], 0)
     for seed, make in enumerate(COVERED.values()):

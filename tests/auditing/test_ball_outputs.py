@@ -55,6 +55,7 @@ def test_an_attack_under_a_relation_takes_the_logit_too():
     assert RFGSM()(Then(nn.Sigmoid()), rows, labels, "add").scores.item() < 0
 
 
+@pytest.mark.slow
 def test_another_probability_is_attacked_with_a_warning_and_never_proved():
     module = Then(lambda z: torch.cat([0 * z, z], 1).softmax(1)[:, 1])
     with pytest.warns(UnswayedWarning, match="taken for a probability"):
@@ -79,6 +80,7 @@ def test_a_sigmoid_that_is_followed_by_more_is_no_probability():
     assert statuses(Then(lambda z: z.sigmoid().sub_(0.5))) == statuses(Then(nn.Identity()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_half_precision_module_is_not_proved_and_confirms_each_witness(dtype):
     torch.manual_seed(0)

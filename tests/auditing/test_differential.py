@@ -4,13 +4,16 @@ from collections import Counter
 
 import pytest
 from support.differential import FAMILIES, check_seed
+from support.seeds import slow_after
 
 from unswayed.auditing.docket import Docket
 
 SEEDS_THAT_FAILED = 1543, 1798, 1804
 
 
-@pytest.mark.parametrize("seed", [*range(3 * len(FAMILIES)), *SEEDS_THAT_FAILED])
+@pytest.mark.parametrize(
+    "seed", slow_after(len(FAMILIES), [*range(3 * len(FAMILIES)), *SEEDS_THAT_FAILED])
+)
 def test_no_status_contradicts_the_users_own_predict(seed):
     totals = check_seed(seed)
     assert totals["audits"] > totals["refused"]

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
+from support.seeds import slow_after
 from support.zoo import (
     KINDS,
     VARIANTS,
@@ -20,13 +21,13 @@ from unswayed.auditing import portfolio
 SWAPPING, BUSIEST = THREATS[5:], THREATS[6]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_after(10, KINDS))
 def test_every_status_equals_enumeration(kind):
     pairs = Counter((result.status, truth) for result, truth in outcomes(specimen(kind)))
     assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_after(6, KINDS))
 def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration, monkeypatch):
     monkeypatch.setattr(portfolio.Portfolio, "_search", lambda *_, **__: None)
     threats = SWAPPING if "normalized" in kind else [*THREATS[KINDS.index(kind) % 3 :: 3], BUSIEST]
@@ -62,6 +63,7 @@ def black_boxes():
     yield trained(nn.Linear(10, 8), nn.Tanh(), nn.Linear(8, 1))
 
 
+@pytest.mark.slow
 def test_a_black_box_is_proved_by_enumeration_alone():
     for case in black_boxes():
         for result, truth in outcomes(case):
@@ -69,6 +71,7 @@ def test_a_black_box_is_proved_by_enumeration_alone():
             assert result.proof in (None, "enumeration")
 
 
+@pytest.mark.slow
 def test_without_enumeration_a_black_box_is_searched_and_never_proved(without_enumeration):
     for case in black_boxes():
         pairs = Counter((result.status, truth) for result, truth in outcomes(case))

@@ -7,7 +7,7 @@ from functools import partialmethod
 import numpy as np
 import pytest
 from support.rewrites import NUMBERS, ROWS, mixed_threat, reachable
-from support.seeds import noting_seed
+from support.seeds import noting_seed, slow_after
 from support.zoo import NAMES, SPACE, specimen
 
 from unswayed import Threat, UnswayedError, audit
@@ -33,7 +33,7 @@ def outcomes(kind, seeds):
                 yield result.status, "evaded" if passes else "proved"
 
 
-@pytest.mark.parametrize("kind", ["logistic", "lightgbm", "forest", "one logit"])
+@pytest.mark.parametrize("kind", slow_after(1, ["logistic", "lightgbm", "forest", "one logit"]))
 @pytest.mark.parametrize("enumerates", [True, False])
 def test_every_status_equals_enumeration(kind, enumerates, monkeypatch):
     if not enumerates:
@@ -41,6 +41,7 @@ def test_every_status_equals_enumeration(kind, enumerates, monkeypatch):
     assert set(outcomes(kind, range(8))) == {("evaded", "evaded"), ("proved", "proved")}
 
 
+@pytest.mark.slow
 def test_past_the_limit_rows_are_searched_and_no_proof_is_false(monkeypatch):
     monkeypatch.setattr(Rewriter, "bases", partialmethod(Rewriter.bases, most=1))
     pairs = Counter(outcomes("lightgbm", range(25)))

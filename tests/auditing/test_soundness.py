@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import pytest
 from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_rows, random_threat
 from support.random_detectors import every_kind_of_threat, fit
-from support.seeds import noting_seed
+from support.seeds import noting_seed, slow_after
 
 from unswayed import Detector, Threat, audit
 
@@ -70,7 +70,7 @@ def respelt(name, threat):
 
 
 @pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
-@pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
+@pytest.mark.parametrize("method", slow_after(1, ["certified", "natural", "normalized"]))
 def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, foreign):
     outcomes = Counter(outcome for seed in range(40) for outcome in audited(seed, method, foreign))
     assert outcomes["proved", False] > 50
@@ -80,6 +80,7 @@ def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, for
     assert outcomes["unknown", False] <= 20 * foreign
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"model": "mlp", "epochs": 5}], ids=["trees", "mlp"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
 def test_the_solver_holds_under_any_threat(method, options, small_networks, monkeypatch):
@@ -90,6 +91,7 @@ def test_the_solver_holds_under_any_threat(method, options, small_networks, monk
     assert outcomes["unknown", True] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
 def test_under_rewrites_every_proof_holds_and_every_witness_replays(method, foreign):

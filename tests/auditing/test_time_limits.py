@@ -96,6 +96,7 @@ def test_the_same_seed_gives_the_same_report(table):
     assert first.counts["evaded"]
 
 
+@pytest.mark.slow
 def test_the_audit_evades_whatever_an_attack_does(table, small_networks):
     threat = unswayed.Threat.load("windows-api-paper")
     scorer = unswayed.Detector(threat, method="additive", epochs=4).fit(table)._fitted().scorer

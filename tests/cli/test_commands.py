@@ -90,6 +90,7 @@ def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs)
     assert run("scan", model_file, programs, "--fail-on-malicious").status == 1
 
 
+@pytest.mark.slow
 def test_extracted_rows_scan_as_the_files_do(run, model_file, programs):
     assert run("extract", programs, "--label", 1, "-o", "rows.jsonl.gz").status == 3
     direct = run("scan", model_file, programs, "--json")
@@ -163,6 +164,7 @@ def test_no_summary_of_a_command_is_cut_short(run, monkeypatch, group):
     assert "..." not in summaries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "threat"), [("malbehavd", "windows-api"), ("drebin215", "add")])
 def test_real_tables_end_to_end(run, shared, name, threat):
     rows = shared / f"tables/{name}.jsonl.xz"

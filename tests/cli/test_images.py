@@ -70,6 +70,7 @@ def test_witnesses_are_written_and_are_wrong_as_they_stand(run, model, data):
     assert "\x1b" not in page + result.out
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_file_and_test_images_play_no_part(run, data):
     np.savez("other.npz", x=X, y=NAMES[Y])
     call = "--threat", "l2:0.5", "--epochs", 1, "--steps", 2, "--device", "cpu"
@@ -80,6 +81,7 @@ def test_the_same_seed_gives_the_same_file_and_test_images_play_no_part(run, dat
     assert "on 240 images" in run("train", data, *call, "--validation", "other.npz", "-o", "a").out
 
 
+@pytest.mark.slow
 def test_a_residual_network_trains_and_loads(run):
     np.savez("few.npz", x=X[:8, :4, :4], y=Y[:8])
     call = "--threat", "linf:0.1", "--method", "stability", "--model", "resnet18", "--epochs", 1

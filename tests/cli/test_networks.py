@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.seeds import slow_after
 
 import unswayed
 from unswayed import Detector
@@ -13,7 +14,7 @@ from unswayed.models.scorer import METHODS
 pytestmark = pytest.mark.usefixtures("small_networks")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", slow_after(1, METHODS))
 def test_a_network_trains_saves_scans_and_audits(run, rows_file, table, method, tmp_path):
     call = "train", rows_file, "--threat", "windows-api", "--method", method, "--model", "mlp"
     assert run(*call, "--epochs", 1, "--device", "cpu", "-o", "m").status == 0
@@ -41,6 +42,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_without_torch_a_network_still_scans_and_training_names_the_install_line(
     table, rows_file, tmp_path
 ):

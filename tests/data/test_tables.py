@@ -121,6 +121,7 @@ def test_a_fault_names_the_file_the_place_and_the_remedy(read, text, options, pa
     assert [part for part in parts if part not in str(error.value)] == []
 
 
+@pytest.mark.slow
 def test_the_published_tables_equal_their_rows(shared):
     drebin = shared / "raw/drebin215.csv.gz"
     with pytest.raises(UnswayedError, match=r"row 178: .*getSimCountryIso.*--absent"):

@@ -21,6 +21,7 @@ def call(rows_file, tmp_path, monkeypatch):
     return "compare", "rows.jsonl", "--threat", "windows-api-paper", "--splits", 2, "--epochs", 2
 
 
+@pytest.mark.slow
 def test_one_command_gives_both_tables_in_three_forms(run, call):
     result = run(*call, "--json", "c.json", "--html", "c.html")
     report, page = json.loads(Path("c.json").read_text()), Path("c.html").read_text()

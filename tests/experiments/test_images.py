@@ -27,6 +27,7 @@ def means(result):
     return {name: {k: spread["mean"] for k, spread in row.items()} for name, row in table.items()}
 
 
+@pytest.mark.slow
 def test_a_comparison_has_every_method_and_attack_and_keeps_its_work(run, data, monkeypatch):
     call = "compare", data, "--threat", "linf:0.2", "--model", "mlp", "--epochs", 1, "--steps", 2
     table = means(run(*call, "--sample", 10, "--json", "-"))
@@ -64,6 +65,7 @@ def test_the_sweep_has_a_row_for_each_beta_and_a_plot(run, data):
     assert len({path.read_bytes() for path in Path("unswayed-compare").glob("*.unswayed")}) == 4
 
 
+@pytest.mark.slow
 def test_the_tightness_table_keeps_to_the_bound(run):
     np.savez("a.npz", x=X, y=Y)
     call = "experiment", "tightness", "a.npz", "--classes", 0, 2, "--epochs", 2, "--steps", 2
@@ -74,6 +76,7 @@ def test_the_tightness_table_keeps_to_the_bound(run):
         assert 0 <= row["Δ"] == pytest.approx(row["Δ_RHS"] - row["Δ_LHS"])
 
 
+@pytest.mark.slow
 def test_bpda_takes_what_the_thermometer_hid(run, data):
     call = "experiment", "masking", data, "--threat", "linf:0.5", "--epochs", 4, "--sample", 8
     table = means(run(*call, "--json", "-"))

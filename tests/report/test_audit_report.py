@@ -154,6 +154,7 @@ def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
     expect(page.locator("#rows tbody tr")).to_have_text(["10provedclass 3, by a bound"])
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_rows_can_be_filtered_and_paged(show):
     rows = [
         AuditedRow(f"file-{i}", 1, "evaded", Witness([f"Api{i % 1000}x"], []), 1)

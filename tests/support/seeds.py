@@ -2,6 +2,16 @@
 
 from contextlib import contextmanager
 
+import pytest
+
+
+def slow_after(count, values):
+    """Values for `parametrize`, of which `make quick` runs only the first `count`."""
+    return [
+        pytest.param(value, marks=pytest.mark.slow if place >= count else ())
+        for place, value in enumerate(values)
+    ]
+
 
 @contextmanager
 def noting_seed(seed):

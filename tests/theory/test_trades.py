@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import xlogy
+from support.seeds import slow_after
 
 from unswayed import UnswayedError
 from unswayed.theory import SURROGATES, Calibration, Scores, tight_example, toy_example, upper_bound
@@ -98,7 +99,7 @@ def test_the_toy_example_is_computed():
 
 
 @pytest.mark.parametrize("name", SURROGATES)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", slow_after(1, range(3)))
 def test_the_upper_bound_holds(seed, name):
     bounds = [upper_bound(random_case(seed)[0], name, lam) for lam in (1e-3, 2)]
     assert all(bound.gap >= 0 for bound in bounds)
@@ -113,7 +114,7 @@ def test_the_bound_by_hand():
     assert bound.boundary_term == pytest.approx((0.5 + 1.0625 + 1.0625 + 0.625) / 4)
 
 
-@pytest.mark.parametrize("phi", ["hinge", "logistic", "exponential", "sigmoid"])
+@pytest.mark.parametrize("phi", slow_after(1, ["hinge", "logistic", "exponential", "sigmoid"]))
 @pytest.mark.parametrize("theta", [0, 0.37, 1])
 def test_the_bound_is_tight_on_its_example(phi, theta):
     example, loss = tight_example(theta, phi, slack=1e-4), Calibration(phi)

@@ -43,6 +43,7 @@ def test_no_import_becomes_or_matches_protected_evidence(function, naming):
     assert not threat.can_add("@" + function)
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(names, st.data(), st.sampled_from(["windows-api", "windows-api-paper"]))
 def test_a_pattern_that_matches_one_spelling_moves_the_whole_group(function, data, naming):

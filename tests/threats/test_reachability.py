@@ -5,12 +5,13 @@ import random
 import pytest
 from support.oracle import ROWS, Oracle
 from support.random_detectors import every_kind_of_threat
+from support.seeds import slow_after
 
 from unswayed import Threat
 
 
 @every_kind_of_threat
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", slow_after(5, range(30)))
 def test_allows_is_reachability(seed, draw):
     rng = random.Random(seed)
     document = draw(rng)

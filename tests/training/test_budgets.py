@@ -130,6 +130,7 @@ def test_a_core_that_leans_is_refused_without_its_budget(leaning, tmp_path):
         unswayed.load(tmp_path / "m")
 
 
+@pytest.mark.slow
 def test_the_worked_example_gains_from_a_signer(shared, capsys):
     example = runpy.run_path(EXAMPLES / "signer.py")
     example["main"](shared / "tables/drebin215.jsonl.xz")

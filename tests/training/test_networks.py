@@ -17,6 +17,7 @@ from unswayed.training.checkpoint import Checkpoint
 pytestmark = pytest.mark.usefixtures("small_networks")
 
 
+@pytest.mark.slow
 def test_each_objective_resists_the_attack_that_it_trains_against(table):
     rows = table[:500]
 
@@ -79,6 +80,7 @@ def test_a_loss_that_is_not_finite_stops_the_training():
         walk(abs, lambda weight: weight / weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["certified", "unified"])
 def test_an_interrupted_training_resumes_to_the_same_model(
     run, rows_file, monkeypatch, tmp_path, method

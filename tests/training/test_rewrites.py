@@ -68,6 +68,7 @@ def test_a_file_whose_unions_were_changed_is_refused(unions, cause, tmp_path):
         unswayed.load(tmp_path / "m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["adversarial", "unified", "trades"])
 def test_adversarial_training_learns_where_a_rewrite_leads(method, small_networks):
     """Benign rows write files, so a model that never met the rewrite takes that for a good sign."""

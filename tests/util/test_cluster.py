@@ -68,6 +68,7 @@ def programs(run, table):
     return "files"
 
 
+@pytest.mark.slow
 def test_a_scan_outlasts_a_worker(run, on_cluster, kill_a_worker, model_file, rows_file, programs):
     run("convert", rows_file, "-o", "rows.csv")
     call = "scan", model_file, rows_file, programs, "rows.csv", "--json", "--explain"
@@ -76,6 +77,7 @@ def test_a_scan_outlasts_a_worker(run, on_cluster, kill_a_worker, model_file, ro
     assert (alone.status, len(alone.lines)) == (3, 2420)
 
 
+@pytest.mark.slow
 def test_an_audit_outlasts_a_worker(run, on_cluster, kill_a_worker, table, rows_file):
     light().fit(table.X, table.y).booster_.save_model("m.txt")
     Path("names").write_text("\n".join(table.names))
@@ -96,6 +98,7 @@ def test_an_audit_outlasts_a_worker(run, on_cluster, kill_a_worker, table, rows_
     assert {"proved", "evaded"} < {row["status"] for row in json.loads(alone)["rows"]}
 
 
+@pytest.mark.slow
 def test_an_audit_of_a_graph_under_rewrites(run, on_cluster, model_file, rows_file):
     run("export", model_file, "--onnx", "-o", "m.onnx")
     Path("t.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:60]))
@@ -132,6 +135,7 @@ def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
             list(spread(abs, client)([1]))
 
 
+@pytest.mark.slow
 def test_extract(run, on_cluster, programs):
     assert run("extract", programs, "--label", 1, "-o", "alone").status == 3
     assert run("extract", programs, "--label", 1, "-o", "spread", *on_cluster).status == 3
@@ -144,6 +148,7 @@ def test_a_fault_on_a_worker_names_its_row(run, on_cluster, model_file, rows_fil
     assert (result.status, "t.jsonl, row 1202" in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_trees_from_two_workers_stop_early_and_are_certified(
     run, on_cluster, rows_file, table, detector
 ):
@@ -218,6 +223,7 @@ torch.save([kept, shares], "weights-" + os.environ["RANK"])
 """
 
 
+@pytest.mark.slow
 def test_two_torchrun_processes_see_other_rows_and_end_with_equal_weights(run, rows_file):
     import torch
 

@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 import scipy.sparse
 from support.processes import EACH_CALL, capped
 
@@ -35,6 +36,7 @@ def zipped(name, member):
         archive.filelist[0].file_size = 900 * MEGABYTE
 
 
+@pytest.mark.slow
 def test_whatever_is_past_a_limit_is_refused_within_2_gb_and_a_minute(run, model_file):
     hollow("size.jsonl", limits.LARGEST_TABLE + 1)
     hollow("line.csv", 50 << 30)

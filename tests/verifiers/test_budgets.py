@@ -94,6 +94,7 @@ def check_against_the_oracle(scorer, threat, rng):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
 def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
     monkeypatch.setattr(boosting, "MOST_TREES", 6)
@@ -109,6 +110,7 @@ def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
     assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
 def test_whatever_passes_the_check_at_load_keeps_its_floors_and_radii(draw):
     """Weights of either sign, on features and on unions, are kept as long as the check agrees."""

@@ -5,12 +5,13 @@ import random
 import pytest
 from support.oracle import NAMES, ROWS, Oracle, random_threat
 from support.random_detectors import every_kind_of_threat, fit
+from support.seeds import slow_after
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 
 
 @every_kind_of_threat
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", slow_after(8, range(40)))
 def test_no_reachable_row_scores_under_a_floor(seed, draw, small_networks):
     rng = random.Random(seed)
     threat, options = draw(rng), {"model": "mlp", "epochs": 3} if seed % 8 == 7 else {}
@@ -21,7 +22,7 @@ def test_no_reachable_row_scores_under_a_floor(seed, draw, small_networks):
 
 
 @pytest.mark.parametrize("method", ["certified", "normalized"])
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", slow_after(4, range(15)))
 def test_swaps_never_move_a_score(seed, method):
     rng = random.Random(seed)
     threat = random_threat(rng)

@@ -3,6 +3,7 @@
 import highspy
 import pytest
 from support.scaled_networks import random_problem
+from support.seeds import slow_after
 
 # Unscaled and with presolve, HiGHS 1.16.1 proved a false claim about each of these.
 PAST_FAILURES = [
@@ -13,7 +14,7 @@ PAST_FAILURES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", PAST_FAILURES)
+@pytest.mark.parametrize("seed", slow_after(8, PAST_FAILURES))
 def test_the_solver_proves_what_is_true_and_nothing_else(seed):
     problem = random_problem(seed)
     assert [problem.is_proved(share) for share in (0, 1e-3, 0.02, 0.3)] == [False] * 4

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from support.oracle import NAMES, ROWS, Oracle, random_rows, random_threat
+from support.seeds import slow_after
 
 from unswayed import Detector
 from unswayed.models.network import Network
@@ -22,7 +23,7 @@ def fit(rng, threat, method, names=NAMES, **settings):
     return detector.fit(rows, labels, validation=(rows, labels))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", slow_after(5, range(25)))
 def test_no_reachable_row_scores_under_a_network_floor(seed):
     rng = random.Random(seed)
     threat = random_threat(rng)
@@ -32,6 +33,7 @@ def test_no_reachable_row_scores_under_a_network_floor(seed):
         assert min(score[z] for z in oracle.reachable(row)) >= floor
 
 
+@pytest.mark.slow
 def test_the_check_of_signs_passes_no_network_that_a_move_can_lower():
     rng, passed = np.random.default_rng(0), 0
     cube = np.array(list(product([False, True], repeat=4)))
@@ -53,7 +55,7 @@ def test_the_check_of_signs_passes_no_network_that_a_move_can_lower():
 
 
 @pytest.mark.parametrize("method", ["unified", "normalized"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(2, range(8)))
 def test_no_swap_moves_a_normalised_network(seed, method):
     rng = random.Random(seed)
     threat = random_threat(rng) | {"naming": "windows-api", "swap": [NAMES[3:5]]}

@@ -28,6 +28,7 @@ def test_convert_keeps_hostile_names_and_unlabelled_rows(run, suffix):
     assert rows(f"out.{suffix}") == given
 
 
+@pytest.mark.slow
 def test_every_format_gives_one_scan_and_one_model(run, rows_file, model_file, monkeypatch):
     monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 4)
     Path("in.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:100]))

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support import oracle
 from support.paths import RELEASED
 from support.random_detectors import fit
+from support.seeds import slow_after
 
 import unswayed
 from unswayed import Threat, audit
@@ -84,7 +85,7 @@ def test_each_kind_of_detector_gives_the_same_verdicts_on_every_row(path, run):
 
 
 @pytest.mark.parametrize("draw", [oracle.random_threat, oracle.random_mixed_threat])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", slow_after(2, range(8)))
 def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
     seed, draw, run, monkeypatch
 ):

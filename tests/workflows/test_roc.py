@@ -13,6 +13,7 @@ from unswayed.workflows.operating import operating_curves
 from unswayed.workflows.synthetic import synthetic_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [0, 5])
 def test_each_curve_is_what_training_for_its_budget_gives(table, own):
     rest, validation = table[:400], table[400:]
@@ -33,6 +34,7 @@ def test_each_curve_is_what_training_for_its_budget_gives(table, own):
     assert tuple(counts) == (model.validation.fpr.count, 400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "method", "rows", "shown"),
     [

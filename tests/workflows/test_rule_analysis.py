@@ -209,6 +209,7 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
     assert Path("t.toml").read_text() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )

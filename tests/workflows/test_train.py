@@ -14,6 +14,7 @@ from unswayed.data.rows import Row
 from unswayed.workflows.synthetic import synthetic_rows
 
 
+@pytest.mark.slow
 def test_folders_give_the_model_that_extract_and_train_give(run, table):
     for row in synthetic_rows(80, seed=1):
         imports = [(dll, [name]) for dll, name in (f.split(":") for f in row.features)]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import literal_attacks as literal
 from support.oracle import NAMES, ROWS, Oracle, random_mixed_threat, random_threat
-from support.seeds import noting_seed
+from support.seeds import noting_seed, slow_after
 from torch import nn
 
 from unswayed import UnswayedError, UnswayedWarning
@@ -109,7 +109,7 @@ def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(
 
 
 @every_attack
-@pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
+@pytest.mark.parametrize("draw", slow_after(1, [random_threat, random_mixed_threat]))
 def test_every_result_is_reachable_and_no_weaker(attack, draw):
     moved = 0
     for seed in range(25):
