@@ -11,10 +11,10 @@ import lightgbm
 import numpy as np
 
 import unswayed
-from unswayed.attacks.reach import outer_reach
-from unswayed.auditing.intake import ModelOptions, take_in
-from unswayed.proofs.exact import solve
-from unswayed.workflows import splits
+from unswayed.adapters.dispatch import ModelOptions, adapt
+from unswayed.perturbations.compile import outer_reach
+from unswayed.training import splits
+from unswayed.verifiers.milp import solve
 
 SAMPLE, SEEDS = 20, 3
 
@@ -40,12 +40,12 @@ def trees(table):
 
 def solver_seconds(model, test, threat, caught, report):
     """The audit's own program, which also stops at the first clear evasion."""
-    subject, _ = take_in(model, test, None, threat, ModelOptions())
-    reach = outer_reach(subject.sight, threat, test)
+    subject, _ = adapt(model, test, None, threat, ModelOptions())
+    reach = outer_reach(subject.encoder, threat, test)
     start = time.perf_counter()
     for row in np.random.default_rng(0).choice(caught, SAMPLE, replace=False):
         origin = reach.origin(np.array([row]))
-        answer = solve(subject.parts, reach.space, origin, subject.margin, np.inf)
+        answer = solve(subject.submodels, reach.space, origin, subject.margin, np.inf)
         assert answer.proved == (report.rows[row].status == "proved")
     return (time.perf_counter() - start) / SAMPLE
 
@@ -58,8 +58,8 @@ def networks(table, threat):
     for seed in range(SEEDS):
         split = splits.balanced(table, threat, seed)
         detector = unswayed.Detector(threat, method="unified", random_state=seed)
-        scorer = detector.fit(split.train, validation=split.validation)._fitted().scorer
-        module, names = MLP.of(scorer.free.model), scorer.features
+        scorer = detector.fit(split.train, validation=split.validation)._fitted().model
+        module, names = MLP.from_network(scorer.free.model), scorer.features
         X, y = scorer.encode(split.test), split.test.y
         start = time.perf_counter()
         report = unswayed.audit(module, X, y, threat, feature_names=names)

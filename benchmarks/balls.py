@@ -21,9 +21,9 @@ from torch.nn import functional
 
 import unswayed
 from unswayed.attacks import FGSM, LBFGS, MIFGSM, PGD, AutoPGD, Square
-from unswayed.attacks.modules import uses_bfloat16
 from unswayed.data.images import read_images
 from unswayed.trades import trades_loss, trades_perturbation
+from unswayed.util.torch import uses_bfloat16
 
 SEARCH = {"step_size": 0.01, "epsilon": 0.3, "perturb_steps": 40}
 

@@ -14,7 +14,7 @@ import numpy as np
 from speed import UNSWAYED
 
 import unswayed
-from unswayed.training.cuts import alarms_by_part, cuts_for
+from unswayed.training.thresholds import choose_thresholds, false_positives_by_submodel
 
 DRAWS, SEEDS, HALVINGS = 100_000, 5, 20
 ASKED = (0.05, None), (0.05, 0.95), (0.01, None), (0.01, 0.95)
@@ -26,10 +26,15 @@ def simulate():
     print("rate | rows | free share | exceeded, plain | at 95% confidence")
     for rate, rows, share in (0.001, 2995, 0), (0.001, 10_000, 0), (0.01, 5000, 0.1):
         exceeded = np.zeros(2)
-        alarms = [alarms_by_part(rate, share, rows, confidence) for confidence in (None, 0.95)]
+        alarms = [
+            false_positives_by_submodel(rate, share, rows, confidence)
+            for confidence in (None, 0.95)
+        ]
         for _ in range(DRAWS):
             scores = dict(zip(("core", "free"), random.random((2, rows)), strict=True))
-            exceeded += [1 - np.prod([*cuts_for(scores, own).values()]) > rate for own in alarms]
+            exceeded += [
+                1 - np.prod([*choose_thresholds(scores, own).values()]) > rate for own in alarms
+            ]
         print(rate, rows, share, *(f"{count / DRAWS:.2%}" for count in exceeded), sep=" | ")
 
 

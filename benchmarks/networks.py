@@ -17,15 +17,16 @@ from torch.nn import functional
 
 import unswayed
 from unswayed.attacks import RFGSM, GreedyByGroup
-from unswayed.attacks.columns import Columns
-from unswayed.attacks.modules import uses_bfloat16
-from unswayed.attacks.target import Target
-from unswayed.data.table import positions, regroup
+from unswayed.attacks.discrete.gradients import ModuleGradients
+from unswayed.data.table import merge_columns
 from unswayed.models.mlp import MLP, dense_rows
+from unswayed.perturbations.discrete_torch import TorchDiscreteSet
 from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.loop import Plan, seeded, train
+from unswayed.training.loop import TrainingTask, seeded, train
 from unswayed.training.networks import BATCH_SIZE
 from unswayed.training.objectives import Objective
+from unswayed.util.arrays import index_map
+from unswayed.util.torch import uses_bfloat16
 
 CPU = torch.device("cpu")
 THREAT = unswayed.Threat.load("windows-api-paper")
@@ -66,10 +67,13 @@ def plain_rfgsm(module, x):
 
 def our_epoch(method, X, y, names):
     module = MLP.random(len(names), seeded())
-    losses = partial(Objective.of(method, Columns.of(THREAT, names, CPU)).losses, module)
+    losses = partial(
+        Objective.from_config(method, TorchDiscreteSet.from_threat(THREAT, names, CPU)).losses,
+        module,
+    )
     epoch, one_row = (partial(losses, (X[:n], y[:n]), BATCH_SIZE) for n in (len(y), 1))
     optimizer = torch.optim.Adam(module.parameters(), fused=True)
-    train(module, optimizer, Plan("", 1, 0, epoch, len(y), one_row), Checkpoint(None, b""))
+    train(module, optimizer, TrainingTask("", 1, 0, epoch, len(y), one_row), Checkpoint(None, b""))
 
 
 def victim(X, y, rows):
@@ -104,11 +108,11 @@ def group(X, y, names):
         return float(attack(module, x, labels, THREAT, names).scores)
 
     def whole_network():
-        short_cut, Target._first = Target._first, None
+        short_cut, ModuleGradients._first = ModuleGradients._first, None
         try:
             return lowest()
         finally:
-            Target._first = short_cut
+            ModuleGradients._first = short_cut
 
     (ours, our_score), (peer, peer_score) = in_turn(timed(lowest), timed(whole_network))
     print(f"GreedyByGroup {ours:.2f} s, whole network {peer:.1f} s: {peer / ours:.1f} times")
@@ -137,4 +141,4 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     table = unswayed.read_table(sys.argv[2])
     names = json.loads(gzip.decompress(Path(sys.argv[3]).read_bytes()))
-    benchmarks[sys.argv[1]](regroup(table, str, positions(names)), table.y, names)
+    benchmarks[sys.argv[1]](merge_columns(table, str, index_map(names)), table.y, names)

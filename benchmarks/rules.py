@@ -14,7 +14,7 @@ from pathlib import Path
 from speed import UNSWAYED, in_turn, measure
 
 import unswayed
-from unswayed.workflows.rules.suggesting import suggest
+from unswayed.workflows.rule_analysis.suggestions import suggest
 
 
 def speed(path):

@@ -96,7 +96,7 @@ def scan(folder, small, large):
 
 def corpus(folder, paths, count):
     """Links to the programs under `paths`, again and again. Each is parsed anew."""
-    from unswayed.data.programs import find_programs
+    from unswayed.extractors.programs import find_programs
 
     distinct = [file.resolve() for path in paths for file in find_programs(Path(path))]
     folder.mkdir()

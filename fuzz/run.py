@@ -18,16 +18,16 @@ import atheris
 
 with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed import Threat, UnswayedError, read_table
-    from unswayed.auditing.intake import take_in
-    from unswayed.data.programs import read_program
+    from unswayed.adapters.dispatch import adapt
+    from unswayed.adapters.model_files import load_foreign_model
     from unswayed.data.rows import ReadOptions
     from unswayed.data.table import table_of_names
+    from unswayed.extractors.programs import read_program
     from unswayed.modelfile import read_model
     from unswayed.report.info import info_text
     from unswayed.workflows.convert import convert
     from unswayed.workflows.export import export
     from unswayed.workflows.info import read_info
-    from unswayed.workflows.model_files import open_foreign_model
     from unswayed.workflows.scan import scan
 
 ROOT = Path(__file__).parents[1]
@@ -88,9 +88,9 @@ def use_model(path):
 
 
 def use_graph(path):
-    if (model := open_foreign_model(path)) is not None:
+    if (model := load_foreign_model(path)) is not None:
         rows = table_of_names([["k.dll:OpenA", "@perm"]])
-        take_in(model, rows, None, Threat.load("add"), None, None, ())
+        adapt(model, rows, None, Threat.load("add"), None, None, ())
 
 
 def use_program(path):

@@ -10,7 +10,7 @@ from hypothesis import settings
 import unswayed
 from unswayed.cli import main
 from unswayed.data.table import table_of
-from unswayed.report.machine import json_lines
+from unswayed.report.json_output import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -92,12 +92,12 @@ def small_networks(monkeypatch):
 
 @pytest.fixture
 def few_trees(monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 12)
+    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 12)
 
 
 @pytest.fixture
 def without_enumeration(monkeypatch):
-    monkeypatch.setattr("unswayed.auditing.portfolio.reachable_rows", lambda *_: None)
+    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
 
 
 @pytest.fixture

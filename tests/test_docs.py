@@ -11,7 +11,7 @@ from support.zoo import light
 
 from unswayed import Threat, read_table
 from unswayed.cli import app
-from unswayed.report.machine import json_lines
+from unswayed.report.json_output import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -68,9 +68,9 @@ def stage(run, model_file, text):
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [b for b in blocks("sh") if "unswayed " in b.values[0]])
 def test_commands_run(text, run, model_file, small_networks, monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 4)
+    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 4)
     monkeypatch.setattr("unswayed.training.networks.EPOCHS", 1)
-    monkeypatch.setattr("unswayed.data.parsers.cores", lambda: 1)
+    monkeypatch.setattr("unswayed.extractors.pool.cores", lambda: 1)
     stage(run, model_file, text)
     for line in text.replace("\\\n", "").replace("--fpr 0.001", "--fpr 0.1").splitlines():
         words = shlex.split(line.partition(" > ")[0], comments=True)

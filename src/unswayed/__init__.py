@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unswayed import compat
+
 if TYPE_CHECKING:
     from unswayed.auditing import audit
     from unswayed.data.readers import read_table
@@ -42,6 +44,8 @@ _HOMES = {
     "read_table": "data.readers",
     "train": "training.modules",
 }
+
+compat.install()
 
 
 def __getattr__(name: str) -> Any:

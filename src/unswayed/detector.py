@@ -14,16 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from unswayed.data.arrays import as_table, classes_of, has_names, labelled
 from unswayed.data.table import Table, headers_of, rows_of
 from unswayed.errors import UnswayedError
-from unswayed.extras import require_torch
-from unswayed.files import StrPath
 from unswayed.modelfile import holds_image_classifier, read_model, write_model
-from unswayed.models.rows import Floats
-from unswayed.models.scorer import Method
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.config import DetectorConfig, Kind, Runtime
+from unswayed.models.detector_model import Method
 from unswayed.threats import Threat, ThreatLike
 from unswayed.training.calibration import calibrate
 from unswayed.training.fit import fit_model
-from unswayed.training.model import StoredModel
-from unswayed.training.settings import Kind, Runtime, Settings
+from unswayed.util.arrays import FloatArray
+from unswayed.util.extras import require_torch
+from unswayed.util.files import StrPath
 
 
 class Detector(ClassifierMixin, BaseEstimator):
@@ -90,7 +90,7 @@ class Detector(ClassifierMixin, BaseEstimator):
             value = getattr(self, name)
             if not (isinstance(value, Integral) or (name == "epochs" and not value)):
                 raise UnswayedError(f"{name} must be an integer, not {value!r}.")
-        settings = Settings(
+        settings = DetectorConfig(
             self.method,
             float(self.fpr),
             float(self.free_share),
@@ -119,29 +119,29 @@ class Detector(ClassifierMixin, BaseEstimator):
         model = fit_model(table, validation, threat, settings, runtime)
         runtime.discard_checkpoints()
         if not has_names(X):  # a bare matrix keeps its columns, rare or not
-            model = replace(model, scorer=replace(model.scorer, vocabulary=table.names))
+            model = replace(model, model=replace(model.model, vocabulary=table.names))
         return self._take(replace(model, classes=tuple(classes.tolist())))
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any) -> FloatArray:
         """Scores. A row is malicious where its score is above 0."""
-        return self._fitted().scorer.score(self._table(X))
+        return self._fitted().model.score(self._table(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         malicious = self.decision_function(X) > 0
         return np.take(self.classes_, malicious.astype(int))
 
-    def floor(self, X: Any) -> Floats:
+    def floor(self, X: Any) -> FloatArray:
         """A proved lower bound on every score reachable from each row; -inf without a core."""
-        scorer, table = self._fitted().scorer, self._table(X)
+        scorer, table = self._fitted().model, self._table(X)
         floors = scorer.scores_and_floors(scorer.encode(table))[1]
         return np.full(len(table), -np.inf) if floors is None else floors
 
-    def radius(self, X: Any) -> Floats:
+    def radius(self, X: Any) -> FloatArray:
         """How many additions and removals each verdict of malicious is proved to withstand.
 
         inf where there is no limit, and 0 where nothing is proved or the row is benign.
         """
-        scorer = self._fitted().scorer
+        scorer = self._fitted().model
         rows = scorer.encode(self._table(X))
         return scorer.radii(rows, scorer.scores_and_floors(rows)[1])
 
@@ -165,21 +165,21 @@ class Detector(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.poor_score = True  # on measurements, all of which are "present"
         return tags
 
-    def _take(self, model: StoredModel) -> Self:
+    def _take(self, model: ModelBundle) -> Self:
         self._model = model
-        self.threat_ = model.scorer.threat
+        self.threat_ = model.model.threat
         self.validation_, self.calibration_ = model.validation, model.calibration
         self.classes_: NDArray[Any] = np.array(model.classes)
-        self.feature_names_in_ = np.array(model.scorer.vocabulary, object)
+        self.feature_names_in_ = np.array(model.model.vocabulary, object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
 
-    def _fitted(self) -> StoredModel:
+    def _fitted(self) -> ModelBundle:
         check_is_fitted(self)
         return self._model
 
     def _table(self, X: Any) -> Table:
-        scorer = self._fitted().scorer
+        scorer = self._fitted().model
         table = as_table(X, scorer.vocabulary, "Detector")
         if headers_of(table):
             scorer.expected_columns.check_table(table)
@@ -198,13 +198,13 @@ def load(path: StrPath) -> Detector | Any:
         return read_image_classifier(path)
     model = read_model(path)
     return Detector(
-        model.scorer.threat,
-        method=model.scorer.method,
-        fpr=model.calibration.target_fpr if model.calibration else model.settings.fpr,
-        free_share=model.settings.free_share,
-        random_state=model.settings.seed,
-        model=model.settings.model,
-        epochs=model.settings.epochs,
-        beta=model.settings.beta,
-        min_count=model.settings.min_count,
+        model.model.threat,
+        method=model.model.method,
+        fpr=model.calibration.target_fpr if model.calibration else model.config.fpr,
+        free_share=model.config.free_share,
+        random_state=model.config.seed,
+        model=model.config.model,
+        epochs=model.config.epochs,
+        beta=model.config.beta,
+        min_count=model.config.min_count,
     )._take(model)

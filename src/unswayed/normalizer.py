@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, has_names
 from unswayed.data.expected import ExpectedColumns
-from unswayed.data.table import positions, regroup
+from unswayed.data.table import merge_columns
 from unswayed.errors import warn
 from unswayed.threats import Threat, ThreatLike
+from unswayed.util.arrays import index_map
 
 
 class Normalizer(TransformerMixin, BaseEstimator):
@@ -37,14 +38,14 @@ class Normalizer(TransformerMixin, BaseEstimator):
             warn("A bare matrix has no names, so nothing is merged. Give feature_names.")
         self.feature_names_in_ = np.array(names, object)
         self.n_features_in_ = len(names)
-        self.vocabulary_ = positions(sorted(set(map(self.threat_.normal_form, names))))
+        self.vocabulary_ = index_map(sorted(set(map(self.threat_.normal_form, names))))
         return self
 
     def transform(self, X: Any) -> csr_matrix:
         check_is_fitted(self)
         table = as_table(X, names := self.feature_names_in_.tolist(), "Normalizer")
         ExpectedColumns(names, self.vocabulary_, self.threat_.normal_form).check_table(table)
-        return regroup(table, self.threat_.normal_form, self.vocabulary_)
+        return merge_columns(table, self.threat_.normal_form, self.vocabulary_)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         check_is_fitted(self)

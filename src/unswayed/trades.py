@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from unswayed.extras import require_torch
+from unswayed.util.extras import require_torch
 
 require_torch()
 
@@ -10,14 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.attacks.ball.classifier import Classifier, check_classes, class_numbers, logits_of
-from unswayed.attacks.ball.goals import along_divergence
-from unswayed.attacks.ball.projected import Ascent
-from unswayed.attacks.ball.region import Region
-from unswayed.attacks.modules import Precision, check_precision, untouched
-from unswayed.errors import UnswayedError, check_count, check_number, listed, warn
+from unswayed.attacks.lp.gradients import Classifier
+from unswayed.attacks.lp.losses import kl_direction_loss
+from unswayed.attacks.lp.pgd import ProjectedAscent
+from unswayed.errors import UnswayedError, warn
+from unswayed.models.logits import check_classes, class_numbers, logits_of
+from unswayed.perturbations.lp_ball import LpBall
 from unswayed.theory.surrogates import Surrogate, surrogate
 from unswayed.threats.ball import Norm
+from unswayed.util.checks import check_count, check_number
+from unswayed.util.text import format_list
+from unswayed.util.torch import Precision, check_precision, preserve_state
 
 __all__ = ["binary_trades_loss", "trades_loss", "trades_objective", "trades_perturbation"]
 
@@ -140,12 +143,12 @@ def divergence(logits: Tensor, other: Tensor) -> Tensor:
 
 @torch.inference_mode(False)
 def most_divergent(
-    model: nn.Module, region: Region, ascent: Ascent, precision: Precision
+    model: nn.Module, region: LpBall, ascent: ProjectedAscent, precision: Precision
 ) -> Tensor:
-    with untouched(model):
+    with preserve_state(model):
         classifier, start = Classifier(model, precision), _noisy(region)
         clean = classifier.logits(region.centre).log_softmax(dim=1)
-        end = ascent(classifier, region, start, along_divergence, clean)
+        end = ascent(classifier, region, start, kl_direction_loss, clean)
     _warn_if_still(region, ascent, start.equal(end), clean)
     return region.inside(end)
 
@@ -153,14 +156,14 @@ def most_divergent(
 @torch.inference_mode(False)
 def _most_opposed(
     model: nn.Module,
-    region: Region,
-    ascent: Ascent,
+    region: LpBall,
+    ascent: ProjectedAscent,
     precision: Precision,
     phi: Surrogate,
     beta: float,
 ) -> Tensor:
     """φ is flat or nearly so at a confident input, so the search follows f(x) f(x') itself."""
-    with untouched(model):
+    with preserve_state(model):
         classifier, start = Classifier(model, precision), _noisy(region)
         clean = _scores(classifier.logits(region.centre))
 
@@ -176,7 +179,7 @@ def _most_opposed(
     return region.inside(end)
 
 
-def _noisy(region: Region) -> Tensor:
+def _noisy(region: LpBall) -> Tensor:
     """The divergence is least at x itself, where its gradient is 0."""
     return region.project(region.centre + _NOISE * torch.randn_like(region.centre))
 
@@ -189,18 +192,20 @@ def _scores(logits: Tensor) -> Tensor:
 
 def _plan(
     x: Tensor, step_size: float, epsilon: float, steps: int, distance: str, bounds: Any
-) -> tuple[Region, Ascent]:
+) -> tuple[LpBall, ProjectedAscent]:
     check_number("epsilon", epsilon, may_be_zero=True)
     check_number("step_size", step_size, may_be_zero=not epsilon)
     check_count("perturb_steps", steps, 0)
     if not isinstance(distance, str) or distance not in _NORMS:
-        raise UnswayedError(f"distance must be one of {listed(['l_inf', 'l_2'])}: {distance!r}.")
+        raise UnswayedError(
+            f"distance must be one of {format_list(['l_inf', 'l_2'])}: {distance!r}."
+        )
     if 0 < steps * step_size < epsilon / 2:
         warn(
             f"{steps} steps of {step_size:g} cover less than half of epsilon ({epsilon:g}), so the "
             f"search is weak. Try step_size={2.5 * epsilon / steps:g}."
         )
-    return Region.around(x, _NORMS[distance], epsilon, bounds), Ascent(steps, step_size)
+    return LpBall.around(x, _NORMS[distance], epsilon, bounds), ProjectedAscent(steps, step_size)
 
 
 def _check_rest(model: object, optimizer: object, beta: float, precision: str) -> None:
@@ -212,7 +217,7 @@ def _check_rest(model: object, optimizer: object, beta: float, precision: str) -
     check_precision(precision)
 
 
-def _warn_if_still(region: Region, ascent: Ascent, is_still: bool, clean: Tensor) -> None:
+def _warn_if_still(region: LpBall, ascent: ProjectedAscent, is_still: bool, clean: Tensor) -> None:
     """A network that starts out constant, as the published one does, has nothing to hide."""
     if is_still and ascent.steps and region.radius > 10 * _NOISE and (clean != clean[0]).any():
         warn("The search could not move any input: the model gives no gradient with respect to it.")

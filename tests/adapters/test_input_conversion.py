@@ -17,8 +17,8 @@ from support.conversions import ALL_MALICIOUS, ONE, ROWS, STARTS, audit_file, sa
 from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
 
 from unswayed import Detector, Table, UnswayedError, UnswayedWarning, audit
-from unswayed.auditing import rows
-from unswayed.auditing.numeric import numeric_columns
+from unswayed.adapters.numeric import numeric_columns
+from unswayed.auditing import tables as rows
 
 TABLE = Table(csr_matrix(ROWS), ALL_MALICIOUS, NAMES, list(map(str, STARTS)))
 COUNTS = X * np.where(np.arange(10) == 2, 1 + 2 * Y[:, None], 1)

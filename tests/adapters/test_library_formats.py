@@ -15,7 +15,7 @@ from support.conversions import ROWS, audit_file, save, truth
 from support.zoo import NAMES, SPACE, X, Y, light, specimen
 
 from unswayed import Normalizer
-from unswayed.models.foreign.xgboost_trees import XGBoostDump
+from unswayed.adapters.xgboost_trees import XGBoostDump
 
 
 @pytest.mark.parametrize("objective", ["binary:hinge", "multi:softmax"])

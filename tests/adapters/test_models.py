@@ -15,7 +15,7 @@ from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
 from torch import nn
 
 from unswayed import Normalizer, Table, UnswayedError, UnswayedWarning, audit
-from unswayed.auditing import estimators, portfolio
+from unswayed.adapters import estimators
 
 ONE = {"add": {"budget": 1, "features": list("bcdeij")}}
 ROWS, LABELS = X[:80], Y[:80]
@@ -183,7 +183,7 @@ def hooked():
     ],
 )
 def test_what_cannot_be_read_is_searched_and_left_unknown(make, monkeypatch):
-    monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     report = audit(make(), ROWS, LABELS, ONE, feature_names=NAMES)
     assert "black box" in report.notes[0]
     assert report.counts["proved"] == 0 < min(report.counts["unknown"], report.counts["evaded"])

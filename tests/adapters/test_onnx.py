@@ -17,7 +17,6 @@ from support.zoo import NAMES, SPACE, Specimen, X, Y, _forest
 from support.zoo_audits import THREATS, outcomes
 
 from unswayed import UnswayedError, audit
-from unswayed.auditing import portfolio
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 
@@ -82,7 +81,7 @@ def case(kind):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_reading_of_a_graph_alone_decides_each_row_as_enumeration_does(kind, monkeypatch):
-    monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     found = [
         (result.status, truth) for result, truth in outcomes(case(kind), [THREATS[0], THREATS[4]])
     ]

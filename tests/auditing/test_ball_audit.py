@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from unswayed import UnswayedError, UnswayedWarning, audit
 from unswayed.attacks import FGSM, PGD, AutoPGD, Square
 from unswayed.auditing import ball
-from unswayed.auditing.masking import signs_in_yields
-from unswayed.models.defences import StochasticPruning
-from unswayed.results.ball import Yield
+from unswayed.auditing.gradient_masking import signs_in_yields
+from unswayed.experiments.images.defences import StochasticPruning
+from unswayed.results.ball_audit import AttackStats
 
 
 @pytest.fixture(autouse=True)
@@ -147,7 +147,7 @@ def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
 
 
 def test_a_few_lucky_rows_beside_many_proved_ones_are_no_sign():
-    found = [Yield("Square", 15, 3)]
+    found = [AttackStats("Square", 15, 3)]
     assert [len(list(signs_in_yields(found, proved))) for proved in (0, 344)] == [1, 0]
 
 

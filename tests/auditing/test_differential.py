@@ -6,7 +6,7 @@ import pytest
 from support.differential import FAMILIES, check_seed
 from support.seeds import slow_after
 
-from unswayed.auditing.docket import Docket
+from unswayed.auditing.tracker import AuditTracker
 
 SEEDS_THAT_FAILED = 1543, 1798, 1804
 
@@ -20,7 +20,7 @@ def test_no_status_contradicts_the_users_own_predict(seed):
 
 
 def test_the_differential_test_notices_a_false_proof(monkeypatch):
-    close = Docket.close
-    monkeypatch.setattr(Docket, "close", lambda self, row, _: close(self, row, "bound"))
+    close = AuditTracker.resolve
+    monkeypatch.setattr(AuditTracker, "resolve", lambda self, row, _: close(self, row, "bound"))
     with pytest.raises(AssertionError, match="False proof"):
         sum(map(check_seed, range(3)), Counter())

@@ -50,7 +50,7 @@ def test_a_walk_without_end_is_unknown(monkeypatch):
         while True:
             yield row
 
-    monkeypatch.setattr("unswayed.auditing.walking.MOST_NODES", 50)
+    monkeypatch.setattr("unswayed.auditing.walking.MAX_NODES", 50)
     for relation, cause in (grow, "too many to try"), (stutter, "time limit"):
         report = audit(always, [{"a"}], [1], relation, feature_names="a", row_time_limit=0.3)
         assert report.rows[0].status == "unknown"

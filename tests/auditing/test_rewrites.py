@@ -11,7 +11,6 @@ from support.seeds import noting_seed, slow_after
 from support.zoo import NAMES, SPACE, specimen
 
 from unswayed import Threat, UnswayedError, audit
-from unswayed.auditing import portfolio
 from unswayed.threats.rewriting import Rewriter
 
 
@@ -37,13 +36,13 @@ def outcomes(kind, seeds):
 @pytest.mark.parametrize("enumerates", [True, False])
 def test_every_status_equals_enumeration(kind, enumerates, monkeypatch):
     if not enumerates:
-        monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+        monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     assert set(outcomes(kind, range(8))) == {("evaded", "evaded"), ("proved", "proved")}
 
 
 @pytest.mark.slow
 def test_past_the_limit_rows_are_searched_and_no_proof_is_false(monkeypatch):
-    monkeypatch.setattr(Rewriter, "bases", partialmethod(Rewriter.bases, most=1))
+    monkeypatch.setattr(Rewriter, "states", partialmethod(Rewriter.states, most=1))
     pairs = Counter(outcomes("lightgbm", range(25)))
     assert pairs["proved", "evaded"] == 0
     assert min(pairs["unknown", "proved"], pairs["proved", "proved"]) > 0

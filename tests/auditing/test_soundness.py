@@ -84,7 +84,7 @@ def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, for
 @pytest.mark.parametrize("options", [{}, {"model": "mlp", "epochs": 5}], ids=["trees", "mlp"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
 def test_the_solver_holds_under_any_threat(method, options, small_networks, monkeypatch):
-    monkeypatch.setattr("unswayed.auditing.portfolio.reachable_rows", lambda *_: None)
+    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     seeds = range(100, 110)
     outcomes = Counter(o for seed in seeds for o in audited(seed, method, seed % 2, **options))
     assert outcomes["proved", False] > 50

@@ -9,7 +9,7 @@ from support.zoo import X, Y, specimen
 
 import unswayed
 from unswayed import UnswayedWarning, attacks, audit
-from unswayed.auditing import docket, portfolio
+from unswayed.auditing import tracker as docket
 from unswayed.models.mlp import MLP
 
 TWO = {"add": {"budget": 2}}
@@ -54,7 +54,7 @@ def ctrl_c(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    return lambda: monkeypatch.setattr(portfolio, "reachable_rows", interrupt)
+    return lambda: monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", interrupt)
 
 
 def test_an_interrupted_audit_reports_what_it_has(ctrl_c):
@@ -99,8 +99,8 @@ def test_the_same_seed_gives_the_same_report(table):
 @pytest.mark.slow
 def test_the_audit_evades_whatever_an_attack_does(table, small_networks):
     threat = unswayed.Threat.load("windows-api-paper")
-    scorer = unswayed.Detector(threat, method="additive", epochs=4).fit(table)._fitted().scorer
-    module, rows = MLP.of(scorer.free.model), table[:120]
+    scorer = unswayed.Detector(threat, method="additive", epochs=4).fit(table)._fitted().model
+    module, rows = MLP.from_network(scorer.free.model), table[:120]
     X, names = scorer.encode(rows), scorer.features
     report = audit(module, X, rows.y, threat, feature_names=names, row_time_limit=0.5)
     lost = np.array([row.status in ("missed", "evaded") for row in report.rows])

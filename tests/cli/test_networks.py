@@ -9,7 +9,7 @@ from support.seeds import slow_after
 
 import unswayed
 from unswayed import Detector
-from unswayed.models.scorer import METHODS
+from unswayed.models.detector_model import METHODS
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 

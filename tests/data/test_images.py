@@ -72,6 +72,6 @@ def test_a_torn_or_huge_file_is_refused(data, tmp_path, monkeypatch):
         (tmp_path / "a.npz").write_bytes(content)
         with pytest.raises(UnswayedError, match="damaged"):
             read_images([tmp_path / "a.npz"], "train", BALL)
-    monkeypatch.setattr(images, "LARGEST_ARRAY", 1000)
+    monkeypatch.setattr(images, "MAX_ARRAY_BYTES", 1000)
     with pytest.raises(UnswayedError, match="unpacks to over"):
         read_images([data], "train", BALL)

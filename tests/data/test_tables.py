@@ -8,7 +8,7 @@ import pytest
 from support.tables import CSV, EXPECTED, JSONL, contents
 
 from unswayed import UnswayedError, read_table
-from unswayed.files import write_lines
+from unswayed.util.files import write_lines
 
 
 @pytest.fixture

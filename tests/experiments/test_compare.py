@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from unswayed import Threat
-from unswayed.workflows import compare, splits
+from unswayed.experiments import tabular as compare
+from unswayed.training import splits
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 THREAT = Threat.load("windows-api")
@@ -16,7 +17,7 @@ THREAT = Threat.load("windows-api")
 
 @pytest.fixture
 def call(rows_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("unswayed.proofs.exact.MOST_UNSTABLE_UNITS", 4)  # the solver is slow here
+    monkeypatch.setattr("unswayed.verifiers.milp.MAX_UNSTABLE_UNITS", 4)  # the solver is slow here
     (tmp_path / "rows.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:300]))
     return "compare", "rows.jsonl", "--threat", "windows-api-paper", "--splits", 2, "--epochs", 2
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.images import X, Y, save_bars, shorten_attacks
 
-from unswayed.workflows.images import compare
+from unswayed.experiments.images import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.faulty_parser import faulty_parser
 
-from unswayed.data.parsers import read_programs
+from unswayed.extractors.pool import read_programs
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "raise"])

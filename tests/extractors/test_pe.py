@@ -11,9 +11,9 @@ import pip
 import pytest
 from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
-from unswayed.data.pe import read_imports
-from unswayed.data.pe_image import Unreadable
-from unswayed.data.programs import find_programs, read_program
+from unswayed.extractors.pe import read_imports
+from unswayed.extractors.pe_image import Unreadable
+from unswayed.extractors.programs import find_programs, read_program
 
 IMPORTS = [("KERNEL32.dll", ["Sleep", "CreateFileW"]), ("WS2_32.dll", [23, 9999])]
 DELAYED = [("user32.dll", ["MessageBoxA", 17])]

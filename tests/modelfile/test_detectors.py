@@ -9,7 +9,7 @@ from support.paths import RELEASED
 
 import unswayed
 from unswayed import Detector, UnswayedError
-from unswayed.files import write_lines
+from unswayed.util.files import write_lines
 
 
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])

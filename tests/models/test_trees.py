@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix
 from support.trees import SPACE, WIDTH, random_trees, score
 
 from unswayed import UnswayedError
-from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
 from unswayed.training import boosting
 
 
@@ -21,7 +21,7 @@ def test_scores_are_lightgbms(leaves):
     matrix = csr_matrix(X, dtype=np.float32)
     settings = boosting.SETTINGS | {"num_leaves": leaves, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(matrix, y), 20)
-    trees = Trees(boosting.read_booster(booster, np.arange(40)), 40)
+    trees = TreeEnsemble(boosting.read_booster(booster, np.arange(40)), 40)
     np.testing.assert_allclose(score(trees, X), booster.predict(matrix, raw_score=True), atol=1e-7)
     assert [score(trees, X[i : i + 1])[0] for i in range(50)] == list(score(trees, X)[:50])
 
@@ -51,4 +51,4 @@ def test_flips_equal_scoring_each_flipped_row(seed):
 )
 def test_malformed_trees_are_refused(tree):
     with pytest.raises(UnswayedError):
-        Trees([tree], WIDTH)
+        TreeEnsemble([tree], WIDTH)

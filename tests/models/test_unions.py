@@ -9,8 +9,8 @@ from support.rewrites import ROWS, mixed_threat, reachable
 from support.zoo import NAMES, SPACE
 
 from unswayed import Threat
-from unswayed.threats.moves import Freedom
-from unswayed.threats.unions import one_way_unions
+from unswayed.perturbations.directions import AllowedDirections
+from unswayed.threats.or_features import monotone_or_features
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -19,10 +19,14 @@ def test_no_reachable_row_moves_a_union_against_its_way(seed):
     document = mixed_threat(rng)
     threat = Threat.load(document)
     forms = sorted(set(map(threat.normal_form, NAMES)))
-    chosen = [[forms.index(group) for group in union] for union in one_way_unions(threat, forms)]
+    chosen = [
+        [forms.index(group) for group in union] for union in monotone_or_features(threat, forms)
+    ]
     unions = [*chosen, *combinations(range(len(forms)), 2)]
-    freedom = Freedom.own(threat, forms, unions)
-    rises, falls = (np.array(way[len(forms) :]) for way in (freedom.rises, freedom.falls))
+    freedom = AllowedDirections.from_normal_forms(threat, forms, unions)
+    rises, falls = (
+        np.array(way[len(forms) :]) for way in (freedom.can_increase, freedom.can_decrease)
+    )
     assert not (rises & falls)[: len(chosen)].any()
     members = [[forms.index(threat.normal_form(n)) in union for union in unions] for n in NAMES]
     is_set = SPACE @ np.array(members) > 0

@@ -15,7 +15,7 @@ from unswayed import Table, audit
 from unswayed.report.audit import audit_page, audit_text, verdict
 from unswayed.report.ball import ball_page
 from unswayed.results.audit import AuditedRow, AuditReport, Witness
-from unswayed.results.ball import BallReport, BallRow, BallWitness, Yield
+from unswayed.results.ball_audit import AttackStats, BallReport, BallRow, BallWitness
 
 HOSTILE = [
     "</script><script>window.pwned = 1</script>",
@@ -33,7 +33,7 @@ HOSTILE = [
 
 def report_of(*statuses):
     rows = [AuditedRow("", int(status != "passed"), status) for status in statuses]
-    return AuditReport.of("m", "t", rows, Counter(), 0.0, None, [])
+    return AuditReport.from_rows("m", "t", rows, Counter(), 0.0, None, [])
 
 
 @pytest.mark.parametrize(
@@ -140,11 +140,15 @@ def test_hostile_names_stay_text_and_within_the_window(show, hostile_report, wid
 def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
     image = np.eye(4, dtype=np.float32)[None]
     rows = [
-        BallRow(str(i), name, "evaded", BallWitness.of("PGD", "seven", 0.25, image / 2, image))
+        BallRow(
+            str(i), name, "evaded", BallWitness.from_inputs("PGD", "seven", 0.25, image / 2, image)
+        )
         for i, name in enumerate(HOSTILE)
     ]
     rows.append(BallRow("10", 3, "proved", proof="bound"))
-    report = BallReport.of("m", "t", rows, [Yield("PGD", 10, 10)], ["flat"], 1e-5, None, [])
+    report = BallReport.from_rows(
+        "m", "t", rows, [AttackStats("PGD", 10, 10)], ["flat"], 1e-5, None, []
+    )
     page = show(report, 320, ball_page)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8] * 8
     assert HOSTILE[0] in page.inner_text("#rows")
@@ -162,7 +166,7 @@ def test_a_hundred_thousand_rows_can_be_filtered_and_paged(show):
         else AuditedRow(f"file-{i}", 1, "proved", proof="bound")
         for i in range(100_000)
     ]
-    page = show(AuditReport.of("m", "t", rows, Counter(), 0.0, None, []))
+    page = show(AuditReport.from_rows("m", "t", rows, Counter(), 0.0, None, []))
     place, lines = page.locator("#place"), page.locator("#rows tbody tr")
     expect(place).to_have_text("1 to 50 of 100,000")
     page.select_option("#status", "proved")

@@ -3,7 +3,7 @@
 import os
 import time
 
-from unswayed.data import parsers
+from unswayed.extractors import pool as parsers
 
 
 def faulty_parser(path):

@@ -5,7 +5,7 @@ import numpy as np
 from support.balls import bars
 from unswayed.attacks import LBFGS, AutoPGD, CarliniWagner, DeepFool, Square
 from unswayed.auditing import ball
-from unswayed.workflows.images import compare
+from unswayed.experiments.images import compare
 
 X, Y = bars(240)
 NAMES = np.array(["<b>cat</b>", "dog\x1b[2J", "emu"])

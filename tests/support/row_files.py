@@ -4,7 +4,7 @@ from pathlib import Path
 
 from unswayed.data.rows import Row
 from unswayed.data.table import table_of
-from unswayed.report.machine import json_lines
+from unswayed.report.json_output import json_lines
 
 
 def write(name, rows):

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from unswayed.attacks.space import Origin, Space
-from unswayed.models.network import Network
-from unswayed.models.scorer import Part
-from unswayed.proofs.exact import solve
+from unswayed.models.detector_model import Submodel
+from unswayed.models.relu_network import ReLUNetwork
+from unswayed.perturbations.discrete import Origin, Space
+from unswayed.verifiers.milp import solve
 
 WIDTH = 8
 ALL_ROWS = np.arange(1 << WIDTH)[:, None] >> np.arange(WIDTH) & 1 == 1
@@ -28,7 +28,9 @@ class Problem:
         """
         scores = self.reachable_scores
         cut = scores.min() + share * (np.ptp(scores) or 1)
-        return solve([Part(Network(self.layers), cut)], self.space, self.origin, 0.0, 10).proved
+        return solve(
+            [Submodel(ReLUNetwork(self.layers), cut)], self.space, self.origin, 0.0, 10
+        ).proved
 
 
 def random_problem(seed):

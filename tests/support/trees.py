@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.trees import LEAF, Tree, Trees
+from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
 
 WIDTH = 5
 SPACE = np.array(list(product([False, True], repeat=WIDTH)))
@@ -27,4 +27,4 @@ def random_tree(rng, stop=0.3):
 
 
 def random_trees(rng):
-    return Trees([random_tree(rng) for _ in range(6)], WIDTH)
+    return TreeEnsemble([random_tree(rng) for _ in range(6)], WIDTH)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from unswayed import Threat
 from unswayed.threats.patterns import Match, matches
-from unswayed.threats.twins import TWINS
+from unswayed.threats.windows_aliases import TWINS
 
 paper = Threat.load("windows-api-paper").normal_form
 windows = Threat.load("windows-api").normal_form

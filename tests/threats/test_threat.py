@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 from unswayed import Threat, UnswayedError, UnswayedWarning
-from unswayed.threats.lint import warn_of_idle_entries
+from unswayed.threats.lint import warn_of_unmatched_entries
 
 
 def load(tmp_path, text):
@@ -125,11 +125,11 @@ def test_what_a_rule_moves_under_naming(rule, name, movable):
 )
 def test_idle_entries_get_a_warning(threat, message):
     with pytest.warns(UnswayedWarning, match=message):
-        warn_of_idle_entries(Threat.load(threat), ["k.dll:Sleep"])
+        warn_of_unmatched_entries(Threat.load(threat), ["k.dll:Sleep"])
 
 
 def test_entries_that_work_get_none():
     threat = Threat.load({"naming": "windows-api", "add": {"except": ["SleepEx", "@*"]}})
     with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_of_idle_entries(threat, ["k.dll:Sleep", "@signer"])
+        warn_of_unmatched_entries(threat, ["k.dll:Sleep", "@signer"])
     assert caught == []

@@ -11,13 +11,13 @@ from torch.utils.data import DataLoader, TensorDataset
 import unswayed
 from unswayed import UnswayedError
 from unswayed.attacks import PGD
-from unswayed.attacks.ball.projected import Ascent
-from unswayed.attacks.ball.region import Region
+from unswayed.attacks.lp.pgd import ProjectedAscent
+from unswayed.models.image_config import BALL_METHODS, ImageTrainingConfig
+from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.detection import Rate
 from unswayed.trades import trades_loss
 from unswayed.training import ball_fit, images
 from unswayed.training.ball_objectives import OBJECTIVES, Step
-from unswayed.training.recipe import BALL_METHODS, Recipe
 
 X, Y = 0.2 + 0.6 * inputs(16, 3), torch.arange(16) % 2
 LINEAR = seeded(lambda: nn.Linear(3, 2))
@@ -26,8 +26,8 @@ ce = functional.cross_entropy
 
 
 def value_of(method, beta=2.0, steps=10):
-    region = Region.around(X, "linf", 0.1, (0, 1))
-    step = Step(LINEAR, region, Y, beta, Ascent(steps), "float32", (0, 1))
+    region = LpBall.around(X, "linf", 0.1, (0, 1))
+    step = Step(LINEAR, region, Y, beta, ProjectedAscent(steps), "float32", (0, 1))
     return seeded(lambda: OBJECTIVES[method](step))
 
 
@@ -167,8 +167,10 @@ def test_a_wrong_call_is_refused_before_any_step(settings, cause):
 
 
 def test_residual_networks_follow_the_published_recipe():
-    recipe = Recipe("trades", "wrn-34-10").completed(unswayed.Threat.load("linf:0.031").ball)
-    assert recipe == Recipe("trades", "wrn-34-10", 76, 6, 10, None, 128, 0.1)
+    recipe = ImageTrainingConfig("trades", "wrn-34-10").completed(
+        unswayed.Threat.load("linf:0.031").ball
+    )
+    assert recipe == ImageTrainingConfig("trades", "wrn-34-10", 76, 6, 10, None, 128, 0.1)
     assert [recipe.rate_at(epoch / 76) for epoch in (0, 73.9, 74)] == [1, 1, 0.1]
     x, y = bars(64)
     batches = images.ImageBatches(images.Images(x[:, None], y), [0, 1, 2], 63, True, True)

@@ -15,12 +15,12 @@ from support.trees import WIDTH, random_tree
 import unswayed
 from unswayed import Detector, UnswayedError, audit
 from unswayed.data.table import table_of
-from unswayed.models.trees import Trees
-from unswayed.proofs.monotone import lowering_change
-from unswayed.report.machine import json_lines
-from unswayed.threats.moves import Freedom
+from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.perturbations.directions import AllowedDirections
+from unswayed.report.json_output import json_lines
 from unswayed.training import boosting
 from unswayed.training.linear import fit_linear
+from unswayed.verifiers.monotone import non_monotone_tree_inputs
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +43,10 @@ def test_mending_lowers_only_trees_that_break_their_constraints():
     for _ in range(200):
         tree = random_tree(rng, stop=0.45)
         rises, falls = (np.array([rng.random() < c for _ in range(WIDTH)]) for c in (0.5, 0.2))
-        after = boosting.mended(tree, rises, falls)
+        after = boosting.enforce_monotonicity(tree, rises, falls)
         broken, still = (
-            lowering_change(Trees([own], WIDTH), Freedom(rises, falls)) for own in (tree, after)
+            non_monotone_tree_inputs(TreeEnsemble([own], WIDTH), AllowedDirections(rises, falls))
+            for own in (tree, after)
         )
         assert still is None
         assert (after != tree) == bool(broken)

@@ -13,9 +13,13 @@ import unswayed
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
 from unswayed.data.table import table_of
-from unswayed.report.machine import json_lines
+from unswayed.report.json_output import json_lines
 from unswayed.results.detection import Rate
-from unswayed.training.cuts import alarms_by_part, alarms_with_confidence, cuts_for
+from unswayed.training.thresholds import (
+    choose_thresholds,
+    false_positives_by_submodel,
+    false_positives_with_confidence,
+)
 from unswayed.workflows.synthetic import synthetic_rows
 
 
@@ -33,13 +37,13 @@ def write(name, rows):
     ("rate", "rows", "confidence"), [(0.001, 2995, 0.95), (0.01, 1000, 0.95), (0.3, 40, 0.2)]
 )
 def test_the_order_statistic_is_the_last_that_holds(rate, rows, confidence):
-    alarms = alarms_with_confidence(rate, rows, confidence)
+    alarms = false_positives_with_confidence(rate, rows, confidence)
     assert binom.cdf(alarms, rows, rate) <= 1 - confidence < binom.cdf(alarms + 1, rows, rate)
 
 
 def test_too_few_rows_are_told_how_many_it_takes():
     with pytest.raises(UnswayedError, match=r"takes 2,995 distinct .* there are 2,994"):
-        alarms_with_confidence(0.001, 2994, 0.95)
+        false_positives_with_confidence(0.001, 2994, 0.95)
 
 
 @pytest.mark.parametrize(("share", "rows"), [(0, 59), (0, 400), (0.5, 124), (0.3, 400), (1, 200)])
@@ -48,8 +52,8 @@ def test_the_true_rate_is_rarely_above_the_one_asked_for(share, rows):
     draws = np.random.default_rng(0).random((4000, 2, rows))
 
     def exceeding(confidence):
-        alarms = alarms_by_part(0.05, share, rows, confidence)
-        cuts = (cuts_for({"core": core, "free": free}, alarms) for core, free in draws)
+        alarms = false_positives_by_submodel(0.05, share, rows, confidence)
+        cuts = (choose_thresholds({"core": core, "free": free}, alarms) for core, free in draws)
         return np.mean([1 - np.prod(list(own.values())) > 0.05 for own in cuts])
 
     assert 0.02 < exceeding(0.95) < 0.05 + 3 * (0.05 * 0.95 / len(draws)) ** 0.5
@@ -61,7 +65,7 @@ def test_the_whole_calibration_keeps_its_confidence(detector, benign):
     rates = []
     for _ in range(60):
         cut = detector.calibrate(population[random.integers(len(benign), size=150)], 0.1, 0.95)
-        assert cut._model.scorer.free
+        assert cut._model.model.free
         rates.append(cut.predict(population).mean())
     assert np.sum(np.array(rates) > 0.1) <= binom.ppf(0.999, 60, 0.05)
     assert np.mean(rates) > 0.03
@@ -95,7 +99,7 @@ def test_the_price_in_detection_is_that_on_the_validation_rows(method, table, be
 
 
 def test_of_much_malware_an_even_sample_is_kept(table, benign, monkeypatch):
-    monkeypatch.setattr("unswayed.training.record.MOST_KEPT_SCORES", 50)
+    monkeypatch.setattr("unswayed.training.record.MAX_VALIDATION_SCORES", 50)
     detector = unswayed.Detector(free_share=0).fit(table, validation=table)
     new = detector.calibrate(table_of(benign), 0.01)
     kept = new.calibration_.certified_fnr

@@ -7,11 +7,11 @@ from scipy.stats import binomtest
 from unswayed import Detector, Threat, UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
 from unswayed.data.table import table_of
-from unswayed.models.trees import LEAF, Tree
+from unswayed.models.tree_ensemble import LEAF, Tree
 from unswayed.results.detection import Rate
 from unswayed.training import boosting
-from unswayed.training.cuts import alarms_allowed, cut_for
 from unswayed.training.holdout import split
+from unswayed.training.thresholds import choose_threshold, false_positives_allowed
 from unswayed.workflows.synthetic import synthetic_rows
 
 
@@ -61,8 +61,8 @@ def test_too_few_benign_rows_leave_the_free_part_out_and_say_so(table):
 
 
 def test_ties_at_the_cut_stay_within_the_rate():
-    assert cut_for(np.array([1.0, 2, 2, 2, 3]), alarms=2) == 2
-    assert alarms_allowed(0.29, 100) == 29
+    assert choose_threshold(np.array([1.0, 2, 2, 2, 3]), alarms=2) == 2
+    assert false_positives_allowed(0.29, 100) == 29
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 10), (3, 50), (7, 7)])
@@ -89,7 +89,7 @@ def test_trees_that_break_their_constraints_never_become_a_detector(table, monke
     read_booster, falling = boosting.read_booster, Tree([0, LEAF, LEAF], [1.0, 0.0])
     monkeypatch.setattr(boosting, "read_booster", lambda *a: [*read_booster(*a), falling])
     assert (Detector(free_share=0).fit(table).floor(table) > 0).any()
-    monkeypatch.setattr(boosting, "mended", lambda tree, *_: tree)
+    monkeypatch.setattr(boosting, "enforce_monotonicity", lambda tree, *_: tree)
     with pytest.raises(UnswayedError, match="certificate does not hold"):
         Detector(free_share=0).fit(table)
 

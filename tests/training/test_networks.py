@@ -10,9 +10,9 @@ import unswayed
 from unswayed import Detector, UnswayedError, UnswayedWarning
 from unswayed.attacks import RFGSM, GreedyByGrad
 from unswayed.models import mlp
-from unswayed.models.rows import sparse
 from unswayed.training import loop, networks, objectives
 from unswayed.training.checkpoint import Checkpoint
+from unswayed.util.arrays import to_sparse
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 
@@ -24,10 +24,10 @@ def test_each_objective_resists_the_attack_that_it_trains_against(table):
     def lost(method, attack):
         # From seed 0, the narrow layers of one of these die.
         detector = Detector("windows-api-paper", method=method, model="mlp", random_state=1)
-        scorer = detector.set_params(epochs=5).fit(rows)._model.scorer
-        module, x = mlp.MLP.of(scorer.free.model), scorer.encode(rows)
+        scorer = detector.set_params(epochs=5).fit(rows)._model.model
+        module, x = mlp.MLP.from_network(scorer.free.model), scorer.encode(rows)
         scores = attack(module, x, rows.y, scorer.threat, scorer.features).scores
-        return (scores[rows.y == 1] <= scorer.free.cut).float().mean()
+        return (scores[rows.y == 1] <= scorer.free.threshold).float().mean()
 
     assert lost("natural", RFGSM()) > 0.95
     assert max(lost("additive", RFGSM()), lost("unified", RFGSM())) < 0.7
@@ -37,7 +37,9 @@ def test_each_objective_resists_the_attack_that_it_trains_against(table):
 
 def test_the_loss_weighs_malware_more(table):
     module, X, y = mlp.MLP.random(table.shape[1], loop.seeded()), table.X[:9], table.y[:9]
-    objective = objectives.Objective(networks.Columns.of(unswayed.Threat(), ["a"], "cpu"))
+    objective = objectives.Objective(
+        networks.TorchDiscreteSet.from_threat(unswayed.Threat(), ["a"], "cpu")
+    )
     [(loss, _)] = objective.losses(module, (X, y), 9, loop.seeded())
     logits = module.network().score(X)
     expected = np.where(y == 1, 1.2 * np.logaddexp(0, -logits), np.logaddexp(0, logits)).mean()
@@ -47,15 +49,17 @@ def test_the_loss_weighs_malware_more(table):
 def test_trades_adds_the_divergence_at_the_enumerated_worst_row():
     module = mlp.MLP([(torch.tensor([[2.0], [-1.0], [-3.0], [0.5]]), torch.tensor([0.5]))])
     cube = np.array(list(product([False, True], repeat=4)))
-    columns = networks.Columns.of(unswayed.Threat.load("add"), list("abcd"), "cpu")
-    y, logits = np.arange(16) % 3 % 2, module.network().score(sparse(cube))
+    columns = networks.TorchDiscreteSet.from_threat(
+        unswayed.Threat.load("add"), list("abcd"), "cpu"
+    )
+    y, logits = np.arange(16) % 3 % 2, module.network().score(to_sparse(cube))
     worst = np.array([logits[(cube >= row).all(axis=1)].min() for row in cube])
     p, q = 1 / (1 + np.exp(-logits)), 1 / (1 + np.exp(-worst))
     drift = y * (p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q)))
     clean = np.where(y == 1, -1.2 * np.log(p), -np.log(1 - p))
     for beta in 0, 3:
-        objective = objectives.Objective.of("trades", columns, beta)
-        [(loss, _)] = objective.losses(module, (sparse(cube), y), 16, loop.seeded())
+        objective = objectives.Objective.from_config("trades", columns, beta)
+        [(loss, _)] = objective.losses(module, (to_sparse(cube), y), 16, loop.seeded())
         assert loss.item() == pytest.approx((clean + beta * drift).mean(), rel=1e-5)
 
 
@@ -65,7 +69,9 @@ def walk(validation_loss, loss=lambda weight: -weight):
     module.bias.data[:] = 0
     losses, checks = (lambda _, f=f: [(f(module.bias.sum()), 1)] for f in (loss, validation_loss))
     optimizer = torch.optim.SGD([module.bias], 1)
-    loop.train(module, optimizer, loop.Plan("", 5, 0, losses, 1, checks), Checkpoint(None, b""))
+    loop.train(
+        module, optimizer, loop.TrainingTask("", 5, 0, losses, 1, checks), Checkpoint(None, b"")
+    )
     return module.bias.item()
 
 

@@ -6,8 +6,8 @@ from support.row_files import timed
 
 from unswayed import Threat, UnswayedError
 from unswayed.data.times import instants
+from unswayed.training import splits
 from unswayed.training.holdout import split_by_time
-from unswayed.workflows import splits
 
 
 def test_periods_follow_each_other_and_keep_equal_times_together():

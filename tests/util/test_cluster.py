@@ -18,8 +18,8 @@ from support.pe_fixture import build_pe
 from support.zoo import light
 
 import unswayed
-from unswayed.cluster import connected, spread
-from unswayed.data import pieces
+from unswayed.extractors import chunks as pieces
+from unswayed.util.cluster import connected, distributed_map
 
 
 @pytest.fixture(scope="module")
@@ -119,20 +119,20 @@ def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, 
                 time.sleep(0.05)
         return number
 
-    monkeypatch.setattr("unswayed.cluster._SECONDS_BEFORE_RESUBMITTING", 1)
+    monkeypatch.setattr("unswayed.util.cluster._SECONDS_BEFORE_RESUBMITTING", 1)
     try:
-        assert list(spread(stuck_the_first_time, cluster)([7])) == [7]
+        assert list(distributed_map(stuck_the_first_time, cluster)([7])) == [7]
     finally:
         (tmp_path / "released").touch()
 
 
 def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
     with connected("local", 1) as client:
-        monkeypatch.setattr("unswayed.cluster._SECONDS_BEFORE_RESUBMITTING", 0.2)
-        monkeypatch.setattr("unswayed.cluster._SECONDS_FOR_A_WORKER", 0.2)
+        monkeypatch.setattr("unswayed.util.cluster._SECONDS_BEFORE_RESUBMITTING", 0.2)
+        monkeypatch.setattr("unswayed.util.cluster._SECONDS_FOR_A_WORKER", 0.2)
         client.retire_workers(list(client.nthreads()), close_workers=True)
         with pytest.raises(unswayed.UnswayedError, match="lost all of its workers"):
-            list(spread(abs, client)([1]))
+            list(distributed_map(abs, client)([1]))
 
 
 @pytest.mark.slow
@@ -160,7 +160,7 @@ def test_trees_from_two_workers_stop_early_and_are_certified(
     call = "t.jsonl", "--threat", "windows-api", "--fpr", 0.1, "--free-share", 0.3, "-o", "m"
     assert run("train", *call, *on_cluster).status == 0
     model = unswayed.load("m")  # which checks the certificate
-    assert 10 < len(model._fitted().scorer.free.model.trees) < 500
+    assert 10 < len(model._fitted().model.free.model.trees) < 500
     rates = model.validation_, detector.validation_
     assert rates[0].certified_fnr.value == pytest.approx(rates[1].certified_fnr.value, abs=0.08)
     report = unswayed.audit(model, table[:60])
@@ -180,7 +180,7 @@ def test_a_local_cluster_listens_on_loopback_alone(cluster):
 def test_without_a_scheduler_nothing_listens_or_connects(
     run, monkeypatch, model_file, rows_file, programs
 ):
-    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 2)
+    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 2)
     for method in "bind", "connect", "connect_ex":
         monkeypatch.setattr(socket.socket, method, lambda *_: pytest.fail("a socket was used"))
     monkeypatch.setitem(sys.modules, "distributed", None)

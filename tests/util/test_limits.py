@@ -13,8 +13,8 @@ import pytest
 import scipy.sparse
 from support.processes import EACH_CALL, capped
 
-from unswayed import limits
 from unswayed.data.formats.database import database
+from unswayed.util import limits
 
 MEGABYTE = 1 << 20
 
@@ -38,11 +38,11 @@ def zipped(name, member):
 
 @pytest.mark.slow
 def test_whatever_is_past_a_limit_is_refused_within_2_gb_and_a_minute(run, model_file):
-    hollow("size.jsonl", limits.LARGEST_TABLE + 1)
+    hollow("size.jsonl", limits.MAX_TABLE_BYTES + 1)
     hollow("line.csv", 50 << 30)
-    hollow("size.toml", limits.LARGEST_THREAT + 1)
-    hollow("size.unswayed", limits.LARGEST_MODEL + 1)
-    hollow("size.exe", limits.LARGEST_PROGRAM + 1)
+    hollow("size.toml", limits.MAX_THREAT_BYTES + 1)
+    hollow("size.unswayed", limits.MAX_MODEL_BYTES + 1)
+    hollow("size.exe", limits.MAX_PROGRAM_BYTES + 1)
     packed("empty.csv.gz", b"a,label\n1,1\n", b"\n", 5000)
     packed("row.jsonl.gz", b'{"features": [', b'"a",', 9)
     packed("row.csv.gz", b"", b"a,", 5)
@@ -52,7 +52,7 @@ def test_whatever_is_past_a_limit_is_refused_within_2_gb_and_a_minute(run, model
     Path("deep.jsonl").write_text('{"features": [], "a": ' + "[" * 101 + "]" * 101 + "}")
     Path("deep.toml").write_text("swap = " + "[" * 100_000)
     Path("dotted.toml").write_text("a." * 500_000 + "a = 1")
-    Path("rules.toml").write_text("swap = [" + "[]," * (limits.MOST_RULES + 1) + "]")
+    Path("rules.toml").write_text("swap = [" + "[]," * (limits.MAX_RULES + 1) + "]")
     zipped("ratio.xlsx", "xl/sharedStrings.xml")
     zipped("ratio.npz", "format.npy")
     zipped("ratio.unswayed", "model.json")

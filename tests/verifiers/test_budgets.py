@@ -13,12 +13,12 @@ from support.trees import SPACE, WIDTH, random_tree, score
 
 from unswayed import Detector, Threat
 from unswayed.data.table import table_of, table_of_names
-from unswayed.models.scorer import Part, Scorer
-from unswayed.models.trees import LEAF, Tree, Trees
-from unswayed.models.unions import Unions
-from unswayed.proofs.monotone import lowering_names
+from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.or_features import OrFeatures
+from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
 from unswayed.training import boosting
-from unswayed.training.cores import Cores
+from unswayed.training.model_selection import CoreSelector
+from unswayed.verifiers.monotone import non_monotone_features
 
 FEATURES = list("abcde")
 ADDED = (SPACE[None] & ~SPACE[:, None]).sum(axis=2)
@@ -39,22 +39,24 @@ def table():
 def test_floors_and_radii_hold_for_any_trees_and_are_exact_for_weights(seed, is_linear):
     rng = random.Random(seed)
     parts = [stump(rng.randrange(WIDTH), rng.gauss(0, 1), rng.randint(-2, 2)) for _ in range(8)]
-    trees = Trees(parts if is_linear else [*parts[:2], random_tree(rng), random_tree(rng)], WIDTH)
+    trees = TreeEnsemble(
+        parts if is_linear else [*parts[:2], random_tree(rng), random_tree(rng)], WIDTH
+    )
     scores, X = score(trees, SPACE), csr_matrix(SPACE, dtype=np.float32)
     rules = {
         key: {"features": rng.sample(FEATURES, rng.randint(2, 5)), "budget": rng.randint(0, 3)}
         for key in ("add", "remove")
     }
-    core = Part(trees, float(rng.choice(sorted(scores)[:20])))
-    scorer = Scorer("certified", Threat.load(rules), FEATURES, FEATURES, core, None)
+    core = Submodel(trees, float(rng.choice(sorted(scores)[:20])))
+    scorer = DetectorModel("certified", Threat.load(rules), FEATURES, FEATURES, core, None)
     floors = scorer.scores_and_floors(X)[1]
     radii = scorer.radii(X, floors)
 
     rises, falls = (np.isin(FEATURES, rule["features"]) for rule in rules.values())
     ruled = ((SPACE[:, None] == SPACE) | np.where(SPACE, rises, falls)).all(axis=2)
     paid = (rules["add"]["budget"] >= ADDED) & (rules["remove"]["budget"] >= REMOVED)
-    least = np.where(ruled & paid, scores - core.cut, np.inf).min(axis=1)
-    nearest = np.where(ruled & (scores <= core.cut), ADDED + REMOVED, np.inf).min(axis=1)
+    least = np.where(ruled & paid, scores - core.threshold, np.inf).min(axis=1)
+    nearest = np.where(ruled & (scores <= core.threshold), ADDED + REMOVED, np.inf).min(axis=1)
     for proved, true in (floors, least), (radii, np.maximum(nearest - 1, 0)):
         assert (proved == true).all() if is_linear else (proved <= true).all()
 
@@ -97,16 +99,16 @@ def check_against_the_oracle(scorer, threat, rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
 def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
-    monkeypatch.setattr(boosting, "MOST_TREES", 6)
+    monkeypatch.setattr(boosting, "MAX_TREES", 6)
     seen = Counter()
     for seed in range(40):
         with noting_seed(seed):
             rng = random.Random(seed)
-            monkeypatch.setattr(Cores, "_uncertified", lambda s, core, _: core is s.monotone)
+            monkeypatch.setattr(CoreSelector, "_uncertified", lambda s, core, _: core is s.monotone)
             threat, (rows, labels) = budgeted(rng, draw), random_rows(rng)
             detector = Detector(threat, fpr=0.45, free_share=0)
             detector.fit(rows, labels, validation=(rows, labels))
-            seen += check_against_the_oracle(detector._model.scorer, threat, rng)
+            seen += check_against_the_oracle(detector._model.model, threat, rng)
     assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 3
 
 
@@ -123,16 +125,16 @@ def test_whatever_passes_the_check_at_load_keeps_its_floors_and_radii(draw):
             forms = sorted(set(map(threat.normal_form, NAMES)))
             members = [rng.sample(range(len(forms)), 2) for _ in range(rng.choice([0, 2]))]
             unions, width = (
-                Unions(members, len(forms)) if members else None,
+                OrFeatures(members, len(forms)) if members else None,
                 len(forms) + len(members),
             )
-            kept, core = [], Part(Trees([], width), -1.0, unions)
+            kept, core = [], Submodel(TreeEnsemble([], width), -1.0, unions)
             for column in range(width):
                 tried = [*kept, stump(column, 0, rng.choice([-1, -0.5, 0.5, 2]))]
-                part = Part(Trees(tried, width), rng.choice([-1.0, 0.0]), unions)
-                if lowering_names(part, forms, threat) is None:
+                part = Submodel(TreeEnsemble(tried, width), rng.choice([-1.0, 0.0]), unions)
+                if non_monotone_features(part, forms, threat) is None:
                     kept, core = tried, part
-            scorer = Scorer("certified", threat, NAMES, forms, core, None)
+            scorer = DetectorModel("certified", threat, NAMES, forms, core, None)
             seen += check_against_the_oracle(scorer, document, rng)
     assert min(seen["leans"], seen["finite"], seen["unlimited"]) >= 5
 
@@ -146,6 +148,6 @@ def test_a_budget_of_0_gives_a_network_no_radius(table, small_networks):
 def test_drops_too_large_to_add_exactly_are_rounded_up():
     nodes = [0, LEAF, 1, LEAF, 2, LEAF, 3, LEAF, 4, LEAF, LEAF]
     huge = Tree(nodes, [2.0**19 + 2.0**-30] * 5 + [-(2.0**19)])
-    core = Part(Trees([huge], WIDTH), 0.0)
-    found = core.leaning(FEATURES, Threat.load({"add": {"budget": 1}}))
-    assert (found.on_add > core.model.drops[0]).all()
+    core = Submodel(TreeEnsemble([huge], WIDTH), 0.0)
+    found = core.sensitivity(FEATURES, Threat.load({"add": {"budget": 1}}))
+    assert (found.on_add > core.model.max_decrease[0]).all()

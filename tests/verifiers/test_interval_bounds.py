@@ -13,8 +13,8 @@ from support.balls import (
 from support.seeds import noting_seed
 
 from unswayed import make_network
-from unswayed.attacks.ball.region import Region
-from unswayed.proofs import intervals
+from unswayed.perturbations.lp_ball import LpBall
+from unswayed.verifiers.lp import ibp as intervals
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
@@ -25,7 +25,9 @@ def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
             module, y = specimen(COVERED[kind], seed)
             y[::3] = 0  # wrong labels have bounds too
             for radius in 0, 0.05, 0.4:
-                bounds = intervals.least_margins(module, Region.around(X, norm, radius, (0, 1)), y)
+                bounds = intervals.score_lower_bounds(
+                    module, LpBall.around(X, norm, radius, (0, 1)), y
+                )
                 least = (
                     least_margins(module, X, y, norm, radius) if radius else margins(module(X), y)
                 )
@@ -39,15 +41,15 @@ def test_no_corner_scores_under_the_bound_of_a_packaged_network(name):
     module = seeded(lambda: make_network(name, (1, 4, 4), 3)).eval().double()
     x, is_free = inputs(1, 1, 4, 4).double(), torch.arange(16).view(1, 1, 4, 4) % 5 == 0
     y, reach = predicted(module, x), 0.1 * is_free.double()
-    region = Region("linf", 0.1, x, x - reach, x + reach, x.dtype)
+    region = LpBall("linf", 0.1, x, x - reach, x + reach, x.dtype)
     points = x.repeat(81, 1, 1, 1)
     points[:, is_free[0]] += 0.1 * torch.cartesian_prod(*[torch.arange(-1, 2)] * 4).double()
     least = margins(module(points), y.repeat(81)).min()
-    assert intervals.least_margins(module, region, y) <= least < margins(module(x), y)
+    assert intervals.score_lower_bounds(module, region, y) <= least < margins(module(x), y)
 
 
 def test_bounds_on_a_residual_network_give_its_logits():
     module, x = seeded(lambda: make_network("resnet18", (1, 4, 4), 3)).eval(), inputs(2, 1, 4, 4)
     y = predicted(module, x)
-    bounds = intervals.least_margins(module, Region.around(x, "linf", 0, None), y)
+    bounds = intervals.score_lower_bounds(module, LpBall.around(x, "linf", 0, None), y)
     torch.testing.assert_close(bounds.float(), margins(module(x), y))

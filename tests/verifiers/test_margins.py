@@ -6,18 +6,18 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from unswayed import audit
-from unswayed.attacks.space import Origin, Space
-from unswayed.models.network import Network
-from unswayed.models.scorer import Part
-from unswayed.proofs import exact
+from unswayed.models.detector_model import Submodel
+from unswayed.models.relu_network import ReLUNetwork
+from unswayed.perturbations.discrete import Origin, Space
+from unswayed.verifiers import milp as exact
 
 
 def solved(weights, bias, seconds=10):
     """One step of additions to the empty row."""
     every, none = np.ones(len(weights), bool), np.zeros((1, len(weights)), bool)
     space = Space(np.arange(len(weights)), every, ~every, 1, 0)
-    network = Network([(np.array(weights)[:, None], np.array([bias]))])
-    return exact.solve([Part(network, 0)], space, Origin(none, none, none), 0, seconds)
+    network = ReLUNetwork([(np.array(weights)[:, None], np.array([bias]))])
+    return exact.solve([Submodel(network, 0)], space, Origin(none, none, none), 0, seconds)
 
 
 def test_the_solver_proves_nothing_within_its_margin_or_out_of_time():

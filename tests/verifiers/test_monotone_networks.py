@@ -9,10 +9,10 @@ from support.oracle import NAMES, ROWS, Oracle, random_rows, random_threat
 from support.seeds import slow_after
 
 from unswayed import Detector
-from unswayed.models.network import Network
-from unswayed.models.rows import sparse
-from unswayed.proofs.monotone import lowering_features
-from unswayed.threats.moves import Freedom
+from unswayed.models.relu_network import ReLUNetwork
+from unswayed.perturbations.directions import AllowedDirections
+from unswayed.util.arrays import to_sparse
+from unswayed.verifiers.monotone import non_monotone_network_inputs
 
 pytestmark = pytest.mark.usefixtures("small_networks")
 
@@ -39,14 +39,17 @@ def test_the_check_of_signs_passes_no_network_that_a_move_can_lower():
     cube = np.array(list(product([False, True], repeat=4)))
     for _ in range(400):
         shapes = (4, 3), (3, 2), (2, 1)
-        network = Network(
+        network = ReLUNetwork(
             [(rng.normal(size=s) * (rng.random(s) < 0.6), rng.normal(size=s[1])) for s in shapes]
         )
-        doubted = [lowering_features(network, Freedom([up] * 4, [not up] * 4)) for up in (1, 0)]
+        doubted = [
+            non_monotone_network_inputs(network, AllowedDirections([up] * 4, [not up] * 4))
+            for up in (1, 0)
+        ]
         for j, rise in product(range(4), (True, False)):
             before = cube[cube[:, j] != rise]
-            change = network.score(sparse(before ^ (np.arange(4) == j))) - network.score(
-                sparse(before)
+            change = network.score(to_sparse(before ^ (np.arange(4) == j))) - network.score(
+                to_sparse(before)
             )
             if j not in doubted[not rise]:
                 assert change.min() >= 0

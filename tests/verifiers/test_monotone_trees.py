@@ -7,24 +7,26 @@ import pytest
 from scipy.sparse import csr_matrix
 from support.trees import SPACE, WIDTH, random_tree, random_trees, score
 
-from unswayed.models.scorer import Part
-from unswayed.models.trees import LEAF, Tree, Trees
-from unswayed.proofs.explanation import carrying_features
-from unswayed.proofs.monotone import lowering_change
-from unswayed.threats.moves import Freedom
+from unswayed.models.detector_model import Submodel
+from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
+from unswayed.perturbations.directions import AllowedDirections
+from unswayed.verifiers.explanation import sufficient_features
+from unswayed.verifiers.monotone import non_monotone_tree_inputs
 
 
 def test_the_check_of_a_tree_is_exact():
     rng = random.Random(0)
     sound_with_splits = unsound = 0
     for _ in range(1500):
-        trees = Trees([random_tree(rng, stop=0.45)], WIDTH)
+        trees = TreeEnsemble([random_tree(rng, stop=0.45)], WIDTH)
         rises, falls = ([rng.random() < chance for _ in range(WIDTH)] for chance in (0.5, 0.2))
         x, z = SPACE[:, None], SPACE[None]
         reachable = ((x == z) | np.where(z, rises, falls)).all(axis=2)
         scores = score(trees, SPACE)
         lowers = (reachable & (scores[:, None] > scores)).any()
-        assert (lowering_change(trees, Freedom(rises, falls)) is not None) == lowers
+        assert (
+            non_monotone_tree_inputs(trees, AllowedDirections(rises, falls)) is not None
+        ) == lowers
         unsound += lowers
         sound_with_splits += not lowers and len(trees.values) > 2
     assert min(unsound, sound_with_splits) > 20
@@ -32,16 +34,21 @@ def test_the_check_of_a_tree_is_exact():
 
 def test_a_sound_tree_whose_branches_overlap_is_accepted():
     tree = Tree([0, 1, LEAF, LEAF, 1, LEAF, LEAF], [0, 2, 1, 3])
-    assert lowering_change(Trees([tree], 2), Freedom([True, True], [False, False])) is None
+    assert (
+        non_monotone_tree_inputs(
+            TreeEnsemble([tree], 2), AllowedDirections([True, True], [False, False])
+        )
+        is None
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_an_explanation_is_certified_alone_and_has_nothing_to_spare(seed):
     trees = random_trees(random.Random(seed))
-    core = Part(trees, float(np.quantile(score(trees, SPACE), 0.4, method="lower")))
-    rows = SPACE[score(trees, SPACE) > core.cut]
-    for row, columns in zip(rows, carrying_features(core, csr_matrix(rows)), strict=True):
+    core = Submodel(trees, float(np.quantile(score(trees, SPACE), 0.4, method="lower")))
+    rows = SPACE[score(trees, SPACE) > core.threshold]
+    for row, columns in zip(rows, sufficient_features(core, csr_matrix(rows)), strict=True):
         alone = np.isin(np.arange(WIDTH), columns)
         assert row[columns].all()
-        assert score(trees, alone[None])[0] > core.cut
-        assert (score(trees, alone & ~np.eye(WIDTH, dtype=bool)[columns]) <= core.cut).all()
+        assert score(trees, alone[None])[0] > core.threshold
+        assert (score(trees, alone & ~np.eye(WIDTH, dtype=bool)[columns]) <= core.threshold).all()

@@ -18,7 +18,6 @@ from support.seeds import slow_after
 
 import unswayed
 from unswayed import Threat, audit
-from unswayed.auditing import portfolio
 from unswayed.threats.naming import NAMINGS
 
 pytestmark = pytest.mark.usefixtures("few_trees")
@@ -69,7 +68,7 @@ def assert_same_verdicts(detector, rows, run):
         detector.decision_function(rows),
         detector.floor(rows),
     )
-    tolerance = 0 if detector._fitted().settings.kind == "trees" else 1e-7
+    tolerance = 0 if detector._fitted().config.kind == "trees" else 1e-7
     assert got["malicious"].tolist() == (scores > 0).tolist()
     assert got.get("certified", np.zeros(len(rows), bool)).tolist() == (floors > 0).tolist()
     assert got["score"] == pytest.approx(scores, abs=tolerance, rel=0)
@@ -91,7 +90,7 @@ def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
 ):
     rng = random.Random(seed)
     detector = fit(rng, draw(rng))
-    if not detector._fitted().scorer.features:
+    if not detector._fitted().model.features:
         detector.save("m.unswayed")
         assert "reads no feature" in run("export", "m.unswayed", "--onnx").err
         return
@@ -100,7 +99,7 @@ def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
     own, exported = (audit(m, rows, [1] * 25, other) for m in (detector, onnx.load("m.onnx")))
     assert [row.status for row in exported.rows] == [row.status for row in own.rows]
     # Without enumeration, proofs rest on the reading of the graph.
-    monkeypatch.setattr(portfolio, "reachable_rows", lambda *_: None)
+    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     read = audit(onnx.load("m.onnx"), rows, [1] * 25, other)
     assert all(a.status in (b.status, "unknown") for a, b in zip(read.rows, own.rows, strict=True))
     assert read.margin

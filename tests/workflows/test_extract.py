@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.pe_fixture import build_pe
 
-from unswayed.data import parsers
+from unswayed.extractors import pool as parsers
 from unswayed.workflows import extract
 
 KILLED_MIDWAY = """

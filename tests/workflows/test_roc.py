@@ -7,9 +7,9 @@ import pytest
 from support.row_files import write
 
 from unswayed import Detector, Threat
+from unswayed.models.config import DetectorConfig, Runtime
 from unswayed.training.fit import Training
-from unswayed.training.settings import Runtime, Settings
-from unswayed.workflows.operating import operating_curves
+from unswayed.workflows.roc import roc_curves
 from unswayed.workflows.synthetic import synthetic_rows
 
 
@@ -17,10 +17,10 @@ from unswayed.workflows.synthetic import synthetic_rows
 @pytest.mark.parametrize("own", [0, 5])
 def test_each_curve_is_what_training_for_its_budget_gives(table, own):
     rest, validation = table[:400], table[400:]
-    threat, settings = Threat.load({"add": {"budget": own}}), Settings(free_share=0)
+    threat, settings = Threat.load({"add": {"budget": own}}), DetectorConfig(free_share=0)
     training = Training(rest, validation, threat, settings)
     model = training.fit(Runtime())
-    found = operating_curves(training, model)
+    found = roc_curves(training, model)
     curves = {curve.title: curve for curve in found.curves}
     assert [curve.title for curve in found.curves if curve.is_own] == [f"{own} additions"]
     assert (found.rates[0], found.rates[-1], len(curves)) == (1 / 400, 0.5, 5 - bool(own))

@@ -17,10 +17,10 @@ from unswayed.data.table import Table, table_of
 from unswayed.report.rules import suggestions_toml
 from unswayed.results.rules import Merged
 from unswayed.theory.reversibility import Reversibility
-from unswayed.workflows.rules import costs
-from unswayed.workflows.rules.merging import Forms
-from unswayed.workflows.rules.reaching import Reach
-from unswayed.workflows.rules.suggesting import suggest
+from unswayed.workflows.rule_analysis import costs
+from unswayed.workflows.rule_analysis.exposure import Reach
+from unswayed.workflows.rule_analysis.merging import Forms
+from unswayed.workflows.rule_analysis.suggestions import suggest
 
 
 def small_table(rng, count=40):
@@ -46,7 +46,7 @@ def counts(rows, chosen):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_exposed_rows_are_those_that_enumeration_finds(seed, monkeypatch):
-    monkeypatch.setattr("unswayed.workflows.rules.reaching.MOST_BASES", 1024)
+    monkeypatch.setattr("unswayed.workflows.rule_analysis.exposure.MAX_REWRITE_STATES", 1024)
     rng = random.Random(seed)
     keys, (rows, table) = any_threat(rng), small_table(rng)
     oracle, reach = Oracle(keys), Reach(Forms(table, Threat.load(keys)))
@@ -155,7 +155,7 @@ def test_the_command_prices_each_rule(run, rows_file):
 def test_fits_go_by_kind_of_rule(table, monkeypatch):
     fits, fit = [], costs.fit_model
     monkeypatch.setattr(costs, "fit_model", lambda *call: fits.append(call) or fit(*call))
-    monkeypatch.setattr(costs, "MOST_ROWS_OF_A_CLASS", 50)
+    monkeypatch.setattr(costs, "MAX_ROWS_PER_CLASS", 50)
     pairs = [table.names[i : i + 2] for i in range(0, 40, 2)]
     keys = {"swap": pairs[:10], "rewrite": [{"from": [a], "to": [b]} for a, b in pairs[10:]]}
     report = costs.price_rules(table, Threat.load(keys), 0.1, 0)
@@ -214,7 +214,7 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
     ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )
 def test_the_worked_examples(shared, name, threat, most, monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MOST_TREES", 100)
+    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 100)
     table, threat = unswayed.read_table(shared / f"tables/{name}.jsonl.xz"), EXAMPLES / threat
     report = costs.price_rules(table, Threat.load(threat), 0.05, 0)
     assert report.with_all.certified_fnr.value < most

@@ -6,18 +6,18 @@ The names exported here attack a `torch.nn.Module`, and load PyTorch on first us
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unswayed.extras import require_torch
+from unswayed.util.extras import require_torch
 
 if TYPE_CHECKING:
-    from unswayed.attacks.additive import BCA, BGA, DFGSM, RFGSM
-    from unswayed.attacks.ball.autopgd import AutoPGD
-    from unswayed.attacks.ball.borrowed import CarliniWagner, DeepFool
-    from unswayed.attacks.ball.lbfgs import LBFGS
-    from unswayed.attacks.ball.projected import FGSM, MIFGSM, PGD
-    from unswayed.attacks.ball.square import Square
-    from unswayed.attacks.ball.wrappers import BPDA, EOT
-    from unswayed.attacks.base import AttackResult
-    from unswayed.attacks.logical import GreedyByGrad, GreedyByGroup, Meta
+    from unswayed.attacks.discrete.additive import BCA, BGA, DFGSM, RFGSM
+    from unswayed.attacks.discrete.greedy import GreedyByGrad, GreedyByGroup, Meta
+    from unswayed.attacks.lp.adaptive import BPDA, EOT
+    from unswayed.attacks.lp.autopgd import AutoPGD
+    from unswayed.attacks.lp.foolbox import CarliniWagner, DeepFool
+    from unswayed.attacks.lp.lbfgs import LBFGS
+    from unswayed.attacks.lp.pgd import FGSM, MIFGSM, PGD
+    from unswayed.attacks.lp.square import Square
+    from unswayed.attacks.module_attack import AttackResult
 
 __all__ = [
     "BCA",
@@ -41,15 +41,15 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AttackResult": "base",
-    **dict.fromkeys(["BCA", "BGA", "DFGSM", "RFGSM"], "additive"),
-    **dict.fromkeys(["GreedyByGrad", "GreedyByGroup", "Meta"], "logical"),
-    **dict.fromkeys(["FGSM", "MIFGSM", "PGD"], "ball.projected"),
-    **dict.fromkeys(["CarliniWagner", "DeepFool"], "ball.borrowed"),
-    **dict.fromkeys(["BPDA", "EOT"], "ball.wrappers"),
-    "AutoPGD": "ball.autopgd",
-    "LBFGS": "ball.lbfgs",
-    "Square": "ball.square",
+    "AttackResult": "module_attack",
+    **dict.fromkeys(["BCA", "BGA", "DFGSM", "RFGSM"], "discrete.additive"),
+    **dict.fromkeys(["GreedyByGrad", "GreedyByGroup", "Meta"], "discrete.greedy"),
+    **dict.fromkeys(["FGSM", "MIFGSM", "PGD"], "lp.pgd"),
+    **dict.fromkeys(["CarliniWagner", "DeepFool"], "lp.foolbox"),
+    **dict.fromkeys(["BPDA", "EOT"], "lp.adaptive"),
+    "AutoPGD": "lp.autopgd",
+    "LBFGS": "lp.lbfgs",
+    "Square": "lp.square",
 }
 
 

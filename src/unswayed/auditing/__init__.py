@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from math import isfinite
 from typing import Any, Literal
 
-from unswayed.auditing.docket import AUDIT_SECONDS, INTERRUPTED, ROW_SECONDS, Limits
-from unswayed.auditing.rows import audit_table
+from unswayed.auditing.tables import audit_table
+from unswayed.auditing.tracker import AUDIT_SECONDS, INTERRUPTED, ROW_SECONDS, TimeLimits
 from unswayed.auditing.walking import Walk
 from unswayed.errors import UnswayedError, warn
-from unswayed.extras import require_torch
 from unswayed.results.audit import AuditReport
-from unswayed.results.ball import BallReport
+from unswayed.results.ball_audit import BallReport
 from unswayed.threats import Threat, ThreatLike
-from unswayed.threats.enumerated import Enumerated, is_enumerated
+from unswayed.threats.explicit import RelationLike, is_explicit_relation
+from unswayed.util.extras import require_torch
 
 
 def audit(
     model: Any,
     X: Any,
     y: Any = None,
-    threat: ThreatLike | Enumerated | None = None,
+    threat: ThreatLike | RelationLike | None = None,
     *,
     feature_names: Sequence[str] | None = None,
     threshold: float | None = None,
@@ -55,9 +55,15 @@ def audit(
 
     After Ctrl-C the report holds what was found so far, and its `stopped` says so.
     """
-    limits = Limits(row_time_limit, time_limit)
+    limits = TimeLimits(row_time_limit, time_limit)
     relation: Any = threat
-    rules = Threat() if is_enumerated(threat) else None if threat is None else Threat.load(relation)
+    rules = (
+        Threat()
+        if is_explicit_relation(threat)
+        else None
+        if threat is None
+        else Threat.load(relation)
+    )
     own = getattr(model, "threat", None)
     report: AuditReport | BallReport
     if isinstance(chosen := rules or own, Threat) and chosen.ball:
@@ -71,18 +77,18 @@ def audit(
         report = audit_module(model, X, y, chosen, limits, seed)
     else:
         # The command audits our own models without scikit-learn, which takes a second to load.
-        from unswayed.auditing.intake import ModelOptions, take_in
+        from unswayed.adapters.dispatch import ModelOptions, adapt
         from unswayed.data.arrays import has_names
 
         options = ModelOptions(
             names=feature_names,
-            threshold=checked_cut(threshold),
+            threshold=check_threshold(threshold),
             positive=[] if positive is None else [positive],
             xgboost_input=xgboost_input,
         )
-        subject, table = take_in(model, X, y, rules, options)
+        subject, table = adapt(model, X, y, rules, options)
         moves: Threat | Walk = rules or subject.threat or Threat()
-        if is_enumerated(threat):
+        if is_explicit_relation(threat):
             moves = Walk(relation, table.names, is_bare=not has_names(X))
         report = audit_table(subject, table, moves, limits, seed)
     if report.stopped == "interrupted":
@@ -90,7 +96,7 @@ def audit(
     return report
 
 
-def checked_cut(threshold: float | None) -> float | None:
+def check_threshold(threshold: float | None) -> float | None:
     if threshold is not None and not isfinite(threshold):
         raise UnswayedError(f"The threshold must be a finite number, not {threshold}.")
     return threshold

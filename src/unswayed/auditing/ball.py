@@ -7,35 +7,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unswayed.attacks.ball.autopgd import AutoPGD
-from unswayed.attacks.ball.base import BallAttack, BallBatch
-from unswayed.attacks.ball.batches import pairs
-from unswayed.attacks.ball.classifier import ROWS_AT_ONCE, Classifier, check_classes
-from unswayed.attacks.ball.goals import margins
-from unswayed.attacks.ball.projected import FGSM, PGD
-from unswayed.attacks.ball.region import Region
-from unswayed.attacks.ball.square import Square
-from unswayed.attacks.ball.wrappers import EOT
-from unswayed.attacks.modules import (
-    at_least_float32,
-    is_half_precision,
-    placement,
-    seeding,
-    untouched,
-)
-from unswayed.attacks.probability import GUESSED, LogitOf, with_logits
-from unswayed.auditing import masking
-from unswayed.auditing.docket import Docket, Limits, Turn
-from unswayed.errors import UnswayedError, warn
+from unswayed.attacks.lp.adaptive import EOT
+from unswayed.attacks.lp.autopgd import AutoPGD
+from unswayed.attacks.lp.base import LpAttack, LpBatch
+from unswayed.attacks.lp.gradients import ATTACK_BATCH_SIZE, Classifier
+from unswayed.attacks.lp.inputs import checked_batches
+from unswayed.attacks.lp.pgd import FGSM, PGD
+from unswayed.attacks.lp.square import Square
+from unswayed.auditing import gradient_masking as masking
+from unswayed.auditing.tracker import AuditTracker, TimedBatch, TimeLimits
+from unswayed.errors import UnsupportedModelError, UnswayedError, warn
 from unswayed.modelfile.images import ImageClassifier
-from unswayed.models.foreign import UnreadError
-from unswayed.progress import progress
-from unswayed.proofs.intervals import least_margins
-from unswayed.results.ball import BallReport, BallRow, BallWitness, Class, Yield
+from unswayed.models.logits import check_classes, margins
+from unswayed.models.probability import GUESSED, LogitOf, with_logits
+from unswayed.perturbations.lp_ball import LpBall
+from unswayed.results.ball_audit import AttackStats, BallReport, BallRow, BallWitness, Class
 from unswayed.threats import Threat
+from unswayed.util.progress import progress
+from unswayed.util.torch import (
+    at_least_float32,
+    device_and_dtype,
+    fork_rng,
+    is_half_precision,
+    preserve_state,
+)
+from unswayed.verifiers.lp.ibp import score_lower_bounds
 
 # The cheap ones come first, so that a time limit leaves a figure for every row.
-PORTFOLIO: dict[str, BallAttack] = {
+PORTFOLIO: dict[str, LpAttack] = {
     "FGSM": FGSM(),
     "PGD": PGD(20),
     "Auto-PGD": AutoPGD(),
@@ -52,7 +51,7 @@ _NEAR_CHANCE, _FEWEST_ROWS = 0.1, 10
 
 
 def audit_module(
-    module: Any, X: Any, y: Any, threat: Threat, limits: Limits, seed: int
+    module: Any, X: Any, y: Any, threat: Threat, limits: TimeLimits, seed: int
 ) -> BallReport:
     """Without `y`, X yields batches of inputs and labels."""
     if not isinstance(module, nn.Module):
@@ -60,8 +59,8 @@ def audit_module(
             f"Under a ball the model must be a torch module, not {type(module).__name__}. "
             "For a table of features, use a logical threat, such as add."
         )
-    with seeding(seed), torch.inference_mode(False):
-        batches = list(pairs(X if y is None else [(X, y)], threat.as_ball()))
+    with fork_rng(seed), torch.inference_mode(False):
+        batches = list(checked_batches(X if y is None else [(X, y)], threat.as_ball()))
         if len({x.shape[1:] for x, _ in batches}) != 1:
             raise UnswayedError("There must be at least one batch, and all inputs of one shape.")
         x, labels = map(torch.cat, zip(*batches, strict=True))
@@ -73,16 +72,16 @@ def audit_ball(
     x: Tensor,
     y: Tensor,
     threat: Threat,
-    limits: Limits,
+    limits: TimeLimits,
     seed: int,
     ids: Sequence[object] | None = None,
 ) -> BallReport:
     """`x` and `y` are checked already. A row's id is by default its place."""
     with (
         torch.inference_mode(False),
-        untouched(module),
-        seeding(seed + 1),
-        torch.autocast(placement(module)[0].type, enabled=False),
+        preserve_state(module),
+        fork_rng(seed + 1),
+        torch.autocast(device_and_dtype(module)[0].type, enabled=False),
     ):
         audit = _Audit(module, x, y, threat, limits, seed)
         try:
@@ -98,14 +97,14 @@ def audit_ball(
 
 class _Audit:
     def __init__(
-        self, module: nn.Module, x: Tensor, y: Tensor, threat: Threat, limits: Limits, seed: int
+        self, module: nn.Module, x: Tensor, y: Tensor, threat: Threat, limits: TimeLimits, seed: int
     ) -> None:
         self._x, self._y, self._threat, self._ball = x, y, threat, threat.as_ball()
         self._title, self._classes = _described(module)
         self._generator = torch.Generator().manual_seed(seed % 2**64)
         self._notes: list[str] = []
-        self._yields: list[Yield] = []
-        self._margin, device = 0.0, placement(module)[0]
+        self._yields: list[AttackStats] = []
+        self._margin, device = 0.0, device_and_dtype(module)[0]
         self._is_half_precision, module = is_half_precision(module), with_logits(module, x)
         self._is_sigmoid = isinstance(module, LogitOf)
         self._is_guess = isinstance(module, LogitOf) and module.is_guess
@@ -115,7 +114,7 @@ class _Audit:
         # Attacks may search on a float32 copy. Every verdict is the module's own.
         self._module, self._judge, parts = at_least_float32(module), Classifier(module), []
         with progress("Classifying", "rows", len(y)) as advance:
-            for part in x.split(ROWS_AT_ONCE):
+            for part in x.split(ATTACK_BATCH_SIZE):
                 parts.append(self._judge.logits(part.to(device)).to(y.device))
                 advance(len(part))
         self._logits = torch.cat(parts)
@@ -125,12 +124,12 @@ class _Audit:
         self._cases = (self._logits.argmax(dim=1) == y).nonzero()[:, 0]
         self._notes += [GUESSED] if self._is_guess else []
         self._note_if_misread()
-        self._docket = Docket[BallWitness](len(self._cases), limits)
+        self._docket = AuditTracker[BallWitness](len(self._cases), limits)
 
     def run(self) -> None:
         if not self._is_random:
             self._prove()
-        if (turn := next(self._docket.turns(None, masking.PROBED_ROWS), None)) is not None:
+        if (turn := next(self._docket.batches(None, masking.PROBED_ROWS), None)) is not None:
             self._signs += masking.signs_in_probes(self._batch(turn), self._ball)
         # Where gradients mislead, the time must not run out before the search that needs none.
         for name, attack in [_GLANCE] * bool(self._signs) + list(PORTFOLIO.items()):
@@ -145,11 +144,11 @@ class _Audit:
                 row.status, row.witness = "evaded", outcome
             else:
                 row.status, row.proof = "proved" if outcome else "unknown", outcome
-        stop, notes = self._docket.shortfall(interrupted)
+        stop, notes = self._docket.stop_reason(interrupted)
         proved = sum(row.status == "proved" for row in rows)
         signs = [*self._signs, *masking.signs_in_yields(self._yields, proved)]
         findings = self._yields, signs, self._margin, stop, [*self._notes, *notes]
-        return BallReport.of(self._title, self._threat.describe(), rows, *findings)
+        return BallReport.from_rows(self._title, self._threat.describe(), rows, *findings)
 
     def _note_if_misread(self) -> None:
         (rows, classes), accuracy = self._logits.shape, len(self._cases) / len(self._y)
@@ -161,9 +160,9 @@ class _Audit:
             )
             warn(self._notes[-1])
 
-    def _attack(self, name: str, attack: BallAttack) -> None:
-        self._yields.append(tally := Yield(name, 0, 0))
-        for turn in self._docket.turns(name, ROWS_AT_ONCE):
+    def _attack(self, name: str, attack: LpAttack) -> None:
+        self._yields.append(tally := AttackStats(name, 0, 0))
+        for turn in self._docket.batches(name, ATTACK_BATCH_SIZE):
             batch = self._batch(turn)
             best = attack.run(batch)
             distances = batch.region.distances(best.rows).tolist()
@@ -172,8 +171,10 @@ class _Audit:
             classes = logits.argmax(dim=1)  # a tie, common in half precision, goes to the first
             for i in (classes != batch.labels).nonzero()[:, 0].tolist():
                 images = (rows[i].numpy(force=True).copy() for rows in (found, centre))
-                witness = BallWitness.of(name, self._name(int(classes[i])), distances[i], *images)
-                self._docket.close(turn.rows[i], witness)
+                witness = BallWitness.from_inputs(
+                    name, self._name(int(classes[i])), distances[i], *images
+                )
+                self._docket.resolve(turn.rows[i], witness)
                 tally.evaded += 1
             tally.tried += len(turn.rows)
 
@@ -185,46 +186,50 @@ class _Audit:
         self._margin = _SIGMOID_MARGIN if self._is_sigmoid else 0.0
         try:
             if self._is_half_precision:
-                raise UnreadError("it computes in half precision, whose rounding no bound covers")
+                raise UnsupportedModelError(
+                    "it computes in half precision, whose rounding no bound covers"
+                )
             if self._is_guess or (is_in_unit_range and not self._is_sigmoid):
-                raise UnreadError("its one output may be a probability. Have it return a logit")
-            for turn in self._docket.turns("Interval bounds", ROWS_AT_ONCE):
+                raise UnsupportedModelError(
+                    "its one output may be a probability. Have it return a logit"
+                )
+            for turn in self._docket.batches("Interval bounds", ATTACK_BATCH_SIZE):
                 batch = self._batch(turn)
-                region = Region.of(self._ball, batch.start.double())
-                bounds = least_margins(self._module, region, batch.labels)
+                region = LpBall.from_threat(self._ball, batch.start.double())
+                bounds = score_lower_bounds(self._module, region, batch.labels)
                 if not proved and bounds.max() < _HOPELESS * largest:
-                    raise UnreadError("its bounds on the first rows are far too loose")
+                    raise UnsupportedModelError("its bounds on the first rows are far too loose")
                 if (bounds > 0).any():
                     margin = _MARGIN * largest + 10 * _gap(batch[bounds > 0], largest)
                     self._margin = max(self._margin, margin)
                     proved += zip(turn.rows, bounds.tolist(), strict=True)
-        except UnreadError as error:
+        except UnsupportedModelError as error:
             self._notes.append(f"Interval bounds prove nothing about this model: {error}.")
             self._margin, proved = 0, []
         for case, bound in proved:
             if bound > self._margin:
-                self._docket.close(case, "bound")
+                self._docket.resolve(case, "bound")
 
-    def _batch(self, turn: Turn) -> BallBatch:
+    def _batch(self, turn: TimedBatch) -> LpBatch:
         rows = self._cases[turn.rows]
         x, y = self._x[rows], self._y[rows]
-        batch = BallBatch.of(self._module, self._ball, x, y, self._generator)
-        return replace(batch, is_late=turn.is_late)
+        batch = LpBatch.from_inputs(self._module, self._ball, x, y, self._generator)
+        return replace(batch, timed_out=turn.timed_out)
 
     def _name(self, number: int) -> Class:
         return self._classes[number] if self._classes else number
 
 
-def _gap(batch: BallBatch, largest: float) -> float:
+def _gap(batch: LpBatch, largest: float) -> float:
     """Bounds on a single point must give the module's own score, at the rows and away from them."""
     gap = 0.0
     for points in batch.region.centre, batch.region.random(batch.generator):
-        alone = Region.around(points.double(), "linf", 0, None)
-        ours = least_margins(batch.classifier.module, alone, batch.labels)
+        alone = LpBall.around(points.double(), "linf", 0, None)
+        ours = score_lower_bounds(batch.classifier.module, alone, batch.labels)
         own = margins(batch.classifier.logits(points), batch.labels)
         difference = float((ours - own).abs().max())
         if not difference <= _TOLERANCE * max(largest, float(own.abs().max())):
-            raise UnreadError("our reading of it does not give its own logits")
+            raise UnsupportedModelError("our reading of it does not give its own logits")
         gap = max(gap, difference)
     return gap
 

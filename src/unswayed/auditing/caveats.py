@@ -6,30 +6,31 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.auditing.subject import Subject
 from unswayed.data.labels import CLASSES
 from unswayed.data.table import Table, headers_of
-from unswayed.errors import counted, listed, warn
+from unswayed.errors import warn
+from unswayed.models.target import TargetModel
 from unswayed.results.audit import AuditedRow
 from unswayed.training.seen import fingerprints_of, were_seen
+from unswayed.util.text import format_count, format_list
 
 # A rate above one half is suspect, if it is measured on at least so many rows. Our own detectors
 # can miss more than half on purpose, when they are cut for very few false alarms.
 _FEWEST_ROWS, _SUSPECT_RATE, _SUSPECT_FNR_OF_OUR_OWN = 5, 0.5, 0.9
 
 
-def caveats_of_table(subject: Subject, table: Table) -> list[str]:
+def caveats_of_table(subject: TargetModel, table: Table) -> list[str]:
     """Check the table against the model. Raises UnswayedError if it misspells a column."""
-    expected = subject.sight.expected_columns(subject.parts)
+    expected = subject.encoder.expected_columns(subject.used_features())
     notes = expected.check_table(table)
-    is_foreign = subject.sight.warn_if_foreign(table.names)
+    is_foreign = subject.encoder.warn_if_unrelated(table.names)
     if not (is_foreign or headers_of(table)):
         notes += filter(None, [expected.check_names(table.names)])
     notes += table.provenance.describe_conversions() if table.provenance else ()
     return [*notes, *_warned(_seen_rows(subject, table))]
 
 
-def caveats_of_rates(subject: Subject, rows: list[AuditedRow]) -> list[str]:
+def caveats_of_rates(subject: TargetModel, rows: list[AuditedRow]) -> list[str]:
     n = Counter(row.status for row in rows)
     malicious, benign = (sum(row.label == label for row in rows) for label in (1, 0))
     suspect_fnr = _SUSPECT_FNR_OF_OUR_OWN if subject.threat else _SUSPECT_RATE
@@ -48,7 +49,9 @@ def caveats_of_rates(subject: Subject, rows: list[AuditedRow]) -> list[str]:
     return _warned([note])
 
 
-def caveats_of_certificates(subject: Subject, X: csr_matrix, rows: list[AuditedRow]) -> list[str]:
+def caveats_of_certificates(
+    subject: TargetModel, X: csr_matrix, rows: list[AuditedRow]
+) -> list[str]:
     """Under the model's own threat, no row that it calls certified may have been evaded."""
     evaded = np.flatnonzero([row.status == "evaded" for row in rows])
     if subject.certified is None or not len(false := evaded[subject.certified(X[evaded])]):
@@ -56,12 +59,12 @@ def caveats_of_certificates(subject: Subject, X: csr_matrix, rows: list[AuditedR
     ids = [rows[row].id for row in false]
     note = (
         "The graph's output `certified` is wrong: it is true for "
-        f"{counted(len(false), 'evaded row')} ({listed(ids, 3)}). Export the model again."
+        f"{format_count(len(false), 'evaded row')} ({format_list(ids, 3)}). Export the model again."
     )
     return _warned([note])
 
 
-def _seen_rows(subject: Subject, table: Table) -> Iterator[str]:
+def _seen_rows(subject: TargetModel, table: Table) -> Iterator[str]:
     if subject.seen is None:
         return
     found = fingerprints_of(table)

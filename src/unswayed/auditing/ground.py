@@ -6,24 +6,24 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_matrix, identity
 
-from unswayed.attacks.reach import Reach, Speller, outer_reach
-from unswayed.auditing.subject import Subject
 from unswayed.auditing.unfolding import unfolded
-from unswayed.auditing.witnesses import Examiner
+from unswayed.auditing.witnesses import WitnessValidator
 from unswayed.data.table import Table
-from unswayed.models.rows import Bits, dense
+from unswayed.models.target import TargetModel
+from unswayed.perturbations.compile import Reach, Speller, outer_reach
 from unswayed.threats import Threat
+from unswayed.util.arrays import BoolArray, to_dense
 
 
 @dataclass(frozen=True)
 class Ground:
     """`threat` has no rewrites. Searches start from the `benign` rows."""
 
-    subject: Subject
+    subject: TargetModel
     threat: Threat
     names: list[str]
     benign: Table
-    judge: Subject | None = None
+    judge: TargetModel | None = None
     """Confirms witnesses, where `subject` is another view of it."""
 
     def table(self, X: csr_matrix) -> Table:
@@ -36,18 +36,18 @@ class Ground:
         return self._inner.of_rows(X)
 
     @cached_property
-    def donors(self) -> Bits:
+    def donors(self) -> BoolArray:
         """The benign rows, and at last all features at once."""
-        benign = dense(self.subject.sight.encode(self.benign))
+        benign = to_dense(self.subject.encoder.encode(self.benign))
         return np.vstack([benign, np.ones(benign.shape[1], bool)])
 
     @cached_property
-    def examiner(self) -> Examiner:
-        return Examiner(self.judge or self.subject, self.threat)
+    def examiner(self) -> WitnessValidator:
+        return WitnessValidator(self.judge or self.subject, self.threat)
 
     @cached_property
     def speller(self) -> Speller:
-        return Speller(self.subject.sight, self.threat)
+        return Speller(self.subject.encoder, self.threat)
 
     @cached_property
     def unfolded(self) -> "Ground | None":
@@ -56,7 +56,7 @@ class Ground:
 
     @cached_property
     def _outer(self) -> Reach:
-        return outer_reach(self.subject.sight, self.threat, self._each_name)
+        return outer_reach(self.subject.encoder, self.threat, self._each_name)
 
     @cached_property
     def _inner(self) -> Reach:

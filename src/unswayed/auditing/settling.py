@@ -10,23 +10,23 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.attacks.space import Indices
-from unswayed.attacks.starts import Precedents
-from unswayed.auditing.docket import Docket
+from unswayed.attacks.search.restarts import Precedents
+from unswayed.auditing.case_split import REWRITE_STAGES, RewriteGround
 from unswayed.auditing.ground import Ground
 from unswayed.auditing.portfolio import PLAIN_STAGES, Portfolio
-from unswayed.auditing.rewrites import REWRITE_STAGES, RewriteGround
-from unswayed.cluster import Cluster, spread
-from unswayed.progress import progress
+from unswayed.auditing.tracker import AuditTracker
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
+from unswayed.util.arrays import IndexArray
+from unswayed.util.cluster import Cluster, distributed_map
+from unswayed.util.progress import progress
 
 
 @dataclass(frozen=True)
 class _Lot:
     stage: int
     X: csr_matrix
-    docket: Docket[Witness]
+    docket: AuditTracker[Witness]
     precedents: Precedents
 
 
@@ -36,7 +36,7 @@ class _Work:
     rewrites: RewriteGround | None
     seed: int
 
-    def __call__(self, lot: _Lot) -> tuple[Docket[Witness], Precedents]:
+    def __call__(self, lot: _Lot) -> tuple[AuditTracker[Witness], Precedents]:
         if self.rewrites:
             self.rewrites.run(lot.stage, lot.X, lot.docket, lot.precedents, self.seed)
         else:
@@ -49,18 +49,18 @@ def settle(
     ground: Ground,
     threat: Threat,
     X: csr_matrix,
-    docket: Docket[Witness],
+    docket: AuditTracker[Witness],
     seed: int,
     cluster: Cluster | None,
 ) -> None:
     """Closes the rows of `docket`, which are those of X."""
     rewrites = RewriteGround(ground, threat) if threat.rewrite else None
-    run = spread(_Work(ground, rewrites, seed), cluster)
-    under_way: deque[tuple[Indices, Docket[Witness]]] = deque()
+    run = distributed_map(_Work(ground, rewrites, seed), cluster)
+    under_way: deque[tuple[IndexArray, AuditTracker[Witness]]] = deque()
 
-    def lots(stage: int, size: int, rows: Indices, known: list[bytes]) -> Iterator[_Lot]:
+    def lots(stage: int, size: int, rows: IndexArray, known: list[bytes]) -> Iterator[_Lot]:
         for first in range(0, len(rows), size):
-            if (part := docket.part(some := rows[first : first + size])) is None:
+            if (part := docket.subset(some := rows[first : first + size])) is None:
                 return
             under_way.append((some, part))
             yield _Lot(stage, X[some], part, Precedents(known))
@@ -72,9 +72,9 @@ def settle(
             found = Precedents()
             with progress(stage.title, "rows", len(rows)) as advance:
                 for part, precedents in run(lots(number, stage.lot, rows, known)):
-                    docket.take_back(under_way.popleft()[0], part)
+                    docket.merge(under_way.popleft()[0], part)
                     found.join(precedents)
                     advance(len(part.is_open))
     finally:
         for rows, part in under_way:  # what an interrupted lot has found
-            docket.take_back(rows, part)
+            docket.merge(rows, part)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
 
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Bits
 from unswayed.results.audit import Edit, Move, Witness
 from unswayed.threats import Threat
+from unswayed.util.arrays import BoolArray
 
 
-def with_steps(threat: Threat, row: Collection[str], witness: Witness) -> list[Edit]:
+def witness_steps(threat: Threat, row: Collection[str], witness: Witness) -> list[Edit]:
     """A step for each group that a witness without rewrites changes."""
     had, has = (set(map(threat.normal_form, names)) for names in (row, witness.applied_to(row)))
     changes = defaultdict[str, tuple[list[str], list[str]]](lambda: ([], []))
@@ -24,12 +24,12 @@ def with_steps(threat: Threat, row: Collection[str], witness: Witness) -> list[E
     return steps
 
 
-def trimmed(
+def minimize_witness(
     threat: Threat,
     row: list[str],
     steps: list[Edit],
     known: Container[str],
-    passes: Callable[[Sequence[Collection[str]]], Bits],
+    passes: Callable[[Sequence[Collection[str]]], BoolArray],
 ) -> Witness:
     """Without any step that can be spared. Raises if the steps are no witness to begin with."""
     after = threat.replay(row, steps, known)

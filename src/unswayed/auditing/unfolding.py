@@ -10,16 +10,16 @@ from itertools import chain
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.auditing.subject import Subject
-from unswayed.data.table import ones
-from unswayed.models.scorer import Sight
+from unswayed.models.encoder import FeatureEncoder
+from unswayed.models.target import TargetModel
+from unswayed.perturbations.directions import AllowedDirections, spans_groups
 from unswayed.threats import Threat
-from unswayed.threats.moves import Freedom, spans_groups
+from unswayed.util.arrays import binary_csr
 
 
-def unfolded(subject: Subject, threat: Threat, names: Sequence[str]) -> Subject | None:
+def unfolded(subject: TargetModel, threat: Threat, names: Sequence[str]) -> TargetModel | None:
     """None if the model merges nothing more than the threat does."""
-    sight, view = subject.sight, subject.sight.view
+    sight, view = subject.encoder, subject.encoder.canonicalizer
     if not any(spans_groups(feature, view, threat) for feature in sight.features):
         return None
     listed = (name for name in (threat.add.features if threat.add else ()) if "*" not in name)
@@ -28,18 +28,20 @@ def unfolded(subject: Subject, threat: Threat, names: Sequence[str]) -> Subject 
     targets = np.array(list(columns.values()), np.int32)
 
     def fold(X: csr_matrix) -> csr_matrix:
-        return ones(targets[X.indices], X.indptr, len(sight.features))
+        return binary_csr(targets[X.indices], X.indptr, len(sight.features))
 
     # A naming rule has spellings without end. Those here must do all that the others can.
     addable = {column for name, column in columns.items() if threat.can_add(name)}
-    rises = Freedom.of(Threat(add=threat.add), view, sight.features, columns).rises
+    rises = AllowedDirections.from_encoder_names(
+        Threat(add=threat.add), view, sight.features, columns
+    ).can_increase
     is_whole = not view.naming or (not threat.naming and addable.issuperset(np.flatnonzero(rises)))
     return replace(
         subject,
-        sight=Sight(Threat(), sight.vocabulary, list(columns)),
-        flags=lambda X: subject.flags(fold(X)),
+        encoder=FeatureEncoder(Threat(), sight.vocabulary, list(columns)),
+        predict=lambda X: subject.predict(fold(X)),
         score=lambda X: subject.score(fold(X)),
-        parts=(),
+        submodels=(),
         gradient=None,
-        is_trusted=subject.is_trusted and is_whole,
+        is_verifiable=subject.is_verifiable and is_whole,
     )

@@ -4,22 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, islice, pairwise
 
-from unswayed.auditing.docket import Docket, Turn
-from unswayed.auditing.subject import Subject
+from unswayed.auditing.tracker import AuditTracker, TimedBatch
 from unswayed.data.table import Table, table_of_names
-from unswayed.errors import UnswayedError, counted, quoted, warn
+from unswayed.errors import UnswayedError, warn
+from unswayed.models.target import TargetModel
 from unswayed.results.audit import Edit, Witness
-from unswayed.threats.enumerated import MOST_NODES, Enumerated, Node, pairs_of, successors
+from unswayed.threats.explicit import MAX_NODES, Node, RelationLike, pairs_of, successors
+from unswayed.util.text import format_count, quoted
 
 Names = frozenset[str]
 _ROWS_AT_ONCE = 1024
-_CROWDED = f"Some unknown rows reach over {MOST_NODES:,} others: too many to try."
+_CROWDED = f"Some unknown rows reach over {MAX_NODES:,} others: too many to try."
 
 
 class Walk:
     """With `is_bare`, a function is asked with tuples of 0 and 1, and otherwise with names."""
 
-    def __init__(self, relation: Enumerated, columns: Sequence[str], is_bare: bool) -> None:
+    def __init__(self, relation: RelationLike, columns: Sequence[str], is_bare: bool) -> None:
         self._columns, self._is_bare = columns, is_bare
         self._function = relation if callable(relation) else None
         self._listed = defaultdict[Names, list[Names]](list)
@@ -27,41 +28,43 @@ class Walk:
             self._listed[self._names(before)].append(self._names(after))
 
     def describe(self) -> str:
-        pairs = counted(sum(map(len, self._listed.values())), "listed pair")
+        pairs = format_count(sum(map(len, self._listed.values())), "listed pair")
         return f"An attacker may follow {'a successor function' if self._function else pairs}."
 
-    def settle(self, subject: Subject, table: Table, docket: Docket[Witness]) -> list[str]:
+    def settle(
+        self, subject: TargetModel, table: Table, docket: AuditTracker[Witness]
+    ) -> list[str]:
         """Returns notes on what was beyond it."""
         starts = [frozenset(table.features(row)) for row in range(len(table))]
         if not self._function and self._listed.keys().isdisjoint(starts):
             warn("No pair starts from a flagged malicious row. A pair holds two whole rows.")
         is_crowded = False
-        for turn in docket.turns("Walking", 1):
+        for turn in docket.batches("Walking", 1):
             parents: dict[Names, Names | None] = {starts[turn.rows[0]]: None}
             end = self._evasion(subject, parents, turn)
             if end is not None:
-                docket.close(turn.rows[0], _witness(parents, end))
-            elif len(parents) > MOST_NODES:
+                docket.resolve(turn.rows[0], _witness(parents, end))
+            elif len(parents) > MAX_NODES:
                 is_crowded = True
-            elif subject.is_trusted and not turn.is_late():
-                docket.close(turn.rows[0], "enumeration")
+            elif subject.is_verifiable and not turn.timed_out():
+                docket.resolve(turn.rows[0], "enumeration")
         return [_CROWDED] * is_crowded
 
     def _evasion(
-        self, subject: Subject, parents: dict[Names, Names | None], turn: Turn
+        self, subject: TargetModel, parents: dict[Names, Names | None], turn: TimedBatch
     ) -> Names | None:
         found = self._unseen(parents, turn)
         while rows := list(islice(found, _ROWS_AT_ONCE)):
-            flags = subject.flags(subject.sight.encode(table_of_names(rows)))
+            flags = subject.predict(subject.encoder.encode(table_of_names(rows)))
             if not flags.all():
                 return rows[flags.argmin()]
         return None
 
-    def _unseen(self, parents: dict[Names, Names | None], turn: Turn) -> Iterator[Names]:
+    def _unseen(self, parents: dict[Names, Names | None], turn: TimedBatch) -> Iterator[Names]:
         queue = list(parents)
         for before in queue:
             for after in self._next(before):
-                if len(parents) > MOST_NODES or turn.is_late():
+                if len(parents) > MAX_NODES or turn.timed_out():
                     return
                 if after not in parents:
                     parents[after] = before

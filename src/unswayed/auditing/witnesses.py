@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.auditing.subject import Subject
-from unswayed.data.table import ones
+from unswayed.models.target import TargetModel
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
+from unswayed.util.arrays import binary_csr
 
 
-class Examiner:
-    def __init__(self, subject: Subject, threat: Threat) -> None:
+class WitnessValidator:
+    def __init__(self, subject: TargetModel, threat: Threat) -> None:
         self._subject, self._threat = subject, threat
-        self._known = set(subject.sight.vocabulary)
+        self._known = set(subject.encoder.vocabulary)
 
-    def confirmed(self, claims: Mapping[int, tuple[list[str], Witness]]) -> dict[int, Witness]:
+    def validate(self, claims: Mapping[int, tuple[list[str], Witness]]) -> dict[int, Witness]:
         """Those that the threat allows and the model passes, with no change left to spare.
 
         A claim is a row's names and a witness. A change is one name, or all of one group's.
@@ -28,7 +28,7 @@ class Examiner:
         while tries:
             rows = [self._features(before[row], witnesses) for row, witnesses in tries.items()]
             columns = [row for some in rows for row in some]
-            verdicts = iter(self._subject.flags(self._matrix(columns)).tolist())
+            verdicts = iter(self._subject.predict(self._matrix(columns)).tolist())
             better = {}
             for row, witnesses in tries.items():
                 passed = [witness for witness in witnesses if not next(verdicts)]
@@ -53,7 +53,7 @@ class Examiner:
                 yield Witness(add, remove)
 
     def _features(self, names: list[str], witnesses: Sequence[Witness]) -> list[list[int]]:
-        column_of = self._subject.sight.column_of
+        column_of = self._subject.encoder.column_of
         counts = Counter(map(column_of, names))
         rows = []
         for witness in witnesses:
@@ -66,4 +66,4 @@ class Examiner:
     def _matrix(self, rows: list[list[int]]) -> csr_matrix:
         columns = np.array([column for row in rows for column in row], np.int32)
         starts = np.cumsum([0, *map(len, rows)]).tolist()
-        return ones(columns, starts, len(self._subject.sight.features))
+        return binary_csr(columns, starts, len(self._subject.encoder.features))

@@ -68,15 +68,15 @@ def audit(
     options: "ReadOptions",
 ) -> None:
     """Measure how much of a model's detection survives a threat."""
-    from unswayed.auditing.docket import Limits
-    from unswayed.cluster import connected
+    from unswayed.auditing.tracker import TimeLimits
     from unswayed.report.audit import audit_page, audit_text
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat
+    from unswayed.util.cluster import connected
     from unswayed.workflows.audit import audit, check_gate, is_audit_of_ball
 
     rules = None if threat is None else Threat.load(threat)
-    limits = Limits(row_time_limit, time_limit)
+    limits = TimeLimits(row_time_limit, time_limit)
     is_ball, unreadable = is_audit_of_ball(model, rules), 0
     shared.refuse_idle_options(context, is_ball)
     if jobs and not scheduler:
@@ -87,7 +87,7 @@ def audit(
     outputs = Outputs(json, html, inputs, other=witnesses)
     if is_ball:
         from unswayed.report.ball import ball_page, ball_text
-        from unswayed.workflows.images import classifiers
+        from unswayed.workflows import image_classifiers as classifiers
 
         found = classifiers.audit(
             model, data, rules, sample=sample, limits=limits, seed=seed, device=image_device

@@ -27,16 +27,16 @@ def calibrate(
 ) -> None:
     """Cut a detector again on your own benign files. Nothing is trained."""
     from unswayed.data.destinations import check_output
-    from unswayed.data.inputs import read_inputs
-    from unswayed.files import base_names
+    from unswayed.extractors.inputs import read_inputs
     from unswayed.modelfile import read_model, write_model
     from unswayed.report.info import calibration_text
     from unswayed.training.calibration import calibrate
+    from unswayed.util.files import base_names
 
     check_output(output, [model, *benign, *options.files])
     paths = list({path.resolve(): path for path in benign}.values())
     stored = read_model(model)
-    rows = read_inputs(paths, options, jobs, [stored.scorer.expected_columns])
+    rows = read_inputs(paths, options, jobs, [stored.model.expected_columns])
     stored, unreadable = calibrate(stored, rows, fpr, confidence, base_names(paths))
     write_model(stored, output)
     assert stored.calibration

@@ -62,28 +62,28 @@ def compare(
     options: "ReadOptions",
 ) -> None:
     """Train the papers' models and ours, and attack each. Resumes when run again."""
+    from unswayed.experiments.runs import sort_arguments, words_of
     from unswayed.report.outputs import Outputs
     from unswayed.threats import Threat
-    from unswayed.workflows.runs import sort_arguments, words_of
 
     rules, unreadable = Threat.load(threat), 0
     shared.refuse_idle_options(context, rules.ball is not None)
     outputs = Outputs(json, html, inputs=[*data, *options.files, threat])
     if rules.ball:
-        from unswayed.report.figures import figures_page, figures_text
-        from unswayed.training.recipe import BALL_METHODS, Recipe
-        from unswayed.workflows.images.compare import compare as compare_on_images
-        from unswayed.workflows.images.setup import Setup
+        from unswayed.experiments.images.compare import compare as compare_on_images
+        from unswayed.experiments.images.setup import Setup
+        from unswayed.models.image_config import BALL_METHODS, ImageTrainingConfig
+        from unswayed.report.result_table import result_table_page, result_table_text
 
         paths, chosen = sort_arguments(data, methods or [], BALL_METHODS)
         kind: Any = network.lower()
-        recipe = Recipe("trades", kind, epochs, beta, steps, seed=seed)
-        setup = Setup.of(paths, rules, rows, sample, seed, device)
+        recipe = ImageTrainingConfig("trades", kind, epochs, beta, steps, seed=seed)
+        setup = Setup.from_files(paths, rules, rows, sample, seed, device)
         figures = compare_on_images(setup, recipe, chosen, words_of([attacks]), splits or 1, runs)
-        outputs.write(figures, figures_text, figures_page)
+        outputs.write(figures, result_table_text, result_table_page)
     else:
+        from unswayed.experiments.tabular import METHODS, compare
         from unswayed.report.comparison import comparison_page, comparison_text
-        from unswayed.workflows.compare import METHODS, compare
 
         shared.refuse_together({"--by-time": by_time, "--balanced": balanced})
         paths, chosen = sort_arguments(data, methods or [], METHODS)

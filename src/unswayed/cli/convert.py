@@ -5,7 +5,7 @@ from typer import Argument, Exit, Option
 
 from unswayed.cli import shared
 from unswayed.cli.tables import reads_tables
-from unswayed.errors import counted
+from unswayed.util.text import format_count
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
@@ -31,6 +31,6 @@ def convert(
     from unswayed.workflows.convert import convert
 
     counts = convert(data, output, options)
-    shared.tell(f"Wrote {counted(counts['written'], 'row')} to {output}.")
+    shared.tell(f"Wrote {format_count(counts['written'], 'row')} to {output}.")
     if counts["unreadable"]:
         raise Exit(shared.SOME_UNREADABLE)

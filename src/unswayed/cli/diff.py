@@ -40,14 +40,14 @@ def diff(
     options: "ReadOptions",
 ) -> None:
     """List the verdicts and certificates a new model gains or loses."""
-    from unswayed.data.inputs import read_inputs
+    from unswayed.extractors.inputs import read_inputs
     from unswayed.modelfile import read_model
     from unswayed.report.diff import diff_text
     from unswayed.report.outputs import Outputs
     from unswayed.workflows.diff import diff, failed_gates
 
     outputs = Outputs(json, None, inputs=[old, new, *data, *options.files])
-    before, after = read_model(old).scorer, read_model(new).scorer
+    before, after = read_model(old).model, read_model(new).model
     rows = read_inputs(data, options, jobs, [before.expected_columns, after.expected_columns])
     found = diff(before, after, rows)
     outputs.write(found, diff_text)

@@ -28,18 +28,18 @@ def tightness(
     device: shared.Device = "auto",
 ) -> None:
     """How far the upper bound lies above the robust error. Takes two classes."""
-    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.experiments.images.setup import Setup
+    from unswayed.experiments.images.tightness import tightness
+    from unswayed.experiments.runs import numbers_of
+    from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
+    from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
-    from unswayed.training.recipe import Recipe
-    from unswayed.workflows.images.setup import Setup
-    from unswayed.workflows.images.tightness import tightness
-    from unswayed.workflows.runs import numbers_of
 
     outputs, values = Outputs(json, html, [data, threat]), numbers_of(lambdas, "--lambdas")
-    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device, classes)
-    recipe = Recipe("trades", "cnn", epochs, steps=steps, seed=seed)
-    outputs.write(tightness(setup, recipe, values), figures_text, figures_page)
+    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device, classes)
+    recipe = ImageTrainingConfig("trades", "cnn", epochs, steps=steps, seed=seed)
+    outputs.write(tightness(setup, recipe, values), result_table_text, result_table_page)
 
 
 @app.command()
@@ -60,19 +60,19 @@ def sweep(
     device: shared.Device = "auto",
 ) -> None:
     """Natural and robust accuracy against 1/lambda. --html plots them. Resumes when run again."""
-    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.experiments.images.compare import sweep
+    from unswayed.experiments.images.setup import Setup
+    from unswayed.experiments.runs import numbers_of
+    from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
+    from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
-    from unswayed.training.recipe import Recipe
-    from unswayed.workflows.images.compare import sweep
-    from unswayed.workflows.images.setup import Setup
-    from unswayed.workflows.runs import numbers_of
 
     outputs, values = Outputs(json, html, [data, threat]), numbers_of(betas, "--betas")
     kind: Any = network.lower()
-    recipe = Recipe("trades", kind, epochs, steps=steps, seed=seed)
-    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device)
-    outputs.write(sweep(setup, recipe, values, repeats, runs), figures_text, figures_page)
+    recipe = ImageTrainingConfig("trades", kind, epochs, steps=steps, seed=seed)
+    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
+    outputs.write(sweep(setup, recipe, values, repeats, runs), result_table_text, result_table_page)
     shared.tell(f"The runs are kept in {runs}.")
 
 
@@ -89,14 +89,14 @@ def masking(
     device: shared.Device = "auto",
 ) -> None:
     """Two defences that mask gradients, under PGD and BPDA or EOT."""
-    from unswayed.report.figures import figures_page, figures_text
+    from unswayed.experiments.images.masking import masking
+    from unswayed.experiments.images.setup import Setup
+    from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
+    from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
-    from unswayed.training.recipe import Recipe
-    from unswayed.workflows.images.masking import masking
-    from unswayed.workflows.images.setup import Setup
 
     outputs = Outputs(json, html, [data, threat])
-    setup = Setup.of([data], Threat.load(threat), rows, sample, seed, device)
-    recipe = Recipe("natural", "cnn", epochs, seed=seed)
-    outputs.write(masking(setup, recipe), figures_text, figures_page)
+    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
+    recipe = ImageTrainingConfig("natural", "cnn", epochs, seed=seed)
+    outputs.write(masking(setup, recipe), result_table_text, result_table_page)

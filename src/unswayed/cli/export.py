@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from unswayed.cli import shared
-from unswayed.errors import UnswayedError, printable
+from unswayed.errors import UnswayedError
+from unswayed.util.text import printable
 
 
 def export(

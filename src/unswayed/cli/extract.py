@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from unswayed.cli import shared
-from unswayed.errors import counted
+from unswayed.util.text import format_count
 
 
 def extract(
@@ -22,12 +22,12 @@ def extract(
 
     An interrupted run resumes when run again.
     """
-    from unswayed.cluster import connected
+    from unswayed.util.cluster import connected
     from unswayed.workflows.extract import extract
 
     with connected(scheduler, jobs) as cluster:
         counts = extract(paths, output, label, jobs, cluster)
-    read = counted(counts["read"], "file")
+    read = format_count(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")
     if counts["unreadable"]:
         raise Exit(shared.SOME_UNREADABLE)

@@ -11,7 +11,7 @@ def info(
 ) -> None:
     """Show a model's threat, rows, rates and what it does not cover."""
     from unswayed.report.info import info_text
-    from unswayed.report.machine import json_document
+    from unswayed.report.json_output import json_document
     from unswayed.workflows.info import read_info
 
     found = read_info(model)

@@ -32,8 +32,8 @@ def rules(
     from unswayed.report.outputs import Outputs
     from unswayed.report.rules import rules_text, suggestions_toml
     from unswayed.threats import Threat
-    from unswayed.workflows.rules.costs import price_rules
-    from unswayed.workflows.rules.suggesting import suggest as suggest_groups
+    from unswayed.workflows.rule_analysis.costs import price_rules
+    from unswayed.workflows.rule_analysis.suggestions import suggest as suggest_groups
 
     if threat is None and not suggest:
         raise UnswayedError("Give --threat for the cost of its rules, or --suggest.")

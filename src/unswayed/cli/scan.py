@@ -45,13 +45,13 @@ def scan(
     """Give each program or row a verdict, certified where possible."""
     from dataclasses import replace
 
-    from unswayed.cluster import connected
     from unswayed.data.destinations import check_output
     from unswayed.data.readers import format_of
-    from unswayed.files import STANDARD_STREAM, deliver_lines
     from unswayed.modelfile import read_model
     from unswayed.report.text import scan_summary
     from unswayed.report.verdicts import LAYOUTS
+    from unswayed.util.cluster import connected
+    from unswayed.util.files import STANDARD_STREAM, deliver_lines
     from unswayed.workflows.scan import scan
 
     shared.refuse_together({"--json": json, "--csv": csv})

@@ -115,6 +115,6 @@ def refuse_together(options: dict[str, object]) -> None:
 
 
 def tell(message: str) -> None:
-    from unswayed import progress  # late, as tqdm would slow --help
+    from unswayed.util import progress  # late, as tqdm would slow --help
 
     progress.tell(message)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from unswayed.errors import UnswayedError
-from unswayed.training.settings import Runtime
+from unswayed.models.config import Runtime
 
 
 @contextmanager
@@ -21,10 +21,13 @@ def as_launched(output: Path, device: str, is_network: bool) -> Iterator[Runtime
         return
     if not is_network:
         raise UnswayedError("torchrun trains networks. Give --model mlp, or use --scheduler.")
-    from unswayed.training.team import Team, joined
+    from unswayed.training.distributed import ProcessGroup, init_distributed
 
-    with joined(device) as own, redirect_stdout(io.StringIO() if Team.rank else sys.stdout):
-        if Team.rank:
+    with (
+        init_distributed(device) as own,
+        redirect_stdout(io.StringIO() if ProcessGroup.rank else sys.stdout),
+    ):
+        if ProcessGroup.rank:
             logging.getLogger("unswayed").setLevel(logging.ERROR)
             warnings.simplefilter("ignore")
-        yield Runtime.beside(output, own, writes=not Team.rank)
+        yield Runtime.beside(output, own, writes=not ProcessGroup.rank)

@@ -82,14 +82,14 @@ def train(
 ) -> None:
     """Train on rows, programs or images. An interrupted network resumes when run again."""
     from unswayed.cli.torchrun import as_launched
-    from unswayed.cluster import connected
     from unswayed.data.destinations import check_output
-    from unswayed.progress import note
+    from unswayed.models.config import DetectorConfig
+    from unswayed.models.image_config import ImageTrainingConfig, default_method
     from unswayed.report.outputs import Outputs
     from unswayed.report.text import fit_text, training_text
     from unswayed.threats import Threat
-    from unswayed.training.recipe import Recipe, default_method
-    from unswayed.training.settings import Settings
+    from unswayed.util.cluster import connected
+    from unswayed.util.progress import note
     from unswayed.workflows.train import Sources, train
 
     data, benign, malicious, validation = (p or [] for p in (data, benign, malicious, validation))
@@ -104,15 +104,17 @@ def train(
     name: Any = method and method.lower()
     kind: Any = model and model.lower()
     if ball := rules.ball:
-        from unswayed.workflows.images.classifiers import train as train_on_images
+        from unswayed.workflows.image_classifiers import train as train_on_images
 
         choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
-        recipe = Recipe(name or default_method(ball), kind or "cnn", *choices).completed(ball)
+        recipe = ImageTrainingConfig(
+            name or default_method(ball), kind or "cnn", *choices
+        ).completed(ball)
         runtime = context.with_resource(as_launched(output, device, is_network=True))
         fit = train_on_images(data, validation, rules, recipe, output, runtime)
         print(fit_text(f"{recipe.model} with {recipe.method}", rules.describe(), fit))
     else:
-        settings = Settings(
+        settings = DetectorConfig(
             name or "certified", fpr, free_share, seed, kind, epochs, beta, min_count
         )
         if scheduler and settings.kind == "mlp":
@@ -123,13 +125,13 @@ def train(
         training, stored, unreadable = train(sources, rules, settings, output, runtime, cluster)
         text = training_text(settings.method, rules.describe(), stored.validation)
         if page and runtime.writes:
-            from unswayed.report.operating import operating_page
-            from unswayed.workflows.operating import operating_curves
+            from unswayed.report.roc import roc_page
+            from unswayed.workflows.roc import roc_curves
 
-            outputs.write(operating_curves(training, stored), lambda _: text, operating_page)
+            outputs.write(roc_curves(training, stored), lambda _: text, roc_page)
         else:
             print(text)
-        if stored.scorer.leaning:
+        if stored.model.sensitivity:
             note(
                 "This core leans on benign evidence, and may flag harmless files that lack it. "
                 "Run `unswayed calibrate` on files like those that you will scan."

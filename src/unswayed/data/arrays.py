@@ -18,7 +18,8 @@ from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
 from unswayed.data.table import UNLABELLED, Table, table_of
-from unswayed.errors import UnswayedError, listed, quoted, warn
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.text import format_list, quoted
 
 
 def has_names(X: Any) -> bool:
@@ -68,7 +69,9 @@ def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
         raise UnswayedError(f"X has {len(table)} rows, but y has {len(y)} labels.")
     labels = np.select([y == classes[0], y == classes[1]], [0, 1], UNLABELLED)
     if strange := {str(v) for v in y[labels == UNLABELLED].tolist() if v != UNLABELLED}:
-        raise UnswayedError(f"y holds {listed(strange)}, but the classes are {listed(classes)}.")
+        raise UnswayedError(
+            f"y holds {format_list(strange)}, but the classes are {format_list(classes)}."
+        )
     is_tables_own = np.array_equal(labels, table.y)
     if set(labels.tolist()) == {UNLABELLED, 1} and not is_tables_own:
         warn(
@@ -83,20 +86,23 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
     check_classification_targets(y)
     classes = np.unique(y[y != UNLABELLED] if skip_unlabelled else y)
     if len(classes) > 2:
-        raise UnswayedError(f"Only binary classification is supported. y holds {listed(classes)}.")
+        raise UnswayedError(
+            f"Only binary classification is supported. y holds {format_list(classes)}."
+        )
     if len(classes) < 2:
-        found = f"one class only, {listed(classes)}" if len(classes) else "no class"
+        found = f"one class only, {format_list(classes)}" if len(classes) else "no class"
         raise UnswayedError(f"Training needs benign and malicious rows, but y holds {found}.")
     low, high = map(label_word, classes)
     if low in MALICIOUS_WORDS - {"1"} or high in BENIGN_WORDS - {"0"}:
         raise UnswayedError(
-            f"Of the labels {listed(classes)} the second would count as malicious, as the greater "
+            f"Of the labels {format_list(classes)} the second would count as malicious, as the "
+            "greater "
             "label does in scikit-learn. Give 1 for malicious and 0 for benign, as in "
             f"y == {quoted(classes[0])}."
         )
     if low not in BENIGN_WORDS and high not in MALICIOUS_WORDS:
         warn(
-            f"Of the labels {listed(classes)} the second counts as malicious, and only that "
+            f"Of the labels {format_list(classes)} the second counts as malicious, and only that "
             "verdict is certified. If that is the wrong one, give 1 for malicious and 0 for benign."
         )
     return classes

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from unswayed.data.formats.names import beside
-from unswayed.data.programs import PROGRAM_SUFFIXES, starts_like_a_program
 from unswayed.data.readers import format_of
 from unswayed.errors import UnswayedError
-from unswayed.files import STANDARD_STREAM, StrPath, check_writable
+from unswayed.extractors.programs import PROGRAM_SUFFIXES, starts_like_a_program
+from unswayed.util.files import STANDARD_STREAM, StrPath, check_writable
 
 
 def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from unswayed.data.provenance import Header
 from unswayed.data.table import Table, headers_of
-from unswayed.errors import UnswayedError, counted, listed, quoted, warn
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.text import format_count, format_list, quoted
 
 _LETTERS_AND_BETWEEN = re.compile(r"[^\W_](?:.*[^\W_])?", re.S)
 _SEPARATORS = re.compile(r"[ ._-]")
@@ -44,8 +45,9 @@ class ExpectedColumns:
                 "`read_table`, or add the model's columns filled with 0)."
             )
         message = (
-            f"{header.source} lacks {counted(len(missing), 'column')} that the model reads: "
-            f"{listed(missing, 10)}. A missing column is read as 0, which is right only if no row "
+            f"{header.source} lacks {format_count(len(missing), 'column')} that the model reads: "
+            f"{format_list(missing, 10)}. A missing column is read as 0, which is right only if "
+            "no row "
             "has that feature."
         )
         warn(message)
@@ -85,7 +87,9 @@ def _key(name: str) -> str:
 
 def _describe(pairs: list[tuple[str, str]]) -> str:
     own, other = min(pairs)
-    more = f" The same goes for {listed(sorted(p[0] for p in pairs)[1:])}." if pairs[1:] else ""
+    more = (
+        f" The same goes for {format_list(sorted(p[0] for p in pairs)[1:])}." if pairs[1:] else ""
+    )
     return (
         f"the model's feature {quoted(own)} is absent, while {quoted(other)} differs from it only "
         f"in letter case or punctuation.{more}"

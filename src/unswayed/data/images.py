@@ -10,13 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.errors import UnswayedError, listed
-from unswayed.files import read_error
-from unswayed.results.ball import Class
+from unswayed.errors import UnswayedError
+from unswayed.results.ball_audit import Class
 from unswayed.threats.ball import Ball
+from unswayed.util.files import read_error
+from unswayed.util.text import format_list
 
 Role = Literal["train", "validation", "test"]
-LARGEST_ARRAY = 16 << 30
+MAX_ARRAY_BYTES = 16 << 30
 _SUFFIXES = {
     "train": ["_train"],
     "validation": ["_val", "_valid", "_validation"],
@@ -53,7 +54,8 @@ class Images:
         places = {name: place for place, name in enumerate(classes)}
         if strange := [name for name in present.tolist() if name not in places]:
             raise UnswayedError(
-                f"The labels {listed(strange)} are not among the model's: {listed(classes, 10)}."
+                f"The labels {format_list(strange)} are not among the model's: "
+                f"{format_list(classes, 10)}."
             )
         return np.array([places[name] for name in present.tolist()], np.int64)[inverse]
 
@@ -98,7 +100,7 @@ def _read(path: Path, role: Role, ball: Ball) -> Images:
             if keys is None:
                 raise UnswayedError(
                     f"it needs the arrays {' and '.join(pairs[0])}, or x and y, and holds "
-                    f"{listed(members) or 'none'}"
+                    f"{format_list(members) or 'none'}"
                 )
             x, y = (_array(archive, members[key]) for key in keys)
         images = replace(_checked(x, y, *keys), is_undivided=keys in _PLAIN)
@@ -116,8 +118,8 @@ def _read(path: Path, role: Role, ball: Ball) -> Images:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    if member.file_size > LARGEST_ARRAY:
-        raise UnswayedError(f"an array unpacks to over {LARGEST_ARRAY >> 30} GiB. Split the file")
+    if member.file_size > MAX_ARRAY_BYTES:
+        raise UnswayedError(f"an array unpacks to over {MAX_ARRAY_BYTES >> 30} GiB. Split the file")
     with archive.open(member) as stream:
         return np.lib.format.read_array(stream, allow_pickle=False)
 

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote_from_bytes
 
-from unswayed.threats.twins import ordinals
+from unswayed.threats.windows_aliases import ordinals
 
 # A DLL's name may neither hold the colon that ends it nor start like `@` evidence.
 _DLL_CHARACTERS = bytes(c for c in range(0x20, 0x7F) if c not in b":@%")

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 
-from unswayed.errors import UnswayedError, listed, quoted, warn
-from unswayed.progress import note
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.progress import note
+from unswayed.util.text import format_list, quoted
 
 CLASSES = "benign", "malicious"
 # These are also ordinary words, which a table of words may have a feature column for.
@@ -51,7 +52,7 @@ class LabelReader:
     def __init__(self, positive: Collection[str], negative: Collection[str]) -> None:
         self._positive, self._negative = (set(map(label_word, s)) for s in (positive, negative))
         if both := self._positive & self._negative:
-            raise UnswayedError(f"{listed(both)} is given as both --positive and --negative.")
+            raise UnswayedError(f"{format_list(both)} is given as both --positive and --negative.")
         self._decided: dict[str, int | None] = {}
         self._spelling = {label_word(label): label for label in positive}
         self._assumed_benign: str | None = None
@@ -125,7 +126,7 @@ class LabelReader:
     def _too_many_labels(self, first: str, second: str) -> UnswayedError:
         positive = [self._spelling[word] for word in sorted(self._positive)]
         return UnswayedError(
-            f"besides the malicious {listed(positive)} there are the labels "
+            f"besides the malicious {format_list(positive)} there are the labels "
             f"{self._quoted(first)} and {self._quoted(second)}, and only one can be taken as "
             "benign. Give --positive for each malicious label and --negative for each benign one. "
             "Rows with any other label are then left unlabelled."

@@ -3,7 +3,8 @@
 import numpy as np
 
 from unswayed.data.table import Table
-from unswayed.errors import listed, warn
+from unswayed.errors import warn
+from unswayed.util.text import format_list
 
 # With fewer labelled rows, an honest feature can equal the label by chance.
 _FEWEST_ROWS = 8
@@ -20,6 +21,7 @@ def warn_of_label_among_features(table: Table) -> None:
     is_opposite = (in_benign == n_benign) & (in_malicious == 0)
     if names := [table.names[column] for column in np.flatnonzero(is_label | is_opposite)]:
         warn(
-            f"The feature {listed(names)} equals the label, or its opposite, in every row. If it "
+            f"The feature {format_list(names)} equals the label, or its opposite, in every row. "
+            "If it "
             "is a copy of the label, the rates mean nothing: drop it, as with --ignore-column."
         )

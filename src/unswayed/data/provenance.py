@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from unswayed.errors import counted, listed
+from unswayed.util.text import format_count, format_list
 
 
 class Header(NamedTuple):
@@ -39,10 +39,10 @@ class Provenance:
             )
         if self.zeroed:
             yield (
-                f"The cells {listed(sorted(self.zeroed_cells))} were read as 0 (--absent) in "
+                f"The cells {format_list(sorted(self.zeroed_cells))} were read as 0 (--absent) in "
                 f"{_columns(self.zeroed)}. The results hold only if the model is given 0 there too."
             )
 
 
 def _columns(names: frozenset[str]) -> str:
-    return f"{counted(len(names), 'column')}: {listed(sorted(names))}"
+    return f"{format_count(len(names), 'column')}: {format_list(sorted(names))}"

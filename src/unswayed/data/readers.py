@@ -18,9 +18,14 @@ from unswayed.data.reading import Reading
 from unswayed.data.rows import OneOrMore, ReadOptions, Row, at_row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError
-from unswayed.files import COMPRESSED, StrPath, plain_name, read_lines
-from unswayed.limits import LARGEST_TABLE, MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES, check_size
-from unswayed.progress import progress
+from unswayed.util.files import COMPRESSED, StrPath, plain_name, read_lines
+from unswayed.util.limits import (
+    MAX_FEATURES_PER_ROW,
+    MAX_TABLE_BYTES,
+    TOO_MANY_FEATURES,
+    check_size,
+)
+from unswayed.util.progress import progress
 
 FORMATS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
@@ -104,7 +109,7 @@ def read_rows(path: Path, reading: Reading, read_json: TextReader = read_jsonl) 
 
 def _read_file(path: Path, reading: Reading, read_json: TextReader) -> Iterator[Row]:
     kind = format_of(path)
-    check_size(path, LARGEST_TABLE, "a table")
+    check_size(path, MAX_TABLE_BYTES, "a table")
     if kind in BINARY:
         if path.suffix.lower() in COMPRESSED or not path.is_file():
             cause = "unpack it first" if path.is_file() else "there is no such file"
@@ -148,7 +153,7 @@ def _text(path: Path) -> tuple[str, Iterator[str]]:
 
 def _narrow_lines(path: Path) -> Iterator[str]:
     """Refuses a row that is plainly too wide before a parser makes an object of each cell."""
-    most = 2 * MOST_FEATURES_IN_A_ROW
+    most = 2 * MAX_FEATURES_PER_ROW
     for number, line in enumerate(read_lines(path), 1):
         if len(line) > most and max(map(line.count, ",;|\t ")) > most:
             raise at_row(path, number, TOO_MANY_FEATURES)

@@ -7,8 +7,9 @@ from unswayed.data.expected import ExpectedColumns, similar_names
 from unswayed.data.labels import BENIGN_WORDS, LabelReader
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import ReadOptions, canonical
-from unswayed.errors import listed, quoted, warn
-from unswayed.files import path_text
+from unswayed.errors import warn
+from unswayed.util.files import path_text
+from unswayed.util.text import format_list, quoted
 
 
 class Reading:
@@ -75,6 +76,6 @@ class Reading:
             )
         elif odd := lacking + further:
             warn(
-                f"{path} and an earlier file do not have the same columns: {listed(odd)}. A "
+                f"{path} and an earlier file do not have the same columns: {format_list(odd)}. A "
                 "missing column is read as 0, which is right only if no row of that file has it."
             )

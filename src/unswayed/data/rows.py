@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError
-from unswayed.files import STANDARD_STREAM, StrPath, path_text
+from unswayed.util.files import STANDARD_STREAM, StrPath, path_text
 
 TIME_NAMES = ("time", "timestamp", "date")
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.data.rows import Row
-from unswayed.data.table import ones
+from unswayed.util.arrays import binary_csr
 
 _BATCH_ROWS = 4096
 _BATCH_FEATURES = 500_000
@@ -43,4 +43,4 @@ class Encoder(dict[str, int]):
                     break
             if not batch:
                 return
-            yield batch, ones(np.asarray(columns), starts, self._width)
+            yield batch, binary_csr(np.asarray(columns), starts, self._width)

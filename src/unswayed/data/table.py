@@ -3,7 +3,7 @@
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, count
 from typing import Any
@@ -15,6 +15,7 @@ from scipy.sparse import csr_matrix
 
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
+from unswayed.util.arrays import binary_csr, index_map
 
 UNLABELLED = -1
 Rows = tuple[csr_matrix, NDArray[np.int64]]
@@ -84,9 +85,9 @@ def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
         details.append(replace(row, features=None) if has_details else None)
         labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
     names = list(dict.fromkeys(chain(declared, sorted(numbers))))
-    position = positions(names)
+    position = index_map(names)
     renumber = np.array([position[name] for name in numbers], np.int32)
-    matrix = ones(renumber[columns], starts, len(names))
+    matrix = binary_csr(renumber[columns], starts, len(names))
     kept = details if any(details) else None
     return Table(matrix, np.array(labels, np.int64), names, ids, kept, Provenance())
 
@@ -96,28 +97,12 @@ def table_of_names(rows: Iterable[Iterable[str]]) -> Table:
     return table_of(Row("", 1, features=list(names)) for names in rows)
 
 
-def positions(names: Iterable[str]) -> dict[str, int]:
-    return {name: position for position, name in enumerate(names)}
-
-
-def regroup(
+def merge_columns(
     table: Table, group_of: Callable[[str], str], groups: Mapping[str, int], width: int = 0
 ) -> csr_matrix:
     """A column for each of `groups`, set where a row has any name of it. Other names drop out."""
     target = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
-    return ones(target[table.X.indices], table.X.indptr, width or len(groups))
-
-
-def ones(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_matrix:
-    """Negative columns drop out, and a repeated one counts once."""
-    # Cells are bytes until the end: a corpus has a hundred million of them.
-    matrix = csr_matrix(
-        (columns >= 0, np.maximum(columns, 0), np.array(starts)), shape=(len(starts) - 1, width)
-    )
-    matrix.eliminate_zeros()
-    matrix.sum_duplicates()
-    matrix.data = np.ones(matrix.nnz, np.float32)
-    return matrix
+    return binary_csr(target[table.X.indices], table.X.indptr, width or len(groups))
 
 
 def fingerprint(task: bytes, *parts: Rows) -> bytes:

@@ -9,7 +9,8 @@ from dateutil.parser import isoparse
 from numpy.typing import NDArray
 
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError, quoted
+from unswayed.errors import UnswayedError
+from unswayed.util.text import quoted
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?", re.I)
 _FORMS = "Write dates with the year first, such as 2024-03-01 or 2024-03-01T12:00Z, or numbers."

@@ -11,9 +11,9 @@ from msgspec import Struct
 from safetensors import SafetensorError
 
 from unswayed.errors import UnswayedError
-from unswayed.files import StrPath, read_error, writing, zip_members
-from unswayed.limits import LARGEST_MODEL, check_size
 from unswayed.threats.naming import NAMING_VERSION
+from unswayed.util.files import StrPath, atomic_write, read_error, zip_members
+from unswayed.util.limits import MAX_MODEL_BYTES, check_size
 
 # Each format only adds to the one before it: 2 networks, 3 TRADES and images, 4 rewrites,
 # 5 cores that lean within a budget, and the record of training and calibration, 6 min_count,
@@ -42,7 +42,7 @@ def envelope() -> tuple[Literal["unswayed-model"], int, int]:
 
 def write_archive(path: StrPath, document: Envelope, weights: bytes | None) -> None:
     members = {_DOCUMENT: msgspec.json.encode(document)} | ({_WEIGHTS: weights} if weights else {})
-    with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():
             member = zipfile.ZipInfo(name)  # undated, so that equal models are equal files
             member.external_attr = 0o644 << 16
@@ -83,7 +83,7 @@ def _unpack(path: StrPath, with_weights: bool) -> tuple[bytes, bytes | None]:
             return member.read(_LARGEST_MEMBER)
 
     try:
-        check_size(Path(path), LARGEST_MODEL, "a model")
+        check_size(Path(path), MAX_MODEL_BYTES, "a model")
         has_weights = _WEIGHTS in zip_members(Path(path)) and with_weights
         with zipfile.ZipFile(path) as archive:
             return read(_DOCUMENT), read(_WEIGHTS) if has_weights else None

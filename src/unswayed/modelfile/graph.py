@@ -8,11 +8,11 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from unswayed.errors import UnswayedError
-from unswayed.models.leaning import Leaning
-from unswayed.models.network import Network
-from unswayed.models.routing import LEAF
-from unswayed.models.scorer import Part, Scorer
-from unswayed.models.trees import Trees
+from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.relu_network import ReLUNetwork
+from unswayed.models.sensitivity import BudgetSensitivity
+from unswayed.models.tree_ensemble import TreeEnsemble
 
 # A network's sums depend on their order, and a cut-off is some benign row's very score.
 NETWORK_TOLERANCE = 1e-9
@@ -20,16 +20,16 @@ _OPSETS = {"": 18, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 
 
-def onnx_model(scorer: Scorer, description: str) -> ModelProto:
+def onnx_model(scorer: DetectorModel, description: str) -> ModelProto:
     if not scorer.features:
         raise UnswayedError("The model reads no feature, so there is nothing to export.")
     graph, width = _Graph(), len(scorer.features)
     rows = graph.node("Cast", "features", to=TensorProto.DOUBLE)
-    raw = [graph.score(part, rows) for part in scorer.parts]
-    margins = [graph.margin(own, part) for own, part in zip(raw, scorer.parts, strict=True)]
+    raw = [graph.score(part, rows) for part in scorer.submodels]
+    margins = [graph.margin(own, part) for own, part in zip(raw, scorer.submodels, strict=True)]
     outputs = graph.verdict(graph.node("Max", *margins), "score", "malicious")
     if scorer.core:
-        least = graph.lowered(raw[0], rows, scorer.leaning) if scorer.leaning else raw[0]
+        least = graph.lowered(raw[0], rows, scorer.sensitivity) if scorer.sensitivity else raw[0]
         outputs += graph.verdict(graph.margin(least, scorer.core), "floor", "certified")
 
     features = helper.make_tensor_value_info("features", TensorProto.FLOAT, ["rows", width])
@@ -40,11 +40,11 @@ def onnx_model(scorer: Scorer, description: str) -> ModelProto:
         producer_name="unswayed",
         doc_string=description,
     )
-    sight = scorer.sight
+    sight = scorer.encoder
     about = {
         "feature_names": scorer.features,
         "unswayed.threat": scorer.threat,
-        "unswayed.swaps": sight.view.only_swaps,
+        "unswayed.swaps": sight.canonicalizer.only_swaps,
         "unswayed.vocabulary": sight.vocabulary,
     }
     helper.set_model_props(model, {k: msgspec.json.encode(v).decode() for k, v in about.items()})
@@ -66,23 +66,27 @@ class _Graph:
         self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
         return name
 
-    def score(self, part: Part, rows: str) -> str:
-        if part.unions:
-            members = (self.node("Gather", rows, union, axis=1) for union in part.unions.members)
+    def score(self, part: Submodel, rows: str) -> str:
+        if part.or_features:
+            members = (
+                self.node("Gather", rows, union, axis=1) for union in part.or_features.members
+            )
             unions = [self.node("ReduceMax", some, [1]) for some in members]
             rows = self.node("Concat", rows, *unions, axis=1)
-        if isinstance(part.model, Trees):
+        if isinstance(part.model, TreeEnsemble):
             return self.node("TreeEnsemble", rows, domain="ai.onnx.ml", **_ensemble(part.model))
         for depth, (weight, bias) in enumerate(part.model.layers):
             rows = self.node("Max", rows, 0.0) if depth else rows  # not all have Relu in float64
             rows = self.node("Add", self.node("MatMul", rows, weight), bias)
         return rows
 
-    def margin(self, score: str, part: Part) -> str:
-        tolerance = NETWORK_TOLERANCE * (1 + abs(part.cut)) * isinstance(part.model, Network)
-        return self.node("Sub", score, float(part.cut + tolerance))
+    def margin(self, score: str, part: Submodel) -> str:
+        tolerance = (
+            NETWORK_TOLERANCE * (1 + abs(part.threshold)) * isinstance(part.model, ReLUNetwork)
+        )
+        return self.node("Sub", score, float(part.threshold + tolerance))
 
-    def lowered(self, score: str, rows: str, leaning: Leaning) -> str:
+    def lowered(self, score: str, rows: str, leaning: BudgetSensitivity) -> str:
         """Less the greatest drops among each row's open moves, as many as the budgets allow."""
         sides = (self.node("Sub", 1.0, rows), leaning.on_add), (rows, leaning.on_remove)
         for (is_open, drops), budget in zip(sides, leaning.budgets, strict=True):
@@ -102,7 +106,7 @@ class _Graph:
         return name
 
 
-def _ensemble(model: Trees) -> dict[str, Any]:
+def _ensemble(model: TreeEnsemble) -> dict[str, Any]:
     """A split asks "at most 0.5?", so its true branch is the absent one."""
     features: list[int] = []
     roots: list[int] = []

@@ -7,18 +7,18 @@ import torch
 from torch import nn
 
 from unswayed.errors import UnswayedError
-from unswayed.files import StrPath
 from unswayed.modelfile.archive import Envelope, envelope, opened, write_archive
 from unswayed.models.architectures import make_network
-from unswayed.results.ball import Class
+from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.results.ball_audit import Class
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
-from unswayed.training.recipe import Recipe
+from unswayed.util.files import StrPath
 
 
 class _Document(Envelope, forbid_unknown_fields=True):
     threat: Threat
-    recipe: Recipe
+    recipe: ImageTrainingConfig
     fit: Fit
     classes: list[Class]
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class ImageClassifier(nn.Module):
         self,
         network: nn.Module,
         threat: Threat,
-        recipe: Recipe,
+        recipe: ImageTrainingConfig,
         fit: Fit,
         classes: Sequence[Class],
         shape: Sequence[int],

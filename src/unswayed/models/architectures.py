@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Literal, get_args
 
-from unswayed.errors import UnswayedError, check_count, listed, quoted
-from unswayed.extras import require_torch
+from unswayed.errors import UnswayedError
+from unswayed.util.checks import check_count
+from unswayed.util.extras import require_torch
+from unswayed.util.text import format_list, quoted
 
 if TYPE_CHECKING:
     from torch import nn
@@ -17,7 +19,7 @@ _MOST_VALUES = 1 << 24
 def make_network(name: str, shape: Sequence[int], classes: int) -> "nn.Sequential":
     """A new "cnn", "resnet18", "wrn-34-10" or "mlp" for inputs of (channels, height, width)."""
     if name not in (known := get_args(Architecture)):
-        raise UnswayedError(f"The network {quoted(name)} is not one of {listed(known)}.")
+        raise UnswayedError(f"The network {quoted(name)} is not one of {format_list(known)}.")
     check_count("classes", classes)
     for size in shape:
         check_count("Each size of an input", size)

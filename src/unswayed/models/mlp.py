@@ -9,9 +9,8 @@ from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.errors import UnswayedError, quoted
-from unswayed.models.network import Network
-from unswayed.models.unions import Unions
+from unswayed.models.or_features import OrFeatures
+from unswayed.models.relu_network import ReLUNetwork
 
 HIDDEN = (300, 300, 300)
 
@@ -21,7 +20,7 @@ class SparseRows(NamedTuple):
     starts: Tensor
 
     @classmethod
-    def of(cls, X: csr_matrix, device: torch.device) -> "SparseRows":
+    def from_csr(cls, X: csr_matrix, device: torch.device) -> "SparseRows":
         return cls(*(torch.from_numpy(a).long().to(device) for a in (X.indices, X.indptr[:-1])))
 
 
@@ -47,7 +46,7 @@ class MLP(nn.Module):
         return cls([(draw(m, m, n), draw(m, n)) for m, n in pairwise([width, *HIDDEN, 1])])
 
     @classmethod
-    def of(cls, network: Network) -> "MLP":
+    def from_network(cls, network: ReLUNetwork) -> "MLP":
         return cls([(torch.tensor(w).float(), torch.tensor(b).float()) for w, b in network.layers])
 
     def forward(self, rows: Tensor | SparseRows) -> Tensor:
@@ -61,16 +60,19 @@ class MLP(nn.Module):
             units = torch.addmm(bias, units.relu(), weight)
         return units
 
-    def network(self) -> Network:
-        return Network([(w.numpy(force=True), b.numpy(force=True)) for w, b in self._layers])
+    def network(self) -> ReLUNetwork:
+        return ReLUNetwork([(w.numpy(force=True), b.numpy(force=True)) for w, b in self._layers])
 
 
 class WidenedMLP(nn.Module):
     """A network that also reads unions, as a module on the features alone."""
 
-    def __init__(self, network: Network, unions: Unions) -> None:
+    def __init__(self, network: ReLUNetwork, unions: OrFeatures) -> None:
         super().__init__()
-        self.mlp, self._members = MLP.of(network), torch.from_numpy(unions.matrix.T.toarray())
+        self.mlp, self._members = (
+            MLP.from_network(network),
+            torch.from_numpy(unions.matrix.T.toarray()),
+        )
 
     def forward(self, rows: Tensor) -> Tensor:
         unions = (rows @ self._members.to(rows)).clamp(max=1)
@@ -80,16 +82,3 @@ class WidenedMLP(nn.Module):
 
 def dense_rows(X: csr_matrix, device: torch.device) -> Tensor:
     return torch.as_tensor(X.toarray(), dtype=torch.float32, device=device)
-
-
-def find_device(name: str) -> torch.device:
-    if name.lower() == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.lower().partition(":")
-    if name.lower() == "cpu":
-        return torch.device("cpu")
-    if kind != "cuda" or not (index or "0").isdecimal():
-        raise UnswayedError(f"The device {quoted(name)} is not auto, cpu, cuda or cuda:N.")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise UnswayedError(f"PyTorch finds no device {name} here. Use auto or cpu.")
-    return torch.device("cuda", int(index or 0))

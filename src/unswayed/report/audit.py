@@ -6,10 +6,10 @@ from itertools import count
 from textwrap import wrap
 from typing import Any
 
-from unswayed.errors import counted, listed, printable, quoted
 from unswayed.report.text import rate_line
 from unswayed.results.audit import AuditReport, Bounds, Edit, Move, Status, Witness
 from unswayed.results.detection import Rate
+from unswayed.util.text import format_count, format_list, printable, quoted
 
 _MEANINGS: dict[Status, str] = {
     "proved": "no allowed change gets them past the model",
@@ -39,9 +39,9 @@ def verdict(report: AuditReport) -> str:
     if not malicious:
         return "No row is labelled malicious, so only false alarms were measured."
     if not caught:
-        return f"The model catches none of the {counted(malicious, 'malicious row')}."
+        return f"The model catches none of the {format_count(malicious, 'malicious row')}."
     ending = claims(n, caught, "gets {} of those past it", "caught")
-    return f"The model catches {caught:,} of {counted(malicious, 'malicious row')}; {ending}."
+    return f"The model catches {caught:,} of {format_count(malicious, 'malicious row')}; {ending}."
 
 
 def claims(n: Counter[Status], right: int, attack: str, state: str) -> str:
@@ -66,7 +66,7 @@ def audit_text(report: AuditReport) -> str:
         lines += [
             rate_line("FNR", Rate(n["missed"], malicious)),
             f"  {'robust FNR':<14} {robust_fnr_text(report):>6}  ({sampling})",
-            f"Of {counted(malicious, 'malicious row')}:",
+            f"Of {format_count(malicious, 'malicious row')}:",
             *(f"  {n[status]:>7,} {status:<8} {meaning}" for status, meaning in _MEANINGS.items()),
         ]
     if report.features:
@@ -114,7 +114,7 @@ def robust_fnr_text(report: AuditReport) -> str:
 
 def witness_text(witness: Witness) -> str:
     changes = ("add", witness.add), ("remove", witness.remove)
-    return " and ".join(f"{verb} {listed(names, 8)}" for verb, names in changes if names)
+    return " and ".join(f"{verb} {format_list(names, 8)}" for verb, names in changes if names)
 
 
 def step_text(step: Edit) -> str:
@@ -138,7 +138,7 @@ def span_text(bounds: Bounds) -> str:
 
 def _caveats(report: AuditReport) -> Iterator[str]:
     if skipped := report.counts["skipped"]:
-        yield f"Skipped {counted(skipped, 'unlabelled or unreadable row')}."
+        yield f"Skipped {format_count(skipped, 'unlabelled or unreadable row')}."
     if report.margin:
         yield f"Bounds and the solver keep a margin of at least {report.margin:.1e} to the cut-off."
     yield _SCOPE

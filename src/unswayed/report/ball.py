@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from textwrap import wrap
 
-from unswayed.errors import counted, printable
 from unswayed.report.audit import claims, span_text
 from unswayed.report.text import rate_line
 from unswayed.results.audit import Bounds, Status
-from unswayed.results.ball import BallReport, BallRow
+from unswayed.results.ball_audit import BallReport, BallRow
 from unswayed.results.detection import Rate
+from unswayed.util.text import format_count, printable
 
 _MEANINGS: dict[Status, str] = {
     "proved": "nothing in their ball changes the class",
@@ -24,7 +24,7 @@ _WITNESSES_SHOWN, _WIDTH = 8, 100
 
 
 def verdict(report: BallReport) -> str:
-    n, rows = report.counts, counted(len(report.rows), "row")
+    n, rows = report.counts, format_count(len(report.rows), "row")
     if not (right := len(report.rows) - n["missed"]):
         return f"The model gets none of the {rows} right."
     ending = claims(n, right, "turns {} of those", "right")
@@ -41,7 +41,7 @@ def ball_text(report: BallReport) -> str:
         "",
         rate_line("error", Rate(n["missed"], len(report.rows))),
         f"  {'robust error':<14} {robust:>6}  (with sampling error {sampling})",
-        f"Of {counted(len(report.rows), 'row')}:",
+        f"Of {format_count(len(report.rows), 'row')}:",
         *(f"  {n[status]:>7,} {status:<8} {meaning}" for status, meaning in _MEANINGS.items()),
     ]
     if tried := [found for found in report.attacks if found.tried]:

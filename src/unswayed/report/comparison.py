@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from unswayed.errors import counted, percent
-from unswayed.results.comparison import Column, Comparison, Cut, Spread
+from unswayed.results.comparison import Column, Comparison, Cut, MeanStd
+from unswayed.util.text import format_count, format_percent
 
 ATTACKS = {
     "none": "no attack",
@@ -57,7 +57,8 @@ def comparison_page(comparison: Comparison) -> str:
 
 def _method(comparison: Comparison) -> str:
     return (
-        f"{counted(comparison.rows, 'row')}; {counted(comparison.splits, 'split')} of 60/20/20, "
+        f"{format_count(comparison.rows, 'row')}; {format_count(comparison.splits, 'split')} of "
+        "60/20/20, "
         f"{_SPLITS[comparison.split]}. Percent of test rows, mean ± standard deviation."
     )
 
@@ -65,7 +66,7 @@ def _method(comparison: Comparison) -> str:
 def _title(comparison: Comparison, cut: Cut) -> str:
     if cut == "logit_0":
         return "Cut at logit 0, as in the paper"
-    return f"Cut at {percent(comparison.target_fpr)} FPR on validation rows"
+    return f"Cut at {format_percent(comparison.target_fpr)} FPR on validation rows"
 
 
 def _grids(comparison: Comparison) -> Iterator[Grid]:
@@ -96,7 +97,7 @@ def _doubtful(column: Column) -> dict[str, int]:
     return {name: rows for name, rows in column.stuck.items() if column.fnr[name].mean < upper}
 
 
-def spread_text(spread: Spread, digits: int = 1) -> str:
+def spread_text(spread: MeanStd, digits: int = 1) -> str:
     figures = [spread.mean] + ([] if spread.sd is None else [spread.sd])
     return " ± ".join(f"{100 * figure:.{digits}f}" for figure in figures)
 
@@ -106,6 +107,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     for name, column in comparison.tables["logit_0"].items():
         if stuck := max(_doubtful(column).values(), default=0):
             yield (
-                f"* {name} has no gradient at {counted(stuck, 'row')}, where the attack could not "
+                f"* {name} has no gradient at {format_count(stuck, 'row')}, where the attack "
+                "could not "
                 "move. That is no sign of robustness: read the audit."
             )

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from unswayed.errors import counted, printable
 from unswayed.results.diff import GROUPS, Diff
+from unswayed.util.text import format_count, printable
 
 _ROWS_SHOWN = 10
 
@@ -14,7 +14,7 @@ def diff_text(diff: Diff) -> str:
         lines = [f"Old: {diff.old_threat}", f"New: {diff.new_threat}"]
     lines += ["", f"{'':<26}{'old':>9}{'new':>9}{'gained':>9}{'lost':>9}"]
     for group, tally in diff.groups.items():
-        lines.append(counted(tally.rows, f"{group} row"))
+        lines.append(format_count(tally.rows, f"{group} row"))
         flagged = "false alarms" if group == "benign" else "flagged"
         for title, counts in (flagged, tally.flagged), ("certified", tally.certified):
             cells = counts.old, counts.new, counts.gained, counts.lost
@@ -24,7 +24,7 @@ def diff_text(diff: Diff) -> str:
     for change in sorted(diff.changes, key=lambda c: not (c.is_lost or c.is_new_alarm)):
         kinds[GROUPS[change.label], change.old, change.new].append(change.id)
     for (group, old, new), ids in kinds.items():
-        lines += ["", f"{counted(len(ids), f'{group} row')}, from {old} to {new}:"]
+        lines += ["", f"{format_count(len(ids), f'{group} row')}, from {old} to {new}:"]
         lines += [f"  {id_}" for id_ in ids[:_ROWS_SHOWN]]
         if len(ids) > _ROWS_SHOWN:
             lines.append(f"  and {len(ids) - _ROWS_SHOWN:,} more, which --json lists")

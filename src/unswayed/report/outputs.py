@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError
-from unswayed.files import STANDARD_STREAM, StrPath, write_lines
-from unswayed.report.machine import json_document
+from unswayed.report.json_output import json_document
+from unswayed.util.files import STANDARD_STREAM, StrPath, write_lines
 
 Report = TypeVar("Report", bound=Struct)
 

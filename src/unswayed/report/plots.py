@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from unswayed.errors import percent
 from unswayed.results.audit import Step
-from unswayed.results.ball import BallWitness
-from unswayed.results.comparison import Column, Spread
-from unswayed.results.operating import Operating, SizeBand
+from unswayed.results.ball_audit import BallWitness
+from unswayed.results.comparison import Column, MeanStd
+from unswayed.results.roc import RocReport, SizeBand
+from unswayed.util.text import format_percent
 
 _GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
 _BUDGET_LINES = (_BLUE, "-"), ("#1b7837", "--"), ("#e08214", "-."), (_RED, "-"), ("#762a83", ":")
@@ -79,7 +79,7 @@ def changes_figure(steps: Sequence[Step], upper: float) -> Figure:
     return figure
 
 
-def sweep_plot(table: Mapping[str, Mapping[str, Spread]]) -> Markup:
+def sweep_plot(table: Mapping[str, Mapping[str, MeanStd]]) -> Markup:
     figure = Figure((6.4, 3.4), layout="constrained")
     panels, betas = figure.subplots(1, 2), list(map(float, table))
     curves = ("no attack", "natural accuracy", _BLUE), ("PGD", "robust accuracy (PGD)", _RED)
@@ -92,7 +92,7 @@ def sweep_plot(table: Mapping[str, Mapping[str, Spread]]) -> Markup:
     return _svg(figure, *panels)
 
 
-def detection_plot(operating: Operating) -> Markup:
+def detection_plot(operating: RocReport) -> Markup:
     rates, saved = operating.rates, operating.validation
     kinds = {"Certified: flagged after any allowed change": ("certified", saved.certified_fnr)}
     kinds = (kinds if saved.certified_fnr else {}) | {
@@ -113,7 +113,7 @@ def detection_plot(operating: Operating) -> Markup:
         axes.set(title=title, xscale="log", xlim=span, ylim=(0, 1))
         axes.set(xlabel="False alarms (FPR)", ylabel="Share of malware")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.xaxis.set_major_formatter(lambda rate, _: percent(rate))
+        axes.xaxis.set_major_formatter(lambda rate, _: format_percent(rate))
         axes.xaxis.set_minor_formatter("")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.3)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from unswayed.errors import counted, listed, printable, quoted
 from unswayed.results.rules import Link, Merged, Outcome, RuleCost, RulesReport, Suggestions
+from unswayed.util.text import format_count, format_list, printable, quoted
 
 _MOST_RULES, _MOST_SHOWN = 12, 5
 _TREATMENTS = {
@@ -26,28 +26,28 @@ def rules_text(report: RulesReport) -> str:
     for cost in report.rules[:_MOST_RULES]:
         lines += ["", cost.rule, *(f"  {t:<12} {text}" for t, text in _facts(cost, measured))]
     if (more := len(report.rules) - _MOST_RULES) > 0:
-        lines += ["", f"--json also has {counted(more, 'more rewrite')}."]
+        lines += ["", f"--json also has {format_count(more, 'more rewrite')}."]
     low, high = measured.certified_fnr.interval
     noise = f"Sampling alone puts the certified FNR at {low:.1%} to {high:.1%} (95% confidence)."
     return "\n".join(map(printable, [*lines, "", *_reach(report), "", noise, *report.notes]))
 
 
 def _facts(cost: RuleCost, with_all: Outcome) -> Iterator[tuple[str, str]]:
-    groups = f" in {counted(len(cost.groups), 'group')}" if cost.groups else ""
-    features = counted(len(cost.features), "feature")
-    yield "touches", f"{features}{groups}, and {counted(cost.rows, 'malicious row')}"
+    groups = f" in {format_count(len(cost.groups), 'group')}" if cost.groups else ""
+    features = format_count(len(cost.features), "feature")
+    yield "touches", f"{features}{groups}, and {format_count(cost.rows, 'malicious row')}"
     if cost.features:
-        yield "", listed(cost.features, 3)
+        yield "", format_list(cost.features, 3)
     is_mixed = 0 < cost.free_features < len(cost.features)
-    exception = f", except in {counted(cost.free_features, 'feature')}" if is_mixed else ""
+    exception = f", except in {format_count(cost.free_features, 'feature')}" if is_mixed else ""
     yield "normalising", _TREATMENTS[cost.treatment] + exception
     yield "merges" if cost.kind in ("naming", "swap") else "would merge", _merged(cost.merged)
     for group in cost.groups[:3]:
         if group.merged != Merged():
-            yield "", f"{_merged(group.merged)} through {listed(group.names, 3)}"
+            yield "", f"{_merged(group.merged)} through {format_list(group.names, 3)}"
     title = "without it" if cost.left_out == "rule" else "no rewrites"
     yield title, f"{_rates(cost.without)}: {100 * cost.certified_fnr_change:+.1f} points"
-    yield "", f"{counted(with_all.exposed - cost.without.exposed, 'exposed row')} fewer"
+    yield "", f"{format_count(with_all.exposed - cost.without.exposed, 'exposed row')} fewer"
 
 
 def _rates(outcome: Outcome) -> str:
@@ -57,7 +57,7 @@ def _rates(outcome: Outcome) -> str:
 def _merged(merged: Merged) -> str:
     if merged == Merged():
         return "no rows of opposite labels"
-    return f"{merged.malicious:,} malicious and {counted(merged.benign, 'benign row')}"
+    return f"{merged.malicious:,} malicious and {format_count(merged.benign, 'benign row')}"
 
 
 def _reach(report: RulesReport) -> Iterator[str]:
@@ -65,10 +65,11 @@ def _reach(report: RulesReport) -> Iterator[str]:
         yield "No malicious row is exposed: none can reach a benign row."
         return
     yield (
-        f"Exposed: {counted(len(report.exposed), 'malicious row')} can reach a benign row, so no "
+        f"Exposed: {format_count(len(report.exposed), 'malicious row')} can reach a benign row, "
+        "so no "
         "detector certifies them without a false alarm."
     )
-    yield f"  {listed([row.id for row in report.exposed], 3)}"
+    yield f"  {format_list([row.id for row in report.exposed], 3)}"
     yield "The benign rows behind most of that. Check their labels:"
     yield f"  {'reached by':>10}  {'of them new':>11}  {'features':>8}  id"
     for cause in report.causes[:_MOST_SHOWN]:
@@ -95,7 +96,7 @@ def _evidence(link: Link) -> str:
         spelling = f" {link.alike:,} pairs are spelt {' and '.join(map(quoted, link.affixes))};"
     return (
         f"{one}, {other}:{spelling} one replaces the other in {link.replaced:,} of "
-        f"{counted(link.changed, 'change')} between near rows."
+        f"{format_count(link.changed, 'change')} between near rows."
     )
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from unswayed.errors import printable
 from unswayed.results.detection import Fit, Rate, Validation, Verdict
+from unswayed.util.text import printable
 
 VERDICT_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
 SOURCES = {"given": "validation", "held out": "held-out", "later": "latest", "training": "training"}

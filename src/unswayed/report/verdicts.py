@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from unswayed.data.formats.delimited import csv_line
-from unswayed.errors import printable
-from unswayed.report.machine import json_lines
+from unswayed.report.json_output import json_lines
 from unswayed.report.text import VERDICT_HEADER, verdict_text
 from unswayed.results.detection import Verdict
+from unswayed.util.text import printable
 
 
 class Layout(NamedTuple):

@@ -98,7 +98,7 @@ class AuditReport(Struct, frozen=True):
     rows: list[AuditedRow]
 
     @classmethod
-    def of(
+    def from_rows(
         cls,
         model: str,
         threat: str,

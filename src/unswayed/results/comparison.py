@@ -23,7 +23,7 @@ class Run(Struct, frozen=True):
     rates: dict[Cut, Rates]
 
 
-class Spread(Struct, frozen=True):
+class MeanStd(Struct, frozen=True):
     """A figure on each split, with their mean and sample standard deviation."""
 
     mean: float
@@ -31,22 +31,25 @@ class Spread(Struct, frozen=True):
     values: list[float]
 
     @classmethod
-    def of(cls, figures: Iterable[float]) -> "Spread":
+    def from_values(cls, figures: Iterable[float]) -> "MeanStd":
         values = list(figures)
         return cls(fmean(values), stdev(values) if len(values) > 1 else None, values)
 
 
 class Column(Struct, frozen=True):
-    fpr: Spread
-    fnr: dict[str, Spread]
+    fpr: MeanStd
+    fnr: dict[str, MeanStd]
     stuck: dict[str, int]
     """By attack, the rows of all splits that it could not move for want of a gradient."""
 
     @classmethod
-    def of(cls, splits: list[Rates]) -> "Column":
+    def from_runs(cls, splits: list[Rates]) -> "Column":
         return cls(
-            Spread.of(rates.fpr for rates in splits),
-            {name: Spread.of(rates.fnr[name] for rates in splits) for name in splits[0].fnr},
+            MeanStd.from_values(rates.fpr for rates in splits),
+            {
+                name: MeanStd.from_values(rates.fnr[name] for rates in splits)
+                for name in splits[0].fnr
+            },
             {name: sum(rates.stuck[name] for rates in splits) for name in splits[0].stuck},
         )
 
@@ -58,15 +61,20 @@ class Comparison(Struct, frozen=True):
     splits: int
     target_fpr: float
     tables: dict[Cut, dict[str, Column]]
-    seconds_per_100_rows: dict[str, Spread]
+    seconds_per_100_rows: dict[str, MeanStd]
 
     @classmethod
-    def of(
+    def from_runs(
         cls, threat: str, rows: int, split: str, fpr: float, runs: dict[str, list[Run]]
     ) -> "Comparison":
         tables = {
-            cut: {name: Column.of([run.rates[cut] for run in own]) for name, own in runs.items()}
+            cut: {
+                name: Column.from_runs([run.rates[cut] for run in own])
+                for name, own in runs.items()
+            }
             for cut in get_args(Cut)
         }
-        seconds = {name: Spread.of(run.seconds for run in own) for name, own in runs.items()}
+        seconds = {
+            name: MeanStd.from_values(run.seconds for run in own) for name, own in runs.items()
+        }
         return cls(threat, rows, split, max(map(len, runs.values())), fpr, tables, seconds)

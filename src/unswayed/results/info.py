@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from unswayed.results.ball import Class
+from unswayed.results.ball_audit import Class
 from unswayed.results.detection import Fit, Validation
-from unswayed.results.history import Calibration, Sample
+from unswayed.results.training_history import Calibration, DatasetSummary
 
 
 class Info(Struct, frozen=True, tag_field="kind"):
@@ -24,8 +24,8 @@ class DetectorInfo(Info, frozen=True, tag="relation"):
     features_read: int
     target_fpr: float
     """Of the fit. A calibration has its own."""
-    trained_on: Sample | None
-    validated_on: Sample | None
+    trained_on: DatasetSummary | None
+    validated_on: DatasetSummary | None
     validation: Validation
     calibration: Calibration | None
 

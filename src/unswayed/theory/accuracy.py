@@ -9,8 +9,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import bmat, identity, kron
 
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Bits, Floats
 from unswayed.theory.graph import Numbers, RelationGraph, reached
+from unswayed.util.arrays import BoolArray, FloatArray
 
 SOLVER_SECONDS = 60
 _SCALE = 1e6  # the solver stops within 1e-6 of the optimum
@@ -91,7 +91,7 @@ class Distribution:
             )
         return float(gain[result.x[: len(gain)] > 0.5].sum())
 
-    def _mass_by(self, parts: Numbers) -> Floats:
+    def _mass_by(self, parts: Numbers) -> FloatArray:
         mass = np.zeros((parts.max() + 1, len(self.classes)))
         np.add.at(mass, parts, self._joint)
         return mass
@@ -109,10 +109,10 @@ class Distribution:
             raise UnswayedError(f"The mapping must label all {len(nodes):,} nodes of the graph.")
         return np.array(list(classifier.values()))[np.argsort(numbers)]
 
-    def _correct(self, verdicts: NDArray[Any]) -> Floats:
+    def _correct(self, verdicts: NDArray[Any]) -> FloatArray:
         return np.asarray((self._joint * (verdicts[:, None] == self.classes)).sum(axis=1))
 
-    def _is_robust(self, verdicts: NDArray[Any]) -> Bits:
+    def _is_robust(self, verdicts: NDArray[Any]) -> BoolArray:
         """A row is not, exactly if it reaches an edge whose ends differ."""
         before, after = self.graph.edges.nonzero()
         return ~reached(self.graph.edges.T, np.unique(before[verdicts[before] != verdicts[after]]))

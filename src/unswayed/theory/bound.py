@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unswayed.errors import UnswayedError, check_number
+from unswayed.errors import UnswayedError
 from unswayed.theory.calibration import MARGINS, Calibration
 from unswayed.theory.risks import Scores
 from unswayed.theory.surrogates import Surrogate
+from unswayed.util.checks import check_number
 
 
 @dataclass(frozen=True)

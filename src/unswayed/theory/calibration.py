@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Floats
 from unswayed.theory.surrogates import Surrogate, surrogate
+from unswayed.util.arrays import FloatArray
 
 # Margins from -1e12 to 1e12: dense around 0, where losses bend, and sparse beyond.
 _POSITIVE = np.union1d(np.geomspace(1e-9, 1e12, 211), np.linspace(0, 8, 401))[1:]
@@ -63,7 +63,7 @@ class Calibration:
         is_last = np.append(np.diff(values) > 0, True)
         return np.interp(value, values[is_last], thetas[is_last])
 
-    def chord(self, theta: float) -> tuple[Floats, Floats]:
+    def chord(self, theta: float) -> tuple[FloatArray, FloatArray]:
         """Two θ at which the envelope touches, and the weights with which they mix to `theta`."""
         thetas = self._envelope[0]
         after = min(max(int(np.searchsorted(thetas, theta)), 1), len(thetas) - 1)
@@ -75,13 +75,13 @@ class Calibration:
         return self._least(eta, must_err=True)[1]
 
     @cached_property
-    def _gaps(self) -> Floats:
+    def _gaps(self) -> FloatArray:
         etas = (1 + _THETAS) / 2
-        gaps: Floats = np.maximum(self.H_minus(etas) - self.H(etas), 0)
+        gaps: FloatArray = np.maximum(self.H_minus(etas) - self.H(etas), 0)
         return gaps
 
     @cached_property
-    def _envelope(self) -> tuple[Floats, Floats]:
+    def _envelope(self) -> tuple[FloatArray, FloatArray]:
         """The corners of the lower convex hull. Qhull would refuse the hinge's straight line."""
         corners: list[tuple[float, float]] = []
         for x, y in zip(_THETAS.tolist(), self._gaps.tolist(), strict=True):
@@ -100,7 +100,7 @@ class Calibration:
         values, scores = np.hstack([self._search(part, must_err) for part in parts])
         return values.reshape(etas.shape)[()], scores.reshape(etas.shape)[()]
 
-    def _search(self, etas: Floats, must_err: bool) -> Floats:
+    def _search(self, etas: FloatArray, must_err: bool) -> FloatArray:
         """The least risk for each η of a column, and its score: a grid, then zooms on its best."""
         rows, best, scores = np.arange(len(etas)), np.full((2, len(etas)), np.inf), MARGINS
         for _ in range(_ZOOMS):
@@ -124,7 +124,7 @@ class Calibration:
             return np.inf
 
 
-def _within_0_and_1(values: Any, name: str) -> Floats:
+def _within_0_and_1(values: Any, name: str) -> FloatArray:
     array = np.asarray(values, float)
     if not np.all((array >= 0) & (array <= 1)):
         raise UnswayedError(f"{name} must lie from 0 to 1.")

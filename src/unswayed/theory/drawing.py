@@ -10,19 +10,20 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from scipy.sparse.csgraph import bellman_ford
 
-from unswayed.errors import UnswayedError, printable
-from unswayed.models.rows import Floats
+from unswayed.errors import UnswayedError
 from unswayed.theory.graph import RelationGraph, spelt
-from unswayed.threats.enumerated import Node
+from unswayed.threats.explicit import Node
+from unswayed.util.arrays import FloatArray
+from unswayed.util.text import printable
 
-MOST_DRAWN = 64
+MAX_DRAWN_NODES = 64
 _LONGEST_TITLE = 40
 _INCHES_A_LETTER, _INCHES_A_LINE = 0.085, 0.6
 
 
 def draw(graph: RelationGraph, labels: Mapping[Node, Any]) -> Figure:
-    if len(graph.nodes) > MOST_DRAWN:
-        raise UnswayedError(f"Up to {MOST_DRAWN} nodes are drawn, and {graph} has more.")
+    if len(graph.nodes) > MAX_DRAWN_NODES:
+        raise UnswayedError(f"Up to {MAX_DRAWN_NODES} nodes are drawn, and {graph} has more.")
     titles = [_title(spelt(node)) for node in graph.nodes]
     places = _places(graph)
     columns, lines = np.ptp(places, axis=0) + 1
@@ -66,7 +67,7 @@ def draw(graph: RelationGraph, labels: Mapping[Node, Any]) -> Figure:
     return figure
 
 
-def _places(graph: RelationGraph) -> Floats:
+def _places(graph: RelationGraph) -> FloatArray:
     """A column for each depth in the condensation, and a band of lines for each weak component."""
     strong = graph.strong_components
     depths = -bellman_ford(-graph.condensation.astype(float)).min(axis=0)[strong]

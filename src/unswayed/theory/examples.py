@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import linprog
 
 from unswayed.errors import UnswayedError
-from unswayed.models.rows import Floats
 from unswayed.theory.accuracy import Distribution
 from unswayed.theory.graph import RelationGraph
+from unswayed.util.arrays import FloatArray
 
 _SOLVED, _INFEASIBLE = 0, 2
 
@@ -16,8 +16,8 @@ _SOLVED, _INFEASIBLE = 0, 2
 class Capacity(NamedTuple):
     """The weights of x1, x1', x2, x3 and x4, and then the bias. None where there are none."""
 
-    before: Floats | None
-    after: Floats | None
+    before: FloatArray | None
+    after: FloatArray | None
 
 
 def figure_1() -> dict[str, Distribution]:
@@ -41,7 +41,7 @@ def claim_2() -> Capacity:
     return Capacity(_separator(X, signs), _separator(forms, signs))
 
 
-def _separator(X: Floats, signs: Floats) -> Floats | None:
+def _separator(X: FloatArray, signs: FloatArray) -> FloatArray | None:
     """Weights can be scaled, so a margin of 1 on finitely many rows asks no more than any other."""
     margins = signs[:, None] * np.column_stack([X, np.ones(len(X))])
     result = linprog(np.zeros(margins.shape[1]), -margins, -np.ones(len(X)), bounds=(None, None))

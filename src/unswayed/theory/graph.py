@@ -12,28 +12,29 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix, issparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from unswayed.errors import UnswayedError, quoted
-from unswayed.models.rows import Bits, Floats
+from unswayed.errors import UnswayedError
 from unswayed.threats import Threat, ThreatLike
-from unswayed.threats.enumerated import (
-    MOST_NODES,
-    Enumerated,
+from unswayed.threats.explicit import (
+    MAX_NODES,
     Node,
+    RelationLike,
     Successor,
     as_node,
-    is_enumerated,
+    is_explicit_relation,
     pairs_of,
     successors,
 )
-from unswayed.threats.stepwise import Stepwise
+from unswayed.threats.successors import Stepwise
+from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.util.text import quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Numbers = NDArray[np.intp]
-MOST_NAMES, MOST_EDGES = MOST_NODES.bit_length() - 1, 64 * MOST_NODES
+MAX_NAMES, MAX_EDGES = MAX_NODES.bit_length() - 1, 64 * MAX_NODES
 _TOO_LARGE = (
-    f"Exact analysis takes up to {MOST_NAMES} features, {MOST_NODES:,} nodes and {MOST_EDGES:,} "
+    f"Exact analysis takes up to {MAX_NAMES} features, {MAX_NODES:,} nodes and {MAX_EDGES:,} "
     "edges, and this relation has more. At full width, use `audit` or `unswayed rules`."
 )
 
@@ -52,16 +53,16 @@ class RelationGraph:
 
     def __init__(
         self,
-        relation: Enumerated | ThreatLike,
+        relation: RelationLike | ThreatLike,
         nodes: Any = (),
         *,
         names: Sequence[str] | None = None,
     ) -> None:
         self._names = None if names is None else list(dict.fromkeys(names))
-        if len(self._names or ()) > MOST_NAMES:
+        if len(self._names or ()) > MAX_NAMES:
             raise UnswayedError(_TOO_LARGE)
         starts = [*self.as_nodes(nodes), *_subsets(self._names)]
-        self._is_listed = is_enumerated(relation) and not callable(relation)
+        self._is_listed = is_explicit_relation(relation) and not callable(relation)
         self.nodes, self.edges = self._explore(self._successor(relation, starts), starts)
         self._numbers = {node: number for number, node in enumerate(self.nodes)}
 
@@ -122,7 +123,7 @@ class RelationGraph:
                 "Give it among the graph's `nodes`."
             ) from None
 
-    def features(self, nodes: Sequence[Node]) -> Floats:
+    def features(self, nodes: Sequence[Node]) -> FloatArray:
         """For a classifier: sequences as they are, else a 0/1 column for each name or node."""
         if isinstance(self.nodes[0], tuple):
             return np.array(nodes, np.float64)
@@ -167,14 +168,14 @@ class RelationGraph:
                     found.append(after)
                 sources.append(source)
                 targets.append(target)
-                if len(found) > MOST_NODES or len(sources) > MOST_EDGES + len(found):
+                if len(found) > MAX_NODES or len(sources) > MAX_EDGES + len(found):
                     raise UnswayedError(_TOO_LARGE)
         order = sorted(range(len(found)), key=lambda number: _sort_key(found[number]))
         place = np.argsort(order)
         return [found[n] for n in order], _adjacency(place[sources], place[targets], len(found))
 
 
-def reached(edges: csr_matrix, starts: Numbers) -> Bits:
+def reached(edges: csr_matrix, starts: Numbers) -> BoolArray:
     return np.asarray(np.isfinite(dijkstra(edges, indices=starts, min_only=True)))
 
 

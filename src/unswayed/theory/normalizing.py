@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from unswayed.models.rows import Floats
 from unswayed.theory.graph import RelationGraph
+from unswayed.util.arrays import FloatArray
 
 
 class NormalizeAndPredict(ClassifierMixin, BaseEstimator):
@@ -36,5 +36,5 @@ class NormalizeAndPredict(ClassifierMixin, BaseEstimator):
         answers: NDArray[Any] = getattr(self.estimator_, method)(self._forms(X))
         return answers
 
-    def _forms(self, X: Any) -> Floats:
+    def _forms(self, X: Any) -> FloatArray:
         return self.graph.features(list(map(self.graph.normal_form, self.graph.as_nodes(X))))

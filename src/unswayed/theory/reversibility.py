@@ -11,9 +11,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from unswayed.theory.graph import RelationGraph
 from unswayed.threats import Threat
 from unswayed.threats.rules import Rule
-from unswayed.threats.stepwise import Stepwise
+from unswayed.threats.successors import Stepwise
 
-MOST_LINKED_NAMES = 10
+MAX_LINKED_NAMES = 10
 
 _Row = frozenset[str]
 
@@ -78,7 +78,7 @@ class Reversibility:
     def _build_graph(self, root: str) -> tuple[RelationGraph, Stepwise] | None:
         rewrites = [self._threat.rewrite[number] for number in self._numbers[root]]
         names = sorted(set(chain(*(rewrite.source + rewrite.target for rewrite in rewrites))))
-        if len(names) > MOST_LINKED_NAMES:
+        if len(names) > MAX_LINKED_NAMES:
             return None
         steps = Stepwise(self._threat, names, self._numbers[root])
         return RelationGraph(steps, names=names), steps

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from unswayed.errors import UnswayedError, check_number
-from unswayed.models.rows import Floats
+from unswayed.errors import UnswayedError
 from unswayed.threats import Threat, ThreatLike
+from unswayed.util.arrays import FloatArray
+from unswayed.util.checks import check_number
 
-MOST_PAIRS = 50_000_000
+MAX_PAIRS = 50_000_000
 _POINTS_A_CELL = 10
 
 
@@ -29,11 +30,11 @@ class Scores:
     For each point: f there, the least and the greatest f in its ball, Pr(Y = 1), and its mass.
     """
 
-    own: Floats
-    lowest: Floats
-    highest: Floats
-    eta: Floats
-    mass: Floats
+    own: FloatArray
+    lowest: FloatArray
+    highest: FloatArray
+    eta: FloatArray
+    mass: FloatArray
 
     def __post_init__(self) -> None:
         if len({np.shape(values) for values in vars(self).values()}) > 1 or not np.size(self.own):
@@ -47,7 +48,12 @@ class Scores:
 
     @classmethod
     def on_points(
-        cls, f: Callable[[Floats], Any], points: Any, y: Any, threat: ThreatLike, mass: Any = None
+        cls,
+        f: Callable[[FloatArray], Any],
+        points: Any,
+        y: Any,
+        threat: ThreatLike,
+        mass: Any = None,
     ) -> "Scores":
         """Exact, where `points` are the whole space. `y` holds labels, or each one's Pr(Y = 1)."""
         ball, points = Threat.load(threat).as_ball(), np.asarray(points, float)
@@ -56,8 +62,8 @@ class Scores:
             raise UnswayedError(f"f must give one score for each of the {len(points):,} points.")
         # On a grid of tenths, 0.4 - 0.1 must still be within 0.3.
         reach = {"r": ball.radius * (1 + 1e-9), "p": 2 if ball.norm == "l2" else np.inf}
-        if tree.count_neighbors(tree, **reach) > MOST_PAIRS:
-            raise UnswayedError(f"Over {MOST_PAIRS:,} pairs of points are neighbours. Use fewer.")
+        if tree.count_neighbors(tree, **reach) > MAX_PAIRS:
+            raise UnswayedError(f"Over {MAX_PAIRS:,} pairs of points are neighbours. Use fewer.")
         pairs, lowest, highest = tree.query_pairs(**reach, output_type="ndarray"), own + 0, own + 0
         for point, neighbour in pairs.T, pairs.T[::-1]:
             np.minimum.at(lowest, point, own[neighbour])
@@ -114,10 +120,10 @@ def toy_example(epsilon: float = 0.05) -> dict[str, Errors]:
     starts = np.arange(ceil(round(1 / width, 6))) * width
     points, mass = starts + width / 2, np.minimum(width, 1 - starts)
 
-    def eta(x: Floats) -> Floats:
+    def eta(x: FloatArray) -> FloatArray:
         return np.floor(x / epsilon) % 2
 
-    classifiers: dict[str, Callable[[Floats], Any]] = {
+    classifiers: dict[str, Callable[[FloatArray], Any]] = {
         "Bayes optimal": lambda x: np.sign(2 * eta(x) - 1),
         "all-one": np.ones_like,
     }
@@ -127,7 +133,7 @@ def toy_example(epsilon: float = 0.05) -> dict[str, Errors]:
     }
 
 
-def _distribution(y: Any, mass: Any) -> tuple[Floats, Floats]:
+def _distribution(y: Any, mass: Any) -> tuple[FloatArray, FloatArray]:
     labels = np.array(y.tolist() if hasattr(y, "tolist") else y, float).ravel()
     weights = np.ones_like(labels) if mass is None else np.asarray(mass, float)
     return np.where(labels == -1, 0, labels), weights / weights.sum()

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from unswayed.errors import UnswayedError, listed, quoted
+from unswayed.errors import UnswayedError
+from unswayed.util.text import format_list, quoted
 
 Surrogate = Callable[[Any], Any]
 
@@ -43,7 +44,9 @@ def surrogate(phi: str | Surrogate) -> Surrogate:
     if callable(phi):
         return phi
     if str(phi).lower() not in SURROGATES:
-        raise UnswayedError(f"phi {quoted(phi)} is no function, nor one of {listed(SURROGATES)}.")
+        raise UnswayedError(
+            f"phi {quoted(phi)} is no function, nor one of {format_list(SURROGATES)}."
+        )
     return SURROGATES[phi.lower()]
 
 

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from unswayed.errors import UnswayedError, quoted
+from unswayed.errors import UnswayedError
+from unswayed.util.text import quoted
 
 Norm = Literal["linf", "l2"]
 _PRESET = re.compile(r"\s*l_?(inf|\d+)\s*[:=](.*)", re.I | re.S)

@@ -12,7 +12,7 @@ from string import digits
 from typing import Any
 
 from unswayed.threats.patterns import Match, matches
-from unswayed.threats.twins import TWINS, ordinals
+from unswayed.threats.windows_aliases import TWINS, ordinals
 
 # Stored in model files. Raise it, and keep the old rule, whenever any name's stem changes.
 NAMING_VERSION = 1
@@ -51,8 +51,24 @@ def is_evidence(name: str) -> bool:
     return name.startswith("@")
 
 
-class Naming:
+class NamingRule:
     """No rule: each name stands for itself."""
+
+    name: str | None = None
+    refined_rules: tuple[str, ...] = ()
+    """The other rules that merge every pair of names that this one merges."""
+    reaches_unseen_names = False
+    """Whether a swap can lead to a name that is in no vocabulary."""
+    confines_swaps = False
+    """Whether a swap may lead only to names that the model knows."""
+
+    def refines(self, other: "NamingRule") -> bool:
+        """Return whether each group of this rule lies within one group of `other`."""
+        return self.name is None or other.name == self.name or other.name in self.refined_rules
+
+    def can_hide_from(self, other: "NamingRule") -> bool:
+        """Return whether a swap under this rule can reach names that `other` does not recognise."""
+        return self.reaches_unseen_names and not self.refines(other)
 
     def stem(self, name: str) -> str:
         return name
@@ -74,8 +90,12 @@ class Naming:
         yield from ()
 
 
-class PaperNaming(Naming):
+class PaperNaming(NamingRule):
     """The paper's four patterns: any DLL, and the suffixes Ex, A or W, and _s."""
+
+    name = "windows-api-paper"
+    refined_rules: tuple[str, ...] = ("windows-api",)
+    confines_swaps = True
 
     def stem(self, name: str) -> str:
         if is_evidence(name):
@@ -130,6 +150,11 @@ class PaperNaming(Naming):
 class WindowsNaming(PaperNaming):
     """The paper's patterns, further affixes, a table of twins, and known ordinals."""
 
+    name = "windows-api"
+    refined_rules = ()
+    reaches_unseen_names = True
+    confines_swaps = False
+
     def as_data(self) -> dict[str, Any]:
         return {
             "steps": [*_FIRST_STEPS, *_FURTHER_STEPS, _LAST_STEP],
@@ -180,11 +205,16 @@ class WindowsNaming(PaperNaming):
         return plain | decorated
 
 
-NAMINGS: dict[str | None, Naming] = {
-    None: Naming(),
+NAMINGS: dict[str | None, NamingRule] = {
+    None: NamingRule(),
     "windows-api-paper": PaperNaming(),
     "windows-api": WindowsNaming(),
 }
+
+
+def naming_rule(name: str | None) -> NamingRule:
+    """Return the rule that a threat's `naming` key stands for."""
+    return NAMINGS[name]
 
 
 def _length(affixes: re.Pattern[str], text: str) -> int:

@@ -14,17 +14,17 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from unswayed.results.audit import Edit
-from unswayed.threats.naming import is_evidence
+from unswayed.threats.naming import is_evidence, naming_rule
 
 if TYPE_CHECKING:
     from unswayed.threats.threat import Threat
 
 # Reachability under rewrites is PSPACE-hard (Observation 3), so exact work stops here.
-MOST_BASES = 1024
+MAX_REWRITE_STATES = 1024
 _BEAM, _PATIENCE = 4, 3
 
 
-class Base(NamedTuple):
+class RewriteState(NamedTuple):
     names: frozenset[str]
     """Only those in groups that some rewrite touches."""
     spent: int = 0
@@ -32,10 +32,10 @@ class Base(NamedTuple):
     steps: tuple[Edit, ...] = ()
 
 
-class Bases(NamedTuple):
-    rest: frozenset[str]
+class RewriteStates(NamedTuple):
+    untouched_names: frozenset[str]
     """The row's names that no rewrite touches."""
-    found: list[Base]
+    found: list[RewriteState]
     """The row itself comes first."""
     is_complete: bool
 
@@ -67,28 +67,28 @@ class Rewriter:
         is_bare = self._threat.naming and ":" not in name and not is_evidence(name)
         return self._known.get(self._group(name), name) if is_bare else name
 
-    def bases(self, row: Iterable[str], most: int = MOST_BASES) -> Bases:
+    def states(self, row: Iterable[str], most: int = MAX_REWRITE_STATES) -> RewriteStates:
         """Breadth first, and all of them if there are at most `most`."""
         names = frozenset(row)
-        start = Base(frozenset(name for name in names if self._group(name) in self.touched))
+        start = RewriteState(frozenset(name for name in names if self._group(name) in self.touched))
         found, seen = [start], {self._key(start): 0}
         for base in found:
             found += islice(self._unseen([base], seen), most + 1 - len(found))
             if len(found) > most:
                 break
-        return Bases(names - start.names, found[:most], len(found) <= most)
+        return RewriteStates(names - start.names, found[:most], len(found) <= most)
 
-    def promising(
+    def beam_search(
         self,
-        start: Base,
-        rank: Callable[[list[Base]], Iterable[float]],
+        start: RewriteState,
+        rank: Callable[[list[RewriteState]], Iterable[float]],
         is_late: Callable[[], bool],
-    ) -> list[Base]:
+    ) -> list[RewriteState]:
         """A beam search for the bases that `rank` puts lowest. It ends at 0, or when it stalls."""
         ranked, seen, failures = [(inf, start)], {self._key(start): 0}, 0
         level = [start]
         while ranked[0][0] > 0 and failures < _PATIENCE and not is_late():
-            if not (fresh := list(islice(self._unseen(level, seen), MOST_BASES))):
+            if not (fresh := list(islice(self._unseen(level, seen), MAX_REWRITE_STATES))):
                 break
             best = nsmallest(_BEAM, zip(rank(fresh), fresh, strict=True), itemgetter(0))
             failures = 0 if best[0][0] < ranked[0][0] else failures + 1
@@ -96,19 +96,21 @@ class Rewriter:
             level = [base for _, base in best]
         return [base for _, base in ranked]
 
-    def _unseen(self, level: list[Base], seen: dict[frozenset[str], int]) -> Iterator[Base]:
+    def _unseen(
+        self, level: list[RewriteState], seen: dict[frozenset[str], int]
+    ) -> Iterator[RewriteState]:
         """The next bases, but for those that were met before at no greater cost."""
         for base in chain.from_iterable(map(self._next, level)):
             if seen.get(key := self._key(base), inf) > base.spent:
                 seen[key] = base.spent
                 yield base
 
-    def _key(self, base: Base) -> frozenset[str]:
+    def _key(self, base: RewriteState) -> frozenset[str]:
         """Swaps make the spelling idle, except where they lead only to known names."""
-        is_confined = self._threat.naming == "windows-api-paper"
+        is_confined = naming_rule(self._threat.naming).confines_swaps
         return base.names if is_confined else frozenset(map(self._group, base.names))
 
-    def _next(self, base: Base) -> Iterator[Base]:
+    def _next(self, base: RewriteState) -> Iterator[RewriteState]:
         threat, held = self._threat, set(map(self._group, base.names))
         prompted = (number for group in held for number in self._using.get(group, ()))
         for number in sorted({*prompted, *self._unprompted}):
@@ -124,7 +126,7 @@ class Rewriter:
                 names = target.union(n for n in ready if self._group(n) not in source - kept)
                 if not self._is_mere_addition(base, held, names, cost):
                     step = Edit("rewrite", sorted(names - ready), sorted(ready - names), number + 1)
-                    yield Base(frozenset(names), base.spent + cost, (*steps, step))
+                    yield RewriteState(frozenset(names), base.spent + cost, (*steps, step))
 
     def _keepable(self, source: frozenset[str]) -> Iterator[set[str]]:
         """The sets of `from` groups to leave set. One that can be added again for free need not."""
@@ -137,7 +139,9 @@ class Rewriter:
         ]
         return (set(compress(groups, on)) for on in product((0, 1), repeat=len(groups)))
 
-    def _is_mere_addition(self, base: Base, held: set[str], names: set[str], cost: int) -> bool:
+    def _is_mere_addition(
+        self, base: RewriteState, held: set[str], names: set[str], cost: int
+    ) -> bool:
         gained = set(map(self._group, names)) - held
         is_no_saving = self._budget is None or len(gained) <= cost
         return names >= base.names and is_no_saving and all(map(self._threat.can_add, gained))

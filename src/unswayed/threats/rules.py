@@ -5,8 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from unswayed.errors import UnswayedError, listed
-from unswayed.threats.naming import Naming
+from unswayed.errors import UnswayedError
+from unswayed.threats.naming import NamingRule
+from unswayed.util.text import format_list
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -15,12 +16,12 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     budget: Annotated[int, Meta(ge=0)] | None = None
 
     def describe(self, verb: str) -> str:
-        names = "any feature" if "*" in self.features else listed(self.features) or "nothing"
-        exceptions = f" except {listed(self.exceptions)}" if self.exceptions else ""
+        names = "any feature" if "*" in self.features else format_list(self.features) or "nothing"
+        exceptions = f" except {format_list(self.exceptions)}" if self.exceptions else ""
         budget = "" if self.budget is None else f" (at most {self.budget})"
         return f"{verb} {names}{exceptions}{budget}"
 
-    def tester(self, naming: Naming) -> Callable[[str], bool]:
+    def tester(self, naming: NamingRule) -> Callable[[str], bool]:
         """The rule moves a stem if some spelling of it is listed, and not all are excepted."""
         moved = Entries(self.features if self.budget != 0 else (), naming)
         kept = Entries(self.exceptions, naming)
@@ -38,16 +39,16 @@ class Rewrite(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if patterns := [name for name in (*self.source, *self.target) if "*" in name]:
-            raise UnswayedError(f"a rewrite takes names, and {listed(patterns)} is a pattern")
+            raise UnswayedError(f"a rewrite takes names, and {format_list(patterns)} is a pattern")
 
     def describe(self) -> str:
-        return f"{listed(self.source)} to {listed(self.target) or 'nothing'}"
+        return f"{format_list(self.source)} to {format_list(self.target) or 'nothing'}"
 
 
 class Entries:
     """Names and patterns, indexed so that a list of thousands of exact names stays cheap."""
 
-    def __init__(self, entries: Iterable[str], naming: Naming) -> None:
+    def __init__(self, entries: Iterable[str], naming: NamingRule) -> None:
         self._patterns: list[str] = []
         self._exact: dict[str, list[str]] = {}
         for entry in entries:

@@ -11,16 +11,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from unswayed.errors import UnswayedError, counted, listed, quoted
-from unswayed.files import StrPath, read_lines
-from unswayed.limits import LARGEST_THREAT, MOST_RULES, check_nesting, check_size
+from unswayed.errors import UnswayedError
 from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball, ball_preset
-from unswayed.threats.enumerated import is_enumerated
-from unswayed.threats.naming import NAMINGS, Naming, is_evidence
+from unswayed.threats.explicit import is_explicit_relation
+from unswayed.threats.naming import NAMINGS, NamingRule, is_evidence, naming_rule
 from unswayed.threats.replay import replay
-from unswayed.threats.rewriting import MOST_BASES, Rewriter
+from unswayed.threats.rewriting import MAX_REWRITE_STATES, Rewriter
 from unswayed.threats.rules import Rewrite, Rule
+from unswayed.util.files import StrPath, read_lines
+from unswayed.util.limits import MAX_RULES, MAX_THREAT_BYTES, check_nesting, check_size
+from unswayed.util.text import format_count, format_list, quoted
 
 PRESETS: dict[str, dict[str, Any]] = {
     "add": {"add": {}},
@@ -60,18 +61,18 @@ class Threat(
             raise UnswayedError("a ball cannot be mixed with rules on features")
         rules = [rule for rule in (self.add, self.remove) if rule]
         patterns = sum("*" in entry for rule in rules for entry in rule.features + rule.exceptions)
-        if len(self.swap) + len(self.rewrite) + patterns > MOST_RULES:
-            raise UnswayedError(f"over {MOST_RULES:,} swap lists, rewrites and patterns, the limit")
+        if len(self.swap) + len(self.rewrite) + patterns > MAX_RULES:
+            raise UnswayedError(f"over {MAX_RULES:,} swap lists, rewrites and patterns, the limit")
         for names in self.swap if self.naming else ():
             if len(set(map(is_evidence, names))) > 1:
-                raise UnswayedError(f"a swap may not mix imports and @ names: {listed(names)}")
+                raise UnswayedError(f"a swap may not mix imports and @ names: {format_list(names)}")
 
     @classmethod
     def load(cls, source: "ThreatLike") -> "Threat":
         """Take a preset's name, a TOML file's path, a mapping with the file's keys, or a Threat."""
         if isinstance(source, Threat):
             return source
-        if is_enumerated(source):
+        if is_explicit_relation(source):
             raise UnswayedError(_NO_RULES)
         if isinstance(source, Mapping):
             return _parse(source, "threat")
@@ -80,7 +81,7 @@ class Threat(
         if isinstance(source, str) and (keys := ball_preset(source)):
             return _parse(keys, source)
         if not isinstance(source, str | os.PathLike) or not Path(source).exists():
-            presets = listed([*PRESETS, "linf:E", "l2:E"])
+            presets = format_list([*PRESETS, "linf:E", "l2:E"])
             raise UnswayedError(
                 f"The threat {quoted(source)} is neither a file nor a preset ({presets})."
             )
@@ -127,7 +128,7 @@ class Threat(
                 return False
             if rule and rule.budget is not None and len(groups) > rule.budget:
                 return False
-        if known is None or self.naming != "windows-api-paper":
+        if known is None or not naming_rule(self.naming).confines_swaps:
             return True
         endless = self.add is not None and self.add.budget is None
         for group in old.keys() & new.keys():
@@ -201,9 +202,9 @@ class Threat(
         if self.naming:
             moves.append(f"swap an API for a twin ({self.naming})")
         if self.swap:
-            moves.append(f"swap within {counted(len(self.swap), 'listed group')}")
+            moves.append(f"swap within {format_count(len(self.swap), 'listed group')}")
         if len(self.rewrite) > 2:
-            moves.append(f"apply {counted(len(self.rewrite), 'rewrite')}")
+            moves.append(f"apply {format_count(len(self.rewrite), 'rewrite')}")
         else:
             moves += [f"rewrite {rewrite.describe()}" for rewrite in self.rewrite]
         return f"An attacker may {', and '.join(moves) or 'change nothing'}."
@@ -215,12 +216,13 @@ class Threat(
         self, before: Iterable[str], after: set[str], known: Container[str] | None
     ) -> bool:
         spellings = [n for n in after if known is None or n in known]
-        rest, found, is_complete = Rewriter(self, spellings).bases(before)
+        rest, found, is_complete = Rewriter(self, spellings).states(before)
         if any(self.after_rewrites(b.spent).allows(rest | b.names, after, known) for b in found):
             return True
         if not is_complete:
             raise UnswayedError(
-                f"Rewrites lead from this row to over {MOST_BASES:,} others, too many to try. "
+                f"Rewrites lead from this row to over {MAX_REWRITE_STATES:,} others, too many "
+                "to try. "
                 "Check a witness's steps with `replay`."
             )
         return False
@@ -230,7 +232,7 @@ class Threat(
         return {}
 
     @property
-    def _rule(self) -> Naming:
+    def _rule(self) -> NamingRule:
         # Every question about a name comes by here: a ball must not pass for "nothing may change".
         return NAMINGS[self.as_relation().naming]
 
@@ -281,8 +283,8 @@ ThreatLike = Threat | StrPath | Mapping[str, Any]
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    check_size(path, LARGEST_THREAT, "a threat")
-    text = "".join(read_lines(path, LARGEST_THREAT))
+    check_size(path, MAX_THREAT_BYTES, "a threat")
+    text = "".join(read_lines(path, MAX_THREAT_BYTES))
     check_nesting(text, path, has_dotted_keys=True)
     try:
         return tomllib.loads(text)
@@ -300,6 +302,8 @@ def _parse(document: Mapping[str, Any], source: StrPath) -> Threat:
         return msgspec.convert(document, Threat)
     except msgspec.ValidationError as error:
         cause = str(error).replace("$.", "").replace("Object contains unknown field", "unknown key")
-        hint = f"naming is one of {listed(list(NAMINGS)[1:])}." if "`naming`" in cause else _KEYS
+        hint = (
+            f"naming is one of {format_list(list(NAMINGS)[1:])}." if "`naming`" in cause else _KEYS
+        )
         hint = _BALL_KEYS if "ball" in document else hint
         raise UnswayedError(f"{source}: {cause}. {hint}") from error

@@ -10,24 +10,24 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from unswayed.attacks.ball.base import BallBatch
-from unswayed.attacks.ball.batches import pairs
-from unswayed.attacks.ball.classifier import Classifier, check_classes
-from unswayed.attacks.ball.projected import PGD, Ascent
-from unswayed.attacks.ball.region import Region
-from unswayed.attacks.modules import Precision, evaluating, placement, seeding, untouched
-from unswayed.attacks.probability import with_logits
-from unswayed.errors import UnswayedError
-from unswayed.models.foreign import UnreadError
-from unswayed.progress import note, progress
-from unswayed.proofs.intervals import least_margins
+from unswayed.attacks.lp.base import LpBatch
+from unswayed.attacks.lp.gradients import Classifier
+from unswayed.attacks.lp.inputs import checked_batches
+from unswayed.attacks.lp.pgd import PGD, ProjectedAscent
+from unswayed.errors import UnsupportedModelError, UnswayedError
+from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.logits import check_classes
+from unswayed.models.probability import with_logits
+from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.detection import Fit, Rate
 from unswayed.threats.ball import Ball
 from unswayed.training.ball_objectives import OBJECTIVES, Objective, Step
 from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.loop import Plan, seeded, train
-from unswayed.training.recipe import Recipe
-from unswayed.training.team import own_share
+from unswayed.training.distributed import shard
+from unswayed.training.loop import TrainingTask, seeded, train
+from unswayed.util.progress import note, progress
+from unswayed.util.torch import Precision, device_and_dtype, eval_mode, fork_rng, preserve_state
+from unswayed.verifiers.lp.ibp import score_lower_bounds
 
 VALIDATION_STEPS = 20
 # Small enough that clean errors only break ties between epochs.
@@ -40,7 +40,7 @@ class BallFit:
 
     module: nn.Module
     ball: Ball
-    recipe: Recipe
+    recipe: ImageTrainingConfig
     batches: Iterable[Any]
     validation: Iterable[Any]
     precision: Precision = "auto"
@@ -65,13 +65,13 @@ class BallFit:
                 group["lr"] = rate * rate_at(done)
 
         epochs, losses = recipe.epochs or 1, (self._losses, rows, self._validation_losses)
-        plan = Plan("Training", epochs, recipe.seed, *losses, pace=pace)
+        plan = TrainingTask("Training", epochs, recipe.seed, *losses, pace=pace)
         try:
             state = train(self.module, stepper, plan, Checkpoint(checkpoint, fingerprint))
         finally:
             for group, rate in zip(stepper.param_groups, rates, strict=True):
                 group["lr"] = rate
-        with seeding(recipe.seed):
+        with fork_rng(recipe.seed):
             self.module.eval()
             errors = self._errors(seeded(recipe.seed, "validation"))
         judge = "bounds" if recipe.method == "certified" else f"PGD-{VALIDATION_STEPS}"
@@ -86,13 +86,13 @@ class BallFit:
         return torch.optim.Adam(weights, rate)
 
     def _losses(self, _: torch.Generator) -> Iterator[tuple[Tensor, int]]:
-        recipe, ball, device = self.recipe, self.ball, placement(self.module)[0]
+        recipe, ball, device = self.recipe, self.ball, device_and_dtype(self.module)[0]
         objective = self.objective or OBJECTIVES[recipe.method]
-        ascent = Ascent(recipe.steps or 0, recipe.step_size)
-        for x, y in pairs(self.batches, ball):
-            region = Region.around(own_share(x).to(device), ball.norm, self._radius, ball.bounds)
+        ascent = ProjectedAscent(recipe.steps or 0, recipe.step_size)
+        for x, y in checked_batches(self.batches, ball):
+            region = LpBall.around(shard(x).to(device), ball.norm, self._radius, ball.bounds)
             settings = recipe.beta or 0, ascent, self.precision, ball.bounds
-            yield objective(Step(self.module, region, own_share(y).to(device), *settings)), len(y)
+            yield objective(Step(self.module, region, shard(y).to(device), *settings)), len(y)
 
     def _validation_losses(self, generator: torch.Generator) -> Iterator[tuple[Tensor, int]]:
         clean, robust = (rate.value for rate in self._errors(generator))
@@ -103,11 +103,11 @@ class BallFit:
 
     def _errors(self, generator: torch.Generator) -> tuple[Rate, Rate]:
         wrong = lost = rows = 0
-        with untouched(self.module):
-            for x, y in pairs(self.validation, self.ball):
-                batch = BallBatch.of(self.module, self.ball, x, y, generator)
+        with preserve_state(self.module):
+            for x, y in checked_batches(self.validation, self.ball):
+                batch = LpBatch.from_inputs(self.module, self.ball, x, y, generator)
                 if self.recipe.method == "certified":
-                    worst = least_margins(self.module, batch.region, batch.labels)
+                    worst = score_lower_bounds(self.module, batch.region, batch.labels)
                 else:
                     worst = PGD(VALIDATION_STEPS, precision=self.precision).run(batch).scores
                 wrong, lost = wrong + _not_above_0(batch.scores), lost + _not_above_0(worst)
@@ -119,12 +119,12 @@ class BallFit:
         shapes = [tuple(value.shape) for value in self.module.state_dict().values()]
         digest = hashlib.sha256(msgspec.json.encode([self.ball, self.recipe, shapes]))
         counts, logits = [], None
-        with seeding(self.recipe.seed), progress("Checking the data", "rows") as advance:
+        with fork_rng(self.recipe.seed), progress("Checking the data", "rows") as advance:
             for role, batches in ("training", self.batches), ("validation", self.validation):
                 if isinstance(batches, Iterator):
                     raise UnswayedError(f"The {role} batches run out: give a DataLoader or a list.")
                 counts.append(0)
-                for x, y in pairs(batches, self.ball):
+                for x, y in checked_batches(batches, self.ball):
                     logits = self._try_out(x[:2]) if logits is None else logits
                     check_classes(y, logits)
                     digest.update(x.float().contiguous().numpy(force=True).data)
@@ -136,14 +136,16 @@ class BallFit:
         return counts[0], digest.digest()
 
     def _try_out(self, x: Tensor) -> Tensor:
-        x = x.to(placement(self.module)[0])
+        x = x.to(device_and_dtype(self.module)[0])
         # An untrained module's outputs are small, so their range says nothing of their meaning.
         self.module = with_logits(self.module, x, may_guess=False)
-        with evaluating(self.module):
+        with eval_mode(self.module):
             if self.recipe.method == "certified":
                 try:
-                    least_margins(self.module, Region.of(self.ball, x), x.new_zeros(len(x)).long())
-                except UnreadError as error:
+                    score_lower_bounds(
+                        self.module, LpBall.from_threat(self.ball, x), x.new_zeros(len(x)).long()
+                    )
+                except UnsupportedModelError as error:
                     raise UnswayedError(
                         f"Interval bounds do not cover this module: {error}. Use the method trades."
                     ) from error

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.attacks.ball.classifier import Classifier, logits_of
-from unswayed.attacks.ball.goals import log_odds_of_error
-from unswayed.attacks.ball.projected import Ascent
-from unswayed.attacks.ball.region import Region
-from unswayed.attacks.modules import Precision, evaluating, untouched
-from unswayed.proofs.intervals import least_leads
+from unswayed.attacks.lp.gradients import Classifier
+from unswayed.attacks.lp.losses import log_odds_of_error
+from unswayed.attacks.lp.pgd import ProjectedAscent
+from unswayed.models.image_config import BallMethod
+from unswayed.models.logits import logits_of
+from unswayed.perturbations.lp_ball import LpBall
 from unswayed.trades import divergence, most_divergent, trades_objective
-from unswayed.training.recipe import BallMethod
+from unswayed.util.torch import Precision, eval_mode, preserve_state
+from unswayed.verifiers.lp.ibp import margin_lower_bounds
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,10 @@ class Step:
     """One batch, with all that an objective may need."""
 
     module: nn.Module
-    region: Region
+    region: LpBall
     y: Tensor
     beta: float
-    ascent: Ascent
+    ascent: ProjectedAscent
     precision: Precision
     bounds: tuple[float, float] | None
 
@@ -36,8 +37,8 @@ class Step:
     def loss_at(self, points: Tensor) -> Tensor:
         return functional.cross_entropy(logits_of(self.module, points), self.y)
 
-    def worst_from(self, start: Tensor, ascent: Ascent) -> Tensor:
-        with untouched(self.module):
+    def worst_from(self, start: Tensor, ascent: ProjectedAscent) -> Tensor:
+        with preserve_state(self.module):
             classifier = Classifier(self.module, self.precision)
             return ascent(classifier, self.region, start, log_odds_of_error, self.y)
 
@@ -83,8 +84,8 @@ def trades(step: Step) -> Tensor:
 
 def certified(step: Step) -> Tensor:
     """Gowal et al. 2018: half the clean loss, and half that at the worst logits of the bounds."""
-    with evaluating(step.module):
-        leads = least_leads(step.module, step.region, step.y, step.x.dtype)
+    with eval_mode(step.module):
+        leads = margin_lower_bounds(step.module, step.region, step.y, step.x.dtype)
     return (natural(step) + functional.cross_entropy(-leads, step.y)) / 2
 
 

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.cluster import Cluster
 from unswayed.data.table import Rows
-from unswayed.models.routing import LEAF
-from unswayed.models.rows import Bits, Floats
-from unswayed.models.trees import Tree
-from unswayed.progress import progress
-from unswayed.threats.moves import Freedom
-from unswayed.training.engines import Weighted, boost_here, boost_on
+from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.tree_ensemble import Tree
+from unswayed.perturbations.directions import AllowedDirections
+from unswayed.training.lightgbm_runs import Weighted, boost_here, boost_on
+from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.util.cluster import Cluster
+from unswayed.util.progress import progress
 
-MOST_TREES = 1000
+MAX_TREES = 1000
 _LEAST_ROWS = 3
 SETTINGS = {
     "objective": "binary",
@@ -40,18 +40,18 @@ def fit_free(train: Rows, validation: Rows, cluster: Cluster | None = None) -> l
 def fit_core(
     train: Rows,
     validation: Rows,
-    freedom: Freedom,
+    freedom: AllowedDirections,
     cluster: Cluster | None = None,
     *,
     benign_weight: float = 1,
-    offsets: Sequence[Floats | None] = (None, None),
+    offsets: Sequence[FloatArray | None] = (None, None),
     **changes: float,
 ) -> list[Tree]:
     """Trees that rise with what can be added, fall with what can be removed, and ignore both.
 
     They are fitted on top of `offsets`, the scores of both sets of rows so far.
     """
-    rises, falls = np.array(freedom.rises, bool), np.array(freedom.falls, bool)
+    rises, falls = np.array(freedom.can_increase, bool), np.array(freedom.can_decrease, bool)
     columns = np.flatnonzero(~(rises & falls) & is_common(train[0]))
     directions = (rises.astype(int) - falls)[columns].tolist()
     settings = {
@@ -62,10 +62,10 @@ def fit_core(
     }
     rows = [train, validation]
     trees = _boost("Fitting the core", rows, columns, settings, cluster, benign_weight, offsets)
-    return [mended(tree, rises, falls) for tree in trees]
+    return [enforce_monotonicity(tree, rises, falls) for tree in trees]
 
 
-def mended(tree: Tree, rises: Bits, falls: Bits) -> Tree:
+def enforce_monotonicity(tree: Tree, rises: BoolArray, falls: BoolArray) -> Tree:
     """LightGBM lets small breaches of its constraints by. Lower each leaf to those within reach."""
     before, after, feature = tree.neighbours()
     source = np.concatenate([before[rises[feature]], after[falls[feature]]])
@@ -76,10 +76,10 @@ def mended(tree: Tree, rises: Bits, falls: Bits) -> Tree:
     return Tree(tree.nodes, values.tolist())
 
 
-def is_common(X: csr_matrix) -> Bits:
+def is_common(X: csr_matrix) -> BoolArray:
     """The features that enough rows have, and enough lack, to learn from."""
     count = X.getnnz(axis=0)
-    common: Bits = np.minimum(count, X.shape[0] - count) >= _LEAST_ROWS
+    common: BoolArray = np.minimum(count, X.shape[0] - count) >= _LEAST_ROWS
     return common
 
 
@@ -90,12 +90,12 @@ def _boost(
     changes: Mapping[str, object],
     cluster: Cluster | None,
     benign_weight: float = 1,
-    offsets: Sequence[Floats | None] = (None, None),
+    offsets: Sequence[FloatArray | None] = (None, None),
 ) -> list[Tree]:
     if not len(columns):
         return []
     threads = 1 if rows[0][0].nnz < _CELLS_FOR_THREADS else 0
-    settings = {**SETTINGS, "num_iterations": MOST_TREES, "num_threads": threads, **changes}
+    settings = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": threads, **changes}
     train, validation = (
         Weighted(X[:, columns], y, np.where(y, 1.0, benign_weight), offset)
         for (X, y), offset in zip(rows, offsets, strict=True)

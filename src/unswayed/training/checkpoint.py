@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.errors import warn
-from unswayed.files import writing
-from unswayed.progress import note
+from unswayed.util.files import atomic_write
+from unswayed.util.progress import note
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Checkpoint:
             for section, values in sections.items()
             for name, value in values.items()
         }
-        with writing(self.path) as stream:
+        with atomic_write(self.path) as stream:
             stream.write(safetensors.torch.save(tensors))
 
     def restore(self, module: nn.Module, optimizer: torch.optim.Optimizer) -> State | None:

@@ -8,25 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unswayed.data.rows import Row
-from unswayed.errors import listed, warn
-from unswayed.results.history import Usual
-from unswayed.training.model import StoredModel
+from unswayed.errors import warn
+from unswayed.models.bundle import ModelBundle
+from unswayed.results.training_history import InputProfile
+from unswayed.util.text import format_list
 
 _SAMPLE_ROWS, _FIRST_NAMES = 1000, 10_000
 _ODD_SHARE = 0.25
 
 
-def usual_of(sizes: ArrayLike, unknown_shares: ArrayLike) -> Usual:
+def input_profile(sizes: ArrayLike, unknown_shares: ArrayLike) -> InputProfile:
     fewest, most = np.quantile(np.asarray(sizes), [0.01, 0.99], method="inverted_cdf")
     shares = np.asarray(unknown_shares)
-    return Usual(round(float(shares.mean()), 6) if shares.size else 0.0, int(fewest), int(most))
+    return InputProfile(
+        round(float(shares.mean()), 6) if shares.size else 0.0, int(fewest), int(most)
+    )
 
 
 class Drift:
     """Looks at a random sample of the rows that pass."""
 
-    def __init__(self, model: StoredModel) -> None:
-        self._model, self._sight = model, model.scorer.sight
+    def __init__(self, model: ModelBundle) -> None:
+        self._model, self._sight = model, model.model.encoder
         self._sample: list[tuple[int, int]] = []
         self._draw, self._seen = random.Random(0).random, 0
         self.first_names: set[str] = set()
@@ -46,14 +49,14 @@ class Drift:
         else:
             place = int(self._draw() * (place + 1))
         if place < _SAMPLE_ROWS:
-            forms = set(map(self._sight.view.normal_form, row.features))
+            forms = set(map(self._sight.canonicalizer.normal_form, row.features))
             self._sample[place : place + 1] = [(len(forms), len(forms - self._sight.known))]
         self._seen += 1
 
     @property
-    def usual(self) -> Usual:
+    def usual(self) -> InputProfile:
         shares = [unknown / size for size, unknown in self._sample if size]
-        return usual_of([size for size, _ in self._sample], shares)
+        return input_profile([size for size, _ in self._sample], shares)
 
     @property
     def featureless_share(self) -> float:
@@ -68,7 +71,7 @@ class Drift:
         met = [record.usual for record in (self._model.history, self._model.calibration) if record]
         unknown, before = self.usual.unknown, max((usual.unknown for usual in met), default=1 / 3)
         if unknown > before + _ODD_SHARE * (1 - before):
-            names = listed(self._sight.vocabulary, 2)
+            names = format_list(self._sight.vocabulary, 2)
             yield f"{unknown:.0%} of their features are unknown to the model (it knows {names})"
         sizes = np.array([size for size, _ in self._sample])
         has_sizes = self._model.history is not None

@@ -6,32 +6,38 @@ from functools import cached_property
 
 import numpy as np
 
-from unswayed.cluster import Cluster
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.leakage import warn_of_label_among_features
-from unswayed.data.table import Rows, Table, headers_of, positions, regroup
+from unswayed.data.table import Rows, Table, headers_of, merge_columns
 from unswayed.errors import UnswayedError, warn
-from unswayed.extras import require_torch
-from unswayed.models.routing import LEAF
-from unswayed.models.scorer import Part, Scorer, view_of
-from unswayed.models.trees import Tree, Trees
-from unswayed.models.unions import Unions
-from unswayed.proofs.monotone import check_certificate
+from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.config import DetectorConfig, Runtime
+from unswayed.models.detector_model import DetectorModel, Submodel, canonicalizer_for
+from unswayed.models.or_features import OrFeatures
+from unswayed.models.tree_ensemble import Tree, TreeEnsemble
+from unswayed.perturbations.directions import AllowedDirections
 from unswayed.results.detection import Source
-from unswayed.results.history import History, Usual
+from unswayed.results.training_history import History, InputProfile
 from unswayed.threats import Threat
-from unswayed.threats.lint import warn_of_idle_entries
-from unswayed.threats.moves import Freedom
-from unswayed.threats.unions import one_way_unions
+from unswayed.threats.lint import warn_of_unmatched_entries
+from unswayed.threats.or_features import monotone_or_features
 from unswayed.training.boosting import fit_free
-from unswayed.training.cores import Cores
-from unswayed.training.cuts import alarms_by_part, cuts_for, supported_share, warn_if_too_few
-from unswayed.training.drift import usual_of
+from unswayed.training.drift import input_profile
 from unswayed.training.holdout import labelled_rows, normal_forms, split, split_by_time
-from unswayed.training.model import StoredModel
-from unswayed.training.record import kept_scores, measure, sample_of
+from unswayed.training.model_selection import CoreSelector
+from unswayed.training.record import measure, sample_of, validation_scores
 from unswayed.training.seen import remember
-from unswayed.training.settings import Runtime, Settings
+from unswayed.training.thresholds import (
+    choose_thresholds,
+    false_positives_by_submodel,
+    supported_share,
+    warn_if_too_few,
+)
+from unswayed.util.arrays import index_map
+from unswayed.util.cluster import Cluster
+from unswayed.util.extras import require_torch
+from unswayed.verifiers.monotone import check_certificate
 
 _MANY_FEATURES = 200_000
 
@@ -40,9 +46,9 @@ def fit_model(
     table: Table,
     validation: Table | None,
     threat: Threat,
-    settings: Settings,
+    settings: DetectorConfig,
     runtime: Runtime | None = None,
-) -> StoredModel:
+) -> ModelBundle:
     return Training(table, validation, threat, settings).fit(runtime or Runtime())
 
 
@@ -54,13 +60,13 @@ class Training:
         table: Table,
         validation: Table | None,
         threat: Threat,
-        settings: Settings,
+        settings: DetectorConfig,
         by_time: bool = False,
         cluster: Cluster | None = None,
     ) -> None:
         self.threat, self.settings, self._cluster = threat, settings, cluster
         table = labelled_rows(table, "training")
-        warn_of_idle_entries(threat, table.names)
+        warn_of_unmatched_entries(threat, table.names)
         warn_of_label_among_features(table)
         self.source: Source = "given"
         if validation is not None:
@@ -72,23 +78,23 @@ class Training:
             table, validation, self.source = split(table, threat, settings.seed)
         self.table, self.validation = table, validation
 
-        self._view = view = view_of(settings.method, threat)
+        self._view = view = canonicalizer_for(settings.method, threat)
         forms = normal_forms(table, view, settings.min_count)
         _check_size(len(forms), settings.min_count)
-        sets = one_way_unions(threat, forms) if settings.method == "certified" else []
-        forms = positions(sorted(set(forms).union(*sets)))
+        sets = monotone_or_features(threat, forms) if settings.method == "certified" else []
+        forms = index_map(sorted(set(forms).union(*sets)))
         self._names = list(forms)
         self._unions = [[forms[group] for group in union] for union in sets]
-        self._train: Rows = regroup(table, view.normal_form, forms), table.y
-        self._check: Rows = regroup(validation, view.normal_form, forms), validation.y
+        self._train: Rows = merge_columns(table, view.normal_form, forms), table.y
+        self._check: Rows = merge_columns(validation, view.normal_form, forms), validation.y
 
     @cached_property
-    def cores(self) -> Cores:
+    def cores(self) -> CoreSelector:
         rows = [self._train, self._check]
         if self._unions:
-            rows = [(Unions(self._unions, len(self._names)).widen(X), y) for X, y in rows]
-        freedom = Freedom.own(self.threat, self._names, self._unions)
-        return Cores(
+            rows = [(OrFeatures(self._unions, len(self._names)).widen(X), y) for X, y in rows]
+        freedom = AllowedDirections.from_normal_forms(self.threat, self._names, self._unions)
+        return CoreSelector(
             rows[0], rows[1], self._names, self._unions, freedom, self.settings.fpr, self._cluster
         )
 
@@ -107,39 +113,41 @@ class Training:
     def _sizes(self, table: Table) -> np.ndarray:
         """How many features each row has, known or not."""
         forms = normal_forms(table, self._view)
-        sizes: np.ndarray = regroup(table, self._view.normal_form, forms).getnnz(axis=1)
+        sizes: np.ndarray = merge_columns(table, self._view.normal_form, forms).getnnz(axis=1)
         return sizes
 
     def fit(
         self, runtime: Runtime, files: Sequence[str] = (), validation_files: Sequence[str] = ()
-    ) -> StoredModel:
+    ) -> ModelBundle:
         settings, is_benign = self.settings, self.validation.y == 0
         benign_rows, share = int(is_benign.sum()), 1.0
         warn_if_too_few(settings.fpr, benign_rows, "validation")
         if settings.method == "certified":
             share = supported_share(settings.free_share, settings.fpr, benign_rows, "validation")
-        alarms = alarms_by_part(settings.fpr, share, benign_rows)
+        alarms = false_positives_by_submodel(settings.fpr, share, benign_rows)
 
         fit_parts = self._fit_trees if settings.kind == "trees" else self._fit_networks
         parts, used = fit_parts(list(alarms), runtime)
         X, features = self._check[0][:, used], [self._names[column] for column in used]
         core, free = parts.get("core"), parts.get("free")
-        scorer = Scorer(settings.method, self.threat, self._vocabulary, features, core, free)
+        scorer = DetectorModel(settings.method, self.threat, self._vocabulary, features, core, free)
         scores = {name: part.score(X[is_benign]) for name, part in parts.items()}
-        scorer = scorer.cut_at(cuts_for(scores, alarms))
+        scorer = scorer.with_thresholds(choose_thresholds(scores, alarms))
         check_certificate(scorer)
 
         history = History(
             sample_of(self.table, files, self.source == "later"),
             sample_of(self.validation, validation_files, self.source == "later"),
             self._usual(),
-            kept_scores(scorer, X[~is_benign]),
+            validation_scores(scorer, X[~is_benign]),
             remember([self.table] if self.source == "training" else [self.table, self.validation]),
         )
         rates = measure(scorer, (X, self.validation.y), self.source, len(self.table))
-        return StoredModel(scorer, settings, rates, history=history)
+        return ModelBundle(scorer, settings, rates, history=history)
 
-    def _fit_trees(self, wanted: list[str], runtime: Runtime) -> tuple[dict[str, Part], list[int]]:
+    def _fit_trees(
+        self, wanted: list[str], runtime: Runtime
+    ) -> tuple[dict[str, Submodel], list[int]]:
         """Each part, uncut, over only the features that some tree asks about; and those."""
         started = time.perf_counter()
         fitted = {}
@@ -157,15 +165,15 @@ class Training:
         for part, trees in fitted.items():
             members = [np.searchsorted(used, u).tolist() for u in kept.values() if part == "core"]
             columns = [*used, *kept][: len(used) + len(members)]
-            model = Trees(_renumbered(trees, columns), len(columns))
-            parts[part] = Part(model, 0.0, Unions(members, len(used)) if members else None)
+            model = TreeEnsemble(_renumbered(trees, columns), len(columns))
+            parts[part] = Submodel(model, 0.0, OrFeatures(members, len(used)) if members else None)
             if not model.conditions.nnz:
                 warn(f"The {part} part found no feature that it may use, so it flags nothing.")
         return parts, used
 
     def _fit_networks(
         self, wanted: list[str], runtime: Runtime
-    ) -> tuple[dict[str, Part], list[int]]:
+    ) -> tuple[dict[str, Submodel], list[int]]:
         require_torch()
         from unswayed.training.networks import fit_network
 
@@ -175,16 +183,16 @@ class Training:
             network = fit_network(
                 part, *rows, self.threat, names, cores.freedom, self.settings, runtime
             )
-            read = Unions(self._unions, len(names)) if self._unions and part == "core" else None
-            parts[part] = Part(network, 0.0, read)
+            read = OrFeatures(self._unions, len(names)) if self._unions and part == "core" else None
+            parts[part] = Submodel(network, 0.0, read)
         return parts, list(range(len(names)))
 
-    def _usual(self) -> Usual:
+    def _usual(self) -> InputProfile:
         sizes, known = self.validation_sizes, np.diff(self._check[0].indptr)
         is_whole = self.settings.min_count == 1
         trained = np.diff(self._train[0].indptr) if is_whole else self._sizes(self.table)
         every_size = np.concatenate([trained, sizes])
-        return usual_of(every_size, 1 - known[sizes > 0] / sizes[sizes > 0])
+        return input_profile(every_size, 1 - known[sizes > 0] / sizes[sizes > 0])
 
 
 def _check_validation_columns(table: Table, validation: Table, threat: Threat) -> None:

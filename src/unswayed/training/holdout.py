@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.data.labels import CLASSES
-from unswayed.data.table import Table, positions, regroup
+from unswayed.data.table import Table, merge_columns
 from unswayed.data.times import instants, time_of
-from unswayed.errors import UnswayedError, counted, quoted, warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.results.detection import Source
 from unswayed.threats import Threat
+from unswayed.util.arrays import index_map
+from unswayed.util.text import format_count, quoted
 
 HELD_OUT_SHARE = 0.25
 
@@ -42,11 +44,11 @@ def hold_out(forms: csr_matrix, y: NDArray[np.int64], seed: int, share: float) -
 def normal_forms(table: Table, view: Threat, min_count: int = 1) -> dict[str, int]:
     """Those that so many rows have. Sorted, so that the order of columns cannot change a fit."""
     occurring = np.flatnonzero(table.X.getnnz(axis=0))
-    forms = positions(sorted({view.normal_form(table.names[column]) for column in occurring}))
+    forms = index_map(sorted({view.normal_form(table.names[column]) for column in occurring}))
     if min_count == 1:
         return forms
-    counts = regroup(table, view.normal_form, forms).getnnz(axis=0)
-    return positions(compress(forms, counts >= min_count))
+    counts = merge_columns(table, view.normal_form, forms).getnnz(axis=0)
+    return index_map(compress(forms, counts >= min_count))
 
 
 def labelled_rows(table: Table, role: str) -> Table:
@@ -63,14 +65,14 @@ def labelled_rows(table: Table, role: str) -> Table:
                 "Add some, or check --positive."
             )
     if skipped := len(table) - len(usable):
-        warn(f"Left out {counted(skipped, f'unlabelled or unreadable {role} row')}.")
+        warn(f"Left out {format_count(skipped, f'unlabelled or unreadable {role} row')}.")
     return usable
 
 
 def held_rows(
     table: Table, threat: Threat, seed: int, share: float = HELD_OUT_SHARE
 ) -> NDArray[np.bool_]:
-    forms = regroup(table, threat.normal_form, normal_forms(table, threat))
+    forms = merge_columns(table, threat.normal_form, normal_forms(table, threat))
     return hold_out(forms, table.y, seed, share)
 
 

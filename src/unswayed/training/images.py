@@ -8,20 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.attacks.modules import seeding
 from unswayed.data.images import Images
-from unswayed.errors import UnswayedError, counted
+from unswayed.errors import UnswayedError
 from unswayed.models.architectures import make_network
-from unswayed.models.mlp import find_device
-from unswayed.results.ball import Class
+from unswayed.models.config import Runtime
+from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.results.ball_audit import Class
 from unswayed.results.detection import Fit
 from unswayed.threats.ball import Ball
 from unswayed.training.ball_fit import BallFit
 from unswayed.training.ball_objectives import Objective
-from unswayed.training.recipe import Recipe
-from unswayed.training.settings import Runtime
+from unswayed.util.text import format_count
+from unswayed.util.torch import find_device, fork_rng
 
-MOST_HELD_OUT = 1000
+MAX_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.1
 _PADDING = 4
 
@@ -48,14 +48,17 @@ def classes_of(images: Images) -> list[Class]:
     classes: list[Class] = np.unique(images.y).tolist()
     if not 2 <= len(classes) < len(images):
         raise UnswayedError(
-            f"There are {counted(len(images), 'training image')} with {len(classes):,} distinct "
+            f"There are {format_count(len(images), 'training image')} with {len(classes):,} "
+            "distinct "
             "labels. Training needs at least two classes, and more images than classes."
         )
     return classes
 
 
-def new_network(images: Images, recipe: Recipe, outputs: int, device: str) -> nn.Module:
-    with seeding(recipe.seed):
+def new_network(
+    images: Images, recipe: ImageTrainingConfig, outputs: int, device: str
+) -> nn.Module:
+    with fork_rng(recipe.seed):
         network = make_network(recipe.model or "cnn", images.x.shape[1:], outputs)
     return network.to(find_device(device))
 
@@ -65,7 +68,7 @@ def fit_images(
     images: Images,
     validation: Images | None,
     ball: Ball,
-    recipe: Recipe,
+    recipe: ImageTrainingConfig,
     runtime: Runtime,
     objective: Objective | None = None,
 ) -> Fit:
@@ -73,7 +76,7 @@ def fit_images(
     classes = classes_of(images)
     if validation is None:
         held = np.zeros(len(images), bool)
-        count = min(MOST_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(images))))
+        count = min(MAX_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(images))))
         held[images.sample(count, recipe.seed)] = True
         images, validation = images[~held], images[held]
     elif validation.x.shape[1:] != images.x.shape[1:]:

@@ -10,8 +10,8 @@ from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
 from unswayed.data.table import Rows
-from unswayed.models.rows import Bits, Floats
-from unswayed.progress import progress
+from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.util.progress import progress
 
 # For each feature of the mean row, so that the prior on a score does not grow with its terms.
 RIDGE = 0.15
@@ -20,8 +20,8 @@ _ROUNDS, _STEPS = 8, 20
 
 
 def fit_linear(
-    rows: Rows, benign_weight: float, barred: Bits, counted: Bits, budgets: Floats
-) -> Floats:
+    rows: Rows, benign_weight: float, barred: BoolArray, counted: BoolArray, budgets: FloatArray
+) -> FloatArray:
     """The weights. Both masks have a line for rising and one for falling, as `budgets` has.
 
     A `barred` move must not lower the score at all, and a `counted` one costs a step.
@@ -32,7 +32,7 @@ def fit_linear(
     mean, share = np.asarray(X.mean(axis=0)).ravel(), y - y.mean()
     ridge = RIDGE * mean.sum()
 
-    def loss(parameters: Floats, taken: float) -> tuple[float, Floats]:
+    def loss(parameters: FloatArray, taken: float) -> tuple[float, FloatArray]:
         weights = parameters[1:]
         margins = sign * (X @ weights + (parameters[0] - mean @ weights) - taken * share)
         slopes[:] = -sign * cost * expit(-margins)

@@ -9,17 +9,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from unswayed.attacks.modules import evaluating, seeding
 from unswayed.errors import UnswayedError
-from unswayed.progress import Advance, progress
 from unswayed.training.checkpoint import Checkpoint, State
-from unswayed.training.team import Team, averaging, check_agreement, check_equal, gathered
+from unswayed.training.distributed import (
+    ProcessGroup,
+    all_gather,
+    averaging,
+    check_agreement,
+    check_equal,
+)
+from unswayed.util.progress import Advance, progress
+from unswayed.util.torch import eval_mode, fork_rng
 
 Losses = Callable[[torch.Generator], Iterable[tuple[Tensor, int]]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingTask:
     title: str
     epochs: int
     seed: int
@@ -39,7 +45,7 @@ def seeded(*key: object) -> torch.Generator:
 
 
 def train(
-    module: nn.Module, optimizer: torch.optim.Optimizer, plan: Plan, checkpoint: Checkpoint
+    module: nn.Module, optimizer: torch.optim.Optimizer, plan: TrainingTask, checkpoint: Checkpoint
 ) -> State:
     """Leaves `module` at the epoch with the lowest validation loss."""
     state = checkpoint.restore(module, optimizer) or State()
@@ -61,7 +67,7 @@ def train(
                 state.best_loss, state.best_epoch = validation_loss, state.epoch
                 state.best = {name: value.clone() for name, value in module.state_dict().items()}
             state.seconds += time.perf_counter() - started
-            if not Team.rank:
+            if not ProcessGroup.rank:
                 checkpoint.save(module, optimizer, state)
     module.load_state_dict(state.best)
     return state
@@ -69,14 +75,14 @@ def train(
 
 def _run_epoch(
     optimizer: torch.optim.Optimizer,
-    plan: Plan,
+    plan: TrainingTask,
     epoch: int,
     averaged: Callable[[Tensor], Tensor],
     advance: Advance,
 ) -> None:
     done = (epoch - 1) * plan.rows
     plan.pace(done / (plan.epochs * plan.rows))
-    with seeding(seeded(plan.seed, "module", epoch).initial_seed()):
+    with fork_rng(seeded(plan.seed, "module", epoch).initial_seed()):
         for loss, rows in plan.losses(seeded(plan.seed, "epoch", epoch)):
             _check_finite(loss.item(), epoch)
             optimizer.zero_grad()
@@ -88,12 +94,12 @@ def _run_epoch(
             plan.pace(min(done / (plan.epochs * plan.rows), 1))
 
 
-def _validate(module: nn.Module, plan: Plan) -> float:
-    with evaluating(module), torch.no_grad(), seeding(plan.seed):
+def _validate(module: nn.Module, plan: TrainingTask) -> float:
+    with eval_mode(module), torch.no_grad(), fork_rng(plan.seed):
         # The same draws in every epoch, so that epochs differ by their weights alone.
         batches = list(plan.validation_losses(seeded(plan.seed, "validation")))
     own = sum(loss.item() * rows for loss, rows in batches) / sum(rows for _, rows in batches)
-    return float(sum(gathered(own)) / Team.size)
+    return float(sum(all_gather(own)) / ProcessGroup.size)
 
 
 def _check_finite(loss: float, epoch: int) -> None:

@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unswayed.errors import UnswayedError, check_count
-from unswayed.extras import require_torch
-from unswayed.files import StrPath
+from unswayed.errors import UnswayedError
+from unswayed.models.image_config import BallMethod, ImageTrainingConfig
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat, ThreatLike
-from unswayed.training.recipe import BallMethod, Recipe
+from unswayed.util.checks import check_count
+from unswayed.util.extras import require_torch
+from unswayed.util.files import StrPath
 
 if TYPE_CHECKING:
     import torch
 
-    from unswayed.attacks.modules import Precision
+    from unswayed.util.torch import Precision
 
 
 def train(
@@ -51,15 +52,17 @@ def train(
     require_torch()
     import torch
 
-    from unswayed.attacks.modules import check_precision
     from unswayed.training.ball_fit import BallFit
+    from unswayed.util.torch import check_precision
 
     if not isinstance(module, torch.nn.Module):
         raise UnswayedError("train takes a torch module. For tables of features, use Detector.")
     check_precision(precision)
     check_count("seed", seed, 0)
     ball, path = Threat.load(threat).as_ball(), Path(checkpoint) if checkpoint else None
-    recipe = Recipe(method, None, epochs, beta, steps, step_size, seed=seed).completed(ball)
+    recipe = ImageTrainingConfig(method, None, epochs, beta, steps, step_size, seed=seed).completed(
+        ball
+    )
     fit, _ = BallFit(module, ball, recipe, batches, validation, precision).run(
         path, optimizer, schedule
     )

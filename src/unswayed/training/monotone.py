@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from unswayed.models.mlp import MLP, SparseRows
-from unswayed.threats.moves import Freedom
+from unswayed.perturbations.directions import AllowedDirections
 
 
-class Signs:
-    def __init__(self, module: MLP, freedom: Freedom) -> None:
+class SignConstraints:
+    def __init__(self, module: MLP, freedom: AllowedDirections) -> None:
         self._module, device = module, module.biases[0].device
         rises, falls = (
             torch.tensor(flags, dtype=torch.bool, device=device)[:, None]
-            for flags in (freedom.rises, freedom.falls)
+            for flags in (freedom.can_increase, freedom.can_decrease)
         )
         self._bounds = []
         for bias in module.biases:

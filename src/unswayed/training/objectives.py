@@ -8,30 +8,32 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 from torch.nn import functional
 
-from unswayed.attacks.additive import RFGSM
-from unswayed.attacks.ball.classifier import logits_of
-from unswayed.attacks.columns import Columns
-from unswayed.attacks.logical import Meta
-from unswayed.attacks.relation import RelationAttack, RowBatch
+from unswayed.attacks.discrete.additive import RFGSM
+from unswayed.attacks.discrete.base import DiscreteAttack, DiscreteBatch
+from unswayed.attacks.discrete.greedy import Meta
 from unswayed.data.table import Rows
+from unswayed.models.detector_model import Method
+from unswayed.models.image_config import BETAS
+from unswayed.models.logits import logits_of
 from unswayed.models.mlp import MLP, SparseRows, dense_rows
-from unswayed.models.scorer import Method
+from unswayed.perturbations.discrete_torch import TorchDiscreteSet
 from unswayed.trades import divergence
-from unswayed.training.recipe import BETAS
-from unswayed.training.team import own_share
+from unswayed.training.distributed import shard
 
 MALWARE_WEIGHT = 1.2
 
 
 @dataclass(frozen=True)
 class Objective:
-    columns: Columns
-    attack: RelationAttack | None = None
+    columns: TorchDiscreteSet
+    attack: DiscreteAttack | None = None
     beta: float | None = None
     """With it, TRADES: the clean loss, and the divergence that the attack causes."""
 
     @classmethod
-    def of(cls, method: Method, columns: Columns, beta: float | None = None) -> "Objective":
+    def from_config(
+        cls, method: Method, columns: TorchDiscreteSet, beta: float | None = None
+    ) -> "Objective":
         """`unified` differs from `additive` in its columns: they are normal forms."""
         if method == "trades":
             # The divergence also grows with the score, but only a lower score is an evasion.
@@ -48,7 +50,7 @@ class Objective:
     ) -> Iterator[tuple[Tensor, int]]:
         (X, y), device = rows, self.columns.group.device
         for batch in torch.randperm(len(y), generator=generator).split(batch_size):
-            chosen = own_share(batch).numpy()
+            chosen = shard(batch).numpy()
             labels = torch.from_numpy(y[chosen]).to(device, torch.float32)
             yield self._loss(module, X[chosen], labels, generator), len(batch)
 
@@ -57,9 +59,9 @@ class Objective:
     ) -> Tensor:
         malicious = labels == 1
         if not (self.attack and malicious.any()):
-            return _weighted_nll(module(SparseRows.of(X, labels.device)), labels)
+            return _weighted_nll(module(SparseRows.from_csr(X, labels.device)), labels)
         inputs = dense_rows(X, labels.device)
-        batch = RowBatch.of(module, self.columns, inputs[malicious], generator)
+        batch = DiscreteBatch.from_rows(module, self.columns, inputs[malicious], generator)
         attacked = self.attack.run(batch).rows
         if self.beta is None:
             inputs[malicious] = attacked

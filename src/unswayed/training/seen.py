@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unswayed.data.table import Table
-from unswayed.results.history import Fingerprints
+from unswayed.results.training_history import Fingerprints
 
 _MODULUS = 1 << 32
 _MOST_KEPT = 20_000

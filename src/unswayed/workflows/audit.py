@@ -6,20 +6,20 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from unswayed.auditing import checked_cut
-from unswayed.auditing.docket import Limits
-from unswayed.auditing.rows import audit_table
-from unswayed.auditing.subject import Subject
-from unswayed.cluster import Cluster
+from unswayed.adapters.model_files import is_own_model, load_foreign_model
+from unswayed.auditing import check_threshold
+from unswayed.auditing.tables import audit_table
+from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.names import read_feature_names
 from unswayed.data.readers import format_of, read_tables
 from unswayed.data.rows import ReadOptions
 from unswayed.errors import UnswayedError
 from unswayed.modelfile import holds_image_classifier, read_model
+from unswayed.models.target import TargetModel
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
-from unswayed.workflows.model_files import is_own_model, open_foreign_model
+from unswayed.util.cluster import Cluster
 
 _NAMELESS = "svmlight", "npz", None
 
@@ -51,19 +51,19 @@ def audit(
     threshold: float | None,
     xgboost_input: Any,
     is_gated: bool,
-    limits: Limits,
+    limits: TimeLimits,
     seed: int,
     cluster: Cluster | None,
 ) -> tuple[AuditReport, int]:
     """The report, and how many rows were unreadable."""
-    threshold = checked_cut(threshold)
+    threshold = check_threshold(threshold)
     names = read_feature_names(options.feature_names) if options.feature_names else None
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
-        foreign = open_foreign_model(model)
+        foreign = load_foreign_model(model)
         if foreign is None:
             stored = read_model(model)
-            subject = Subject.of(stored.scorer, threshold, stored.history)
-            rules, known = rules or stored.scorer.threat, stored.scorer.vocabulary
+            subject = TargetModel.from_detector_model(stored.model, threshold, stored.history)
+            rules, known = rules or stored.model.threat, stored.model.vocabulary
             if xgboost_input:
                 raise UnswayedError(f"{model} is no XGBoost model. Leave out --xgboost-input.")
             if names is not None and all(format_of(p) not in _NAMELESS for p in data):
@@ -71,15 +71,15 @@ def audit(
         elif (rules := rules or getattr(foreign, "own_threat", None)) is None:
             raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
         else:
-            from unswayed.auditing.intake import own_names
+            from unswayed.adapters.dispatch import model_feature_names
 
-            known = names or own_names(foreign)
+            known = names or model_feature_names(foreign)
         # Which of its columns the model reads is checked later, so that the report can say so.
         table, unreadable = read_tables(data, options, expected=[ExpectedColumns(known)])
         if is_gated and 1 not in table.y:
             raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
         if foreign is not None:
-            from unswayed.auditing.intake import ModelOptions, take_in
+            from unswayed.adapters.dispatch import ModelOptions, adapt
 
             about = ModelOptions(
                 names=names,
@@ -88,5 +88,5 @@ def audit(
                 xgboost_input=xgboost_input,
                 is_ordered=False,
             )
-            subject, table = take_in(foreign, table, None, rules, about)
+            subject, table = adapt(foreign, table, None, rules, about)
         return audit_table(subject, table, rules, limits, seed, cluster), unreadable

@@ -16,10 +16,11 @@ from unswayed.data.readers import BINARY, FORMATS, format_of, read_rows
 from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.table import Table, table_of
-from unswayed.errors import UnswayedError, counted, listed, warn
-from unswayed.files import COMPRESSED, STANDARD_STREAM, deliver_lines
-from unswayed.progress import progress
-from unswayed.report.machine import json_lines
+from unswayed.errors import UnswayedError, warn
+from unswayed.report.json_output import json_lines
+from unswayed.util.files import COMPRESSED, STANDARD_STREAM, deliver_lines
+from unswayed.util.progress import progress
+from unswayed.util.text import format_count, format_list
 
 # These need all columns before the first row, and have no place for an unreadable file.
 _WITH_COLUMNS: dict[str, Callable[[Path, Table], None]] = {
@@ -63,7 +64,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
         except UnswayedError as error:
             raise UnswayedError(f"{output}: {str(error).removeprefix(f'{output}: ')}") from error
         if counts["unreadable"]:
-            count = counted(counts["unreadable"], "unreadable row")
+            count = format_count(counts["unreadable"], "unreadable row")
             warn(f"Left out {count}: {kind} has no place for one.")
         if table.details and kind in ("svmlight", "npz"):
             warn(f"Left out the rows' times and digests: {kind} has no place for them.")
@@ -73,7 +74,9 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
 def _format(output: Path) -> str:
     kind = "jsonl" if output == STANDARD_STREAM else format_of(output)
     if kind is None:
-        raise UnswayedError(f"{output}: end it in the suffix of a format: {listed(FORMATS, 12)}.")
+        raise UnswayedError(
+            f"{output}: end it in the suffix of a format: {format_list(FORMATS, 12)}."
+        )
     if kind in BINARY and output.suffix.lower() in COMPRESSED:
         raise UnswayedError(f"{output}: {kind} is compressed already. Leave out {output.suffix}.")
     return kind

@@ -4,22 +4,23 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from unswayed.auditing.rows import audit_scorer
+from unswayed.auditing.tables import audit_detector_model
 from unswayed.data.destinations import check_output
 from unswayed.data.readers import read_tables
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.table import Table, rows_of, table_of
-from unswayed.errors import UnswayedError, printable
-from unswayed.files import write_lines
+from unswayed.errors import UnswayedError
 from unswayed.modelfile import write_model
-from unswayed.models.scorer import Method, Scorer
+from unswayed.models.config import DetectorConfig
+from unswayed.models.detector_model import DetectorModel, Method
 from unswayed.report.audit import robust_fnr_text, witness_text
-from unswayed.report.machine import json_lines, write_json
+from unswayed.report.json_output import json_lines, write_json
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_model
 from unswayed.training.holdout import labelled_rows, split
-from unswayed.training.settings import Settings
+from unswayed.util.files import write_lines
+from unswayed.util.text import printable
 from unswayed.workflows.download import fetch_malbehavd
 from unswayed.workflows.synthetic import synthetic_rows
 
@@ -68,10 +69,10 @@ def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[
 
     scorers, reports = {}, {}
     for name, method in _DETECTORS.items():
-        model = fit_model(train, None, threat, Settings(method, seed=seed))
+        model = fit_model(train, None, threat, DetectorConfig(method, seed=seed))
         write_model(model, folder / f"{name}.unswayed")
-        scorers[name] = model.scorer
-        reports[name] = audit_scorer(scorers[name], test, seed)
+        scorers[name] = model.model
+        reports[name] = audit_detector_model(scorers[name], test, seed)
         write_json(reports[name], folder / f"{name}-audit.json")
 
     yield f"\n{'detector':<10} {'false alarms':>12} {'missed':>8} {'missed under attack':>21}"
@@ -82,7 +83,7 @@ def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[
 
 
 def _one_row(
-    test: Table, scorers: dict[str, Scorer], reports: dict[str, AuditReport]
+    test: Table, scorers: dict[str, DetectorModel], reports: dict[str, AuditReport]
 ) -> Iterator[str]:
     pairs = zip(reports["ordinary"].rows, reports["certified"].rows, strict=True)
     flips = {

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from itertools import tee
 
-from unswayed.data.inputs import warn_if_unreadable
 from unswayed.data.rows import Row
 from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError, warn
-from unswayed.models.scorer import Scorer
-from unswayed.progress import progress
+from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.models.detector_model import DetectorModel
 from unswayed.results.diff import GROUPS, STATES, Change, Counts, Diff, State, Tally
+from unswayed.util.progress import progress
 
 
-def diff(old: Scorer, new: Scorer, rows: Iterable[Row]) -> Diff:
+def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
     if old.threat != new.threat:
         warn("The threats differ, so a certificate of one model is not one of the other.")
     tallies = {group: Tally(0, Counts(), Counts()) for group in GROUPS.values()}
@@ -53,10 +53,10 @@ def failed_gates(found: Diff, most_lost: int | None, most_alarms: int | None) ->
     return failures
 
 
-def _states(scorer: Scorer, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
-    encoder = Encoder(scorer.sight.column_of, len(scorer.features))
+def _states(scorer: DetectorModel, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
+    encoder = Encoder(scorer.encoder.column_of, len(scorer.features))
     for number, (batch, X) in enumerate(encoder.batches(rows, keep_names=True)):
-        if not number and not scorer.sight.warn_if_foreign(encoder.keys()):
+        if not number and not scorer.encoder.warn_if_unrelated(encoder.keys()):
             scorer.expected_columns.check_names(encoder.keys())
         scores, floors = scorer.scores_and_floors(X)
         strength = (scores > 0).astype(int) + (floors is not None and floors > 0)

@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 
 from unswayed.data.destinations import check_output
-from unswayed.extras import require
-from unswayed.files import writing
 from unswayed.modelfile import read_model
-from unswayed.models.scorer import Scorer
-from unswayed.report.machine import json_document
-from unswayed.threats.naming import NAMING_VERSION, NAMINGS
+from unswayed.models.detector_model import DetectorModel
+from unswayed.report.json_output import json_document
+from unswayed.threats.naming import NAMING_VERSION, naming_rule
+from unswayed.util.extras import require
+from unswayed.util.files import atomic_write
 from unswayed.workflows.info import left_out
 
 _INPUT = (
@@ -39,20 +39,20 @@ def export(model: Path, output: Path) -> tuple[Path, list[str]]:
 
     check_output(output, [model])
     check_output(beside := output.with_name(f"{output.stem}.normal-form.json"), [model])
-    scorer = read_model(model).scorer
+    scorer = read_model(model).model
     terms = _terms(scorer, beside.name)
     graph = onnx_model(scorer, "\n".join(terms)).SerializeToString()
     # Both are whole on the disk before either takes an earlier file's place.
-    with writing(beside) as second:
+    with atomic_write(beside) as second:
         second.write(json_document(_normal_form(scorer, terms)))
         second.flush()
-        with writing(output) as first:
+        with atomic_write(output) as first:
             first.write(graph)
     return beside, terms
 
 
-def _normal_form(scorer: Scorer, terms: list[str]) -> NormalForm:
-    sight, view = scorer.sight, scorer.sight.view
+def _normal_form(scorer: DetectorModel, terms: list[str]) -> NormalForm:
+    sight, view = scorer.encoder, scorer.encoder.canonicalizer
     groups = [view.stems(names[0]) for names in view.swap if names]
     columns = ((name, sight.column_of(name)) for name in sight.vocabulary)
     return NormalForm(
@@ -60,14 +60,14 @@ def _normal_form(scorer: Scorer, terms: list[str]) -> NormalForm:
         _INPUT,
         view.naming,
         NAMING_VERSION,
-        NAMINGS[view.naming].as_data(),
+        naming_rule(view.naming).as_data(),
         {stem: group[0] for group in {id(g): g for g in groups}.values() for stem in group},
         scorer.features,
         {name: column for name, column in columns if column is not None},
     )
 
 
-def _terms(scorer: Scorer, beside: str) -> list[str]:
+def _terms(scorer: DetectorModel, beside: str) -> list[str]:
     if not scorer.core:
         return [f"The method {scorer.method} certifies nothing. {beside} names the columns."]
     rule = (

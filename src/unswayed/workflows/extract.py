@@ -11,18 +11,19 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from unswayed.cluster import Cluster, spread
 from unswayed.data.destinations import check_output
-from unswayed.data.inputs import warn_if_unreadable
-from unswayed.data.parsers import read_programs
-from unswayed.data.pieces import Piece, pieces_of_programs
-from unswayed.data.programs import FEW_IMPORTS, find_programs
 from unswayed.data.readers import format_of
 from unswayed.data.rows import Row
-from unswayed.errors import UnswayedError, counted, warn
-from unswayed.files import is_stream, path_text, write_lines
-from unswayed.progress import note, progress
-from unswayed.report.machine import json_lines
+from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.chunks import Chunk, split_programs
+from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.extractors.pool import read_programs
+from unswayed.extractors.programs import FEW_IMPORTS, find_programs
+from unswayed.report.json_output import json_lines
+from unswayed.util.cluster import Cluster, distributed_map
+from unswayed.util.files import is_stream, path_text, write_lines
+from unswayed.util.progress import note, progress
+from unswayed.util.text import format_count
 
 _SECONDS_TO_LOSE = 1.0
 _Entry = tuple[str | None, bool, bytes]
@@ -53,7 +54,7 @@ def extract(
             if not kept.execute(is_done, [k]).fetchone()
         }
         if done := len(set(keys)) - len(due):
-            note(f"Resuming after {counted(done, 'file')}, from {output}.checkpoint.")
+            note(f"Resuming after {format_count(done, 'file')}, from {output}.checkpoint.")
         _keep(kept, list(due), _entries(due.values(), label, jobs, cluster))
 
         def lines() -> Iterator[bytes]:
@@ -69,7 +70,8 @@ def extract(
         write_lines(output, lines())
     if counts["thin"]:
         warn(
-            f"{counted(counts['thin'], 'file')} had under {FEW_IMPORTS} imports (packed or .NET?). "
+            f"{format_count(counts['thin'], 'file')} had under {FEW_IMPORTS} imports (packed or "
+            ".NET?). "
             "A verdict on such a row rests on little; each has a note."
         )
     return counts
@@ -111,11 +113,11 @@ def _entries(
 ) -> Iterator[_Entry]:
     if cluster is None:
         return (_entry(row, label) for row in read_programs(programs, jobs))
-    read = spread(partial(_entries_of_piece, label), cluster)
-    return chain.from_iterable(read(pieces_of_programs(programs)))
+    read = distributed_map(partial(_entries_of_piece, label), cluster)
+    return chain.from_iterable(read(split_programs(programs)))
 
 
-def _entries_of_piece(label: int | None, piece: Piece) -> list[_Entry]:
+def _entries_of_piece(label: int | None, piece: Chunk) -> list[_Entry]:
     return [_entry(row, label) for row in piece()]
 
 

@@ -5,32 +5,32 @@ from pathlib import Path
 
 import msgspec
 
-from unswayed.errors import counted, listed
-from unswayed.extras import require_torch
 from unswayed.modelfile import holds_image_classifier, read_model
-from unswayed.models.scorer import Scorer
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.detector_model import DetectorModel
 from unswayed.results.info import DetectorInfo, ImageInfo
 from unswayed.threats.rules import Rule
-from unswayed.training.model import StoredModel
+from unswayed.util.extras import require_torch
+from unswayed.util.text import format_count, format_list
 
 
 def read_info(path: Path) -> DetectorInfo | ImageInfo:
     return _image_info(path) if holds_image_classifier(path) else info_of(read_model(path))
 
 
-def info_of(model: StoredModel) -> DetectorInfo:
-    scorer, history = model.scorer, model.history
+def info_of(model: ModelBundle) -> DetectorInfo:
+    scorer, history = model.model, model.history
     return DetectorInfo(
         method=scorer.method,
-        model=model.settings.kind,
+        model=model.config.kind,
         threat=scorer.threat.describe(),
         rules=msgspec.to_builtins(scorer.threat),
         leaves_out=list(left_out(scorer)),
-        core=("leaning" if scorer.leaning else "monotone") if scorer.core else None,
+        core=("leaning" if scorer.sensitivity else "monotone") if scorer.core else None,
         has_free_part=scorer.free is not None,
-        features_known=len(scorer.sight.known),
+        features_known=len(scorer.encoder.known),
         features_read=len(scorer.features),
-        target_fpr=model.settings.fpr,
+        target_fpr=model.config.fpr,
         trained_on=history.training if history else None,
         validated_on=history.validation if history else None,
         validation=model.validation,
@@ -38,7 +38,7 @@ def info_of(model: StoredModel) -> DetectorInfo:
     )
 
 
-def left_out(scorer: Scorer) -> Iterator[str]:
+def left_out(scorer: DetectorModel) -> Iterator[str]:
     threat = scorer.threat
     if not scorer.core:
         yield f"Everything: the method {scorer.method} proves no floor. `audit` tests its verdicts."
@@ -61,11 +61,11 @@ def _beyond(rule: Rule | None, verb: str, noun: str) -> Iterator[str]:
         yield f"{verb} a feature."
         return
     if "*" not in rule.features:
-        yield f"{verb} anything but {listed(rule.features)}."
+        yield f"{verb} anything but {format_list(rule.features)}."
     if rule.exceptions:
-        yield f"{verb} {listed(rule.exceptions)}: your extractor must rule that out."
+        yield f"{verb} {format_list(rule.exceptions)}: your extractor must rule that out."
     if rule.budget:
-        yield f"More than {counted(rule.budget, noun)}, unless a verdict's radius covers them."
+        yield f"More than {format_count(rule.budget, noun)}, unless a verdict's radius covers them."
 
 
 def _image_info(path: Path) -> ImageInfo:

@@ -9,40 +9,45 @@ from pathlib import Path
 from msgspec.structs import replace
 from scipy.sparse import csr_matrix
 
-from unswayed.cluster import Cluster, spread
-from unswayed.data.inputs import read_inputs
-from unswayed.data.pieces import Piece, pieces_of
 from unswayed.data.rows import ReadOptions, Row
 from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError
-from unswayed.models.scorer import Scorer
-from unswayed.progress import progress
-from unswayed.proofs.explanation import carrying_features
+from unswayed.extractors.chunks import Chunk, split_inputs
+from unswayed.extractors.inputs import read_inputs
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
 from unswayed.training.drift import Drift
-from unswayed.training.model import StoredModel
+from unswayed.util.cluster import Cluster, distributed_map
+from unswayed.util.progress import progress
+from unswayed.verifiers.explanation import sufficient_features
 
 _SAMPLE_OF_A_PIECE = 128
 
 
 def scan(
-    model: StoredModel,
+    model: ModelBundle,
     inputs: Sequence[Path],
     options: ReadOptions,
     explain: bool,
     jobs: int | None,
     cluster: Cluster | None,
 ) -> Iterator[list[Verdict]]:
-    scanner, drift, is_empty = _Scanner(model.scorer, explain), Drift(model), True
-    expected = model.scorer.expected_columns
+    scanner, drift, is_empty = _Scanner(model.model, explain), Drift(model), True
+    expected = model.model.expected_columns
     if cluster is None:
         batches = scanner.batches(drift.watch(read_inputs(inputs, options, jobs, [expected])))
     else:
-        batches = _gathered(spread(scanner, cluster)(pieces_of(inputs, options, [expected])), drift)
+        batches = _gathered(
+            distributed_map(scanner, cluster)(split_inputs(inputs, options, [expected])), drift
+        )
     with progress("Scanning", "inputs") as advance:
         for verdicts in filter(None, batches):
             if is_empty:
-                is_empty, is_foreign = False, model.scorer.sight.warn_if_foreign(drift.first_names)
+                is_empty, is_foreign = (
+                    False,
+                    model.model.encoder.warn_if_unrelated(drift.first_names),
+                )
             yield verdicts
             advance(len(verdicts))
     if is_empty:
@@ -54,10 +59,10 @@ def scan(
 
 @dataclass(frozen=True)
 class _Scanner:
-    scorer: Scorer
+    scorer: DetectorModel
     explain: bool
 
-    def __call__(self, piece: Piece) -> tuple[list[Verdict], list[Row]]:
+    def __call__(self, piece: Chunk) -> tuple[list[Verdict], list[Row]]:
         """The verdicts, and some of the rows to watch for drift."""
         rows = list(piece())
         sample = list(map(replace, rows[:: 1 + len(rows) // _SAMPLE_OF_A_PIECE]))
@@ -72,7 +77,7 @@ class _Scanner:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.scorer.sight.column_of, len(self.scorer.features))
+        return Encoder(self.scorer.encoder.column_of, len(self.scorer.features))
 
 
 def _gathered(
@@ -84,7 +89,7 @@ def _gathered(
         yield verdicts
 
 
-def _verdicts(scorer: Scorer, rows: list[Row], X: csr_matrix) -> list[Verdict]:
+def _verdicts(scorer: DetectorModel, rows: list[Row], X: csr_matrix) -> list[Verdict]:
     scores, floors = scorer.scores_and_floors(X)
     radii = scorer.radii(X, floors)
     bounds = [None] * len(rows) if floors is None else floors.tolist()
@@ -102,9 +107,15 @@ def _verdict(row: Row, score: float, floor: float | None, radius: float) -> Verd
     return verdict
 
 
-def _explain(scorer: Scorer, rows: list[Row], X: csr_matrix, verdicts: list[Verdict]) -> None:
+def _explain(
+    scorer: DetectorModel, rows: list[Row], X: csr_matrix, verdicts: list[Verdict]
+) -> None:
     certified = [i for i, verdict in enumerate(verdicts) if verdict.certified]
-    carriers = carrying_features(scorer.core, X[certified], scorer.leaning) if scorer.core else []
+    carriers = (
+        sufficient_features(scorer.core, X[certified], scorer.sensitivity) if scorer.core else []
+    )
     for i, columns in zip(certified, carriers, strict=True):
-        spelling = {scorer.sight.column_of(name): name for name in reversed(rows[i].features or ())}
+        spelling = {
+            scorer.encoder.column_of(name): name for name in reversed(rows[i].features or ())
+        }
         verdicts[i].explanation = sorted(spelling[column] for column in columns)

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from unswayed.cluster import Cluster
-from unswayed.data.inputs import check_inputs, read_more_inputs, warn_if_unreadable
 from unswayed.data.labels import CLASSES
 from unswayed.data.readers import read_tables
 from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row
-from unswayed.errors import UnswayedError, counted, listed, quoted, warn
-from unswayed.extras import require_torch
-from unswayed.files import base_names
+from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.inputs import check_inputs, read_more_inputs, warn_if_unreadable
 from unswayed.modelfile import write_model
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.config import DetectorConfig, Runtime
 from unswayed.threats import Threat
 from unswayed.training.fit import Training
-from unswayed.training.model import StoredModel
-from unswayed.training.settings import Runtime, Settings
+from unswayed.util.cluster import Cluster
+from unswayed.util.extras import require_torch
+from unswayed.util.files import base_names
+from unswayed.util.text import format_count, format_list, quoted
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Sources:
 def train(
     sources: Sources,
     threat: Threat,
-    settings: Settings,
+    settings: DetectorConfig,
     output: Path,
     runtime: Runtime,
     cluster: Cluster | None,
-) -> tuple[Training, StoredModel, int]:
+) -> tuple[Training, ModelBundle, int]:
     """The rows, their model, and how many rows were left out as unreadable."""
     if settings.kind == "mlp":
         require_torch()
@@ -77,5 +78,5 @@ def _rows_by_class(sources: Sources, reading: Reading) -> Iterator[Row]:
         if is_empty:
             raise UnswayedError(f"{option} leads to no row and no Windows program.")
     if in_both:
-        files = counted(len(in_both), "malicious file")
-        warn(f"The same bytes are given as benign too for {files}: {listed(in_both, 3)}.")
+        files = format_count(len(in_both), "malicious file")
+        warn(f"The same bytes are given as benign too for {files}: {format_list(in_both, 3)}.")

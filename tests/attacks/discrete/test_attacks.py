@@ -14,9 +14,9 @@ from torch import nn
 
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.attacks import BCA, BGA, DFGSM, RFGSM, GreedyByGrad, GreedyByGroup, Meta
-from unswayed.attacks.relation import RelationAttack
-from unswayed.attacks.stride import WIDE
-from unswayed.attacks.target import Target
+from unswayed.attacks.discrete.base import DiscreteAttack
+from unswayed.attacks.discrete.first_layer import WIDE
+from unswayed.attacks.discrete.gradients import ModuleGradients
 
 ATTACKS = [RFGSM(), DFGSM(), BGA(), BCA(), GreedyByGrad(), GreedyByGroup(), Meta()]
 every_attack = pytest.mark.parametrize("attack", ATTACKS, ids=lambda a: type(a).__name__)
@@ -197,9 +197,9 @@ def test_an_attack_without_a_gradient_says_so(attack):
 
 def test_only_a_layer_that_tells_the_whole_story_is_cut_short():
     x, _ = rows()
-    assert Target(nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x)._first
-    assert not Target(Shortcut(network()), x)._first
-    assert not Target(nn.Sequential(nn.LayerNorm(12), network()), x)._first
+    assert ModuleGradients(nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x)._first
+    assert not ModuleGradients(Shortcut(network()), x)._first
+    assert not ModuleGradients(nn.Sequential(nn.LayerNorm(12), network()), x)._first
 
 
 def test_a_half_precision_module_is_scored_in_float32():
@@ -210,7 +210,7 @@ def test_a_half_precision_module_is_scored_in_float32():
 
 
 @dataclass(frozen=True)
-class Cheat(RelationAttack):
+class Cheat(DiscreteAttack):
     value: object
 
     def search(self, batch):

@@ -19,9 +19,9 @@ from torch import nn
 
 from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarning, attacks
 from unswayed.attacks import BPDA, EOT, FGSM, LBFGS, MIFGSM, PGD, RFGSM, AutoPGD, Square
-from unswayed.attacks.ball.autopgd import _windows
-from unswayed.attacks.ball.base import BallAttack
-from unswayed.attacks.ball.classifier import Classifier
+from unswayed.attacks.lp.autopgd import _windows
+from unswayed.attacks.lp.base import LpAttack
+from unswayed.attacks.lp.gradients import Classifier
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 MODULE, X = small_cnn(), inputs(48, 2, 8, 8, seed=1)
@@ -210,7 +210,7 @@ def test_eot_recovers_the_gradient_of_a_random_module():
 
 def test_a_result_outside_the_ball_is_caught():
     @dataclass(frozen=True)
-    class Cheat(BallAttack):
+    class Cheat(LpAttack):
         def search(self, batch):
             return batch.region.high
 

@@ -6,7 +6,8 @@ from itertools import compress
 
 from unswayed.data.labels import MISSING_WORDS
 from unswayed.data.reading import Reading
-from unswayed.errors import UnswayedError, quoted
+from unswayed.errors import UnswayedError
+from unswayed.util.text import quoted
 
 _BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|f|n|(true|yes|t|y)", re.I)
 _AMOUNT = re.compile(r"([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]+)?", re.I)

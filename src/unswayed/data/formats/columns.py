@@ -10,8 +10,9 @@ from unswayed.data.formats.cells import bit_of
 from unswayed.data.labels import LABEL_NAMES, MISSING_WORDS, WORD_LABEL_NAMES, could_name_a_label
 from unswayed.data.reading import Reading
 from unswayed.data.rows import TIME_NAMES, ReadOptions, canonical
-from unswayed.errors import UnswayedError, listed, quoted, warn
-from unswayed.progress import note
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.progress import note
+from unswayed.util.text import format_list, quoted
 
 # Never features. The order is the order in which they are taken for the id.
 _ID_NAMES = [
@@ -67,7 +68,9 @@ def find_columns(
         if column in header:
             return header.index(column)
         if canonical(column) not in names:
-            raise UnswayedError(f"there is no column {quoted(column)}, only {listed(header, 8)}.")
+            raise UnswayedError(
+                f"there is no column {quoted(column)}, only {format_list(header, 8)}."
+            )
         return names.index(canonical(column))
 
     names = list(map(canonical, header))
@@ -88,7 +91,7 @@ def find_columns(
             labels = sorted({*labels, *(c for c in rivals if not holds_text(c))})
     if len(labels) > 1 and options.labels:
         raise UnswayedError(
-            f"{listed([header[c] for c in labels])} could each be the label. Choose one with "
+            f"{format_list([header[c] for c in labels])} could each be the label. Choose one with "
             "--label-column, and give --ignore-column for any other that is no feature."
         )
 
@@ -99,7 +102,7 @@ def find_columns(
     rest = [c for c in range(len(header)) if c not in taken]
     named = [c for c in rest if c not in free or not is_index(header[c])]
     if not named:
-        raise UnswayedError(f"no column is left for features among {listed(header)}.")
+        raise UnswayedError(f"no column is left for features among {format_list(header)}.")
 
     cells_are_names = all(_POSITIONAL.fullmatch(names[c]) for c in named) and _are_names(
         [[row[c].strip() for c in named if c < len(row)] for row in sample], options
@@ -109,9 +112,11 @@ def find_columns(
     else:
         features = named
         if repeated := [n for n, k in Counter(header[c] for c in named).items() if k > 1]:
-            raise UnswayedError(f"the column {listed(repeated)} stands twice. Rename or drop one.")
+            raise UnswayedError(
+                f"the column {format_list(repeated)} stands twice. Rename or drop one."
+            )
         if unnamed := [c + 1 for c in rest if c > named[0] and not names[c] and cells(c)]:
-            warn(f"Column {listed(unnamed)} has no name, so it is not read as a feature.")
+            warn(f"Column {format_list(unnamed)} has no name, so it is not read as a feature.")
     ids = [c for c in ids if c not in labels and c not in ignored]
     digests = [c for c in ids if names[c] in ("sha256", "sha_256") or _are_digests(cells(c))]
     times = [c for name in TIME_NAMES for c in _all(names, name) if c in taken - ignored]
@@ -153,14 +158,14 @@ def announce_columns(path: Path, header: list[str], columns: Columns, reading: R
     said = [f"the {role} is {quoted(header[c])}" for role, c in roles.items() if c is not None]
     used = {*columns.features, *roles.values()}
     if others := [name for c, name in enumerate(header) if c not in used and name]:
-        said.append(f"left out: {listed(others)}")
+        said.append(f"left out: {format_list(others)}")
     if said:
         note(f"{path}: {'; '.join(said)}.")
     if reading.options.label_column or not reading.options.labels:
         return
     if columns.label is None and reading.expects_labels:
         likely = [header[c] for c in columns.features if could_name_a_label(canonical(header[c]))]
-        which = f"If {listed(likely)} is the label" if likely else "If one column is the label"
+        which = f"If {format_list(likely)} is the label" if likely else "If one column is the label"
         warn(
             f"{path}: no column has a label's usual name, so the rows are unlabelled. {which}, "
             "name it with --label-column, or it is read as a feature."

@@ -14,7 +14,7 @@ from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, at_row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
-from unswayed.files import write_lines
+from unswayed.util.files import write_lines
 
 _SNIFF = """
     select Delimiter from sniff_csv(

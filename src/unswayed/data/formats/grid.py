@@ -10,8 +10,9 @@ from unswayed.data.labels import MISSING_WORDS
 from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row, at_row, default_id
 from unswayed.data.table import Table, rows_of
-from unswayed.errors import UnswayedError, counted, listed, printable, warn
-from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
+from unswayed.util.text import format_count, format_list, printable
 
 SAMPLE_ROWS = 50
 # In a list of names these are empty cells. Spelt like a word, one is so only at the end of a row.
@@ -29,7 +30,7 @@ def read_grid(
         if not header:
             start = _header_position([cells for _, cells in sample], reading.options)
             (header_number, header), sample = sample[start], sample[start + 1 :]
-        if len(header) > MOST_FEATURES_IN_A_ROW:
+        if len(header) > MAX_FEATURES_PER_ROW:
             raise UnswayedError(TOO_MANY_FEATURES)
         header = [cell.strip() for cell in header]
         bits = [cell for cell in header if bit_of(cell) is not None]
@@ -56,7 +57,7 @@ def read_grid(
     is_blank_absent = "" in reading.options.absent and columns.label is None and columns.id is None
     if is_blank_absent and count and (skipped := number - header_number - count) > 0:
         warn(
-            f"{path}: skipped {counted(skipped, 'empty row')}. If those are rows without any "
+            f"{path}: skipped {format_count(skipped, 'empty row')}. If those are rows without any "
             "feature, give the table a column of ids."
         )
 
@@ -68,7 +69,7 @@ def grid_of(table: Table) -> Iterator[list[str | int]]:
     leading += [key for key in ("sha256", "time") if any(getattr(r, key) for r in details)]
     if odd := [name for name in table.names if not _can_head_a_column(name, leading)]:
         raise UnswayedError(
-            f"the feature {listed(odd)} would not be read back as a column of features. "
+            f"the feature {format_list(odd)} would not be read back as a column of features. "
             "Write JSON Lines or Parquet."
         )
     yield [*leading, *table.names]

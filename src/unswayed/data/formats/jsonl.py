@@ -10,8 +10,9 @@ from unswayed.data.formats.ember import from_ember, is_ember
 from unswayed.data.formats.records import EXAMPLE, announce_roles, roles_of, row_of
 from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, at_row, canonical, default_id
-from unswayed.errors import UnswayedError, listed, warn
-from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES, check_nesting
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
+from unswayed.util.text import format_list
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -21,7 +22,7 @@ def read_jsonl(path: Path, lines: Iterable[str], reading: Reading) -> Iterator[R
     matched: set[str] = set()
     yield from read_json_lines(path, lines, reading, 1, matched)
     if idle := [name for name in reading.options.ignore_columns if name not in matched]:
-        warn(f"{path} has no key or feature {listed(idle)} to ignore.")
+        warn(f"{path} has no key or feature {format_list(idle)} to ignore.")
 
 
 def read_json_lines(
@@ -46,7 +47,7 @@ def read_json_lines(
             if "features" not in fields and is_ember(record):
                 fields |= from_ember(record)
             row = row_of(fields, reading.label_of(fields.get("label")), default_id(path, number))
-            if len(row.features or ()) > MOST_FEATURES_IN_A_ROW:
+            if len(row.features or ()) > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
         except UnswayedError as error:
             raise at_row(path, number, error) from error

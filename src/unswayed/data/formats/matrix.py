@@ -13,15 +13,16 @@ from unswayed.data.labels import LABEL_NAMES, label_word
 from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, at_row, canonical, default_id
 from unswayed.data.table import UNLABELLED, Table
-from unswayed.errors import UnswayedError, listed, quoted
-from unswayed.files import parsing, read_lines, writing, zip_members
-from unswayed.limits import (
-    LARGEST_LIST,
-    MOST_FEATURES_IN_A_ROW,
+from unswayed.errors import UnswayedError
+from unswayed.util.files import atomic_write, parsing, read_lines, zip_members
+from unswayed.util.limits import (
+    MAX_FEATURES_PER_ROW,
+    MAX_LIST_BYTES,
     TOO_MANY_FEATURES,
     check_size,
     check_unpacked,
 )
+from unswayed.util.text import format_list, quoted
 
 _LISTS = {"names": {"names", "feature_names"}, "labels": LABEL_NAMES, "ids": {"ids", "id"}}
 
@@ -44,7 +45,7 @@ def read_matrix(path: Path, reading: Reading) -> Iterator[Row]:
                 "that belong to it."
             )
     if unknown := set(reading.options.ignore_columns).difference(names):
-        raise UnswayedError(f"{path}: there is no column {listed(sorted(unknown))}.")
+        raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
     if ignored := set(reading.options.ignore_columns):
         X, names = X[:, [n not in ignored for n in names]], [n for n in names if n not in ignored]
     words = [label_word(label) for label in labels or ()]
@@ -56,7 +57,7 @@ def read_matrix(path: Path, reading: Reading) -> Iterator[Row]:
     for row in range(height):
         cells = slice(X.indptr[row], X.indptr[row + 1])
         try:
-            if cells.stop - cells.start > MOST_FEATURES_IN_A_ROW:
+            if cells.stop - cells.start > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
             features = list(map(names.__getitem__, X.indices[cells].tolist()))
             if (X.data[cells] != 1).any():
@@ -72,9 +73,9 @@ def write_matrix(path: Path, table: Table) -> None:
         # NumPy pads each text to the longest, with zeros.
         longest = max(texts, key=len, default="")
         padding = 4 * (len(longest) * len(texts) - 100 * sum(map(len, texts)))
-        if odd := [longest] * (padding > LARGEST_LIST) or [t for t in texts if t.endswith("\0")]:
+        if odd := [longest] * (padding > MAX_LIST_BYTES) or [t for t in texts if t.endswith("\0")]:
             raise UnswayedError(
-                f"{listed(odd)} does not fit an array. Write JSON Lines or Parquet."
+                f"{format_list(odd)} does not fit an array. Write JSON Lines or Parquet."
             )
     X = table.X
     matrix: dict[str, Any] = {
@@ -84,7 +85,7 @@ def write_matrix(path: Path, table: Table) -> None:
         "indptr": X.indptr,
     }
     matrix |= {"names": np.array(table.names, str), "ids": np.array(table.ids, str), "y": table.y}
-    with writing(path) as stream:
+    with atomic_write(path) as stream:
         np.savez_compressed(stream, data=X.data, unlabelled=UNLABELLED, **matrix)
 
 
@@ -125,11 +126,11 @@ def _labels_apart(path: Path, reading: Reading) -> list[str] | None:
                 f"{path}: --labels serves one matrix, and {quoted(owner)} "
                 f"has it. Put these rows' labels in {beside(path, '.labels')}."
             )
-    check_size(source, LARGEST_LIST, "a list")
+    check_size(source, MAX_LIST_BYTES, "a list")
     if source.suffix.lower() == ".npy":
         with parsing(source, "a plain array from numpy.save"):
             return _texts(np.load(source))
-    labels = list(filter(None, map(str.strip, read_lines(source, LARGEST_LIST))))
+    labels = list(filter(None, map(str.strip, read_lines(source, MAX_LIST_BYTES))))
     return labels[1:] if labels and canonical(labels[0]) in LABEL_NAMES else labels
 
 

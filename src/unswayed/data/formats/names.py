@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 
 from unswayed.data.rows import ReadOptions
-from unswayed.errors import UnswayedError, listed, warn
-from unswayed.files import plain_name, read_lines
-from unswayed.limits import LARGEST_LIST, check_size
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.files import plain_name, read_lines
+from unswayed.util.limits import MAX_LIST_BYTES, check_size
+from unswayed.util.text import format_list
 
 # The first line that pandas, R or a person would put above a list of names.
 _HEADER_WORD = (
@@ -30,8 +31,8 @@ def without_header(names: list[str], width: int | None) -> list[str]:
 
 def read_feature_names(path: Path) -> list[str]:
     """A JSON array in a .json file, and otherwise a name a line."""
-    check_size(path, LARGEST_LIST, "a list")
-    lines = read_lines(path, LARGEST_LIST)
+    check_size(path, MAX_LIST_BYTES, "a list")
+    lines = read_lines(path, MAX_LIST_BYTES)
     if plain_name(path).suffix.lower() != ".json":
         return list(filter(None, map(str.strip, lines)))
     try:
@@ -59,5 +60,5 @@ def column_names(path: Path, options: ReadOptions, own: list[str] | None = None)
     if given is not None and given != names:
         warn(f"{path} is read with its own names, not with those in {options.feature_names}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UnswayedError(f"{path}: the column {listed(repeated)} stands twice. Rename one.")
+        raise UnswayedError(f"{path}: the column {format_list(repeated)} stands twice. Rename one.")
     return names

@@ -17,15 +17,16 @@ from unswayed.data.formats.grid import read_grid
 from unswayed.data.formats.records import announce_roles, roles_of, row_of
 from unswayed.data.reading import Reading
 from unswayed.data.rows import ReadOptions, Row, at_row, canonical, default_id
-from unswayed.errors import UnswayedError, listed, quoted
-from unswayed.files import writing
-from unswayed.limits import (
-    LONGEST_LINE,
-    MOST_FEATURES_IN_A_ROW,
+from unswayed.errors import UnswayedError
+from unswayed.util.files import atomic_write
+from unswayed.util.limits import (
+    MAX_FEATURES_PER_ROW,
+    MAX_LINE_BYTES,
     TOO_MANY_FEATURES,
     check_unpacked,
     size_text,
 )
+from unswayed.util.text import format_list, quoted
 
 _FILE = "read_parquet($1, binary_as_string = true, hive_partitioning = false)"
 _UNPACKED = """
@@ -34,12 +35,13 @@ _UNPACKED = """
 """
 # A few bytes of a dictionary can stand for gigabytes of names, so DuckDB measures a list first.
 _CHECKED_LIST = f"""
-    case when len(@) <= {MOST_FEATURES_IN_A_ROW}
-        and coalesce(list_sum([strlen(name) for name in @]), 0) <= {LONGEST_LINE} then @
+    case when len(@) <= {MAX_FEATURES_PER_ROW}
+        and coalesce(list_sum([strlen(name) for name in @]), 0) <= {MAX_LINE_BYTES} then @
     end, len(@)
 """
 _WRITE = f"""
-    copy (from read_json($1, format = 'newline_delimited', maximum_object_size = {2 * LONGEST_LINE},
+    copy (from read_json($1, format = 'newline_delimited',
+        maximum_object_size = {2 * MAX_LINE_BYTES},
         columns = {{id: varchar, label: tinyint, features: 'varchar[]', sha256: varchar,
             "time": varchar, note: varchar, unreadable: varchar}}
     )) to $2 (format parquet, compression zstd, row_group_size 8192)
@@ -91,7 +93,7 @@ def write_parquet(path: Path, rows: Iterable[Row]) -> None:
                 connection.execute(_WRITE, [glob.escape(str(lines)), str(table)])
         except DatabaseError as error:
             raise UnswayedError(f"{path}: cannot be written: {error}.") from error
-        with table.open("rb") as written, writing(path) as output:
+        with table.open("rb") as written, atomic_write(path) as output:
             shutil.copyfileobj(written, output)
 
 
@@ -123,7 +125,7 @@ def _roles(names: list[str], types: list[str], options: ReadOptions) -> dict[str
         features, *rivals = lists + [name for name in unused if _NUMERIC.fullmatch(kept[name])]
         if rivals:
             raise UnswayedError(
-                f"the features could be listed in {quoted(features)}, or be {listed(rivals)}. "
+                f"the features could be listed in {quoted(features)}, or be {format_list(rivals)}. "
                 "Name the list `features`, or give --ignore-column for what is no feature."
             )
     if kept[features] != "VARCHAR[]":
@@ -142,10 +144,8 @@ def _listed_rows(
         fields = dict(zip(roles, values, strict=True))
         try:
             if count and fields["features"] is None:
-                too_long = f"its names take over {size_text(LONGEST_LINE)}, the limit for a row."
-                raise UnswayedError(
-                    TOO_MANY_FEATURES if count > MOST_FEATURES_IN_A_ROW else too_long
-                )
+                too_long = f"its names take over {size_text(MAX_LINE_BYTES)}, the limit for a row."
+                raise UnswayedError(TOO_MANY_FEATURES if count > MAX_FEATURES_PER_ROW else too_long)
             if any(value is not None for value in values):
                 label = reading.label_of(fields.get("label"))
                 if ignored and fields["features"]:

@@ -8,8 +8,9 @@ import msgspec
 
 from unswayed.data.labels import LABEL_NAMES
 from unswayed.data.rows import TIME_NAMES, ReadOptions, Row, canonical
-from unswayed.errors import UnswayedError, listed, quoted
-from unswayed.progress import note
+from unswayed.errors import UnswayedError
+from unswayed.util.progress import note
+from unswayed.util.text import format_list, quoted
 
 EXAMPLE = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
 _BITS = frozenset(["0", "1", "0.0", "1.0"])
@@ -27,13 +28,15 @@ def roles_of(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
     if "label" not in roles and options.labels and not options.label_column:
         labels = [key for name, key in by_name.items() if name in LABEL_NAMES]
         if len(labels) > 1:
-            raise UnswayedError(f"{listed(labels)} could each be the label. Give --label-column.")
+            raise UnswayedError(
+                f"{format_list(labels)} could each be the label. Give --label-column."
+            )
         if labels:
             roles["label"] = labels[0]
     for role, column in ("label", options.label_column), ("id", options.id_column):
         if column:
             if canonical(column) not in by_name:
-                raise UnswayedError(f"there is no key {quoted(column)}, only {listed(keys)}.")
+                raise UnswayedError(f"there is no key {quoted(column)}, only {format_list(keys)}.")
             roles[role] = by_name[canonical(column)]
     return roles
 

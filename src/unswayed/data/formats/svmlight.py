@@ -11,9 +11,10 @@ from unswayed.data.labels import label_word
 from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, at_row, default_id
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError, listed, printable, quoted, warn
-from unswayed.files import read_lines, write_lines, writing
-from unswayed.limits import MOST_FEATURES_IN_A_ROW, TOO_MANY_FEATURES
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.files import atomic_write, read_lines, write_lines
+from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
+from unswayed.util.text import format_list, printable, quoted
 
 _ROW = re.compile(r"\s*[+-]?[0-9.]+\s+(qid|[0-9]+):[0-9.e+-]+\s")
 # scikit-learn's words.
@@ -42,7 +43,7 @@ def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterato
     name_of = {str(number): name for number, name in enumerate(names, first)}
     ignored = set(reading.options.ignore_columns)
     if unknown := ignored.difference(names):
-        raise UnswayedError(f"{path}: there is no column {listed(sorted(unknown))}.")
+        raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
     reading.declare(path, (name for name in names if name not in ignored))
     bits = Bits(reading)
     for number, line in enumerate(rows, 1):
@@ -50,7 +51,7 @@ def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterato
         if word is None and not pairs:
             continue
         try:
-            if len(pairs) > MOST_FEATURES_IN_A_ROW:
+            if len(pairs) > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
             split = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
             if ignored:
@@ -72,7 +73,7 @@ def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterato
 def write_svmlight(path: Path, table: Table) -> None:
     if odd := [n for n in table.names if not n or n != n.strip() or not n.isprintable()]:
         raise UnswayedError(
-            f"the feature {listed(odd)} cannot stand on a line. Write JSON Lines or Parquet."
+            f"the feature {format_list(odd)} cannot stand on a line. Write JSON Lines or Parquet."
         )
     cells, X = [f"{column}:1" for column in range(1, len(table.names) + 1)], table.X
 
@@ -83,7 +84,7 @@ def write_svmlight(path: Path, table: Table) -> None:
             yield " ".join([str(label), *pairs, f"# {printable(id_)}\n"])
 
     # Both are whole on the disk before either takes an earlier file's place.
-    with writing(beside(path, ".names")) as stream:
+    with atomic_write(beside(path, ".names")) as stream:
         stream.write("".join(f"{name}\n" for name in table.names).encode())
         stream.flush()
         write_lines(path, map(str.encode, lines()))

@@ -11,8 +11,9 @@ from unswayed.data.formats.grid import SAMPLE_ROWS, NumberedCells, grid_of, read
 from unswayed.data.reading import Reading
 from unswayed.data.rows import Row
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError, listed, quoted, warn
-from unswayed.files import parsing, writing, zip_members
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.files import atomic_write, parsing, zip_members
+from unswayed.util.text import format_list, quoted
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1 << 20, 1 << 14, (1 << 15) - 1
 
@@ -42,7 +43,7 @@ def write_workbook(path: Path, table: Table) -> None:
     sheet = book.create_sheet("rows")
     for cells in chain([header], grid):
         sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in cells])
-    with writing(path) as stream:
+    with atomic_write(path) as stream:
         book.save(stream)
 
 
@@ -59,7 +60,9 @@ def _fullest_sheet(path: Path) -> Iterator[NumberedCells]:
             if cells:
                 chosen = max(cells, key=cells.__getitem__)  # not a cover, or a sheet of notes
                 if others := [sheet.title for sheet in cells if sheet is not chosen]:
-                    warn(f"{path}: read the sheet {quoted(chosen.title)}, not {listed(others)}.")
+                    warn(
+                        f"{path}: read the sheet {quoted(chosen.title)}, not {format_list(others)}."
+                    )
                 yield from _records(chosen)
 
 

@@ -1,0 +1,1 @@
+"""Attacks on a PyTorch module under a discrete threat."""

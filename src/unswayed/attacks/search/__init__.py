@@ -1,0 +1,1 @@
+"""The audit's searches under a discrete threat. They need no PyTorch."""

@@ -1,0 +1,1 @@
+"""The sets of inputs that a threat allows around each sample."""

@@ -1,0 +1,1 @@
+"""Verifiers for Lp-ball threats. They need PyTorch."""

@@ -1,5 +1,0 @@
-"""What the commands do when the threat is a ball. All of it needs PyTorch."""
-
-from unswayed.extras import require_torch
-
-require_torch()
