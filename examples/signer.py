@@ -1,6 +1,9 @@
-"""What a verified signer is worth: python examples/signer.py TABLE
+"""Measure how much more malware is certified when a verified signer is a feature.
 
-The signers are synthetic. One signs 70% of the benign rows, and 2% of malware has its stolen key.
+Usage: python examples/signer.py TABLE
+
+The signer is synthetic. It signs 70% of the benign samples, and 2% of the malicious ones, as if
+its key had been stolen.
 """
 
 import sys
