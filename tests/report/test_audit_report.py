@@ -12,8 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from support.zoo import NAMES, SWAPS, X, Y, specimen
 
 from unswayed import Table, audit
-from unswayed.report.audit import audit_page, audit_text, verdict
-from unswayed.report.ball import ball_page
+from unswayed.report.audit import audit_page, audit_text
 from unswayed.results.audit import AuditedRow, AuditReport, Witness
 from unswayed.results.ball_audit import AttackStats, BallReport, BallRow, BallWitness
 
@@ -50,7 +49,7 @@ def report_of(*statuses):
     ],
 )
 def test_the_verdict_is_one_sentence(statuses, sentence):
-    assert verdict(report_of(*statuses)).endswith(sentence)
+    assert audit_text(report_of(*statuses)).splitlines()[0].endswith(sentence)
     assert sentence in audit_page(report_of(*statuses))
 
 
@@ -111,9 +110,9 @@ def show(browser, tmp_path):
     """Opens a report's page, which must log no error and ask for nothing else."""
     faults = []
 
-    def show(report, width=1100, render=audit_page):
+    def show(report, width=1100):
         path = tmp_path / "audit.html"
-        path.write_bytes(render(report).encode())
+        path.write_bytes(audit_page(report).encode())
         page = browser.new_page(viewport={"width": width, "height": 800})
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: faults.append(message.text))
@@ -149,7 +148,7 @@ def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
     report = BallReport.from_rows(
         "m", "t", rows, [AttackStats("PGD", 10, 10)], ["flat"], 1e-5, None, []
     )
-    page = show(report, 320, ball_page)
+    page = show(report, 320)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8] * 8
     assert HOSTILE[0] in page.inner_text("#rows")
     assert page.evaluate("window.pwned") is None

@@ -134,7 +134,7 @@ def size_plot(bands: Sequence[SizeBand]) -> Markup:
     return _svg(figure, axes)
 
 
-def picture(witness: BallWitness) -> str:
+def witness_image(witness: BallWitness) -> str:
     """The row and its witness side by side, as the address of a PNG."""
     pair = np.concatenate([witness.original, witness.input], axis=2)
     pair = (pair - pair.min()) / (np.ptp(pair) or 1)
