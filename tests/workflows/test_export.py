@@ -1,4 +1,4 @@
-"""Exported graphs against the detector."""
+"""Tests that an exported ONNX graph gives the same results as the detector that it came from."""
 
 import json
 import random
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("few_trees")
 
 
 def stem(rule, name):
-    """The exported steps, followed with nothing but the file."""
+    """Reduce a name to its stem using only the exported rule, as a user's own code would."""
     if "suffixes" not in rule or name.startswith("@"):
         return name
     dll, colon, function = name.rpartition(":")
@@ -32,27 +32,33 @@ def stem(rule, name):
         if (ordinal := f"{dll.lower()}:{function}") not in rule["ordinals"]:
             return ordinal
         function = rule["ordinals"][ordinal]
-    endings, was_decorated = [*rule["suffixes"], *["@[0-9]+"] * ("twins" in rule)], False
+    endings = list(rule["suffixes"])
+    if "twins" in rule:
+        endings.append("@[0-9]+")
+    was_decorated = False
     while found := re.fullmatch(f"(.+)({'|'.join(endings)})", function, re.S):
-        function, was_decorated = found[1], was_decorated or "@" in found[2]
+        function = found[1]
+        was_decorated |= "@" in found[2]
     if was_decorated and len(function) > 1 and function[0] in "_@":
         function = function[1:]
-    while cuts := [p for p in rule.get("prefixes", ()) if function.startswith(p) and function != p]:
-        function = function.removeprefix(cuts[0])
+    prefixes = rule.get("prefixes", ())
+    while matching := [p for p in prefixes if function.startswith(p) and function != p]:
+        function = function.removeprefix(matching[0])
     for lead, usual in rule.get("leads", {}).items():
         function = usual + function.removeprefix(lead) if function.startswith(lead) else function
     function = rule.get("twins", {}).get(function, function)
-    return ":" * function.startswith("@") + function
+    return f":{function}" if function.startswith("@") else function
 
 
 def run_exported(path, rows):
+    """Encode samples as the normal-form file says, and return the graph's outputs by name."""
     form = json.loads(Path(path).with_suffix(".normal-form.json").read_text())
 
     def column(name):
-        own = stem(form["rule"], name)
-        return form["swaps"].get(own, own)
+        name_stem = stem(form["rule"], name)
+        return form["swaps"].get(name_stem, name_stem)
 
-    assert all(form["columns"][place] == column(name) for name, place in form["table"].items())
+    assert all(form["columns"][index] == column(name) for name, index in form["table"].items())
     cells = [[name in set(map(column, row)) for name in form["columns"]] for row in rows]
     session = onnxruntime.InferenceSession(path)
     answers = session.run(None, {"features": np.array(cells, np.float32)})
@@ -63,11 +69,9 @@ def assert_same_verdicts(detector, rows, run):
     detector.save("m.unswayed")
     assert run("export", "m.unswayed", "--onnx").status == 0
     onnx.checker.check_model("m.onnx", full_check=True)
-    got, scores, floors = (
-        run_exported("m.onnx", rows),
-        detector.decision_function(rows),
-        detector.floor(rows),
-    )
+    got = run_exported("m.onnx", rows)
+    scores = detector.decision_function(rows)
+    floors = detector.floor(rows)
     tolerance = 0 if detector._fitted().config.kind == "trees" else 1e-7
     assert got["malicious"].tolist() == (scores > 0).tolist()
     assert got.get("certified", np.zeros(len(rows), bool)).tolist() == (floors > 0).tolist()
@@ -85,7 +89,7 @@ def test_each_kind_of_detector_gives_the_same_verdicts_on_every_row(path, run):
 
 @pytest.mark.parametrize("draw", [oracle.random_threat, oracle.random_mixed_threat])
 @pytest.mark.parametrize("seed", slow_after(2, range(8)))
-def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
+def test_under_random_threats_the_graph_has_the_verdicts_and_audit_of_the_detector(
     seed, draw, run, monkeypatch
 ):
     rng = random.Random(seed)
@@ -95,24 +99,26 @@ def test_under_random_threats_the_graph_and_its_audit_are_the_detectors(
         assert "reads no feature" in run("export", "m.unswayed", "--onnx").err
         return
     assert_same_verdicts(detector, oracle.ROWS, run)
-    rows, other = rng.sample(oracle.ROWS, 25), oracle.random_threat(rng)
-    own, exported = (audit(m, rows, [1] * 25, other) for m in (detector, onnx.load("m.onnx")))
-    assert [row.status for row in exported.rows] == [row.status for row in own.rows]
-    # Without enumeration, proofs rest on the reading of the graph.
+    rows = rng.sample(oracle.ROWS, 25)
+    threat = oracle.random_threat(rng)
+    original, exported = (audit(m, rows, [1] * 25, threat) for m in (detector, onnx.load("m.onnx")))
+    assert [row.status for row in exported.rows] == [row.status for row in original.rows]
+    # Without enumeration, the proofs must come from the model that is converted from the graph.
     monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
-    read = audit(onnx.load("m.onnx"), rows, [1] * 25, other)
-    assert all(a.status in (b.status, "unknown") for a, b in zip(read.rows, own.rows, strict=True))
-    assert read.margin
+    converted = audit(onnx.load("m.onnx"), rows, [1] * 25, threat)
+    for row, expected in zip(converted.rows, original.rows, strict=True):
+        assert row.status in (expected.status, "unknown")
+    assert converted.margin
 
 
-PIECES = ["A", "W", "Ex", "Ex2", "_s", "_", "_l", "@", "4", ":", "#", "23", "K32", "_o_", "Zw"]
+AFFIXES = ["A", "W", "Ex", "Ex2", "_s", "_", "_l", "@", "4", ":", "#", "23", "K32", "_o_", "Zw"]
 
 
-@given(st.lists(st.sampled_from([*PIECES, "WS2_32.dll", "wcs", "_wfopen", "Open"]), max_size=7))
-def test_the_exported_rule_is_the_rule(pieces):
+@given(st.lists(st.sampled_from([*AFFIXES, "WS2_32.dll", "wcs", "_wfopen", "Open"]), max_size=7))
+def test_the_exported_rule_gives_the_same_normal_forms(fragments):
     for naming in NAMINGS:
-        rule, name = NAMINGS[naming].as_data(), "".join(pieces)
-        assert stem(rule, name) == Threat(naming).normal_form(name)
+        name = "".join(fragments)
+        assert stem(NAMINGS[naming].as_data(), name) == Threat(naming).normal_form(name)
 
 
 def test_export_says_what_the_guarantee_depends_on_and_audit_takes_the_graph(
@@ -124,8 +130,8 @@ def test_export_says_what_the_guarantee_depends_on_and_audit_takes_the_graph(
         json.loads(Path("d.normal-form.json").read_text())["guarantee"] == result.out.splitlines()
     )
     Path("t.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:80]))
-    own, exported = (
+    original, exported = (
         json.loads(run("audit", m, "t.jsonl", "--json", "-").out) for m in (model_file, "d.onnx")
     )
-    assert exported["robust_fnr"] == own["robust_fnr"]
-    assert own["robust_fnr"]["upper"] < 1
+    assert exported["robust_fnr"] == original["robust_fnr"]
+    assert original["robust_fnr"]["upper"] < 1

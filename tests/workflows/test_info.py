@@ -1,4 +1,4 @@
-"""What `info` tells of a model file."""
+"""Tests of what `unswayed info` says about a model file."""
 
 import json
 from pathlib import Path
@@ -12,15 +12,16 @@ from unswayed import Threat
 from unswayed.workflows.synthetic import synthetic_rows
 
 
-def test_info_tells_threat_rows_rates_and_limits(run):
+def test_info_shows_the_threat_training_data_rates_and_limits(run):
     Path("t.toml").write_text('[add]\nbudget = 3\nexcept = ["@signer=\\u001b*"]')
     trained = run(
         "train", write("r.jsonl", synthetic_rows(400, 1)), "--threat", "t.toml", "-o", "m"
     )
-    text, info = run("info", "m").out, json.loads(run("info", "m", "--json").out)
+    text = run("info", "m").out
+    info = json.loads(run("info", "m", "--json").out)
     assert all(line in text for line in trained.out.splitlines()[1:])
     assert "150 malicious and 150 benign rows from 'r.jsonl'" in text
-    assert all(case in text for case in info["leaves_out"])
+    assert all(limit in text for limit in info["leaves_out"])
     assert all(words in text for words in ("More than 3 additions", "Removing a", "@signer"))
     assert "\x1b" not in text
     assert (info["kind"], info["core"], info["has_free_part"]) == ("relation", "leaning", False)

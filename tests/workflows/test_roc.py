@@ -1,4 +1,4 @@
-"""Detection against false alarms: the curves and their page."""
+"""Tests of the ROC curves for `train --html`, and of the page that shows them."""
 
 from pathlib import Path
 
@@ -14,23 +14,29 @@ from unswayed.workflows.synthetic import synthetic_rows
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("own", [0, 5])
-def test_each_curve_is_what_training_for_its_budget_gives(table, own):
-    rest, validation = table[:400], table[400:]
-    threat, settings = Threat.load({"add": {"budget": own}}), DetectorConfig(free_share=0)
-    training = Training(rest, validation, threat, settings)
+@pytest.mark.parametrize("trained_budget", [0, 5])
+def test_each_curve_is_what_training_for_its_budget_gives(table, trained_budget):
+    train = table[:400]
+    validation = table[400:]
+    threat = Threat.load({"add": {"budget": trained_budget}})
+    training = Training(train, validation, threat, DetectorConfig(free_share=0))
     model = training.fit(Runtime())
-    found = roc_curves(training, model)
-    curves = {curve.title: curve for curve in found.curves}
-    assert [curve.title for curve in found.curves if curve.is_own] == [f"{own} additions"]
-    assert (found.rates[0], found.rates[-1], len(curves)) == (1 / 400, 0.5, 5 - bool(own))
+    report = roc_curves(training, model)
+    curves = {curve.title: curve for curve in report.curves}
+    assert [curve.title for curve in report.curves if curve.is_own] == [
+        f"{trained_budget} additions"
+    ]
+    assert (report.rates[0], report.rates[-1]) == (1 / 400, 0.5)
+    assert len(curves) == len({1, 5, 20, "unlimited", trained_budget})
     for title, budget in ("5 additions", 5), ("unlimited additions", None):
         detector = Detector({"add": {"budget": budget}}, free_share=0)
-        rates = detector.fit(rest, validation=validation).validation_
-        at = found.rates.index(0.05)
-        assert curves[title].certified[at] == pytest.approx(1 - rates.certified_fnr.value)
-        assert curves[title].clean[at] == pytest.approx(1 - rates.fnr.value)
-    counts = np.sum([(band.false_alarms.count, band.false_alarms.total) for band in found.sizes], 0)
+        rates = detector.fit(train, validation=validation).validation_
+        index = report.rates.index(0.05)
+        assert curves[title].certified[index] == pytest.approx(1 - rates.certified_fnr.value)
+        assert curves[title].clean[index] == pytest.approx(1 - rates.fnr.value)
+    counts = np.sum(
+        [(band.false_alarms.count, band.false_alarms.total) for band in report.sizes], 0
+    )
     assert tuple(counts) == (model.validation.fpr.count, 400)
 
 
@@ -43,7 +49,7 @@ def test_each_curve_is_what_training_for_its_budget_gives(table, own):
         ("[add]", "natural", 200, "certifies nothing"),
     ],
 )
-def test_the_page_stands_alone_and_leaves_the_model_as_it_is(run, rule, method, rows, shown):
+def test_the_page_is_self_contained_and_does_not_change_the_model(run, rule, method, rows, shown):
     Path("t.toml").write_text(f'{rule}\nexcept = ["<script>"]')
     call = "train", write("r.jsonl", synthetic_rows(rows, 1)), "--threat", "t.toml"
     with_page = run(*call, "--method", method, "-o", "a", "--html", "p.html")

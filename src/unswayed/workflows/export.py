@@ -1,7 +1,12 @@
-"""A detector as an ONNX graph, and beside it all that turns names into the graph's input."""
+"""The export of a detector to ONNX, so that it can run without Python.
+
+The graph takes a 0/1 matrix, so the user's code must turn feature names into columns. A JSON file
+beside the graph specifies that step, and lists the conditions under which the guarantee still
+holds. docs/export.md describes both files.
+"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -9,18 +14,22 @@ from unswayed.data.destinations import check_output
 from unswayed.modelfile import read_model
 from unswayed.models.detector_model import DetectorModel
 from unswayed.report.json_output import json_document
+from unswayed.threats import Threat
 from unswayed.threats.naming import NAMING_VERSION, naming_rule
 from unswayed.util.extras import require
 from unswayed.util.files import atomic_write
-from unswayed.workflows.info import left_out
+from unswayed.workflows.info import guarantee_limits
 
-_INPUT = (
-    "Give each name of a row its stem by `rule`. If `swaps` lists the stem, take its value there. "
-    "If the result is in `columns`, set that column of `features` to 1. All others are 0."
+_ENCODING_INSTRUCTIONS = (
+    "Reduce each feature name of a sample to its stem by `rule`. If `swaps` lists the stem, "
+    "replace it with the value given there. If the result is in `columns`, set that column of "
+    "`features` to 1. All other columns are 0."
 )
 
 
-class NormalForm(msgspec.Struct):
+class NormalFormFile(msgspec.Struct):
+    """The content of `*.normal-form.json`, which says how to build the graph's input."""
+
     guarantee: list[str]
     input: str
     naming: str | None
@@ -32,57 +41,80 @@ class NormalForm(msgspec.Struct):
     """The column of each name seen in training, against which to test a port of the rule."""
 
 
-def export(model: Path, output: Path) -> tuple[Path, list[str]]:
-    """The file beside `output`, and what the guarantee now depends on."""
+class Export(NamedTuple):
+    """What the user must be told after an export."""
+
+    normal_form_path: Path
+    guarantee: list[str]
+    """The guarantee and its conditions, as lines of text."""
+
+
+def export(model_path: Path, output: Path) -> Export:
+    """Write a detector's ONNX graph to `output`, and its normal-form file beside it."""
     require("onnx", "ONNX models", "onnx")
     from unswayed.modelfile.graph import onnx_model
 
-    check_output(output, [model])
-    check_output(beside := output.with_name(f"{output.stem}.normal-form.json"), [model])
-    scorer = read_model(model).model
-    terms = _terms(scorer, beside.name)
-    graph = onnx_model(scorer, "\n".join(terms)).SerializeToString()
-    # Both are whole on the disk before either takes an earlier file's place.
-    with atomic_write(beside) as second:
-        second.write(json_document(_normal_form(scorer, terms)))
-        second.flush()
-        with atomic_write(output) as first:
-            first.write(graph)
-    return beside, terms
+    check_output(output, [model_path])
+    normal_form_path = output.with_name(f"{output.stem}.normal-form.json")
+    check_output(normal_form_path, [model_path])
+
+    model = read_model(model_path).model
+    guarantee = _describe_guarantee(model, normal_form_path.name)
+    graph = onnx_model(model, "\n".join(guarantee)).SerializeToString()
+    # The writes are nested so that both files are complete before either replaces an older one.
+    with atomic_write(normal_form_path) as json_stream:
+        json_stream.write(json_document(_normal_form_file(model, guarantee)))
+        json_stream.flush()
+        with atomic_write(output) as graph_stream:
+            graph_stream.write(graph)
+    return Export(normal_form_path=normal_form_path, guarantee=guarantee)
 
 
-def _normal_form(scorer: DetectorModel, terms: list[str]) -> NormalForm:
-    sight, view = scorer.encoder, scorer.encoder.canonicalizer
-    groups = [view.stems(names[0]) for names in view.swap if names]
-    columns = ((name, sight.column_of(name)) for name in sight.vocabulary)
-    return NormalForm(
-        terms,
-        _INPUT,
-        view.naming,
-        NAMING_VERSION,
-        naming_rule(view.naming).as_data(),
-        {stem: group[0] for group in {id(g): g for g in groups}.values() for stem in group},
-        scorer.features,
-        {name: column for name, column in columns if column is not None},
+def _normal_form_file(model: DetectorModel, guarantee: list[str]) -> NormalFormFile:
+    encoder = model.encoder
+    canonicalizer = encoder.canonicalizer
+    columns = ((name, encoder.column_of(name)) for name in encoder.vocabulary)
+    return NormalFormFile(
+        guarantee=guarantee,
+        input=_ENCODING_INSTRUCTIONS,
+        naming=canonicalizer.naming,
+        naming_version=NAMING_VERSION,
+        rule=naming_rule(canonicalizer.naming).as_data(),
+        swaps=_canonical_stems(canonicalizer),
+        columns=model.features,
+        table={name: column for name, column in columns if column is not None},
     )
 
 
-def _terms(scorer: DetectorModel, beside: str) -> list[str]:
-    if not scorer.core:
-        return [f"The method {scorer.method} certifies nothing. {beside} names the columns."]
-    rule = (
-        f"applies the rule in {beside} to every name. Its table alone is not enough: an attacker "
-        "can swap to a spelling that training never saw"
-        if scorer.threat.naming
-        else f"maps every name to its column as {beside} says"
-    )
+def _canonical_stems(threat: Threat) -> dict[str, str]:
+    """Map each stem in the threat's swap lists to the stem that stands for its group."""
+    canonical: dict[str, str] = {}
+    for names in filter(None, threat.swap):
+        stems = threat.stems(names[0])
+        # Lists that overlap are one group, which may be large and so is entered only once.
+        if stems[0] not in canonical:
+            canonical.update(dict.fromkeys(stems, stems[0]))
+    return canonical
+
+
+def _describe_guarantee(model: DetectorModel, json_name: str) -> list[str]:
+    """Return lines that say what the exported graph guarantees, and on which conditions."""
+    if not model.core:
+        return [f"The method {model.method} certifies nothing. {json_name} names the columns."]
+    if model.threat.naming:
+        encoding_condition = (
+            f"- your code applies the rule in {json_name} to every name. Its table alone is not "
+            "enough, because an attacker can swap to an alias that was not in the training data;"
+        )
+    else:
+        encoding_condition = f"- your code maps every name to its column as {json_name} says;"
     return [
-        scorer.threat.describe(),
-        "Where `certified` is true, no such change makes the row benign, provided that:",
-        f"- your code {rule};",
-        "- it gives 0 or 1 for each column, in the order listed there;",
-        "- your extractor spells names as in training, and adding one never hides another;",
-        "- the graph is run as it is, in float64. Nothing checks its certificate again.",
-        "The guarantee leaves out:",
-        *(f"- {line}" for line in left_out(scorer)),
+        model.threat.describe(),
+        "If `certified` is true, the sample stays flagged under every such change, provided that:",
+        encoding_condition,
+        "- your code gives 0 or 1 for each column, in the order listed in that file;",
+        "- your extractor spells names as in training, and adding one feature never hides another;",
+        "- the graph runs unmodified, in float64. An ONNX runtime does not check the certificate.",
+        "The guarantee does not cover:",
+        *(f"- {limit}" for limit in guarantee_limits(model)),
     ]

@@ -1,7 +1,12 @@
-"""A model's threat, rows and rates, and where its guarantee ends."""
+"""The facts that `unswayed info` shows about a model file.
+
+They include the model's threat, its training data and its rates, and a list in words of what its
+guarantee does not cover. `export` prints the same list.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -15,48 +20,39 @@ from unswayed.util.text import format_count, format_list
 
 
 def read_info(path: Path) -> DetectorInfo | ImageInfo:
-    return _image_info(path) if holds_image_classifier(path) else info_of(read_model(path))
+    """Describe the detector or image classifier in a model file."""
+    if holds_image_classifier(path):
+        return _image_classifier_info(path)
+    return _detector_info(read_model(path))
 
 
-def info_of(model: ModelBundle) -> DetectorInfo:
-    scorer, history = model.model, model.history
-    return DetectorInfo(
-        method=scorer.method,
-        model=model.config.kind,
-        threat=scorer.threat.describe(),
-        rules=msgspec.to_builtins(scorer.threat),
-        leaves_out=list(left_out(scorer)),
-        core=("leaning" if scorer.sensitivity else "monotone") if scorer.core else None,
-        has_free_part=scorer.free is not None,
-        features_known=len(scorer.encoder.known),
-        features_read=len(scorer.features),
-        target_fpr=model.config.fpr,
-        trained_on=history.training if history else None,
-        validated_on=history.validation if history else None,
-        validation=model.validation,
-        calibration=model.calibration,
-    )
-
-
-def left_out(scorer: DetectorModel) -> Iterator[str]:
-    threat = scorer.threat
-    if not scorer.core:
-        yield f"Everything: the method {scorer.method} proves no floor. `audit` tests its verdicts."
+def guarantee_limits(model: DetectorModel) -> Iterator[str]:
+    """Yield a list item for each thing that the detector's certificates do not cover."""
+    if not model.core:
+        yield (
+            f"Everything, because the method {model.method} certifies no verdict. "
+            "Run `unswayed audit` to test its verdicts."
+        )
         return
-    yield from _beyond(threat.add, "Adding", "addition")
-    yield from _beyond(threat.remove, "Removing", "removal")
+    threat = model.threat
+    yield from _changes_outside_rule(threat.add, verb="Adding", noun="addition")
+    yield from _changes_outside_rule(threat.remove, verb="Removing", noun="removal")
     if threat.naming:
         yield "Packing, and APIs that are resolved at run time."
     if threat.naming or threat.swap:
-        yield "Swaps for twins that the threat lacks."
+        yield "Swapping a feature for an alias that the threat does not include."
     else:
-        yield "Swapping a feature for a twin."
-    if scorer.free:
-        yield "Verdicts that only the free part gives. `scan` shows them as not certified."
-    yield "Whether a verdict is right: a false alarm can be certified too."
+        yield "Swapping a feature for an alias."
+    if model.free:
+        yield (
+            "Samples that only the uncertified submodel (the free part) flags. "
+            "`scan` shows them as not certified."
+        )
+    yield "Whether a verdict is correct: a false positive can be certified too."
 
 
-def _beyond(rule: Rule | None, verb: str, noun: str) -> Iterator[str]:
+def _changes_outside_rule(rule: Rule | None, verb: str, noun: str) -> Iterator[str]:
+    """Yield the additions, or the removals, that the threat's rule for them does not allow."""
     if not rule or rule.budget == 0 or not rule.features:
         yield f"{verb} a feature."
         return
@@ -68,12 +64,49 @@ def _beyond(rule: Rule | None, verb: str, noun: str) -> Iterator[str]:
         yield f"More than {format_count(rule.budget, noun)}, unless a verdict's radius covers them."
 
 
-def _image_info(path: Path) -> ImageInfo:
+def _detector_info(bundle: ModelBundle) -> DetectorInfo:
+    model = bundle.model
+    history = bundle.history  # old model files have none
+    return DetectorInfo(
+        method=model.method,
+        model=bundle.config.kind,
+        threat=model.threat.describe(),
+        rules=msgspec.to_builtins(model.threat),
+        leaves_out=list(guarantee_limits(model)),
+        core=_core_kind(model),
+        has_free_part=model.free is not None,
+        features_known=len(model.encoder.known),
+        features_read=len(model.features),
+        target_fpr=bundle.config.fpr,
+        trained_on=history.training if history else None,
+        validated_on=history.validation if history else None,
+        validation=bundle.validation,
+        calibration=bundle.calibration,
+    )
+
+
+def _core_kind(model: DetectorModel) -> Literal["monotone", "leaning"] | None:
+    """Return the kind of certified submodel. "leaning" means non-monotone and budget-bounded."""
+    if not model.core:
+        return None
+    return "leaning" if model.sensitivity else "monotone"
+
+
+def _image_classifier_info(path: Path) -> ImageInfo:
     require_torch()
     from unswayed.modelfile.images import read_image_classifier
 
-    model = read_image_classifier(path)
-    uncovered = ["Any one image, until `audit` has proved it.", "Changes beyond the ball."]
-    threat, recipe = model.threat, model.recipe
-    about = recipe.method, str(recipe.model), threat.describe(), msgspec.to_builtins(threat)
-    return ImageInfo(*about, uncovered, model.classes, model.shape, model.fit)
+    classifier = read_image_classifier(path)
+    return ImageInfo(
+        method=classifier.recipe.method,
+        model=str(classifier.recipe.model),
+        threat=classifier.threat.describe(),
+        rules=msgspec.to_builtins(classifier.threat),
+        leaves_out=[
+            "Any particular image, until `unswayed audit` has proved it.",
+            "Perturbations that are larger than the threat's radius.",
+        ],
+        classes=classifier.classes,
+        shape=classifier.shape,
+        fit=classifier.fit,
+    )

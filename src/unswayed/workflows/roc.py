@@ -1,4 +1,9 @@
-"""Detection against the false-positive rate, for several budgets, on a fit's validation rows."""
+"""The ROC curves for `train --html`, from which a user picks a false-positive rate and a budget.
+
+Each curve gives the share of validation malware that is flagged, and the share that is certified,
+at a range of false-positive rates (FPR). For certified trees there is a curve for each of several
+budgets, which needs one more fit of the certified submodel (the core) for each.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,74 +26,124 @@ from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.progress import note
 from unswayed.util.text import format_count
 
-BUDGETS = 1, 5, 20, inf
-# From 0.01% to 50%, with the round rates among them.
-_RATES = [m / 10**e for e in (5, 4, 3, 2) for m in (*range(10, 20), *range(20, 100, 5))][:-9]
-_SIZE_BANDS = 6
+_COMPARED_BUDGETS = (1, 5, 20, inf)
+_MAX_FPR = 0.5
+# The rates run from 0.01% to 50%, densely enough for a log scale, and include the round values.
+_FPR_GRID = [
+    digits / 10**exponent
+    for exponent in (5, 4, 3, 2)
+    for digits in (*range(10, 20), *range(20, 100, 5))
+    if digits / 10**exponent <= _MAX_FPR
+]
+_N_SIZE_BANDS = 6
 
 
-def roc_curves(training: Training, model: ModelBundle) -> RocReport:
-    scorer, is_benign = model.model, training.validation.y == 0
-    X, benign_rows = scorer.encode(training.validation), int(is_benign.sum())
-    rates = sorted({*_RATES, model.validation.fpr.value})
-    rates = [rate for rate in rates if false_positives_allowed(rate, benign_rows)] or _RATES[-1:]
-    alarms = np.array([false_positives_allowed(rate, benign_rows) for rate in rates])
+def roc_curves(training: Training, bundle: ModelBundle) -> RocReport:
+    """Measure the detector that `training` produced, and its variants, on the validation data."""
+    model = bundle.model
+    X = model.encode(training.validation)
+    is_benign = training.validation.y == 0
+    n_benign = int(is_benign.sum())
+    rates = _measurable_rates(bundle.validation.fpr.value, n_benign)
+    n_false_positives = np.array([false_positives_allowed(rate, n_benign) for rate in rates])
 
-    def curve(
-        title: str, part: Submodel, leaning: BudgetSensitivity | None, rows: csr_matrix
+    def measure_curve(
+        title: str,
+        submodel: Submodel,
+        sensitivity: BudgetSensitivity | None,
+        inputs: csr_matrix,
+        *,
+        is_trained_model: bool,
     ) -> Curve:
-        scores = part.score(rows)
-        cuts = np.sort(scores[is_benign])[-1 - alarms]
-        floors = scores - leaning.worst_case_decrease(rows) if leaning else scores
-        clean, certified = (_share_above(own[~is_benign], cuts) for own in (scores, floors))
-        return Curve(title, rows is X, clean, certified if scorer.core else None)
+        scores = submodel.score(inputs)
+        floors = scores - sensitivity.worst_case_decrease(inputs) if sensitivity else scores
+        thresholds = np.sort(scores[is_benign])[-1 - n_false_positives]
+        return Curve(
+            title=title,
+            is_own=is_trained_model,
+            clean=_shares_above(scores[~is_benign], thresholds),
+            certified=_shares_above(floors[~is_benign], thresholds) if model.core else None,
+        )
 
     curves = []
-    for title, threat in _budgets(training):
-        if threat == scorer.threat:
-            curves.append(curve(title, scorer.submodels[0], scorer.sensitivity, X))
+    for title, threat in _threats_to_compare(training):
+        if threat == model.threat:
+            submodel = model.submodels[0]  # the core, if there is one
+            curve = measure_curve(title, submodel, model.sensitivity, X, is_trained_model=True)
         else:
-            note(f"Fitting a core for the page: {title}.")
-            cores = training.cores
-            if (
-                freedom := AllowedDirections.from_normal_forms(threat, cores.names, cores.unions)
-            ) != cores.freedom:
-                cores = replace(cores, freedom=freedom)  # from a budget of 0
-            core = Submodel(cores.best(threat), 0.0)
-            curves.append(
-                curve(title, core, core.sensitivity(cores.names, threat), cores.validation[0])
-            )
+            note(f"Training a further certified model for the HTML page, against {title}.")
+            core = _fit_core(training, threat)
+            sensitivity = core.sensitivity(training.cores.names, threat)
+            inputs, _ = training.cores.validation
+            curve = measure_curve(title, core, sensitivity, inputs, is_trained_model=False)
+        curves.append(curve)
 
-    flagged = scorer.scores_and_floors(X[is_benign])[0] > 0
-    sizes = list(_size_bands(training.validation_sizes[is_benign], flagged))
-    supported = RULE_OF_THREE / benign_rows
-    return RocReport(scorer.threat.describe(), model.validation, rates, supported, curves, sizes)
+    benign_scores, _ = model.scores_and_floors(X[is_benign])
+    return RocReport(
+        threat=model.threat.describe(),
+        validation=bundle.validation,
+        rates=rates,
+        least_supported_rate=RULE_OF_THREE / n_benign,
+        curves=curves,
+        sizes=list(_fpr_by_size(training.validation_sizes[is_benign], benign_scores > 0)),
+    )
 
 
-def _budgets(training: Training) -> Iterator[tuple[str, Threat]]:
-    """The budget to add varies or, without that rule, the one to remove. Only trees use one."""
-    threat, settings = training.threat, training.settings
-    if (settings.method, settings.kind) != ("certified", "trees") or not (
-        threat.add or threat.remove
-    ):
+def _measurable_rates(model_fpr: float, n_benign: int) -> list[float]:
+    """Return the rates to plot: those that allow at least one false positive in the data."""
+    rates = sorted({*_FPR_GRID, model_fpr})
+    return [rate for rate in rates if false_positives_allowed(rate, n_benign)] or [_MAX_FPR]
+
+
+def _threats_to_compare(training: Training) -> Iterator[tuple[str, Threat]]:
+    """Yield the title and the threat of each curve, one of which is the detector's own threat.
+
+    The budget for additions varies or, if the threat allows none, the budget for removals. Only
+    certified trees make use of a budget, so any other detector has a single curve.
+    """
+    threat = training.threat
+    config = training.settings
+    uses_budgets = config.method == "certified" and config.kind == "trees"
+    max_additions, max_removals = budgets_of(threat)
+    if uses_budgets and threat.add:
+        for budget in sorted({*_COMPARED_BUDGETS, max_additions}):
+            yield _budget_title(budget, "addition"), with_budgets(threat, budget, max_removals)
+    elif uses_budgets and threat.remove:
+        for budget in sorted({*_COMPARED_BUDGETS, max_removals}):
+            yield _budget_title(budget, "removal"), with_budgets(threat, max_additions, budget)
+    else:
         yield "this detector", threat
-        return
-    own, varied = budgets_of(threat), 0 if threat.add else 1
-    noun = ("addition", "removal")[varied]
-    for budget in sorted({*BUDGETS, own[varied]}):
-        budgets = (budget, own[1]) if threat.add else (inf, budget)
-        title = f"unlimited {noun}s" if budget == inf else format_count(int(budget), noun)
-        yield title, with_budgets(threat, *budgets)
 
 
-def _share_above(scores: FloatArray, cuts: FloatArray) -> list[float]:
-    shares: list[float] = (1 - np.sort(scores).searchsorted(cuts, "right") / len(scores)).tolist()
+def _budget_title(budget: float, noun: str) -> str:
+    return f"unlimited {noun}s" if budget == inf else format_count(int(budget), noun)
+
+
+def _fit_core(training: Training, threat: Threat) -> Submodel:
+    """Fit a certified submodel to the training data, under a threat with another budget."""
+    selector = training.cores
+    directions = AllowedDirections.from_normal_forms(threat, selector.names, selector.unions)
+    # They differ if the detector's own budget is 0, since that allows no change of this kind.
+    if directions != selector.freedom:
+        selector = replace(selector, freedom=directions)
+    return Submodel(selector.best(threat), threshold=0.0)
+
+
+def _shares_above(scores: FloatArray, thresholds: FloatArray) -> list[float]:
+    """Return, for each threshold, the share of the scores that exceed it."""
+    n_at_most = np.sort(scores).searchsorted(thresholds, "right")
+    shares: list[float] = (1 - n_at_most / len(scores)).tolist()
     return shares
 
 
-def _size_bands(sizes: np.ndarray, flagged: BoolArray) -> Iterator[SizeBand]:
-    """Bands of about equally many rows."""
-    edges = np.quantile(sizes, np.arange(1, _SIZE_BANDS) / _SIZE_BANDS, method="lower")
-    band = edges.searchsorted(sizes)
-    for inside in (band == number for number in np.unique(band)):
-        yield SizeBand(int(sizes[inside].min()), int(sizes[inside].max()), Rate.of(flagged[inside]))
+def _fpr_by_size(sizes: np.ndarray, is_flagged: BoolArray) -> Iterator[SizeBand]:
+    """Yield the FPR of benign samples, in about equally large bands by their number of features."""
+    edges = np.quantile(sizes, np.arange(1, _N_SIZE_BANDS) / _N_SIZE_BANDS, method="lower")
+    bands = edges.searchsorted(sizes)
+    for band in np.unique(bands):
+        in_band = bands == band
+        yield SizeBand(
+            fewest=int(sizes[in_band].min()),
+            most=int(sizes[in_band].max()),
+            false_alarms=Rate.of(is_flagged[in_band]),
+        )
