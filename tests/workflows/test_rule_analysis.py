@@ -1,4 +1,7 @@
-"""What each rule of a threat costs, and suggestions of further rules."""
+"""Tests of `unswayed rules`: the cost of each rule, and the suggested swap groups.
+
+Exposure, merging and reversibility are checked against brute force on small random threats.
+"""
 
 import json
 import random
@@ -18,12 +21,13 @@ from unswayed.report.rules import suggestions_toml
 from unswayed.results.rules import Merged
 from unswayed.theory.reversibility import Reversibility
 from unswayed.workflows.rule_analysis import costs
-from unswayed.workflows.rule_analysis.exposure import Reach
-from unswayed.workflows.rule_analysis.merging import Forms
+from unswayed.workflows.rule_analysis.exposure import Exposure
+from unswayed.workflows.rule_analysis.merging import NormalizedTable
 from unswayed.workflows.rule_analysis.suggestions import suggest
 
 
 def small_table(rng, count=40):
+    """Draw samples, and return them both as (names, label) pairs and as a table."""
     rows = [(row, i % 2) for i, row in enumerate(rng.choices(ROWS, k=count))]
     return rows, table_of(
         (Row(str(i), y, features=list(x)) for i, (x, y) in enumerate(rows)), NAMES
@@ -34,83 +38,94 @@ def any_threat(rng):
     return rng.choice([random_threat, random_mixed_threat])(rng)
 
 
-def mixed(rows, form):
-    labels = [{form(x) for x, y in rows if y == label} for label in (0, 1)]
-    return {i for i, (x, y) in enumerate(rows) if form(x) in labels[1 - y]}
+def ambiguous(rows, form):
+    """Return the indices of the samples whose `form` also occurs in the other class."""
+    forms_by_label = [{form(x) for x, y in rows if y == label} for label in (0, 1)]
+    return {i for i, (x, y) in enumerate(rows) if form(x) in forms_by_label[1 - y]}
 
 
-def counts(rows, chosen):
+def count_by_class(rows, chosen):
     labels = Counter(rows[i][1] for i in chosen)
-    return Merged(labels[1], labels[0])
+    return Merged(malicious=labels[1], benign=labels[0])
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_exposed_rows_are_those_that_enumeration_finds(seed, monkeypatch):
+def test_exposed_samples_are_those_that_enumeration_finds(seed, monkeypatch):
     monkeypatch.setattr("unswayed.workflows.rule_analysis.exposure.MAX_REWRITE_STATES", 1024)
     rng = random.Random(seed)
-    keys, (rows, table) = any_threat(rng), small_table(rng)
-    oracle, reach = Oracle(keys), Reach(Forms(table, Threat.load(keys)))
+    keys = any_threat(rng)
+    rows, table = small_table(rng)
+    oracle = Oracle(keys)
+    exposure = Exposure(NormalizedTable(table, Threat.load(keys)))
     reached = {
         str(i): [str(j) for j, (z, y) in enumerate(rows) if not y and z in oracle.reachable(x)]
         for i, (x, label) in enumerate(rows)
         if label
     }
-    expected = {row: (ends[0], len(ends)) for row, ends in reached.items() if ends}
-    assert reach.is_complete
-    assert {row.id: (row.reaches, row.benign_rows) for row in reach.exposed()} == expected
-    assert reach.count == len(expected)
-    left = set(expected)
-    for cause in reach.causes():
-        assert cause.reached_by == sum(cause.id in ends for ends in reached.values())
-        assert cause.more == max(Counter(end for row in left for end in reached[row]).values())
-        left -= {row for row in left if cause.id in reached[row]}
+    expected = {row: (ids[0], len(ids)) for row, ids in reached.items() if ids}
+    assert exposure.is_complete
+    assert {
+        row.id: (row.reaches, row.benign_rows) for row in exposure.exposed_samples()
+    } == expected
+    assert exposure.n_exposed == len(expected)
+    uncovered = set(expected)
+    for cause in exposure.causes():
+        assert cause.reached_by == sum(cause.id in ids for ids in reached.values())
+        assert cause.more == max(Counter(i for row in uncovered for i in reached[row]).values())
+        uncovered -= {row for row in uncovered if cause.id in reached[row]}
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_merged_rows_are_those_with_equal_normal_forms(seed):
+def test_merged_samples_are_those_with_equal_normal_forms(seed):
     rng = random.Random(seed)
-    threat, (rows, table) = Threat.load(random_mixed_threat(rng)), small_table(rng, 60)
-    forms = Forms(table, threat)
+    threat = Threat.load(random_mixed_threat(rng))
+    rows, table = small_table(rng, 60)
+    normalized = NormalizedTable(table, threat)
 
     def form(row):
         return frozenset(map(threat.normal_form, row))
 
-    base = mixed(rows, form)
-    assert forms.merged_beyond(Forms(table, Threat())) == counts(
-        rows, base - mixed(rows, frozenset)
+    base = ambiguous(rows, form)
+    assert normalized.merged_beyond(NormalizedTable(table, Threat())) == count_by_class(
+        rows, base - ambiguous(rows, frozenset)
     )
     for source, target in threat.rewritten_groups:
-        after = mixed(
+        after = ambiguous(
             rows, lambda x, s=source, t=target: form(x) - s | t if s <= form(x) else form(x)
         )
-        assert forms.merged_by_rewrite(source, target) == counts(rows, after - base)
-        blind = mixed(rows, lambda x, s=source: form(x) - s)
-        assert forms.merged_by_ignoring(source) == counts(rows, blind - base)
+        assert normalized.merged_by_rewrite(source, target) == count_by_class(rows, after - base)
+        ignoring = ambiguous(rows, lambda x, s=source: form(x) - s)
+        assert normalized.merged_by_ignoring(source) == count_by_class(rows, ignoring - base)
     for group, names in threat.by_group(NAMES).items():
-        spelt = mixed(rows, lambda x, names=names: (form(x), x & names))
-        assert forms.merged_by_group().get(group, Merged()) == counts(rows, base - spelt)
+        kept_apart = ambiguous(rows, lambda x, names=names: (form(x), x & names))
+        assert normalized.merged_by_group().get(group, Merged()) == count_by_class(
+            rows, base - kept_apart
+        )
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_rule_is_free_where_enumeration_can_undo_its_every_step(seed):
     rng = random.Random(seed)
     names = NAMES[-4:]
-    keys = {"swap": [names[:2]] * (seed % 3 == 0), "rewrite": []}
+    keys = {"swap": [names[:2]] if seed % 3 == 0 else [], "rewrite": []}
     for key in "add", "remove":
         keys[key] = {"features": rng.sample(names, rng.randint(0, 4)), "except": []}
     for _ in range(2):
-        one, other = rng.sample(names, rng.randint(1, 2)), rng.sample(names, rng.randint(1, 2))
+        one = rng.sample(names, rng.randint(1, 2))
+        other = rng.sample(names, rng.randint(1, 2))
         keys["rewrite"] += [{"from": one, "to": other}, {"from": other, "to": one}]
-    threat, oracle = Threat.load(keys), Oracle(keys)
-    answers, rows = Reversibility(threat), [row for row in ROWS if row <= set(names)]
+    threat = Threat.load(keys)
+    oracle = Oracle(keys)
+    reversibility = Reversibility(threat)
+    rows = [row for row in ROWS if row <= set(names)]
 
     def can_be_undone(**rule):
         alone = Oracle({"swap": keys["swap"], **rule})
         return all(x in oracle.reachable(z) for x in rows for z in alone.reachable(x))
 
     for number, rewrite in enumerate(keys["rewrite"]):
-        assert answers.of_rewrite(number) == can_be_undone(rewrite=[rewrite])
-    for key, answer in ("add", answers.of_addition), ("remove", answers.of_removal):
+        assert reversibility.of_rewrite(number) == can_be_undone(rewrite=[rewrite])
+    for key, answer in ("add", reversibility.of_addition), ("remove", reversibility.of_removal):
         for name in keys[key]["features"]:
             rule = {key: {"features": [name], "except": []}}
             assert answer(threat.normal_form(name)) == can_be_undone(**rule)
@@ -131,7 +146,7 @@ def test_a_long_cycle_is_unknown_and_a_budget_is_never_free():
     assert (limited.of_addition("a"), limited.of_removal("a")) == (False, False)
 
 
-def test_the_command_prices_each_rule(run, rows_file):
+def test_the_command_reports_the_cost_of_each_rule(run, rows_file):
     Path("t.toml").write_text(
         'naming = "windows-api"\nswap = [["WinExec", "CreateService"]]\n[add]\n'
         '[remove]\nfeatures = ["Crypt*"]\n[[rewrite]]\nfrom = ["OpenProcess"]\nto = ["Sleep"]\n'
@@ -152,29 +167,31 @@ def test_the_command_prices_each_rule(run, rows_file):
     assert "A ball" in run("rules", rows_file, "--threat", "linf:0.1").err
 
 
-def test_fits_go_by_kind_of_rule(table, monkeypatch):
-    fits, fit = [], costs.fit_model
+def test_many_rules_of_one_kind_need_only_one_more_fit(table, monkeypatch):
+    fits = []
+    fit = costs.fit_model
     monkeypatch.setattr(costs, "fit_model", lambda *call: fits.append(call) or fit(*call))
-    monkeypatch.setattr(costs, "MAX_ROWS_PER_CLASS", 50)
+    monkeypatch.setattr(costs, "MAX_SAMPLES_PER_CLASS", 50)
     pairs = [table.names[i : i + 2] for i in range(0, 40, 2)]
     keys = {"swap": pairs[:10], "rewrite": [{"from": [a], "to": [b]} for a, b in pairs[10:]]}
-    report = costs.price_rules(table, Threat.load(keys), 0.1, 0)
+    report = costs.measure_rule_costs(table, Threat.load(keys), 0.1, 0)
     assert len(fits) == 3
     assert [rule.left_out for rule in report.rules] == ["rule"] + ["kind"] * 10
     assert len(report.rules[0].groups) == 10
-    assert report.notes == ["Reach was tried within a random sample of 100 rows."]
+    assert report.notes == ["Exposure was checked in a random subset of 100 samples."]
 
 
-def found_pairs(table, names):
+def suggested_groups(table, names):
+    """Get suggestions with the columns renamed to `names`, and return them by their real names."""
     groups = suggest(Table(table.X, table.y, names, table.ids), Threat(), 0).groups
     real = dict(zip(names, table.names, strict=True))
     return {frozenset(map(real.get, group.names)) for group in groups}
 
 
-def test_suggestions_find_planted_twins_by_name_and_by_rows_alone(table):
-    twins = {frozenset(g) for g in Threat.load("windows-api").by_group(table.names).values()}
-    twins = {group for group in twins if len(group) > 1}
-    assert found_pairs(table, table.names) == twins
+def test_suggestions_find_planted_aliases_by_name_and_by_samples_alone(table):
+    aliases = {frozenset(g) for g in Threat.load("windows-api").by_group(table.names).values()}
+    aliases = {group for group in aliases if len(group) > 1}
+    assert suggested_groups(table, table.names) == aliases
 
     rng = random.Random(0)
     families = [rng.sample(range(60), 20) for _ in range(80)]
@@ -188,7 +205,7 @@ def test_suggestions_find_planted_twins_by_name_and_by_rows_alone(table):
     ]
     planted = table_of(rows)
     hidden = [str(i) for i in range(len(planted.names))]
-    assert found_pairs(planted, hidden) == {frozenset([f"{n}-a", f"{n}-b"]) for n in range(6)}
+    assert suggested_groups(planted, hidden) == {frozenset([f"{n}-a", f"{n}-b"]) for n in range(6)}
 
 
 def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_file):
@@ -211,19 +228,25 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "threat", "most"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
+    ("name", "threat", "max_fnr"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )
-def test_the_worked_examples(shared, name, threat, most, monkeypatch):
+def test_the_worked_examples(shared, name, threat, max_fnr, monkeypatch):
     monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 100)
-    table, threat = unswayed.read_table(shared / f"tables/{name}.jsonl.xz"), EXAMPLES / threat
-    report = costs.price_rules(table, Threat.load(threat), 0.05, 0)
-    assert report.with_all.certified_fnr.value < most
+    table = unswayed.read_table(shared / f"tables/{name}.jsonl.xz")
+    threat = EXAMPLES / threat
+    report = costs.measure_rule_costs(table, Threat.load(threat), 0.05, 0)
+    assert report.with_all.certified_fnr.value < max_fnr
 
     train, _, test = costs.by_normal_form(table, Threat.load(threat), 0)
     certified, natural = (
         unswayed.Detector(threat, method=method, free_share=0).fit(train)
         for method in ("certified", "natural")
     )
-    ours = unswayed.audit(certified, test)
-    theirs = unswayed.audit(natural, test[test.y == 1][:60], row_time_limit=1)
-    assert ours.robust_fnr.upper == ours.fnr < most < theirs.robust_fnr.lower
+    certified_report = unswayed.audit(certified, test)
+    natural_report = unswayed.audit(natural, test[test.y == 1][:60], row_time_limit=1)
+    assert (
+        certified_report.robust_fnr.upper
+        == certified_report.fnr
+        < max_fnr
+        < natural_report.robust_fnr.lower
+    )

@@ -32,7 +32,7 @@ def rules(
     from unswayed.report.outputs import Outputs
     from unswayed.report.rules import rules_text, suggestions_toml
     from unswayed.threats import Threat
-    from unswayed.workflows.rule_analysis.costs import price_rules
+    from unswayed.workflows.rule_analysis.costs import measure_rule_costs
     from unswayed.workflows.rule_analysis.suggestions import suggest as suggest_groups
 
     if threat is None and not suggest:
@@ -43,6 +43,6 @@ def rules(
     if suggest:
         outputs.write(suggest_groups(table, relation, seed), suggestions_toml)
     else:
-        outputs.write(price_rules(table, relation, fpr, seed), rules_text)
+        outputs.write(measure_rule_costs(table, relation, fpr, seed), rules_text)
     if unreadable:
         raise Exit(shared.SOME_UNREADABLE)

@@ -1,10 +1,13 @@
-"""What each rule touches and costs. A detector is fitted again for each kind of rule."""
+"""The measurement of what each rule of a threat affects, and how much detection it costs.
+
+A rule's cost is the change in the certified FNR when a detector is trained without it. Training is
+slow, so it is repeated once for each kind of rule, and for each rewrite only if there are few.
+"""
 
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,145 +24,220 @@ from unswayed.training.record import measure
 from unswayed.training.splits import by_normal_form
 from unswayed.util.progress import note
 from unswayed.util.text import format_count
-from unswayed.workflows.rule_analysis.exposure import MAX_REWRITE_STATES, Reach
-from unswayed.workflows.rule_analysis.merging import Forms
+from unswayed.workflows.rule_analysis.exposure import MAX_REWRITE_STATES, Exposure
+from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
-# Reach is decided for each pair of a malicious and a benign row.
-MAX_ROWS_PER_CLASS = 20_000
-_MOST_REWRITES_REFITTED = 3
-_NOTHING: dict[Kind, Any] = {"naming": None, "swap": (), "add": None, "remove": None, "rewrite": ()}
+# Exposure is decided for each pair of a malicious and a benign sample, so its cost is quadratic.
+MAX_SAMPLES_PER_CLASS = 20_000
+# With more rewrites than this, they are left out all at once rather than one at a time.
+_MAX_REWRITES_MEASURED_SINGLY = 3
 
 
 @dataclass(frozen=True)
-class _Finding:
-    """What can be said of a rule without a fit."""
+class _RuleSummary:
+    """The facts about one rule that can be found without training a detector."""
 
     kind: Kind
-    rule: str
+    description: str
     features: list[str]
-    rows: int
-    can_be_undone: list[bool | None]
+    n_affected: int
+    """How many malicious samples the rule can change in one step."""
+    is_reversible: list[bool | None]
+    """For each of `features`, whether its change can be undone, or None if that is unknown."""
     merged: Merged
-    lesser: Threat
-    groups: tuple[Group, ...] = ()
+    threat_without: Threat
+    """The threat without this rule or, if it has many rewrites, without any of them."""
+    swap_groups: tuple[Group, ...] = ()
 
 
-def price_rules(table: Table, threat: Threat, fpr: float, seed: int) -> RulesReport:
-    settings = DetectorConfig(fpr=fpr, free_share=0, seed=seed)
+def measure_rule_costs(table: Table, threat: Threat, fpr: float, seed: int) -> RulesReport:
+    """Train certified detectors with and without each rule, and report the differences.
+
+    All detectors use the same split of `table`, and have their threshold set for `fpr`.
+    """
+    config = DetectorConfig(fpr=fpr, free_share=0, seed=seed)
     table = labelled_rows(table, "input")
     train, validation, test = by_normal_form(table, threat, seed)
-    sample, notes = _sampled(table, seed), []
-    if len(sample) < len(table):
-        notes.append(f"Reach was tried within a random sample of {len(sample):,} rows.")
+    subsample = _subsample(table, seed)
+    notes = []
+    if len(subsample) < len(table):
+        notes.append(f"Exposure was checked in a random subset of {len(subsample):,} samples.")
 
-    def outcome(rules: Threat, reach: Reach) -> Outcome:
-        scorer = fit_model(train, validation, rules, settings).model
-        rates = measure(scorer, (scorer.encode(test), test.y), "held out", len(train))
+    def evaluate(variant: Threat, exposure: Exposure) -> Outcome:
+        model = fit_model(train, validation, variant, config).model
+        rates = measure(model, (model.encode(test), test.y), "held out", len(train))
         assert rates.certified_fnr is not None
-        if not reach.is_complete:
+        if not exposure.is_complete:
             notes.append(
-                f"Rewrites were followed to {MAX_REWRITE_STATES} rows each: more may be exposed."
+                f"Only {MAX_REWRITE_STATES} outcomes of the rewrites were checked for each sample, "
+                "so more samples may be exposed."
             )
-        return Outcome(rates.certified_fnr, rates.fpr, reach.count)
+        return Outcome(certified_fnr=rates.certified_fnr, fpr=rates.fpr, exposed=exposure.n_exposed)
 
     @cache
-    def without(lesser: Threat) -> Outcome:
-        note(f"Fitting again: {lesser.describe()}")
+    def evaluate_reduced(reduced: Threat) -> Outcome:
+        note(f"Training again with fewer rules. {reduced.describe()}")
         with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
-            return outcome(lesser, Reach(Forms(sample, lesser)))
+            return evaluate(reduced, Exposure(NormalizedTable(subsample, reduced)))
 
-    reach = Reach(Forms(sample, threat))
-    with_all = outcome(threat, reach)
-    costs = [_cost(f, threat, without(f.lesser), with_all) for f in _findings(Forms(table, threat))]
-    benign, malicious = np.bincount(table.y).tolist()
-    exposed, causes = list(reach.exposed()), list(reach.causes())
-    notes = list(dict.fromkeys(notes))
+    exposure = Exposure(NormalizedTable(subsample, threat))
+    with_all = evaluate(threat, exposure)
+    costs = [
+        _rule_cost(summary, threat, evaluate_reduced(summary.threat_without), with_all)
+        for summary in _summarize_rules(NormalizedTable(table, threat))
+    ]
+    n_benign, n_malicious = np.bincount(table.y).tolist()
     return RulesReport(
-        threat.describe(), malicious, benign, fpr, with_all, costs, exposed, causes, notes
+        threat=threat.describe(),
+        malicious=n_malicious,
+        benign=n_benign,
+        target_fpr=fpr,
+        with_all=with_all,
+        rules=costs,
+        exposed=list(exposure.exposed_samples()),
+        causes=list(exposure.causes()),
+        notes=list(dict.fromkeys(notes)),
     )
 
 
-def _sampled(table: Table, seed: int) -> Table:
-    shuffle = np.random.default_rng(seed % 2**64).permutation
-    classes = (shuffle(np.flatnonzero(table.y == y))[:MAX_ROWS_PER_CLASS] for y in (0, 1))
-    return table[np.sort(np.concatenate(list(classes)))]
+def _subsample(table: Table, seed: int) -> Table:
+    """Draw at most `MAX_SAMPLES_PER_CLASS` samples of each class, and keep their order."""
+    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed
+    rows = [
+        rng.permutation(np.flatnonzero(table.y == label))[:MAX_SAMPLES_PER_CLASS]
+        for label in (0, 1)
+    ]
+    return table[np.sort(np.concatenate(rows))]
 
 
-def _cost(found: _Finding, threat: Threat, without: Outcome, with_all: Outcome) -> RuleCost:
-    answers = set(found.can_be_undone)
-    treatment: Treatment = (
-        "monotone" if False in answers else "unknown" if None in answers else "free"
-    )
-    is_one_of_many = len(threat.rewrite) - len(found.lesser.rewrite) > 1
+def _rule_cost(
+    summary: _RuleSummary, threat: Threat, without: Outcome, with_all: Outcome
+) -> RuleCost:
+    n_rewrites_left_out = len(threat.rewrite) - len(summary.threat_without.rewrite)
     return RuleCost(
-        kind=found.kind,
-        rule=found.rule,
-        features=found.features,
-        rows=found.rows,
-        treatment=treatment,
-        free_features=found.can_be_undone.count(True),
-        merged=found.merged,
+        kind=summary.kind,
+        rule=summary.description,
+        features=summary.features,
+        rows=summary.n_affected,
+        treatment=_treatment(summary.is_reversible),
+        free_features=summary.is_reversible.count(True),
+        merged=summary.merged,
         without=without,
-        left_out="kind" if is_one_of_many else "rule",
+        left_out="kind" if n_rewrites_left_out > 1 else "rule",
         certified_fnr_change=without.certified_fnr.value - with_all.certified_fnr.value,
-        groups=list(found.groups),
+        groups=list(summary.swap_groups),
     )
 
 
-def _findings(forms: Forms) -> Iterator[_Finding]:
-    threat = forms.threat
-    lesser = {kind: replace(threat, **{kind: nothing}) for kind, nothing in _NOTHING.items()}
+def _treatment(is_reversible: list[bool | None]) -> Treatment:
+    """Say whether a rule can be normalised at no cost, or needs a monotone model.
+
+    Normalising costs no robust accuracy if every change can be undone (Wang et al., Theorem 2).
+    """
+    if False in is_reversible:
+        return "monotone"
+    if None in is_reversible:
+        return "unknown"
+    return "free"
+
+
+def _summarize_rules(normalized: NormalizedTable) -> Iterator[_RuleSummary]:
+    """Yield a summary of each rule of the table's threat, in the order of the report."""
+    threat = normalized.threat
     reversibility = Reversibility(threat)
     if threat.naming:
-        yield _swaps(forms, "naming", f"swap an API for a twin ({threat.naming})", lesser["naming"])
+        description = f"swap an API for an alias ({threat.naming})"
+        yield _summarize_swaps(normalized, "naming", description, replace(threat, naming=None))
     if threat.swap:
-        rule = f"swap within {format_count(len(threat.swap), 'listed group')}"
-        yield _swaps(forms, "swap", rule, lesser["swap"])
+        description = f"swap within {format_count(len(threat.swap), 'listed group')}"
+        yield _summarize_swaps(normalized, "swap", description, replace(threat, swap=()))
 
-    present = sorted(set(map(threat.normal_form, forms.table.names)))
-    is_malicious = forms.table.y == 1
+    groups_in_table = sorted(set(map(threat.normal_form, normalized.table.names)))
+    is_malicious = normalized.table.y == 1
     if threat.add:
-        groups = list(filter(threat.can_add, present))
-        rows = int(np.sum(forms.held(groups)[is_malicious] < len(groups)))
-        answers = list(map(reversibility.of_addition, groups))
-        rule, merged = threat.add.describe("add"), forms.merged_by_ignoring(groups)
-        yield _Finding("add", rule, groups, rows, answers, merged, lesser["add"])
+        groups = list(filter(threat.can_add, groups_in_table))
+        yield _RuleSummary(
+            kind="add",
+            description=threat.add.describe("add"),
+            features=groups,
+            n_affected=int(np.sum(normalized.count_present(groups)[is_malicious] < len(groups))),
+            is_reversible=list(map(reversibility.of_addition, groups)),
+            merged=normalized.merged_by_ignoring(groups),
+            threat_without=replace(threat, add=None),
+        )
     if threat.remove:
-        groups = list(filter(threat.can_remove, present))
-        rows = int(np.sum(forms.held(groups)[is_malicious] > 0))
-        answers = list(map(reversibility.of_removal, groups))
-        rule, merged = threat.remove.describe("remove"), forms.merged_by_ignoring(groups)
-        yield _Finding("remove", rule, groups, rows, answers, merged, lesser["remove"])
-    for number, (source, target) in enumerate(threat.rewritten_groups):
-        others = lesser["rewrite"]
-        if len(threat.rewrite) <= _MOST_REWRITES_REFITTED:
-            others = replace(threat, rewrite=threat.rewrite[:number] + threat.rewrite[number + 1 :])
+        groups = list(filter(threat.can_remove, groups_in_table))
+        yield _RuleSummary(
+            kind="remove",
+            description=threat.remove.describe("remove"),
+            features=groups,
+            n_affected=int(np.sum(normalized.count_present(groups)[is_malicious] > 0)),
+            is_reversible=list(map(reversibility.of_removal, groups)),
+            merged=normalized.merged_by_ignoring(groups),
+            threat_without=replace(threat, remove=None),
+        )
+    for index, (source, target) in enumerate(threat.rewritten_groups):
         groups = sorted(source | target)
-        rows = int(np.sum(forms.held(source)[is_malicious] == len(source)))
-        answers = [reversibility.of_rewrite(number)] * len(groups)
-        rule = f"rewrite {threat.rewrite[number].describe()}"
-        merged = forms.merged_by_rewrite(source, target)
-        yield _Finding("rewrite", rule, groups, rows, answers, merged, others)
+        yield _RuleSummary(
+            kind="rewrite",
+            description=f"rewrite {threat.rewrite[index].describe()}",
+            features=groups,
+            n_affected=int(np.sum(normalized.count_present(source)[is_malicious] == len(source))),
+            is_reversible=[reversibility.of_rewrite(index)] * len(groups),
+            merged=normalized.merged_by_rewrite(source, target),
+            threat_without=_without_rewrite(threat, index),
+        )
 
 
-def _swaps(forms: Forms, kind: Kind, rule: str, lesser: Threat) -> _Finding:
-    """The groups in which this kind of rule joins names. A swap can always be undone."""
-    table, threat = forms.table, forms.threat
-    listed = set(map(threat.normal_form, (names[0] for names in threat.swap if names)))
-    members = {
+def _without_rewrite(threat: Threat, index: int) -> Threat:
+    """Return the threat without one rewrite or, if it has many, without any."""
+    if len(threat.rewrite) > _MAX_REWRITES_MEASURED_SINGLY:
+        return replace(threat, rewrite=())
+    return replace(threat, rewrite=threat.rewrite[:index] + threat.rewrite[index + 1 :])
+
+
+def _summarize_swaps(
+    normalized: NormalizedTable, kind: Kind, description: str, threat_without: Threat
+) -> _RuleSummary:
+    """Summarise the naming rule or the listed swaps, by the groups in which they join names."""
+    table = normalized.table
+    threat = normalized.threat
+    listed_groups = {threat.normal_form(names[0]) for names in threat.swap if names}
+
+    def is_joined_by_rule(group: str, names: list[str]) -> bool:
+        if kind == "swap":
+            return group in listed_groups
+        return len(set(map(threat_without.normal_form, names))) > 1
+
+    names_by_group = {
         group: sorted(names)
         for group, names in threat.by_group(table.names).items()
-        if (group in listed if kind == "swap" else len(set(map(lesser.normal_form, names))) > 1)
+        if is_joined_by_rule(group, list(names))
     }
-    merged, rows = forms.merged_by_group(), forms.X[table.y == 1].getnnz(axis=0)
-    groups = [
-        Group(names, int(rows[forms.columns[group]]), merged.get(group, Merged()))
-        for group, names in members.items()
+    merged_by_group = normalized.merged_by_group()
+    malicious_per_column = normalized.X[table.y == 1].getnnz(axis=0)
+    swap_groups = [
+        Group(
+            names=names,
+            rows=int(malicious_per_column[normalized.columns[group]]),
+            merged=merged_by_group.get(group, Merged()),
+        )
+        for group, names in names_by_group.items()
     ]
-    groups.sort(key=lambda g: (-g.merged.malicious - g.merged.benign, -g.rows, g.names))
-    features = sorted(name for names in members.values() for name in names)
-    touched = int(np.sum(forms.held(members)[table.y == 1] > 0))
-    total = forms.merged_beyond(Forms(table, lesser))
-    return _Finding(
-        kind, rule, features, touched, [True] * len(features), total, lesser, tuple(groups)
+    swap_groups.sort(key=_costliest_first)
+    features = sorted(name for names in names_by_group.values() for name in names)
+    return _RuleSummary(
+        kind=kind,
+        description=description,
+        features=features,
+        n_affected=int(np.sum(normalized.count_present(names_by_group)[table.y == 1] > 0)),
+        is_reversible=[True] * len(features),  # a swap can always be undone
+        merged=normalized.merged_beyond(NormalizedTable(table, threat_without)),
+        threat_without=threat_without,
+        swap_groups=tuple(swap_groups),
     )
+
+
+def _costliest_first(group: Group) -> tuple[int, int, list[str]]:
+    """Return a sort key: most samples merged, then most malicious samples affected, then names."""
+    return -(group.merged.malicious + group.merged.benign), -group.rows, group.names

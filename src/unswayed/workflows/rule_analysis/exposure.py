@@ -1,8 +1,13 @@
-"""Malicious rows that can reach a benign row. No detector certifies one without a false alarm."""
+"""The search for exposed samples: malicious ones that an attacker can make equal to a benign one.
+
+No detector can certify an exposed sample without also flagging that benign sample, so exposure
+limits what any training can achieve. Every pair of a malicious and a benign sample is decided, so
+sets of samples and of features are stored as bitsets, and equal samples are handled once.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from math import inf
+from math import ceil, inf
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,138 +15,222 @@ from scipy.sparse import csr_matrix
 
 from unswayed.results.rules import Cause, Exposed
 from unswayed.threats.rewriting import Rewriter
+from unswayed.threats.rules import Rule
 from unswayed.util.arrays import BoolArray
 from unswayed.util.progress import progress
-from unswayed.workflows.rule_analysis.merging import Forms
+from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
+# How many outcomes of rewrites are followed from one sample.
 MAX_REWRITE_STATES = 64
-_MOST_CAUSES = 10
+_MAX_CAUSES = 10
+_BITS_PER_WORD = 64
 
-Numbers = NDArray[np.intp]
-Words = NDArray[np.uint64]
+Indices = NDArray[np.intp]
+Bitset = NDArray[np.uint64]
 
 
-class Reach:
-    """Which distinct malicious rows reach which distinct benign ones."""
+class Exposure:
+    """The record of which malicious samples can reach which benign samples under a threat.
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
-        self._malicious, self._benign = (np.flatnonzero(forms.table.y == y) for y in (1, 0))
-        _, first, self._start_of, self._starts = np.unique_all(forms.keys[self._malicious])
-        _, ends, _, self._ends = np.unique_all(forms.keys[self._benign])
-        self._benign = self._benign[ends]
-        targets = _Targets(forms, forms.X[self._benign])
-        self._reached = np.zeros((len(first), _words(len(ends))), np.uint64)
-        with progress("Looking for benign rows within reach", "rows", len(first)) as advance:
-            for start, columns in enumerate(_rows(forms.X[self._malicious[first]])):
-                self._reached[start] = _packed(targets.reached_from(columns), len(ends))
+    Within this class, a source is a distinct malicious normal form, and a target is a distinct
+    benign one.
+
+    Attributes
+    ----------
+    n_exposed
+        How many malicious samples can reach a benign one.
+    is_complete
+        False if some sample had too many outcomes of rewrites to follow. More samples may then be
+        exposed.
+    """
+
+    def __init__(self, normalized: NormalizedTable) -> None:
+        self._normalized = normalized
+        self._malicious_rows = np.flatnonzero(normalized.table.y == 1)
+        benign_rows = np.flatnonzero(normalized.table.y == 0)
+
+        sources = np.unique_all(normalized.sample_hashes[self._malicious_rows])
+        source_rows = self._malicious_rows[sources.indices]
+        self._source_of_sample = sources.inverse_indices
+        self._samples_per_source = sources.counts
+
+        targets = np.unique_all(normalized.sample_hashes[benign_rows])
+        self._target_rows = benign_rows[targets.indices]
+        self._samples_per_target = targets.counts
+
+        index = _TargetIndex(normalized, normalized.X[self._target_rows])
+        n_sources = len(source_rows)
+        n_targets = len(self._target_rows)
+        # Row i is the bitset of the targets that source i can reach.
+        self._reachable = np.zeros((n_sources, _n_words(n_targets)), np.uint64)
+        with progress("Looking for exposed samples", "samples", n_sources) as advance:
+            for source, columns in enumerate(_indices_by_row(normalized.X[source_rows])):
+                self._reachable[source] = _to_bitset(index.reachable_from(columns), n_targets)
                 advance(1)
-        self.is_complete = targets.is_complete
-        self.count = int(self._starts @ self._reached.any(axis=1))
+        self.is_complete = index.is_complete
+        self.n_exposed = int(self._samples_per_source @ self._reachable.any(axis=1))
 
-    def exposed(self) -> Iterator[Exposed]:
-        ids = self._forms.table.ids
-        for row, start in zip(self._malicious, self._start_of, strict=True):
-            if len(ends := _unpacked(self._reached[start])):
-                yield Exposed(ids[row], ids[self._benign[ends].min()], int(self._ends[ends].sum()))
+    def exposed_samples(self) -> Iterator[Exposed]:
+        """Yield each exposed sample, with the first benign sample that it can reach."""
+        ids = self._normalized.table.ids
+        for row, source in zip(self._malicious_rows, self._source_of_sample, strict=True):
+            targets = _to_indices(self._reachable[source])
+            if len(targets):
+                yield Exposed(
+                    id=ids[row],
+                    reaches=ids[self._target_rows[targets].min()],
+                    benign_rows=int(self._samples_per_target[targets].sum()),
+                )
 
     def causes(self) -> Iterator[Cause]:
-        """Greedily, the benign rows that most of the exposed rows reach."""
-        totals = self._reached_by(np.arange(len(self._starts)))
-        left, is_open = totals.copy(), np.ones(len(self._starts), bool)
-        for _ in range(_MOST_CAUSES):
-            end = np.lexsort((self._benign, -left))[0]
-            if not left[end]:
-                return
-            row = self._benign[end]
-            size = self._forms.X[row].nnz
-            yield Cause(self._forms.table.ids[row], size, int(totals[end]), int(left[end]))
-            covered = is_open & (self._reached & _packed([end], len(left))).any(axis=1)
-            left -= self._reached_by(np.flatnonzero(covered))
-            is_open &= ~covered
+        """Yield the benign samples that explain most of the exposure.
 
-    def _reached_by(self, starts: Numbers) -> Numbers:
-        counts = np.zeros(len(self._ends), np.intp)
-        for start in starts:
-            counts[_unpacked(self._reached[start])] += self._starts[start]
+        This is a greedy set cover: each one is reached by the most exposed samples that reach
+        none of those before it. A tie goes to the earlier row.
+        """
+        n_sources = len(self._samples_per_source)
+        n_targets = len(self._target_rows)
+        total_counts = self._count_reaching(np.arange(n_sources))
+        uncovered_counts = total_counts.copy()
+        is_uncovered = np.ones(n_sources, bool)
+        for _ in range(_MAX_CAUSES):
+            target = np.lexsort((self._target_rows, -uncovered_counts))[0]
+            if not uncovered_counts[target]:
+                return
+            row = self._target_rows[target]
+            yield Cause(
+                id=self._normalized.table.ids[row],
+                features=self._normalized.X[row].nnz,
+                reached_by=int(total_counts[target]),
+                more=int(uncovered_counts[target]),
+            )
+            reaches_target = (self._reachable & _to_bitset([target], n_targets)).any(axis=1)
+            uncovered_counts -= self._count_reaching(np.flatnonzero(is_uncovered & reaches_target))
+            is_uncovered &= ~reaches_target
+
+    def _count_reaching(self, sources: Indices) -> Indices:
+        """Return, for each target, how many of the samples in `sources` can reach it."""
+        counts = np.zeros(len(self._target_rows), np.intp)
+        for source in sources:
+            counts[_to_indices(self._reachable[source])] += self._samples_per_source[source]
         return counts
 
 
-class _Targets:
-    """Benign rows as bits, by row and by column."""
+class _TargetIndex:
+    """An index of benign samples, for finding those that an attacker can reach from a sample.
 
-    def __init__(self, forms: Forms, Z: csr_matrix) -> None:
-        self._forms, threat = forms, forms.threat
-        height, self._width = Z.shape
-        self._rows = np.array([_packed(row, self._width) for row in _rows(Z)])
-        self._holders = np.array([_packed(rows, height) for rows in _rows(Z.T.tocsr())])
-        self._everyone, self._sizes = _packed(range(height), height), Z.getnnz(axis=1)
-        self._most_added, self._most_removed = (
-            0 if rule is None else inf if rule.budget is None else rule.budget
-            for rule in (threat.add, threat.remove)
-        )
-        self._is_removable = self._flags(filter(threat.can_remove, forms.groups))
-        self._unaddable, self._unremovable = (
-            _packed(np.flatnonzero(~flags), self._width)
-            for flags in (self._flags(filter(threat.can_add, forms.groups)), self._is_removable)
-        )
-        self._rewriter = Rewriter(threat, forms.table.names)
-        self._is_rewritten = self._flags(self._rewriter.touched)
-        self._bases = cache(self._find_bases)
+    `targets` has a row for each benign sample, and the columns of `normalized`. Swaps need no
+    handling, because they do not change a normal form.
+    """
+
+    def __init__(self, normalized: NormalizedTable, targets: csr_matrix) -> None:
+        self._normalized = normalized
+        threat = normalized.threat
+        n_targets, self._n_features = targets.shape
+        self._features_of_target = _rows_as_bitsets(targets)
+        self._targets_with_feature = _rows_as_bitsets(targets.T.tocsr())
+        self._all_targets = _to_bitset(range(n_targets), n_targets)
+        self._target_sizes = targets.getnnz(axis=1)
+
+        self._max_additions = _max_changes(threat.add)
+        self._max_removals = _max_changes(threat.remove)
+        is_addable = self._column_mask(filter(threat.can_add, normalized.groups))
+        self._is_removable = self._column_mask(filter(threat.can_remove, normalized.groups))
+        self._not_addable = _to_bitset(np.flatnonzero(~is_addable), self._n_features)
+        self._not_removable = _to_bitset(np.flatnonzero(~self._is_removable), self._n_features)
+
+        self._rewriter = Rewriter(threat, normalized.table.names)
+        self._is_in_a_rewrite = self._column_mask(self._rewriter.touched)
+        self._rewrite_outcomes = cache(self._find_rewrite_outcomes)
         self.is_complete = True
 
-    def reached_from(self, columns: Numbers) -> Numbers:
-        rest = columns[~self._is_rewritten[columns]]
-        kept = self._holders[rest[~self._is_removable[rest]]]
-        candidates = _unpacked(np.bitwise_and.reduce(kept) & self._everyone)
-        found = [candidates[:0]]
-        touched = tuple(columns[self._is_rewritten[columns]])
-        for base, spent in self._bases(touched) if len(candidates) else ():
-            found.append(self._by_plain_moves(np.append(rest, base), spent, candidates))
-        return np.concatenate(found)
+    def reachable_from(self, columns: Indices) -> Indices:
+        """Return the targets that the sample with these columns can reach, perhaps with repeats.
 
-    def _by_plain_moves(self, columns: Numbers, spent: int, candidates: Numbers) -> Numbers:
-        most_added = self._most_added - spent
-        growth = self._sizes[candidates] - len(columns)
-        near = candidates[(growth <= most_added) & (-growth <= self._most_removed)]
-        x, Z = _packed(columns, self._width), self._rows[near]
-        is_forbidden = ((Z ^ x) & (x & self._unremovable | ~x & self._unaddable)).any(axis=1)
-        removed = np.bitwise_count(x & ~Z).sum(axis=1, dtype=np.intp)
-        added = self._sizes[near] - len(columns) + removed
-        is_affordable = (added <= most_added) & (removed <= self._most_removed)
-        reached: Numbers = near[is_affordable & ~is_forbidden]
-        return reached
+        Any sequence of changes can be reordered so that the rewrites come first. So we list the
+        outcomes of the rewrites, and try additions and removals from each of them.
+        """
+        unaffected = columns[~self._is_in_a_rewrite[columns]]
+        # A target must have every feature that the attacker can neither remove nor rewrite.
+        permanent = unaffected[~self._is_removable[unaffected]]
+        has_permanent = np.bitwise_and.reduce(self._targets_with_feature[permanent])
+        candidates = _to_indices(has_permanent & self._all_targets)
+        if not len(candidates):
+            return candidates
 
-    def _find_bases(self, columns: tuple[int, ...]) -> list[tuple[Numbers, int]]:
-        forms = self._forms
-        _, bases, is_complete = self._rewriter.states(
-            (forms.groups[c] for c in columns), MAX_REWRITE_STATES
-        )
-        self.is_complete &= is_complete
+        affected = tuple(columns[self._is_in_a_rewrite[columns]])
+        reachable = [
+            self._reachable_without_rewrites(np.append(unaffected, outcome), n_added, candidates)
+            for outcome, n_added in self._rewrite_outcomes(affected)
+        ]
+        return np.concatenate(reachable)
+
+    def _reachable_without_rewrites(
+        self, columns: Indices, n_already_added: int, candidates: Indices
+    ) -> Indices:
+        """Return the candidates that allowed additions and removals can reach within budget."""
+        max_additions = self._max_additions - n_already_added
+        # The difference in size rules out many candidates before any bits are compared.
+        growth = self._target_sizes[candidates] - len(columns)
+        candidates = candidates[(growth <= max_additions) & (-growth <= self._max_removals)]
+
+        sample = _to_bitset(columns, self._n_features)
+        targets = self._features_of_target[candidates]
+        cannot_flip = (sample & self._not_removable) | (~sample & self._not_addable)
+        is_forbidden = ((targets ^ sample) & cannot_flip).any(axis=1)
+        n_removed = np.bitwise_count(sample & ~targets).sum(axis=1, dtype=np.intp)
+        n_added = self._target_sizes[candidates] - len(columns) + n_removed
+        is_within_budget = (n_added <= max_additions) & (n_removed <= self._max_removals)
+        reachable: Indices = candidates[is_within_budget & ~is_forbidden]
+        return reachable
+
+    def _find_rewrite_outcomes(self, columns: tuple[int, ...]) -> list[tuple[Indices, int]]:
+        """Return each set of columns that rewrites lead to, with the additions that it took.
+
+        The first outcome is `columns` itself.
+        """
+        groups = (self._normalized.groups[column] for column in columns)
+        states = self._rewriter.states(groups, MAX_REWRITE_STATES)
+        self.is_complete &= states.is_complete
+        normal_form = self._normalized.threat.normal_form
         return [
-            (np.flatnonzero(self._flags(map(forms.threat.normal_form, base.names))), base.spent)
-            for base in bases
+            (np.flatnonzero(self._column_mask(map(normal_form, state.names))), state.spent)
+            for state in states.found
         ]
 
-    def _flags(self, groups: Iterable[str]) -> BoolArray:
-        flags = np.zeros(self._width, bool)
-        flags[[self._forms.columns[group] for group in groups]] = True
-        return flags
+    def _column_mask(self, groups: Iterable[str]) -> BoolArray:
+        mask = np.zeros(self._n_features, bool)
+        mask[[self._normalized.columns[group] for group in groups]] = True
+        return mask
 
 
-def _rows(X: csr_matrix) -> list[Numbers]:
+def _max_changes(rule: Rule | None) -> float:
+    """Return how many changes a rule allows: 0 without a rule, and infinity without a budget."""
+    if rule is None:
+        return 0
+    return inf if rule.budget is None else rule.budget
+
+
+def _indices_by_row(X: csr_matrix) -> list[Indices]:
+    """Return the non-zero columns of each row."""
     return np.split(X.indices, X.indptr[1:-1])
 
 
-def _words(bits: int) -> int:
-    return -(-bits // 64)
+def _rows_as_bitsets(X: csr_matrix) -> Bitset:
+    """Convert a 0/1 matrix to an array of shape (n_rows, n_words)."""
+    n_columns = X.shape[1]
+    return np.array([_to_bitset(columns, n_columns) for columns in _indices_by_row(X)])
 
 
-def _packed(places: Numbers | Iterable[int], size: int) -> Words:
-    bits = np.zeros(64 * _words(size), bool)
-    bits[np.asarray(places, np.intp)] = True
+def _n_words(n_bits: int) -> int:
+    return ceil(n_bits / _BITS_PER_WORD)
+
+
+def _to_bitset(indices: Indices | Iterable[int], n_bits: int) -> Bitset:
+    bits = np.zeros(_BITS_PER_WORD * _n_words(n_bits), bool)
+    bits[np.asarray(indices, np.intp)] = True
     return np.packbits(bits).view(np.uint64)
 
 
-def _unpacked(words: Words) -> Numbers:
-    return np.flatnonzero(np.unpackbits(words.view(np.uint8)).view(bool))
+def _to_indices(bitset: Bitset) -> Indices:
+    return np.flatnonzero(np.unpackbits(bitset.view(np.uint8)).view(bool))

@@ -1,9 +1,15 @@
-"""Swap groups that a table suggests. This knows no naming rule, and its findings are guesses."""
+"""Guesses at swap groups, made from a table for `unswayed rules --suggest`.
+
+Two features are linked if their names differ in a way that recurs in the table, or if one tends to
+replace the other between similar samples. Linked features form a group. No naming rule is used, so
+this works for any kind of feature, and a user must review what it finds.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,107 +21,180 @@ from unswayed.data.table import Table
 from unswayed.results.rules import Link, Merged, Suggestion, Suggestions
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_evidence
-from unswayed.workflows.rule_analysis.merging import Forms
+from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
-_LEAST_ALIKE, _LARGEST_FAMILY = 3, 32
-_MOST_ROWS, _NEIGHBOURS, _FARTHEST = 4000, 3, 64
-_LEAST_REPLACED, _LEAST_COSINE = 5, 0.2
+# Evidence from names.
+_MIN_PAIRS_PER_PATTERN = 3
+_MAX_NAMES_PER_STEM = 32
+_MAX_SUFFIXES = 2
+# An affix is one or two letters that stand apart by their case or by an underscore, such as the
+# Ex and the W of OpenExW, or the Nt of NtClose.
+_SUFFIX = re.compile(r"(?<=[a-z0-9])[A-Z][a-z]?$|_[A-Za-z]{1,2}$")
+_PREFIX = re.compile(r"[A-Z][a-z](?=[A-Z])|[A-Za-z]{0,2}_")
+_MAX_SUFFIX_LENGTH = 3
 
-# One or two letters that stand apart by their case or an underscore, as in Open-Ex-W or Nt-Close.
-_LAST_TOKEN = re.compile(r"(?<=[a-z0-9])[A-Z][a-z]?$|_[A-Za-z]{1,2}$")
-_FIRST_TOKEN = re.compile(r"[A-Z][a-z](?=[A-Z])|[A-Za-z]{0,2}_")
+# Evidence from similar samples.
+_MAX_SAMPLES = 4000
+_N_NEIGHBOURS = 3
+_MAX_HAMMING_DISTANCE = 64
+_MIN_NET_REPLACEMENTS = 5
+_MIN_COSINE = 0.2
 
-Pair = tuple[int, int]
+ColumnPair = tuple[int, int]
+"""Two columns of the normalised table, the lower one first."""
+
+
+class _NamePattern(NamedTuple):
+    """The way in which two names differ, such as `*A` against `*W`."""
+
+    affixes: tuple[str, str] | None
+    n_pairs: int
+    """How many pairs of names differ in exactly this way."""
+
+
+_NO_PATTERN = _NamePattern(affixes=None, n_pairs=0)
 
 
 def suggest(table: Table, threat: Threat, seed: int) -> Suggestions:
-    """Only groups beyond those that `threat` has already."""
-    forms = Forms(table, threat)
-    names = forms.groups
-    changes = _changes_between_near_rows(forms, seed)
-    together, either = changes.T @ changes, abs(changes).T @ abs(changes)
-    by_name = _recurring_affixes(names)
+    """Propose swap groups beyond those that `threat` has, each with its evidence."""
+    normalized = NormalizedTable(table, threat)
+    names = normalized.groups
+    links = _find_links(normalized, seed)
 
-    joined, links = DisjointSet(range(len(names))), []
-    for a, b in sorted({*by_name, *_replacing(together)}):
-        if is_evidence(names[a]) == is_evidence(names[b]):
-            joined.merge(a, b)
-            replaced = int(either[a, b] - together[a, b]) // 2
-            changed = int(either[a, a] + either[b, b] - either[a, b])
-            affixes, alike = by_name.get((a, b), (None, 0))
-            links.append((a, Link((names[a], names[b]), affixes, alike, replaced, changed)))
-    evidence = defaultdict(list)
-    for a, link in links:
-        evidence[joined[a]].append(link)
-    groups = [tuple(names[n] for n in sorted(joined.subset(root))) for root in evidence]
-    accepted = replace(threat, swap=(*threat.swap, *groups))
-    merged = Forms(table[table.y >= 0], accepted).merged_by_group()
-    return Suggestions(
-        [
-            Suggestion(list(group), own, merged.get(accepted.normal_form(group[0]), Merged()))
-            for group, own in zip(groups, evidence.values(), strict=True)
-        ]
-    )
+    components = DisjointSet(range(len(names)))
+    for first, second in links:
+        components.merge(first, second)
+    links_by_root = defaultdict(list)
+    for (first, _), link in links.items():
+        links_by_root[components[first]].append(link)
+    groups = [
+        tuple(names[column] for column in sorted(components.subset(root))) for root in links_by_root
+    ]
+
+    # Count the samples that each group would merge if the user accepted all of them.
+    extended = replace(threat, swap=(*threat.swap, *groups))
+    merged_by_group = NormalizedTable(table[table.y >= 0], extended).merged_by_group()
+    suggestions = [
+        Suggestion(
+            names=list(group),
+            links=group_links,
+            merged=merged_by_group.get(extended.normal_form(group[0]), Merged()),
+        )
+        for group, group_links in zip(groups, links_by_root.values(), strict=True)
+    ]
+    return Suggestions(groups=suggestions)
 
 
-def _recurring_affixes(names: Sequence[str]) -> dict[Pair, tuple[tuple[str, str], int]]:
-    """Names that differ only in an affix, where several other names differ in just that way."""
-    families = defaultdict(list)
-    for number, name in enumerate(names):
-        for core, affix in _readings(name):
-            families[core].append((affix, number))
+def _find_links(normalized: NormalizedTable, seed: int) -> dict[ColumnPair, Link]:
+    """Return the pairs of features that either kind of evidence links, in sorted order."""
+    names = normalized.groups
+    differences = _neighbour_differences(normalized, seed)
+    # Over all pairs of neighbours, entry (a, b) of `both_changed` counts those in which both
+    # features differ. `agreement` counts +1 if they appear together, and -1 if one replaces the
+    # other.
+    agreement = differences.T @ differences
+    both_changed = abs(differences).T @ abs(differences)
+    patterns = _recurring_name_patterns(names)
+
+    links = {}
+    for a, b in sorted({*patterns, *_replacement_pairs(agreement)}):
+        if is_evidence(names[a]) != is_evidence(names[b]):
+            continue  # a swap group may not mix imports with @ names
+        pattern = patterns.get((a, b), _NO_PATTERN)
+        links[a, b] = Link(
+            names=(names[a], names[b]),
+            affixes=pattern.affixes,
+            alike=pattern.n_pairs,
+            replaced=int(both_changed[a, b] - agreement[a, b]) // 2,
+            changed=int(both_changed[a, a] + both_changed[b, b] - both_changed[a, b]),
+        )
+    return links
+
+
+def _recurring_name_patterns(names: Sequence[str]) -> dict[ColumnPair, _NamePattern]:
+    """Find names that differ only in an affix, where several pairs differ in exactly that way.
+
+    If two names fit several patterns, the most frequent one is returned.
+    """
+    names_by_stem = defaultdict(list)
+    for column, name in enumerate(names):
+        for stem, affix in _stems_and_affixes(name):
+            names_by_stem[stem].append((affix, column))
     pairs = [
         pair
-        for family in families.values()
-        if len(family) <= _LARGEST_FAMILY
-        for pair in combinations(sorted(family), 2)
+        for related in names_by_stem.values()
+        if len(related) <= _MAX_NAMES_PER_STEM
+        for pair in combinations(sorted(related), 2)
     ]
-    alike = Counter((one, other) for (one, _), (other, _) in pairs)
-    found: dict[Pair, tuple[tuple[str, str], int]] = {}
-    for (one, a), (other, b) in pairs:
-        pair, affixes = ((a, b), (one, other)) if a < b else ((b, a), (other, one))
-        if alike[one, other] >= max(_LEAST_ALIKE, found.get(pair, ((), 0))[1]):
-            found[pair] = affixes, alike[one, other]
-    return found
+    pairs_per_pattern = Counter((affix_a, affix_b) for (affix_a, _), (affix_b, _) in pairs)
+
+    patterns: dict[ColumnPair, _NamePattern] = {}
+    for (affix_a, a), (affix_b, b) in pairs:
+        n_pairs = pairs_per_pattern[affix_a, affix_b]
+        columns = (a, b) if a < b else (b, a)
+        affixes = (affix_a, affix_b) if a < b else (affix_b, affix_a)
+        if n_pairs >= max(_MIN_PAIRS_PER_PATTERN, patterns.get(columns, _NO_PATTERN).n_pairs):
+            patterns[columns] = _NamePattern(affixes=affixes, n_pairs=n_pairs)
+    return patterns
 
 
-def _readings(name: str) -> Iterator[tuple[tuple[str, str], str]]:
-    """Ways to see a name as a core and an affix. In the affix, * stands for the core."""
+def _stems_and_affixes(name: str) -> Iterator[tuple[tuple[str, str], str]]:
+    """Yield the ways to split a name into a stem and an affix.
+
+    In the affix, * stands for the stem, so OpenExW gives `*`, `*W` and `*ExW` among others. Each
+    stem comes with the kind of affix, so that only affixes of one kind are compared.
+    """
     stem = name
-    for _ in range(3):
-        yield ("suffix", stem), "*" + name[len(stem) :]
-        if not (token := _LAST_TOKEN.search(stem, max(len(stem) - 3, 0))):
+    yield ("suffix", stem), "*"
+    for _ in range(_MAX_SUFFIXES):
+        suffix = _SUFFIX.search(stem, max(len(stem) - _MAX_SUFFIX_LENGTH, 0))
+        if not suffix:
             break
-        stem = stem[: token.start()]
+        stem = stem[: suffix.start()]
+        yield ("suffix", stem), "*" + name[len(stem) :]
+
     library, colon, function = name.rpartition(":")
-    if any(map(str.isalpha, function)):
+    if any(map(str.isalpha, function)):  # the same ordinal in two libraries means nothing
         yield ("library", function), f"{library}{colon}*"
+
     yield ("prefix", name), "*"
-    if token := _FIRST_TOKEN.match(function):
-        yield ("prefix", library + colon + function[token.end() :]), f"{token[0]}*"
+    if prefix := _PREFIX.match(function):
+        yield ("prefix", library + colon + function[prefix.end() :]), f"{prefix[0]}*"
 
 
-def _changes_between_near_rows(forms: Forms, seed: int) -> csr_matrix:
-    """A row for each pair of neighbours: +1 where only the first has a group, -1 the second."""
-    distinct = np.unique(forms.keys, return_index=True)[1]
-    X = forms.X[np.random.default_rng(seed % 2**64).permutation(distinct)[:_MOST_ROWS]]
+def _neighbour_differences(normalized: NormalizedTable, seed: int) -> csr_matrix:
+    """Return the differences between similar samples, with shape (n_pairs, n_groups).
+
+    An entry is +1 where only the first sample of the pair has the group, and -1 where only the
+    second has it.
+    """
+    distinct_rows = np.unique(normalized.sample_hashes, return_index=True)[1]
+    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed
+    X = normalized.X[rng.permutation(distinct_rows)[:_MAX_SAMPLES]]
     if X.shape[0] < 2:
         return X[:0]
-    finder = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, X.shape[0] - 1), metric="cosine")
-    near = finder.fit(X).kneighbors_graph()
-    first, second = (near + near.T).nonzero()
-    changes = X[first[first < second]] - X[second[first < second]]
-    return changes[changes.getnnz(axis=1) <= _FARTHEST]
+    search = NearestNeighbors(n_neighbors=min(_N_NEIGHBOURS, X.shape[0] - 1), metric="cosine")
+    graph = search.fit(X).kneighbors_graph()
+    first, second = (graph + graph.T).nonzero()
+    is_ordered = first < second  # so that each pair counts once
+    differences = X[first[is_ordered]] - X[second[is_ordered]]
+    return differences[differences.getnnz(axis=1) <= _MAX_HAMMING_DISTANCE]
 
 
-def _replacing(together: csr_matrix) -> Iterator[Pair]:
-    """Pairs of which each comes when the other goes, more than it does for any third."""
-    counts, cells = together.diagonal(), together.tocoo()
-    often = cells.data <= -_LEAST_REPLACED
-    first, second = cells.row[often], cells.col[often]
-    cosines = -cells.data[often] / np.sqrt(counts[first] * counts[second])
-    best: dict[int, int] = {}
-    for place in np.lexsort((second, -cosines)):
-        if cosines[place] >= _LEAST_COSINE:
-            best.setdefault(int(first[place]), int(second[place]))
-    return ((a, b) for a, b in best.items() if a < b and best[b] == a)
+def _replacement_pairs(agreement: csr_matrix) -> Iterator[ColumnPair]:
+    """Yield the pairs of features in which each is the other's best replacement.
+
+    A replacement is scored by the cosine between the appearances of one feature and the
+    disappearances of the other. A tie goes to the lower column.
+    """
+    n_changes = agreement.diagonal()
+    entries = agreement.tocoo()
+    is_frequent = entries.data <= -_MIN_NET_REPLACEMENTS
+    first = entries.row[is_frequent]
+    second = entries.col[is_frequent]
+    cosines = -entries.data[is_frequent] / np.sqrt(n_changes[first] * n_changes[second])
+    best_replacement: dict[int, int] = {}
+    for index in np.lexsort((second, -cosines)):
+        if cosines[index] >= _MIN_COSINE:
+            best_replacement.setdefault(int(first[index]), int(second[index]))
+    return ((a, b) for a, b in best_replacement.items() if a < b and best_replacement[b] == a)

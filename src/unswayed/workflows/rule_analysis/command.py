@@ -1,0 +1,34 @@
+"""The work of `unswayed rules`: read the tables, run one of the two analyses, and write it out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unswayed.data.readers import read_tables
+from unswayed.data.rows import ReadOptions
+from unswayed.report.outputs import Outputs
+from unswayed.report.rules import rules_text, suggestions_toml
+from unswayed.threats import Threat
+from unswayed.workflows.rule_analysis.costs import measure_rule_costs
+from unswayed.workflows.rule_analysis.suggestions import suggest
+
+
+def analyze_rules(
+    data: Sequence[Path],
+    options: ReadOptions,
+    *,
+    threat_spec: str | None,
+    wants_suggestions: bool,
+    json: Path | None,
+    fpr: float,
+    seed: int,
+) -> int:
+    """Report rule costs or suggest swap groups, and return how many rows were unreadable."""
+    threat_file = [threat_spec] if threat_spec else []
+    outputs = Outputs(json, None, [*data, *options.files, *threat_file])
+    threat = Threat() if threat_spec is None else Threat.load(threat_spec).as_relation()
+    table, n_unreadable = read_tables(data, options)
+    if wants_suggestions:
+        outputs.write(suggest(table, threat, seed), suggestions_toml)
+    else:
+        outputs.write(measure_rule_costs(table, threat, fpr, seed), rules_text)
+    return n_unreadable
