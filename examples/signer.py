@@ -14,27 +14,37 @@ import numpy as np
 
 import unswayed
 
+# The share of benign samples that are signed, and the share of malicious ones.
 SIGNED_SHARE = 0.7, 0.02
+TEST_SHARE = 0.3
 
 
 def main(path: str) -> None:
-    table, random = unswayed.read_table(path), np.random.default_rng(0)
-    distinct = {(frozenset(table.features(i)), y): None for i, y in enumerate(table.y.tolist())}
-    plain, labels = (np.array(column) for column in zip(*distinct, strict=True))
-    is_signed = random.random(len(labels)) < np.take(SIGNED_SHARE, labels)
-    signed = np.where(is_signed, plain | frozenset(["@signer=Contoso"]), plain)
-    is_test = random.random(len(labels)) < 0.3
+    """Train with and without the signer, under two budgets, and print a table of the results."""
+    table = unswayed.read_table(path)
+    rng = np.random.default_rng(0)
+
+    # Keep one copy of each sample, so that no test sample repeats a training sample.
+    labelled = ((frozenset(table.features(i)), label) for i, label in enumerate(table.y.tolist()))
+    distinct = list(dict.fromkeys(labelled))
+    without_signer = np.array([features for features, _ in distinct])
+    labels = np.array([label for _, label in distinct])
+
+    is_signed = rng.random(len(labels)) < np.take(SIGNED_SHARE, labels)
+    signer = frozenset(["@signer=Contoso"])
+    with_signer = np.where(is_signed, without_signer | signer, without_signer)
+    is_test = rng.random(len(labels)) < TEST_SHARE
 
     threat = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-    print("additions  signer  false alarms  certified")
+    print("Additions  Signer    FPR  Malware certified")
     for budget in None, 5:
         threat["add"]["budget"] = budget
-        for title, rows in ("no", plain), ("yes", signed):
+        for has_signer, samples in ("no", without_signer), ("yes", with_signer):
             detector = unswayed.Detector(threat, fpr=0.02, free_share=0)
-            detector.fit(rows[~is_test], labels[~is_test])
-            alarms = detector.predict(rows[is_test & (labels == 0)]).mean()
-            certified = (detector.floor(rows[is_test & (labels == 1)]) > 0).mean()
-            print(f"{budget or 'unlimited':<10} {title:<6} {alarms:>13.1%} {certified:>10.1%}")
+            detector.fit(samples[~is_test], labels[~is_test])
+            fpr = detector.predict(samples[is_test & (labels == 0)]).mean()
+            certified = (detector.floor(samples[is_test & (labels == 1)]) > 0).mean()
+            print(f"{budget or 'unlimited':<10} {has_signer:<6} {fpr:>6.1%} {certified:>18.1%}")
 
 
 if __name__ == "__main__":

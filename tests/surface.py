@@ -1,4 +1,8 @@
-"""The public names, signatures and flags. `python tests/surface.py` records what was added."""
+"""A listing of the public names, signatures and flags, which every release must keep.
+
+tests/test_released.py compares it with the snapshot in tests/released/. After adding a name or a
+flag, run `python tests/surface.py` to update the snapshot. It refuses if anything would break.
+"""
 
 import dataclasses
 import inspect
@@ -17,7 +21,11 @@ _MODULES = "unswayed", "unswayed.attacks", "unswayed.theory", "unswayed.trades"
 
 
 def surface():
-    """For each name, its parameters. `#` gives a position, and `=` a default."""
+    """Return the parameters of each public name and command.
+
+    In a parameter, `#` is followed by its position and `=` by its default. `...` marks a flag or
+    an argument that takes several values.
+    """
     found = dict(_commands("unswayed", typer.main.get_command(app)))
     for module in map(import_module, _MODULES):
         for name in module.__all__:
@@ -26,7 +34,7 @@ def surface():
 
 
 def breaks(old, new):
-    """What a program written against `old` could trip over."""
+    """Return the differences that could break a program that was written against `old`."""
     found = [f"{name} is gone" for name in old if name not in new]
     for name in old.keys() & new.keys():
         found += [f"{name} lost {p}" for p in old[name] if p not in new[name]]
@@ -35,34 +43,35 @@ def breaks(old, new):
 
 
 def _commands(name, command):
+    """Yield the name and the parameters of a command, and of each of its subcommands."""
     arguments = [p for p in command.params if p.param_type_name == "argument"]
-    yield (
-        name,
-        [
-            (f"#{arguments.index(p)}" if p in arguments else flag)
-            + ("..." if p.multiple or p.nargs == -1 else "")
-            + ("" if p.required else f"={p.default}")
-            for p in command.params
-            for flag in p.opts
-        ],
-    )
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from _commands(f"{name} {word}", inner)
+    parameters = []
+    for parameter in command.params:
+        labels = [f"#{arguments.index(parameter)}"] if parameter in arguments else parameter.opts
+        repeats = "..." if parameter.multiple or parameter.nargs == -1 else ""
+        default = "" if parameter.required else f"={parameter.default}"
+        parameters += [label + repeats + default for label in labels]
+    yield name, parameters
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from _commands(f"{name} {word}", subcommand)
 
 
 def _members(name, value):
+    """Return the parameters of a public object and, if it is a class, of its public members."""
     found = {name: _parameters(value)}
     if inspect.isclass(value):
-        ours = [kind for kind in value.__mro__ if kind.__module__.startswith("unswayed")]
+        our_classes = [cls for cls in value.__mro__ if cls.__module__.startswith("unswayed")]
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
-        names = {field.name for field in fields}.union(*map(vars, ours))
+        names = {field.name for field in fields}.union(*map(vars, our_classes))
         for member in names:
+            # scikit-learn generates the set_* methods, and they vary with its version.
             if member == "__call__" or not member.startswith(("_", "set_")):
                 found[f"{name}.{member}"] = _parameters(getattr(value, member, None))
     return found
 
 
 def _parameters(value):
+    """Describe the parameters of a callable. Any other value has none."""
     try:
         parameters = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):
