@@ -1,4 +1,4 @@
-"""The commands from end to end: their output, gates and exit codes."""
+"""Tests that run the commands from end to end, and check their output and exit statuses."""
 
 import json
 import subprocess
@@ -15,11 +15,12 @@ INJECTOR = ["OpenProcess", "WriteProcessMemory", "CreateRemoteThreadEx", "SetWin
 
 @pytest.fixture
 def programs(run):
+    """A folder with a benign, a truncated and a misnamed malicious program, and a text file."""
     folder = Path("programs")
     (folder / "deep").mkdir(parents=True)
     (folder / "deep/flagged.csv").write_bytes(build_pe([("New.DLL", [*INJECTOR, "WinExec"])]))
     (folder / "plain.exe").write_bytes(build_pe([("user32.dll", ["LoadMenuW", "BeginPaint"])]))
-    (folder / "torn.exe").write_bytes(build_pe([("user32.dll", ["LoadMenuW"])])[:520])
+    (folder / "truncated.exe").write_bytes(build_pe([("user32.dll", ["LoadMenuW"])])[:520])
     (folder / "readme.txt").write_text("hello")
     return folder
 
@@ -36,7 +37,8 @@ def test_train_scan_and_audit_agree(run, rows_file):
     assert [v["score"] for v in verdicts] == list(unswayed.load("m").decision_function(table))
     for v in verdicts:
         assert list(v)[:5] == ["id", "verdict", "score", "floor", "certified"]
-        assert v.get("radius") == ("unlimited" if v["certified"] else 0 if v["score"] > 0 else None)
+        uncertified_radius = 0 if v["score"] > 0 else None
+        assert v.get("radius") == ("unlimited" if v["certified"] else uncertified_radius)
         assert (v["verdict"] == "malicious", v["certified"]) == (v["score"] > 0, v["floor"] > 0)
 
     assert run("audit", "m", rows_file, "--json", "audit.json").status == 0
@@ -45,9 +47,12 @@ def test_train_scan_and_audit_agree(run, rows_file):
     assert report["kind"] == "relation"
     assert [row["id"] for row in report["rows"]] == table.ids
     count = [row["status"] for row in report["rows"]].count
-    lost = count("missed") + count("evaded")
+    undetected = count("missed") + count("evaded")
     assert (report["fpr"], report["fnr"]) == (count("false_alarm") / 600, count("missed") / 600)
-    assert report["robust_fnr"] == {"lower": lost / 600, "upper": (lost + count("unknown")) / 600}
+    assert report["robust_fnr"] == {
+        "lower": undetected / 600,
+        "upper": (undetected + count("unknown")) / 600,
+    }
     assert f"({count('false_alarm')} of 600" in trained.out
 
 
@@ -57,7 +62,7 @@ def test_an_ordinary_model_has_no_floor(run, rows_file):
     assert {(v["floor"], v["certified"]) for v in verdicts} == {(None, False)}
 
 
-def test_the_gate_goes_by_the_upper_bound(run, model_file, rows_file):
+def test_the_gate_tests_the_upper_end_of_the_robust_fnr(run, model_file, rows_file):
     Path("t.toml").write_text("[remove]\nbudget = 1")
     call = "audit", model_file, rows_file, "--threat", "t.toml", "--time-limit", 0
     bounds = json.loads(run(*call, "--json", "-").out)["robust_fnr"]
@@ -66,7 +71,7 @@ def test_the_gate_goes_by_the_upper_bound(run, model_file, rows_file):
     assert run(*call, "--max-robust-fnr", bounds["upper"]).status == 0
 
 
-def test_a_gate_cannot_pass_for_want_of_malicious_rows(run, model_file):
+def test_a_gate_is_refused_if_no_sample_is_malicious(run, model_file):
     Path("benign.jsonl").write_text('{"label": 0, "features": ["Sleep"]}')
     assert run("audit", model_file, "benign.jsonl").status == 0
     assert run("audit", model_file, "benign.jsonl", "--max-robust-fnr", 0.5).status == 2
@@ -77,21 +82,21 @@ def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs)
     scanned = run("scan", model_file, programs, "t.csv", programs / "deep/flagged.csv", "--json")
     assert [(Path(v["id"]).name, v["verdict"]) for v in scanned.lines if v["id"] != "row"] == [
         ("plain.exe", "benign"),
-        ("torn.exe", "unreadable"),
+        ("truncated.exe", "unreadable"),
         ("flagged.csv", "malicious"),
         ("flagged.csv", "malicious"),
     ]
-    plain, torn, _, row, _ = scanned.lines
+    plain, truncated, _, row, _ = scanned.lines
     assert "rests on little" in plain["note"]
-    assert (torn["score"], torn["floor"], torn["certified"]) == (None, None, False)
-    assert "file ends" in torn["reason"]
+    assert (truncated["score"], truncated["floor"], truncated["certified"]) == (None, None, False)
+    assert "file ends" in truncated["reason"]
     assert (row["id"], scanned.status) == ("row", 3)
     assert "passed over 1 file" in scanned.err
     assert run("scan", model_file, programs, "--fail-on-malicious").status == 1
 
 
 @pytest.mark.slow
-def test_extracted_rows_scan_as_the_files_do(run, model_file, programs):
+def test_an_extracted_table_gets_the_same_verdicts_as_its_programs(run, model_file, programs):
     assert run("extract", programs, "--label", 1, "-o", "rows.jsonl.gz").status == 3
     direct = run("scan", model_file, programs, "--json")
     assert run("scan", model_file, "rows.jsonl.gz", "--json").out == direct.out
@@ -100,7 +105,7 @@ def test_extracted_rows_scan_as_the_files_do(run, model_file, programs):
     assert (statuses, audited.status) == (["missed", "skipped", "proved"], 3)
 
 
-def test_an_explanation_is_spelt_as_in_the_input_and_certified_alone(run, model_file, detector):
+def test_an_explanation_uses_the_input_names_and_is_certified_by_itself(run, model_file, detector):
     features = [f"new.dll:{name}" for name in [*INJECTOR, "WinExec", "Sleep", "BeginPaint"]]
     Path("row.jsonl").write_text(json.dumps({"features": features}))
     [verdict] = run("scan", model_file, "row.jsonl", "--json", "--explain").lines
@@ -111,7 +116,7 @@ def test_an_explanation_is_spelt_as_in_the_input_and_certified_alone(run, model_
     )
 
 
-def test_hostile_names_stay_text(run, model_file):
+def test_control_characters_in_names_are_escaped(run, model_file):
     name = "a\x1b[2J\x9b\u202e\u2028\nbenign"
     Path("rows.jsonl").write_text(json.dumps({"id": name, "features": [name]}))
     Path("bad.csv").write_text(f'id,"{name}"\nx,7\n', "utf-8")
@@ -142,26 +147,18 @@ def test_hostile_names_stay_text(run, model_file):
         ("audit MODEL ROWS --max-robust-fnr 5", "5% is 0.05"),
         ("extract . -o m", "no Windows program"),
         ("demo --data ROWS --download", "either"),
+        ("demo --mirror URL", "Give --download"),
+        ("audit MODEL ROWS --jobs 2", "--scheduler local"),
+        ("scan MODEL ROWS --json --csv", "cannot be used together"),
     ],
 )
 def test_a_bad_call_exits_with_2_and_writes_nothing(run, rows_file, model_file, call, cause):
     Path("one.jsonl").write_text('{"label": 1, "features": ["a"]}')
     Path("none.jsonl").write_text('{"features": ["a"]}')
-    result = run(*({"ROWS": rows_file, "MODEL": model_file}.get(w, w) for w in call.split()))
+    paths = {"ROWS": rows_file, "MODEL": model_file}
+    result = run(*(paths.get(word, word) for word in call.split()))
     assert (result.status, result.out, Path("m").exists()) == (2, "", False)
     assert cause in result.err
-
-
-def test_help_and_import_load_no_heavy_library():
-    code = "import sys, unswayed.cli; print({'numpy', 'sklearn', 'lief', 'torch'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-@pytest.mark.parametrize("group", [[], ["experiment"]])
-def test_no_summary_of_a_command_is_cut_short(run, monkeypatch, group):
-    monkeypatch.setenv("COLUMNS", "80")
-    summaries = run(*group, "--help").out.split("Commands:")[1]
-    assert "..." not in summaries
 
 
 @pytest.mark.slow
@@ -173,7 +170,7 @@ def test_real_tables_end_to_end(run, shared, name, threat):
     assert run("audit", "m", rows, "--max-robust-fnr", 0.5).status == 0
 
 
-def test_a_closed_pipe_is_no_failed_gate(model_file, rows_file):
+def test_a_closed_pipe_is_not_reported_as_a_failed_gate(model_file, rows_file):
     command = [sys.executable, "-m", "unswayed", "scan", model_file, *[rows_file] * 20]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()

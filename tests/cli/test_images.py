@@ -1,4 +1,4 @@
-"""Training and auditing image models from the command."""
+"""Tests that train and audit image classifiers through the command line."""
 
 import json
 import zipfile
@@ -37,7 +37,7 @@ def model(data):
     return path
 
 
-def test_a_certified_model_is_proved_under_its_own_ball(run, model, data):
+def test_a_certified_model_is_proved_under_the_threat_it_was_trained_for(run, model, data):
     result = run("audit", model, data, "--json", "-", "--max-robust-error", 0.1)
     report = json.loads(result.out)
     assert (result.status, report["kind"], report["error"]) == (0, "ball", 0)
@@ -50,18 +50,19 @@ def test_a_certified_model_is_proved_under_its_own_ball(run, model, data):
     assert unswayed.audit(module, X[:9, None] / 255, Y[:9]).counts == {"proved": 9}
 
 
-def test_info_tells_of_an_image_model_too(run, model):
+def test_info_describes_an_image_classifier(run, model):
     assert unswayed.load(model).threat.describe() in run("info", model).out
     assert json.loads(run("info", model, "--json").out)["kind"] == "ball"
 
 
-def test_witnesses_are_written_and_are_wrong_as_they_stand(run, model, data):
+def test_saved_witnesses_are_misclassified_without_a_further_attack(run, model, data):
     call = "audit", model, data, "--threat", "l2:3", "--sample", 12, "--max-robust-error", 0.5
     result = run(*call, "--witnesses", "w.npz", "--html", "a.html", "--json", "a.json")
-    rows, found = json.loads(Path("a.json").read_text())["rows"], np.load("w.npz")
+    rows = json.loads(Path("a.json").read_text())["rows"]
+    saved = np.load("w.npz")
     assert (result.status, len(rows)) == (1, 12)
-    assert found["ids"].tolist() == [int(row["id"]) for row in rows if row["status"] == "evaded"]
-    offsets = found["x"][:, 0] - np.load(data)["x_test"][found["ids"]] / 255
+    assert saved["ids"].tolist() == [int(row["id"]) for row in rows if row["status"] == "evaded"]
+    offsets = saved["x"][:, 0] - np.load(data)["x_test"][saved["ids"]] / 255
     assert np.linalg.norm(offsets, axis=(1, 2)).max() <= 3 + 1e-6
     assert json.loads(run("audit", model, "w.npz", "--json", "-").out)["error"] == 1
     page = Path("a.html").read_text()
@@ -71,7 +72,7 @@ def test_witnesses_are_written_and_are_wrong_as_they_stand(run, model, data):
 
 
 @pytest.mark.slow
-def test_the_same_seed_gives_the_same_file_and_test_images_play_no_part(run, data):
+def test_the_same_seed_gives_the_same_file_whatever_the_test_images(run, data):
     np.savez("other.npz", x=X, y=NAMES[Y])
     call = "--threat", "l2:0.5", "--epochs", 1, "--steps", 2, "--device", "cpu"
     assert "cnn with trades on 216 images" in run("train", data, *call, "-o", "a").out
@@ -92,20 +93,20 @@ def test_a_residual_network_trains_and_loads(run):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        ("train DATA --threat linf:0.1 --fpr 0.05 -o m", "--fpr has no meaning under a ball"),
+        ("train DATA --threat linf:0.1 --fpr 0.05 -o m", "--fpr does not apply to images"),
         ("train DATA --threat linf:0.1 --model trees -o m", "Under a ball the model"),
         ("train DATA --threat linf:0.1 --beta 2 -o m", "has no beta"),
         ("train DATA --threat add -o m", "ball"),
-        ("train ROWS --threat add --steps 3 -o m", "--steps has no meaning"),
+        ("train ROWS --threat add --steps 3 -o m", "--steps applies only to images"),
         ("train ROWS --threat add --method kurakin -o m", "not one of"),
         ("train ROWS --threat add --beta 3 -o m", "has no beta"),
         ("audit MODEL DATA --threat add", "classifies images"),
-        ("audit MODEL DATA --max-robust-fnr 0.1", "no meaning under a ball"),
+        ("audit MODEL DATA --max-robust-fnr 0.1", "does not apply to images"),
         ("audit MODEL DATA --max-robust-error 5", "from 0 to 1"),
         ("audit MODEL DATA --witnesses DATA", "also an input"),
         ("audit MODEL wide.npz", "takes (1, 8, 8)"),
         ("audit MODEL numbered.npz", "not among the model's"),
-        ("audit DETECTOR ROWS --threat linf:0.1", "no image classifier"),
+        ("audit DETECTOR ROWS --threat linf:0.1", "not an image classifier"),
         ("scan MODEL ROWS", "classifies images"),
         ("compare DATA --threat l2:1 --methods certified", "needs an linf ball"),
         ("compare DATA --threat l2:1 --methods natural --beta 2", "use for --beta"),
@@ -119,8 +120,8 @@ def test_a_residual_network_trains_and_loads(run):
 def test_a_bad_call_names_its_cause(run, call, cause, data, model, rows_file, model_file):
     np.savez("wide.npz", x=X.repeat(2, 2), y=NAMES[Y])
     np.savez("numbered.npz", x=X, y=Y)
-    places = {"DATA": data, "MODEL": model, "ROWS": rows_file, "DETECTOR": model_file}
-    result = run(*(places.get(word, word) for word in call.split()))
+    paths = {"DATA": data, "MODEL": model, "ROWS": rows_file, "DETECTOR": model_file}
+    result = run(*(paths.get(word, word) for word in call.split()))
     assert result.status == 2
     assert cause in result.err
 
@@ -128,6 +129,7 @@ def test_a_bad_call_names_its_cause(run, call, cause, data, model, rows_file, mo
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
+        # Each edit gets the model's JSON document and its tensors.
         (lambda d, t: d.update(shape=[1, 4000, 4000]), "do not fit"),
         (lambda d, t: d.update(shape=[1, 10**18, 10**18]), "may hold up to"),
         (lambda d, t: d["classes"].pop(), "do not fit"),

@@ -1,4 +1,4 @@
-"""Network detectors from the command, with and without PyTorch."""
+"""Tests that train and use neural detectors through the command line, also without PyTorch."""
 
 import json
 import subprocess
@@ -19,18 +19,23 @@ def test_a_network_trains_saves_scans_and_audits(run, rows_file, table, method, 
     call = "train", rows_file, "--threat", "windows-api", "--method", method, "--model", "mlp"
     assert run(*call, "--epochs", 1, "--device", "cpu", "-o", "m").status == 0
     assert [path.name for path in tmp_path.iterdir()] == ["m"]
-    again = Detector("windows-api", method=method, model="mlp", epochs=1, device="cpu").fit(table)
+    from_python = Detector("windows-api", method=method, model="mlp", epochs=1, device="cpu").fit(
+        table
+    )
     verdicts = run("scan", "m", rows_file, "--json", "--explain").lines
-    assert [verdict["score"] for verdict in verdicts] == again.decision_function(table).tolist()
+    assert [verdict["score"] for verdict in verdicts] == from_python.decision_function(
+        table
+    ).tolist()
     explanations = [verdict["explanation"] for verdict in verdicts if verdict["certified"]]
     assert bool(explanations) == (method == "certified")
     for names in explanations[:20]:
-        floors = again.floor([names, *({*names} - {name} for name in names)])
+        floors = from_python.floor([names, *({*names} - {name} for name in names)])
         assert floors[0] > 0 >= max(floors[1:])
     report = unswayed.audit(unswayed.load("m"), table[:60])
     assert report.counts["proved" if method == "certified" else "evaded"] > 0
 
 
+# A script that runs the command as if PyTorch were not installed.
 WITHOUT_TORCH = """
 from importlib.machinery import PathFinder
 
@@ -43,7 +48,7 @@ main()
 
 
 @pytest.mark.slow
-def test_without_torch_a_network_still_scans_and_training_names_the_install_line(
+def test_without_torch_a_network_still_scans_and_training_says_how_to_install_it(
     table, rows_file, tmp_path
 ):
     def without_torch(*arguments):

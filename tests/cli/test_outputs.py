@@ -1,4 +1,4 @@
-"""A command never writes over its input, and finds an unwritable output early."""
+"""Tests that a command never overwrites its input, and finds an unwritable output early."""
 
 from pathlib import Path
 
@@ -7,11 +7,11 @@ from support.pe_fixture import build_pe
 from support.platforms import on_posix
 
 
-@pytest.mark.parametrize("name", ["files/a.exe", "files/sub/plain", "files/cut.dll", "linked"])
+@pytest.mark.parametrize("name", ["files/a.exe", "files/sub/plain", "files/damaged.dll", "linked"])
 @pytest.mark.parametrize("command", ["scan", "calibrate", "diff", "train"])
 def test_a_file_in_a_scanned_folder_is_never_overwritten(name, command, run, model_file):
     Path("files/sub").mkdir(parents=True)
-    content = b"damaged" if "cut" in name else build_pe([("k.dll", ["Sleep"])])
+    content = b"damaged" if "damaged" in name else build_pe([("k.dll", ["Sleep"])])
     Path(name).write_bytes(content)
     Path("files/link").symlink_to(Path("linked").absolute())
     call = {
@@ -48,7 +48,7 @@ def test_a_file_that_is_read_beside_a_table_is_never_overwritten(
     assert Path(output).read_bytes() == before
 
 
-def test_convert_keeps_the_names_of_another_table(run, rows_file):
+def test_convert_does_not_overwrite_the_names_file_of_another_table(run, rows_file):
     Path("t.libsvm").write_text("1 1:1\n")
     Path("t.names").write_text("a\n")
     result = run("convert", rows_file, "-o", "t.svm")
@@ -60,7 +60,9 @@ def test_convert_keeps_the_names_of_another_table(run, rows_file):
 @on_posix
 @pytest.mark.parametrize("option", ["-o", "--html"])
 def test_an_unwritable_output_is_found_before_training(option, run, rows_file, monkeypatch):
-    monkeypatch.setattr("unswayed.workflows.train.train", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        "unswayed.workflows.train._fit_detector", lambda *_: pytest.fail("it trained")
+    )
     Path("out").symlink_to("no-such-folder/out")  # which root cannot write either
     result = run("train", rows_file, "--threat", "add", "-o", "m", option, "out")
     assert (result.status, "out: cannot be written" in result.err) == (2, True)

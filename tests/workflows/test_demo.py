@@ -1,4 +1,4 @@
-"""The demo and its download."""
+"""Tests of `unswayed demo`, and of its download against a local server."""
 
 import gzip
 import hashlib
@@ -15,7 +15,7 @@ from unswayed.workflows import download
 
 @pytest.fixture
 def server(tmp_path_factory):
-    """A folder, and the loopback address of the table in it."""
+    """The path at which a loopback server looks for the table, and the table's URL."""
     folder = tmp_path_factory.mktemp("served")
     handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with HTTPServer(("127.0.0.1", 0), handler) as httpd:
@@ -24,10 +24,10 @@ def server(tmp_path_factory):
         httpd.shutdown()
 
 
-def test_the_demo_shows_a_row_that_flips_and_is_proved(run):
+def test_the_demo_shows_a_sample_that_evades_only_the_ordinary_detector(run):
     result = run("demo", "--out", "out")
     assert (result.status, "synthetic" in result.out) == (0, True)
-    name = result.out.partition("Take the malicious row ")[2].partition(",")[0]
+    name = result.out.partition("Take the malicious sample ")[2].partition(",")[0]
     statuses = [
         row["status"]
         for model in ("ordinary", "certified")
@@ -39,7 +39,7 @@ def test_the_demo_shows_a_row_that_flips_and_is_proved(run):
 
 
 def test_the_demo_takes_a_table(run, rows_file):
-    assert "flips to benign" in run("demo", "--data", rows_file).out
+    assert "now predicted benign" in run("demo", "--data", rows_file).out
 
 
 def test_a_download_is_checked_and_kept(run, server, rows_file, monkeypatch):
@@ -58,5 +58,5 @@ def test_a_download_is_checked_and_kept(run, server, rows_file, monkeypatch):
 
 def test_the_pinned_hash_is_that_of_malbehavd(run, server, shared):
     served, url = server
-    served.write_bytes(gzip.decompress((shared / f"raw/{download.NAME}.gz").read_bytes()))
-    assert "flips to benign" in run("demo", "--download", "--mirror", url).out
+    served.write_bytes(gzip.decompress((shared / f"raw/{download.FILE_NAME}.gz").read_bytes()))
+    assert "now predicted benign" in run("demo", "--download", "--mirror", url).out

@@ -1,4 +1,4 @@
-"""Training from folders and by time."""
+"""Tests of `unswayed train` on folders of programs, with --by-time, and with bad arguments."""
 
 import json
 from datetime import date, timedelta
@@ -20,16 +20,16 @@ def test_folders_give_the_model_that_extract_and_train_give(run, table):
         imports = [(dll, [name]) for dll, name in (f.split(":") for f in row.features)]
         Path(str(row.label)).mkdir(exist_ok=True)
         Path(str(row.label), f"{row.id}.exe").write_bytes(build_pe(imports))
-    Path("1/torn.exe").write_bytes(b"MZ")
-    Path("1/twin.exe").write_bytes(Path("0/synthetic-0.exe").read_bytes())
-    rest = "--threat", "windows-api", "--jobs", 1
-    result = run("train", "--benign", 0, "--malicious", 1, *rest, "-o", "a")
+    Path("1/truncated.exe").write_bytes(b"MZ")
+    Path("1/copy.exe").write_bytes(Path("0/synthetic-0.exe").read_bytes())
+    flags = "--threat", "windows-api", "--jobs", 1
+    result = run("train", "--benign", 0, "--malicious", 1, *flags, "-o", "a")
     assert result.status == 3
-    assert "torn.exe is unreadable" in result.err
-    assert "benign too for 1 malicious file: '1/twin.exe'" in result.err
+    assert "truncated.exe is unreadable" in result.err
+    assert "also given as benign for 1 malicious file: '1/copy.exe'" in result.err
     run("extract", 0, "--label", 0, "-o", "b.jsonl", "--jobs", 1)
     run("extract", 1, "-o", "m.jsonl", "--jobs", 1)
-    run("train", "b.jsonl", "--malicious", "m.jsonl", *rest, "-o", "b")
+    run("train", "b.jsonl", "--malicious", "m.jsonl", *flags, "-o", "b")
     first, second = (unswayed.load(name).decision_function(table) for name in "ab")
     assert (first == second).all()
     assert np.ptp(first) > 0
@@ -39,13 +39,13 @@ def test_folders_give_the_model_that_extract_and_train_give(run, table):
     ("call", "cause"),
     [
         ("", "Give labelled DATA"),
-        ("--benign rows.jsonl", "is labelled malicious, and was given as --benign"),
-        ("rows.jsonl --benign empty", "--benign leads to no row"),
+        ("--benign rows.jsonl", "is labelled malicious, but was given as --benign"),
+        ("rows.jsonl --benign empty", "--benign holds no table rows"),
         ("rows.jsonl --malicious none", "no such file"),
         ("rows.jsonl --by-time", "'synthetic-0' has no time"),
-        ("rows.jsonl --by-time --validation rows.jsonl", "exclude each other"),
+        ("rows.jsonl --by-time --validation rows.jsonl", "cannot be used together"),
         ("rows.jsonl --html m", "a file of its own"),
-        ("rows.jsonl --threat linf:0.1 --html p", "--html has no meaning under a ball"),
+        ("rows.jsonl --threat linf:0.1 --html p", "--html does not apply to images"),
     ],
 )
 def test_a_bad_call_to_train_names_its_cause(run, call, cause):
@@ -61,7 +61,7 @@ def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
     for day, row in enumerate(rows):
         row.time = str(date(2024, 1, 1) + timedelta(day))
         if row.label and day >= 300:
-            row.features = ["new", f"own{day}"]
+            row.features = ["new", f"unique{day}"]
     write("r.jsonl", rows[::-1])
     names = sorted({name for row in rows for name in row.features})
     lines = [[r.time, r.label, *(int(name in r.features) for name in names)] for r in rows]
@@ -77,13 +77,13 @@ def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
     run("train", "r.jsonl", "--threat", "add", "-o", "m")
     assert unswayed.load("m").validation_.fnr.value < 0.7
 
-    rest = "--threat", "add", "--methods", "certified-trees", "--by-time", "--json", "-"
-    report = json.loads(run("compare", "r.jsonl", *rest).out)
+    flags = "--threat", "add", "--methods", "certified-trees", "--by-time", "--json", "-"
+    report = json.loads(run("compare", "r.jsonl", *flags).out)
     assert (report["split"], report["splits"]) == ("time", 1)
     assert report["tables"]["equal_fpr"]["certified-trees"]["fnr"]["none"]["mean"] == 1
-    assert run("compare", "r.jsonl", *rest, "--balanced").status == 2
+    assert run("compare", "r.jsonl", *flags, "--balanced").status == 2
 
 
-def test_a_time_is_no_obstacle_until_it_is_needed(run, model_file):
+def test_a_malformed_time_does_not_stop_a_scan(run, model_file):
     rows = write("r.jsonl", [Row("a", features=["Sleep"], time={"odd": [1]})])
     assert run("scan", model_file, rows).status == 0

@@ -1,4 +1,11 @@
-"""The `unswayed` command. Each command imports its work when it runs, so --help is quick."""
+"""The `unswayed` command: its list of commands, and the handling of errors and signals.
+
+Each command has a module here that declares its flags, its help and its examples. The work itself
+is in `workflows/` and `experiments/`. A command imports that work only when it runs, so that
+`--help` does not wait for NumPy, scikit-learn or PyTorch to load.
+
+To add a command, write such a module and register it below.
+"""
 
 import io
 import logging
@@ -7,7 +14,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -20,6 +27,7 @@ from unswayed.cli import (
     convert,
     demo,
     diff,
+    exit_status,
     experiment,
     export,
     extract,
@@ -28,36 +36,52 @@ from unswayed.cli import (
     scan,
     train,
 )
-from unswayed.cli.shared import BAD_INPUT, PIPE_CLOSED, TERMINATED, tell
+from unswayed.cli.help_format import CommandWithHeadings, GroupWithHeadings
+from unswayed.cli.shared import tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
+_EPILOG = """
+Exit status:
+  0  The command succeeded.
+  1  A gate failed: --fail-on-malicious, or an option that starts with --max-.
+  2  An argument or an input was invalid.
+  3  The command finished, but some inputs were unreadable.
+
+Run `unswayed COMMAND --help` for a command's options and examples.
+"""
+
 app = typer.Typer(
+    cls=GroupWithHeadings,
+    epilog=_EPILOG,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    demo.demo,
-    extract.extract,
-    convert.convert,
-    train.train,
-    calibrate.calibrate,
-    scan.scan,
-    info.info,
-    diff.diff,
-    export.export,
-    audit.audit,
-    compare.compare,
-    rules.rules,
-):
-    app.command()(command)
-app.add_typer(experiment.app, name="experiment")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _register(heading: str, command: Callable[..., None], examples: str) -> None:
+    app.command(cls=CommandWithHeadings, epilog=examples, rich_help_panel=heading)(command)
+
+
+_register("Get started", demo.demo, demo.EXAMPLES)
+_register("Prepare data", extract.extract, extract.EXAMPLES)
+_register("Prepare data", convert.convert, convert.EXAMPLES)
+_register("Build a detector", train.train, train.EXAMPLES)
+_register("Build a detector", calibrate.calibrate, "")
+_register("Use a detector", scan.scan, scan.EXAMPLES)
+_register("Use a detector", info.info, info.EXAMPLES)
+_register("Use a detector", diff.diff, diff.EXAMPLES)
+_register("Use a detector", export.export, export.EXAMPLES)
+_register("Measure robustness", audit.audit, audit.EXAMPLES)
+_register("Measure robustness", compare.compare, compare.EXAMPLES)
+_register("Measure robustness", rules.rules, rules.EXAMPLES)
+app.add_typer(experiment.app, name="experiment", rich_help_panel="Measure robustness")
+
+
+def _show_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"unswayed {version('unswayed')}")
@@ -65,33 +89,34 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _about(
+def _top_level_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train detectors whose verdicts provably survive added imports and swapped APIs.
+    """Train and audit malware detectors that provably resist evasion.
 
-    Exit status: 0 done; 1 a gate that you asked for failed; 2 a bad call or input;
-    3 done, but some inputs were unreadable.
+    You name a threat, which says what an attacker may change, such as adding imports or swapping
+    equivalent APIs. A verdict is certified if it is proved to stay malicious under every change
+    that the threat allows.
     """
 
 
 @contextmanager
-def _ending_tidily() -> Iterator[None]:
-    """`kill` unwinds as Ctrl-C does, so that drafts are removed and workers stop."""
-    if threading.current_thread() is not threading.main_thread():
+def _unwind_on_sigterm() -> Iterator[None]:
+    """Make `kill` unwind the stack as Ctrl-C does, so that partial files go and workers stop."""
+    if threading.current_thread() is not threading.main_thread():  # only it may set a handler
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    previous_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status.TERMINATED))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _drop_unwritable_output() -> None:
-    """Or Python would try again on its way out, and complain."""
+def _discard_unwritable_output() -> None:
+    """Drop buffered output that cannot be written, or Python would retry at exit and complain."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -99,26 +124,34 @@ def _drop_unwritable_output() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    logging.getLogger("unswayed").setLevel(logging.INFO)
+    """Run the command line, or `arguments` in its place, and exit with the command's status.
+
+    Warnings and expected errors are printed as plain messages, without a traceback.
+    """
+    logging.getLogger("unswayed").setLevel(logging.INFO)  # this turns on notes and progress bars
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be in any script
+        # A name may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(action="default", category=UnswayedWarning):
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
         try:
-            with _ending_tidily():
+            with _unwind_on_sigterm():
                 app(arguments, prog_name="unswayed")
         except UnswayedError as error:
             tell(f"error: {error}")
-            sys.exit(BAD_INPUT)
+            sys.exit(exit_status.BAD_INPUT)
         except MemoryError:
-            tell("error: The memory ran out. Use fewer rows, or `train --min-count`.")
-            sys.exit(BAD_INPUT)
+            tell(
+                "error: The memory ran out. Use fewer samples, or leave out rare features with "
+                "`train --min-count`."
+            )
+            sys.exit(exit_status.BAD_INPUT)
         except OSError as error:
             tell(f"error: {error}")
-            _drop_unwritable_output()
-            sys.exit(BAD_INPUT)
-        except SystemExit as stop:
-            # Typer answers a closed pipe with 1, which here would say that a gate failed.
-            if isinstance(stop.__context__, BrokenPipeError):
-                sys.exit(PIPE_CLOSED)
+            _discard_unwritable_output()
+            sys.exit(exit_status.BAD_INPUT)
+        except SystemExit as exit_request:
+            # Typer exits with 1 if the output pipe is closed, but here 1 means a failed gate.
+            if isinstance(exit_request.__context__, BrokenPipeError):
+                sys.exit(exit_status.PIPE_CLOSED)
             raise

@@ -1,14 +1,25 @@
+"""The flags and help of `unswayed audit`."""
+
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.flag_checks import refuse_inapplicable_flags
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
-from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
+
+EXAMPLES = r"""
+unswayed audit m.unswayed test.jsonl --max-robust-fnr 0.4
+unswayed audit lightgbm.txt test.jsonl --feature-names features.txt \
+    --threat add --html audit.html
+unswayed audit mnist.unswayed mnist.npz --sample 250
+"""
 
 
 @reads_tables
@@ -17,104 +28,155 @@ def audit(
     model: Annotated[
         Path,
         Argument(
-            metavar="MODEL", help="A model file from `train`, LightGBM, XGBoost, skops or ONNX."
+            metavar="MODEL",
+            help="A model file from `unswayed train`, LightGBM, XGBoost, skops (scikit-learn) or "
+            "ONNX.",
         ),
     ],
     data: shared.Data,
     threat: Annotated[
-        str | None, Option(metavar="T", help=f"{shared.THREATS} Default: the model's own.")
+        str | None,
+        Option(
+            metavar="THREAT",
+            help=f"What the attacker may change: {shared.THREATS} The default is the threat that "
+            "the model was trained for.",
+            rich_help_panel=Heading.THREAT,
+        ),
     ] = None,
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
     max_robust_fnr: Annotated[
         float | None,
-        Option(metavar="R", help="Exit with 1 unless the robust FNR is proved to be at most R."),
+        Option(
+            metavar="RATE",
+            help="Exit with status 1 unless the robust FNR is proved to be at most this rate. "
+            "Unknown samples count as failures.",
+            rich_help_panel=Heading.GATES,
+        ),
     ] = None,
     max_robust_error: Annotated[
-        float | None, Option(metavar="R", help="The same gate for images and their robust error.")
+        float | None,
+        Option(
+            metavar="RATE",
+            help="For images: exit with status 1 unless the share that can be misclassified "
+            "under attack is proved to be at most this rate.",
+            rich_help_panel=Heading.GATES,
+        ),
     ] = None,
-    sample: shared.Sample = None,
+    sample: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Audit only this many images, drawn at random.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = None,
     witnesses: Annotated[
-        Path | None, Option(metavar="FILE", help="For images: write the evading ones as .npz.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Save the adversarial images that the audit finds to an .npz file.",
+            rich_help_panel=Heading.IMAGES,
+        ),
     ] = None,
     image_device: Annotated[
-        str, Option("--device", metavar="NAME", help="For images: auto, cpu, cuda or cuda:N.")
+        str,
+        Option(
+            "--device",
+            metavar="NAME",
+            help="The device to audit on: auto, cpu, cuda or cuda:N.",
+            rich_help_panel=Heading.IMAGES,
+        ),
     ] = "auto",
     threshold: Annotated[
         float | None,
-        Option(metavar="P", help="Malicious above this probability or score. Default: its own."),
+        Option(
+            metavar="VALUE",
+            help="Count a sample as flagged if its probability or score is above this value. The "
+            "default is the model's own threshold.",
+            rich_help_panel=Heading.MODEL,
+        ),
     ] = None,
     xgboost_input: Annotated[
         str | None,
         Option(
             metavar="FORM",
-            help="How XGBoost is given its rows in use: dense (an absent feature is 0) or sparse "
-            "(it is missing). Default: prove only what holds for each form that the model allows.",
+            help="How your XGBoost model gets its input in production: dense (an absent feature "
+            "is 0) or sparse (it is a missing value). By default, a proof must hold for "
+            "each form that the model allows.",
+            rich_help_panel=Heading.MODEL,
         ),
     ] = None,
     row_time_limit: Annotated[
-        float, Option(metavar="S", help="Seconds after which a row is left unknown.")
+        float,
+        Option(
+            metavar="SECONDS",
+            help="Leave a sample unknown after working on it for this long.",
+            rich_help_panel=Heading.LIMITS,
+        ),
     ] = 10,
     time_limit: Annotated[
-        float, Option(metavar="S", help="Seconds after which all open rows are left unknown.")
+        float,
+        Option(
+            metavar="SECONDS",
+            help="Stop after this long, and leave all undecided samples unknown.",
+            rich_help_panel=Heading.LIMITS,
+        ),
     ] = 600,
     seed: shared.Seed = 0,
     scheduler: shared.Scheduler = None,
     jobs: Annotated[
-        int | None, Option(min=1, metavar="N", help="Local workers. Default: one a core.")
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="The number of workers for --scheduler local. The default is one for each CPU "
+            "core.",
+            rich_help_panel=Heading.PARALLEL,
+        ),
     ] = None,
     allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
-    """Measure how much of a model's detection survives a threat."""
-    from unswayed.auditing.tracker import TimeLimits
-    from unswayed.report.audit import audit_page, audit_text
-    from unswayed.report.outputs import Outputs
-    from unswayed.threats import Threat
-    from unswayed.util.cluster import connected
-    from unswayed.workflows.audit import audit, check_gate, is_audit_of_ball
+    """Measure how much of a model's detection survives an attack.
 
-    rules = None if threat is None else Threat.load(threat)
-    limits = TimeLimits(row_time_limit, time_limit)
-    is_ball, unreadable = is_audit_of_ball(model, rules), 0
-    shared.refuse_idle_options(context, is_ball)
-    if jobs and not scheduler:
-        raise UnswayedError("--jobs counts local workers. Give --scheduler local with it.")
-    rate, gate = ("error", max_robust_error) if is_ball else ("FNR", max_robust_fnr)
-    check_gate(f"--max-robust-{rate.lower()}", gate)
-    inputs = [model, *data, threat or model, *options.files]
-    outputs = Outputs(json, html, inputs, other=witnesses)
-    if is_ball:
-        from unswayed.report.ball import ball_page, ball_text
-        from unswayed.workflows import image_classifiers as classifiers
+    Use this on test data, to check a model from Unswayed or from another library. Each malicious
+    sample is reported as proved (no allowed change evades the model), evaded (the audit found and
+    checked an adversarial example), missed (not flagged even without an attack) or unknown.
 
-        found = classifiers.audit(
-            model, data, rules, sample=sample, limits=limits, seed=seed, device=image_device
-        )
-        outputs.write(found, ball_text, ball_page)
-        if witnesses:
-            classifiers.write_witnesses(found, witnesses)
-        stopped, upper = found.stopped, found.robust_error.upper or 0
-    else:
-        report, unreadable = audit(
-            model,
-            data,
-            options,
-            rules,
-            threshold=threshold,
-            xgboost_input=xgboost_input and xgboost_input.lower(),
-            is_gated=gate is not None,
-            limits=limits,
-            seed=seed,
-            cluster=context.with_resource(connected(scheduler, jobs)),
-        )
-        outputs.write(report, audit_text, audit_page)
-        stopped, upper = report.stopped, report.robust_fnr.upper or 0
-    if stopped == "interrupted":
-        raise Exit(shared.INTERRUPTED)
-    if gate is not None and upper > gate:
-        shared.tell(f"Gate failed: the robust {rate} may be {upper:.4g}, over {gate:g}.")
-        raise Exit(shared.GATE_FAILED)
-    if unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+    The main result is the robust false-negative rate (FNR), which is the share of malware that goes
+    undetected under attack. It is a range, whose upper end includes the unknown samples. For an
+    image classifier it is the robust error, the share that is misclassified under attack.
+    """
+    from unswayed.workflows.audit import AuditRequest, audit
+
+    request = AuditRequest(
+        model=model,
+        data=data,
+        threat=threat,
+        json=json,
+        html=html,
+        row_time_limit=row_time_limit,
+        time_limit=time_limit,
+        seed=seed,
+        read_options=options,
+        max_robust_fnr=max_robust_fnr,
+        threshold=threshold,
+        xgboost_input=xgboost_input and xgboost_input.lower(),
+        scheduler=scheduler,
+        jobs=jobs,
+        max_robust_error=max_robust_error,
+        n_images=sample,
+        witnesses=witnesses,
+        device=image_device,
+    )
+    outcome = audit(request, check_flags=partial(refuse_inapplicable_flags, context))
+    if outcome.was_interrupted:
+        raise Exit(exit_status.INTERRUPTED)
+    if outcome.gate_failure:
+        shared.tell(outcome.gate_failure)
+        raise Exit(exit_status.GATE_FAILED)
+    if outcome.n_unreadable:
+        raise Exit(exit_status.SOME_UNREADABLE)

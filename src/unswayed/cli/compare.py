@@ -1,58 +1,119 @@
+"""The flags and help of `unswayed compare`."""
+
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.flag_checks import refuse_inapplicable_flags
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
+
+EXAMPLES = """
+unswayed compare rows.jsonl --threat windows-api --html table.html
+unswayed compare rows.jsonl --threat add --methods natural,certified
+unswayed compare mnist.npz --threat linf:0.3 --rows 6000 --epochs 2
+"""
 
 
 @reads_tables
 def compare(
     context: Context,
     data: shared.Data,
-    threat: shared.NeededThreat,
+    threat: shared.RequiredThreat,
     methods: Annotated[
         list[str] | None,
         Option(
-            metavar="M,M...",
-            help="Default on a table: natural, unified, adversarial, additive, trades and "
-            "certified; also normalized, certified-mlp and certified-trees. On images: all that "
-            "`train` has.",
+            metavar="LIST",
+            help="The training methods, separated by commas. For tables, the default is natural, "
+            "unified, adversarial, additive, trades and certified, and you can also name "
+            "normalized, certified-mlp and certified-trees. For images, the default is "
+            "every method that `train` has.",
+            rich_help_panel=Heading.COMPARISON,
         ),
     ] = None,
     splits: Annotated[
         int | None,
         Option(
-            min=1, metavar="N", help="How many 60/20/20 splits (5); by time or on images, runs (1)."
+            min=1,
+            metavar="N",
+            help="The number of 60/20/20 splits into training, validation and test samples. The "
+            "default is 5. With --by-time or for images, this is the number of runs with "
+            "different seeds, and the default is 1.",
+            rich_help_panel=Heading.DATA,
         ),
     ] = None,
     balanced: Annotated[
         bool,
-        Option("--balanced", help="The paper's split: equal classes, rows dealt at random."),
+        Option(
+            "--balanced",
+            help="Use equal class sizes, and assign samples at random, as Wang et al. did. By "
+            "default, samples that are equal up to swaps stay together.",
+            rich_help_panel=Heading.DATA,
+        ),
     ] = False,
     by_time: Annotated[
         bool,
-        Option("--by-time", help="Train on the earliest rows and test on the latest, once."),
+        Option(
+            "--by-time",
+            help="Train on the earliest samples, and test on the latest.",
+            rich_help_panel=Heading.DATA,
+        ),
     ] = False,
-    fpr: Annotated[float, Option(metavar="R", help="Where the second table cuts.")] = 0.1,
+    fpr: Annotated[
+        float,
+        Option(
+            metavar="RATE",
+            help="The false-positive rate that every detector gets in the second table of "
+            "results. The first table puts each threshold at logit 0.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
+    ] = 0.1,
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
-    runs: shared.Runs = Path("unswayed-compare"),
+    runs: shared.RunsFolder = Path("unswayed-compare"),
     attacks: Annotated[
         str,
         Option(
-            metavar="A,A...",
-            help="For images. Default: FGSM, PGD, MI-FGSM, DeepFool, L-BFGS, CW and audit.",
             show_default=False,
+            metavar="LIST",
+            help="The attacks, separated by commas. The default is FGSM, PGD, MI-FGSM, DeepFool, "
+            "L-BFGS, CW and audit.",
+            rich_help_panel=Heading.IMAGES,
         ),
     ] = "",
-    network: shared.Network = "cnn",
-    rows: shared.Rows = None,
-    sample: shared.Sample = 250,
+    network: Annotated[
+        str,
+        Option(
+            "--model",
+            metavar="NAME",
+            help="The network: cnn, resnet18, wrn-34-10 or mlp.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = "cnn",
+    rows: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Train on only this many images, drawn at random.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = None,
+    sample: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Test on this many images, drawn at random.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = 250,
     beta: shared.Beta = None,
     steps: shared.Steps = None,
     seed: shared.Seed = 0,
@@ -61,47 +122,39 @@ def compare(
     *,
     options: "ReadOptions",
 ) -> None:
-    """Train the papers' models and ours, and attack each. Resumes when run again."""
-    from unswayed.experiments.runs import sort_arguments, words_of
-    from unswayed.report.outputs import Outputs
-    from unswayed.threats import Threat
+    """Compare how well training methods hold up under attack.
 
-    rules, unreadable = Threat.load(threat), 0
-    shared.refuse_idle_options(context, rules.ball is not None)
-    outputs = Outputs(json, html, inputs=[*data, *options.files, threat])
-    if rules.ball:
-        from unswayed.experiments.images.compare import compare as compare_on_images
-        from unswayed.experiments.images.setup import Setup
-        from unswayed.models.image_config import BALL_METHODS, ImageTrainingConfig
-        from unswayed.report.result_table import result_table_page, result_table_text
+    Use this to choose a method for your data. It trains a model with each method, from no defence
+    to adversarial and certified training, and then attacks and audits each model on held-out
+    samples. Every method but certified-trees needs PyTorch.
 
-        paths, chosen = sort_arguments(data, methods or [], BALL_METHODS)
-        kind: Any = network.lower()
-        recipe = ImageTrainingConfig("trades", kind, epochs, beta, steps, seed=seed)
-        setup = Setup.from_files(paths, rules, rows, sample, seed, device)
-        figures = compare_on_images(setup, recipe, chosen, words_of([attacks]), splits or 1, runs)
-        outputs.write(figures, result_table_text, result_table_page)
-    else:
-        from unswayed.experiments.tabular import METHODS, compare
-        from unswayed.report.comparison import comparison_page, comparison_text
+    If it is interrupted, run the same command again to resume it.
+    """
+    from unswayed.experiments.compare import CompareRequest, compare_methods
 
-        shared.refuse_together({"--by-time": by_time, "--balanced": balanced})
-        paths, chosen = sort_arguments(data, methods or [], METHODS)
-        result, unreadable = compare(
-            paths,
-            options,
-            rules,
-            chosen,
-            count=splits or (1 if by_time else 5),
-            kind_of_split="time" if by_time else "balanced" if balanced else "normal_form",
-            fpr=fpr,
-            epochs=epochs,
-            beta=beta,
-            seed=seed,
-            device=device,
-            folder=runs,
-        )
-        outputs.write(result, comparison_text, comparison_page)
-    shared.tell(f"The runs are kept in {runs}.")
-    if unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+    request = CompareRequest(
+        data=data,
+        threat=threat,
+        methods=methods or [],
+        n_splits=splits,
+        json=json,
+        html=html,
+        runs_folder=runs,
+        beta=beta,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+        read_options=options,
+        balanced=balanced,
+        by_time=by_time,
+        fpr=fpr,
+        attacks=attacks,
+        network=network.lower(),
+        n_training_images=rows,
+        n_test_images=sample,
+        steps=steps,
+    )
+    n_unreadable = compare_methods(request, check_flags=partial(refuse_inapplicable_flags, context))
+    shared.tell(f"The models and finished runs are kept in {runs}.")
+    if n_unreadable:
+        raise Exit(exit_status.SOME_UNREADABLE)

@@ -1,36 +1,51 @@
+"""The flags and help of `unswayed convert`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 from unswayed.util.text import format_count
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
 
+EXAMPLES = """
+unswayed convert drebin215.csv --positive S --absent '?' -o rows.parquet
+"""
+
 
 @reads_tables
 def convert(
-    data: Annotated[list[Path], Argument(metavar="DATA", help=f"Rows as {shared.FORMATS}")],
+    data: Annotated[
+        list[Path],
+        Argument(metavar="DATA", help=f"The tables to combine and convert. {shared.FORMATS}"),
+    ],
     output: Annotated[
         Path,
         Option(
             "--output",
             "-o",
             metavar="FILE",
-            help="Its suffix picks the format: .jsonl, .csv, .tsv, .parquet, .svm, .npz or .xlsx. "
-            "- prints JSON Lines.",
+            help="The table to write. Its suffix chooses the format: .jsonl, .csv, .tsv, "
+            ".parquet, .svm, .npz or .xlsx. Give - to print JSON Lines.",
+            rich_help_panel=Heading.OUTPUT,
         ),
     ],
     *,
     options: "ReadOptions",
 ) -> None:
-    """Write rows in another format."""
+    """Convert tables of features to another format.
+
+    The other commands read every format, so you do not have to convert first. Use this to pass data
+    to another tool, or to apply the options for reading a table once and for all.
+    """
     from unswayed.workflows.convert import convert
 
     counts = convert(data, output, options)
     shared.tell(f"Wrote {format_count(counts['written'], 'row')} to {output}.")
     if counts["unreadable"]:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise Exit(exit_status.SOME_UNREADABLE)

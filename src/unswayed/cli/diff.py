@@ -1,19 +1,26 @@
+"""The flags and help of `unswayed diff`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
 
+EXAMPLES = """
+unswayed diff old.unswayed new.unswayed test.jsonl --max-lost 20
+"""
+
 
 @reads_tables
 def diff(
-    old: Annotated[Path, Argument(metavar="OLD", help="The model in use.")],
-    new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
+    old: Annotated[Path, Argument(metavar="OLD", help="The model file that is in use.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The model file that would replace it.")],
     data: Annotated[list[Path], Argument(metavar="DATA", help=shared.INPUTS)],
     json: shared.JsonFile = None,
     max_lost: Annotated[
@@ -21,8 +28,9 @@ def diff(
         Option(
             min=0,
             metavar="N",
-            help="Exit with 1 if more rows lose their verdict of malicious or its certificate. "
-            "Rows labelled benign do not count.",
+            help="Exit with status 1 if more than N samples lose their malicious verdict or its "
+            "certificate. Samples that are labelled benign do not count.",
+            rich_help_panel=Heading.GATES,
         ),
     ] = None,
     max_new_alarms: Annotated[
@@ -30,8 +38,9 @@ def diff(
         Option(
             min=0,
             metavar="N",
-            help="Exit with 1 if more rows are newly flagged. Rows labelled malicious "
-            "do not count.",
+            help="Exit with status 1 if more than N samples are newly flagged. Samples that are "
+            "labelled malicious do not count.",
+            rich_help_panel=Heading.GATES,
         ),
     ] = None,
     jobs: shared.Jobs = None,
@@ -39,7 +48,11 @@ def diff(
     *,
     options: "ReadOptions",
 ) -> None:
-    """List the verdicts and certificates a new model gains or loses."""
+    """Compare the verdicts of two detectors on the same samples.
+
+    Use this before you replace a model. It counts the malicious verdicts and the certificates that
+    the new model gains and loses, and lists the samples that changed.
+    """
     from unswayed.extractors.inputs import read_inputs
     from unswayed.modelfile import read_model
     from unswayed.report.diff import diff_text
@@ -47,12 +60,13 @@ def diff(
     from unswayed.workflows.diff import diff, failed_gates
 
     outputs = Outputs(json, None, inputs=[old, new, *data, *options.files])
-    before, after = read_model(old).model, read_model(new).model
+    before = read_model(old).model
+    after = read_model(new).model
     rows = read_inputs(data, options, jobs, [before.expected_columns, after.expected_columns])
-    found = diff(before, after, rows)
-    outputs.write(found, diff_text)
-    if failures := failed_gates(found, max_lost, max_new_alarms):
+    result = diff(before, after, rows)
+    outputs.write(result, diff_text)
+    if failures := failed_gates(result, max_lost, max_new_alarms):
         shared.tell(" ".join(failures))
-        raise Exit(shared.GATE_FAILED)
-    if found.unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise Exit(exit_status.GATE_FAILED)
+    if result.unreadable:
+        raise Exit(exit_status.SOME_UNREADABLE)

@@ -1,4 +1,8 @@
-"""The experiments of the TRADES slides."""
+"""The flags and help of `unswayed experiment`, which has a subcommand for each experiment.
+
+They repeat the published experiments on TRADES (Zhang et al. 2019). docs/experiments.md has our
+results.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,28 +10,106 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from unswayed.cli import shared
+from unswayed.cli.help_format import CommandWithHeadings, GroupWithHeadings, Heading
 
-app = Typer(no_args_is_help=True, rich_markup_mode=None, help="Run an experiment of TRADES.")
+_HELP = """Repeat a published experiment on robust image classifiers.
+
+These experiments study TRADES (Zhang et al. 2019), a method of adversarial training. They need
+PyTorch. You do not need them to build or audit a malware detector.
+"""
+app = Typer(
+    cls=GroupWithHeadings,
+    help=_HELP,
+    epilog="Run `unswayed experiment COMMAND --help` for options and an example.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
 Images = Annotated[Path, Argument(metavar="DATA", help="Labelled images in an .npz file.")]
-Ball = Annotated[str, Option(metavar="T", help="linf:E or l2:E.")]
+BallThreat = Annotated[
+    str,
+    Option(
+        metavar="THREAT",
+        help="How far the attacker may perturb an image: linf:E or l2:E, where E is the "
+        "largest perturbation in that norm.",
+        rich_help_panel=Heading.THREAT,
+    ),
+]
+TrainingSize = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="Train on only this many images, drawn at random.",
+        rich_help_panel=Heading.DATA,
+    ),
+]
+TestSize = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="Test on only this many images, drawn at random.",
+        rich_help_panel=Heading.DATA,
+    ),
+]
+Epochs = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of training epochs. The default for the cnn is 5.",
+        rich_help_panel=Heading.NETWORKS,
+    ),
+]
+Steps = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of steps of the attack that training runs on each batch. The "
+        "default is 10.",
+        rich_help_panel=Heading.NETWORKS,
+    ),
+]
 
 
-@app.command()
+@app.command(cls=CommandWithHeadings, epilog="unswayed experiment tightness mnist.npz --epochs 1")
 def tightness(
     data: Images,
-    threat: Ball = "linf:0.1",
-    classes: Annotated[tuple[str, str], Option(metavar="A B", help="The two labels.")] = ("1", "3"),
-    lambdas: Annotated[str, Option(metavar="L,L...", help="A row for each.")] = "2,3,4,5",
+    threat: BallThreat = "linf:0.1",
+    classes: Annotated[
+        tuple[str, str],
+        Option(
+            metavar="A B",
+            help="The labels of the two classes to use.",
+            rich_help_panel=Heading.DATA,
+        ),
+    ] = ("1", "3"),
+    lambdas: Annotated[
+        str,
+        Option(
+            metavar="LIST",
+            help="The values of lambda, separated by commas. The robustness term in the loss has "
+            "the weight 1/lambda.",
+            rich_help_panel=Heading.COMPARISON,
+        ),
+    ] = "2,3,4,5",
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
-    rows: shared.Rows = None,
-    sample: shared.Sample = None,
-    epochs: shared.Epochs = None,
-    steps: shared.Steps = None,
+    rows: TrainingSize = None,
+    sample: TestSize = None,
+    epochs: Epochs = None,
+    steps: Steps = None,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """How far the upper bound lies above the robust error. Takes two classes."""
+    """Measure how tight the TRADES bound on the robust error is.
+
+    The robust error is the share of images that an attacker can get misclassified, and the TRADES
+    loss comes from an upper bound on it. For each lambda, this trains a classifier of two classes,
+    and reports the gap between the bound and the measured robust error.
+    """
     from unswayed.experiments.images.setup import Setup
     from unswayed.experiments.images.tightness import tightness
     from unswayed.experiments.runs import numbers_of
@@ -36,30 +118,66 @@ def tightness(
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
 
-    outputs, values = Outputs(json, html, [data, threat]), numbers_of(lambdas, "--lambdas")
+    outputs = Outputs(json, html, [data, threat])
+    lambda_values = numbers_of(lambdas, "--lambdas")
     setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device, classes)
-    recipe = ImageTrainingConfig("trades", "cnn", epochs, steps=steps, seed=seed)
-    outputs.write(tightness(setup, recipe, values), result_table_text, result_table_page)
+    config = ImageTrainingConfig(
+        method="trades", model="cnn", epochs=epochs, steps=steps, seed=seed
+    )
+    outputs.write(tightness(setup, config, lambda_values), result_table_text, result_table_page)
 
 
-@app.command()
+@app.command(
+    cls=CommandWithHeadings,
+    epilog="unswayed experiment sweep mnist.npz --rows 12000 --html sweep.html",
+)
 def sweep(
     data: Images,
-    threat: Ball = "linf:0.3",
-    betas: Annotated[str, Option(metavar="B,B...", help="The values of 1/lambda.")] = "1,2,3,4,5",
-    network: shared.Network = "cnn",
-    repeats: Annotated[int, Option(min=1, metavar="N", help="Runs of each, a seed apart.")] = 1,
+    threat: BallThreat = "linf:0.3",
+    betas: Annotated[
+        str,
+        Option(
+            metavar="LIST",
+            help="The weights of the robustness term (1/lambda), separated by commas.",
+            rich_help_panel=Heading.COMPARISON,
+        ),
+    ] = "1,2,3,4,5",
+    network: Annotated[
+        str,
+        Option(
+            "--model",
+            metavar="NAME",
+            help="The network: cnn, resnet18, wrn-34-10 or mlp. The two residual networks train "
+            "for 76 epochs by default.",
+            rich_help_panel=Heading.NETWORKS,
+        ),
+    ] = "cnn",
+    repeats: Annotated[
+        int,
+        Option(
+            min=1,
+            metavar="N",
+            help="The number of runs for each weight, with different seeds.",
+            rich_help_panel=Heading.COMPARISON,
+        ),
+    ] = 1,
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
-    runs: shared.Runs = Path("unswayed-compare"),
-    rows: shared.Rows = None,
-    sample: shared.Sample = None,
-    epochs: shared.Epochs = None,
-    steps: shared.Steps = None,
+    runs: shared.RunsFolder = Path("unswayed-compare"),
+    rows: TrainingSize = None,
+    sample: TestSize = None,
+    epochs: Epochs = None,
+    steps: Steps = None,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """Natural and robust accuracy against 1/lambda. --html plots them. Resumes when run again."""
+    """Measure the trade-off between accuracy and robustness.
+
+    Use this to choose --beta for `train --method trades`. For each weight of the robustness term,
+    it trains a model and reports its accuracy with and without an attack. --html plots both.
+
+    If it is interrupted, run the same command again to resume it.
+    """
     from unswayed.experiments.images.compare import sweep
     from unswayed.experiments.images.setup import Setup
     from unswayed.experiments.runs import numbers_of
@@ -68,27 +186,38 @@ def sweep(
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
 
-    outputs, values = Outputs(json, html, [data, threat]), numbers_of(betas, "--betas")
-    kind: Any = network.lower()
-    recipe = ImageTrainingConfig("trades", kind, epochs, steps=steps, seed=seed)
+    outputs = Outputs(json, html, [data, threat])
+    beta_values = numbers_of(betas, "--betas")
+    model: Any = network.lower()  # the configuration checks the name
+    config = ImageTrainingConfig(
+        method="trades", model=model, epochs=epochs, steps=steps, seed=seed
+    )
     setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
-    outputs.write(sweep(setup, recipe, values, repeats, runs), result_table_text, result_table_page)
-    shared.tell(f"The runs are kept in {runs}.")
+    table = sweep(setup, config, beta_values, repeats, runs)
+    outputs.write(table, result_table_text, result_table_page)
+    shared.tell(f"The models and finished runs are kept in {runs}.")
 
 
-@app.command()
+@app.command(
+    cls=CommandWithHeadings, epilog="unswayed experiment masking mnist.npz --epochs 2 --sample 250"
+)
 def masking(
     data: Images,
-    threat: Ball = "linf:0.2",
+    threat: BallThreat = "linf:0.2",
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
-    rows: shared.Rows = None,
-    sample: shared.Sample = 1000,
-    epochs: shared.Epochs = None,
+    rows: TrainingSize = None,
+    sample: TestSize = 1000,
+    epochs: Epochs = None,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
 ) -> None:
-    """Two defences that mask gradients, under PGD and BPDA or EOT."""
+    """Show that hiding gradients only makes a model seem robust.
+
+    This tests two defences that mask gradients: thermometer encoding and stochastic activation
+    pruning. Each faces a plain gradient attack (PGD), and then one that is adapted to the defence
+    (with BPDA or EOT).
+    """
     from unswayed.experiments.images.masking import masking
     from unswayed.experiments.images.setup import Setup
     from unswayed.models.image_config import ImageTrainingConfig
@@ -98,5 +227,5 @@ def masking(
 
     outputs = Outputs(json, html, [data, threat])
     setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
-    recipe = ImageTrainingConfig("natural", "cnn", epochs, seed=seed)
-    outputs.write(masking(setup, recipe), result_table_text, result_table_page)
+    config = ImageTrainingConfig(method="natural", model="cnn", epochs=epochs, seed=seed)
+    outputs.write(masking(setup, config), result_table_text, result_table_page)

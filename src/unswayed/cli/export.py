@@ -1,27 +1,53 @@
+"""The flags and help of `unswayed export`."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from unswayed.cli import shared
+from unswayed.cli.help_format import Heading
 from unswayed.errors import UnswayedError
 from unswayed.util.text import printable
+
+EXAMPLES = """
+unswayed export m.unswayed --onnx
+"""
 
 
 def export(
     model: shared.Model,
-    onnx: Annotated[bool, Option("--onnx", help="The format, and so far the only one.")] = False,
+    onnx: Annotated[
+        bool,
+        Option(
+            "--onnx",
+            help="Write an ONNX graph. This is the only format, and you must name it.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
+    ] = False,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="Default: the model's name, in .onnx."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The graph to write. The default is MODEL with the suffix .onnx.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
     ] = None,
 ) -> None:
-    """Write a detector for use without Python. Its normal form goes beside it."""
+    """Export a detector to ONNX, to run it without Python.
+
+    This writes the graph and, beside it, a .normal-form.json file that says how to turn feature
+    names into the graph's input. It also prints what your code must do for certified verdicts to
+    stay valid.
+    """
     from unswayed.workflows.export import export
 
     if not onnx:
-        raise UnswayedError("Name the format to write: --onnx.")
+        raise UnswayedError("No format was chosen. Give --onnx.")
     output = output or model.with_name(f"{model.stem}.onnx")
-    beside, terms = export(model, output)
-    print(*map(printable, terms), sep="\n")
-    shared.tell(f"Wrote {output} and {beside}.")
+    result = export(model, output)
+    for line in result.guarantee:
+        print(printable(line))
+    shared.tell(f"Wrote {output} and {result.normal_form_path}.")

@@ -1,26 +1,54 @@
+"""The flags and help of `unswayed extract`."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.help_format import Heading
 from unswayed.util.text import format_count
+
+EXAMPLES = """
+unswayed extract goodware/ --label 0 -o benign.jsonl
+unswayed extract malware/ --label 1 -o malicious.jsonl
+"""
 
 
 def extract(
     paths: Annotated[
-        list[Path], Argument(metavar="PATH", help="Windows programs, or folders of them.")
+        list[Path],
+        Argument(metavar="PATH", help="Windows programs, or folders to search for them."),
     ],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The rows to write.")],
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The table to write, as JSON Lines.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
+    ],
     label: Annotated[
-        int | None, Option(min=0, max=1, metavar="0|1", help="0 for benign, 1 for malicious.")
+        int | None,
+        Option(
+            min=0,
+            max=1,
+            metavar="0|1",
+            help="The label to give every program: 0 for benign, or 1 for malicious.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
     ] = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
-    """Read the imports of Windows programs into JSON Lines. Nothing is run.
+    """Read the imports of Windows programs into a table.
 
-    An interrupted run resumes when run again.
+    Use this to parse a collection of programs once, and then train or audit on the table. The
+    programs are only read, and never run.
+
+    If it is interrupted, run the same command again to resume it.
     """
     from unswayed.util.cluster import connected
     from unswayed.workflows.extract import extract
@@ -30,4 +58,4 @@ def extract(
     read = format_count(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")
     if counts["unreadable"]:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise Exit(exit_status.SOME_UNREADABLE)

@@ -1,18 +1,31 @@
+"""The flags and help of `unswayed info`."""
+
 from typing import Annotated
 
 from typer import Option
 
 from unswayed.cli import shared
+from unswayed.cli.help_format import Heading
+
+EXAMPLES = """
+unswayed info m.unswayed
+"""
 
 
 def info(
     model: shared.Model,
-    json: Annotated[bool, Option("--json", help="Print JSON instead.")] = False,
+    json: Annotated[
+        bool, Option("--json", help="Print JSON instead of text.", rich_help_panel=Heading.OUTPUT)
+    ] = False,
 ) -> None:
-    """Show a model's threat, rows, rates and what it does not cover."""
+    """Describe a model, and the limits of its guarantee.
+
+    Use this to see a model file's threat, the data that it was trained and calibrated on, its error
+    rates, and the changes that its certificates do not cover.
+    """
     from unswayed.report.info import info_text
     from unswayed.report.json_output import json_document
     from unswayed.workflows.info import read_info
 
-    found = read_info(model)
-    print(json_document(found).decode().rstrip() if json else info_text(found))
+    model_info = read_info(model)
+    print(json_document(model_info).decode().rstrip() if json else info_text(model_info))

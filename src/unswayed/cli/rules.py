@@ -1,48 +1,74 @@
+"""The flags and help of `unswayed rules`."""
+
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
 
+EXAMPLES = """
+unswayed rules rows.jsonl --threat threat.toml
+unswayed rules rows.jsonl --suggest > guesses.toml
+"""
+
 
 @reads_tables
 def rules(
-    data: shared.Tables,
+    data: Annotated[
+        list[Path], Argument(metavar="DATA", help=f"Labelled tables. {shared.FORMATS}")
+    ],
     threat: Annotated[
         str | None,
-        Option(metavar="T", help="The rules: add, windows-api, windows-api-paper or a TOML file."),
+        Option(
+            metavar="THREAT",
+            help=f"The threat whose rules to measure: {shared.DISCRETE_THREATS}",
+            rich_help_panel=Heading.THREAT,
+        ),
     ] = None,
     suggest: Annotated[
         bool,
-        Option("--suggest", help="Instead, propose further swap groups as TOML. Applies nothing."),
+        Option(
+            "--suggest",
+            help="Instead of measuring, guess groups of feature names that an attacker could "
+            "swap, and print them as TOML for you to review. Groups that --threat already "
+            "has are left out.",
+            rich_help_panel=Heading.THREAT,
+        ),
     ] = False,
     json: shared.JsonFile = None,
-    fpr: Annotated[float, Option(metavar="R", help="Where the detectors are cut.")] = 0.05,
+    fpr: Annotated[
+        float,
+        Option(
+            metavar="RATE",
+            help="The false-positive rate at which the detectors are compared.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
+    ] = 0.05,
     seed: shared.Seed = 0,
     *,
     options: "ReadOptions",
 ) -> None:
-    """Say what each rule of a threat touches and costs on your rows."""
-    from unswayed.data.readers import read_tables
-    from unswayed.report.outputs import Outputs
-    from unswayed.report.rules import rules_text, suggestions_toml
-    from unswayed.threats import Threat
-    from unswayed.workflows.rule_analysis.costs import measure_rule_costs
-    from unswayed.workflows.rule_analysis.suggestions import suggest as suggest_groups
+    """Measure how much detection each rule of a threat costs.
+
+    Use this while you write a threat, because every change that it allows makes malware harder to
+    certify. The command trains a certified detector with and without each rule. It also finds the
+    malicious samples that an attacker can make identical to benign ones.
+    """
+    from unswayed.workflows.rule_analysis.command import analyze_rules
 
     if threat is None and not suggest:
-        raise UnswayedError("Give --threat for the cost of its rules, or --suggest.")
-    outputs = Outputs(json, None, inputs=[*data, *options.files, *filter(None, [threat])])
-    relation = Threat() if threat is None else Threat.load(threat).as_relation()
-    table, unreadable = read_tables(data, options)
-    if suggest:
-        outputs.write(suggest_groups(table, relation, seed), suggestions_toml)
-    else:
-        outputs.write(measure_rule_costs(table, relation, fpr, seed), rules_text)
-    if unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise UnswayedError(
+            "Give --threat to measure what its rules cost, or --suggest to look for swap groups."
+        )
+    n_unreadable = analyze_rules(
+        data, options, threat_spec=threat, wants_suggestions=suggest, json=json, fpr=fpr, seed=seed
+    )
+    if n_unreadable:
+        raise Exit(exit_status.SOME_UNREADABLE)

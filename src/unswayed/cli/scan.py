@@ -1,31 +1,62 @@
+"""The flags and help of `unswayed scan`."""
+
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.flag_checks import refuse_together
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
+    from unswayed.results.detection import Verdict
+
+EXAMPLES = """
+unswayed scan m.unswayed downloads/ --explain
+unswayed scan m.unswayed rows.jsonl -o verdicts.csv
+"""
 
 
 @reads_tables
 def scan(
     model: shared.Model,
     inputs: Annotated[list[Path], Argument(metavar="INPUT", help=shared.INPUTS)],
-    json: Annotated[bool, Option("--json", help="Print a line of JSON for each input.")] = False,
+    json: Annotated[
+        bool,
+        Option(
+            "--json", help="Write one line of JSON for each sample.", rich_help_panel=Heading.OUTPUT
+        ),
+    ] = False,
     explain: Annotated[
-        bool, Option("--explain", help="Name a few features that alone carry each certificate.")
+        bool,
+        Option(
+            "--explain",
+            help="For each certified verdict, list a few features that would be enough to "
+            "certify it by themselves.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
     ] = False,
     fail_on_malicious: Annotated[
-        bool, Option("--fail-on-malicious", help="Exit with 1 if any input is malicious.")
+        bool,
+        Option(
+            "--fail-on-malicious",
+            help="Exit with status 1 if any sample is flagged as malicious.",
+            rich_help_panel=Heading.GATES,
+        ),
     ] = False,
     csv: Annotated[
-        bool, Option("--csv", help="Print CSV, in which no cell becomes a formula.")
+        bool,
+        Option(
+            "--csv",
+            help="Write CSV. Text that a spreadsheet would take for a formula is escaped.",
+            rich_help_panel=Heading.OUTPUT,
+        ),
     ] = False,
     output: Annotated[
         Path | None,
@@ -33,7 +64,9 @@ def scan(
             "--output",
             "-o",
             metavar="FILE",
-            help="Write to a file, whole or not at all. A name in .csv or .jsonl picks the form.",
+            help="Write to this file instead of standard output. It appears only once it is "
+            "complete. The suffix .csv or .jsonl chooses that format.",
+            rich_help_panel=Heading.OUTPUT,
         ),
     ] = None,
     jobs: shared.Jobs = None,
@@ -42,11 +75,17 @@ def scan(
     *,
     options: "ReadOptions",
 ) -> None:
-    """Give each program or row a verdict, certified where possible."""
+    """Classify programs or table rows as malicious or benign.
+
+    A sample is malicious if its score is above 0. Its floor is a certified lower bound on that
+    score, under every change that the model's threat allows. If the floor is also above 0, the
+    verdict is certified: no such change can evade it.
+
+    A file that cannot be read completely is reported as unreadable, and never as benign.
+    """
     from dataclasses import replace
 
     from unswayed.data.destinations import check_output
-    from unswayed.data.readers import format_of
     from unswayed.modelfile import read_model
     from unswayed.report.text import scan_summary
     from unswayed.report.verdicts import LAYOUTS
@@ -54,27 +93,43 @@ def scan(
     from unswayed.util.files import STANDARD_STREAM, deliver_lines
     from unswayed.workflows.scan import scan
 
-    shared.refuse_together({"--json": json, "--csv": csv})
     output = output or STANDARD_STREAM
-    kind = "jsonl" if json else "csv" if csv else format_of(output) or "text"
-    if kind not in LAYOUTS:
-        raise UnswayedError(f"{output}: verdicts are text, .csv or .jsonl. Choose such a name.")
+    output_format = _output_format(output, json=json, csv=csv)
+    if output_format not in LAYOUTS:
+        raise UnswayedError(
+            f"{output}: verdicts can be written only as text, .csv or .jsonl. Choose such a name."
+        )
     if output != STANDARD_STREAM:
         check_output(output, [model, *inputs, *options.files])
-    stored, layout, counts = read_model(model), LAYOUTS[kind], Counter[str]()
+    bundle = read_model(model)
+    layout = LAYOUTS[output_format]
+    options = replace(options, labels=False)  # so that an odd label cannot stop a scan
+    counts = Counter[str]()
 
-    def lines() -> Iterator[bytes]:
-        for verdicts in scan(
-            stored, inputs, replace(options, labels=False), explain, jobs, cluster
-        ):
-            yield (b"" if counts else layout.header) + layout.lines(verdicts)
+    def formatted(batches: Iterable[list["Verdict"]]) -> Iterator[bytes]:
+        header = layout.header
+        for verdicts in batches:
+            yield header + layout.lines(verdicts)
+            header = b""
             counts.update(verdict.verdict for verdict in verdicts)
             counts["certified"] += sum(verdict.certified for verdict in verdicts)
 
     with connected(scheduler, jobs) as cluster:
-        deliver_lines(output, lines())
+        deliver_lines(output, formatted(scan(bundle, inputs, options, explain, jobs, cluster)))
     shared.tell(scan_summary(counts))
     if fail_on_malicious and counts["malicious"]:
-        raise Exit(shared.GATE_FAILED)
+        raise Exit(exit_status.GATE_FAILED)
     if counts["unreadable"]:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise Exit(exit_status.SOME_UNREADABLE)
+
+
+def _output_format(output: Path, *, json: bool, csv: bool) -> str:
+    """Return the format that the flags choose, or else the one that the output's suffix names."""
+    from unswayed.data.readers import format_of
+
+    refuse_together({"--json": json, "--csv": csv})
+    if json:
+        return "jsonl"
+    if csv:
+        return "csv"
+    return format_of(output) or "text"

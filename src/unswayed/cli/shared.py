@@ -1,120 +1,152 @@
-"""Exit statuses, messages, and the options that several commands take."""
+"""The arguments, options and phrases of help that several commands share.
+
+Each type here is used as the annotation of a command's parameter. The flag is named after that
+parameter, unless the type spells out a name.
+"""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
-from unswayed.errors import UnswayedError
+from unswayed.cli import exit_status
+from unswayed.cli.help_format import Heading
 
-GATE_FAILED, BAD_INPUT, SOME_UNREADABLE = 1, 2, 3
-INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
-THREATS = "add, windows-api, windows-api-paper, a TOML file, or for images linf:E or l2:E."
-FORMATS = (
-    "JSON Lines (EMBER's too), CSV, TSV, Parquet, svmlight, .npz or .xlsx; - is standard input."
+SOME_UNREADABLE = exit_status.SOME_UNREADABLE
+
+DISCRETE_THREATS = (
+    "add (add any feature), windows-api (also swap equivalent Windows APIs), windows-api-paper "
+    "(the same with fewer swaps), or a TOML file of rules."
 )
-DATA = f"Labelled rows as {FORMATS} Under a ball, images in .npz files."
-INPUTS = f"Windows programs, folders of them, or rows as {FORMATS}"
-NETWORKS = "For images: cnn (the default), resnet18, wrn-34-10 or mlp."
-_FOR_TABLES = {"fpr", "free_share", "balanced", "feature_names", "threshold", "max_robust_fnr"}
-_FOR_TABLES |= {"label_column", "id_column", "positive", "absent", "ignore_column", "binarize"}
-_FOR_TABLES |= {
-    "allow_missing_columns",
-    "negative",
-    "xgboost_input",
-    "by_time",
-    "benign",
-    "malicious",
-    "page",
-    "jobs",
-    "min_count",
-    "labels",
-    "scheduler",
-}
-_FOR_IMAGES = {"steps", "step_size", "batch_size", "learning_rate", "network", "rows", "sample"}
-_FOR_IMAGES |= {"witnesses", "max_robust_error", "image_device", "attacks"}
+THREATS = (
+    f"{DISCRETE_THREATS} For images, linf:E or l2:E, where E is the largest perturbation in that "
+    "norm."
+)
+FORMATS = (
+    "A table is JSON Lines (including EMBER's), CSV, TSV, Parquet, svmlight, .npz or .xlsx, and - "
+    "reads one from standard input."
+)
+TABLES_OR_IMAGES = f"Labelled tables or, for an image model, .npz files of images. {FORMATS}"
+INPUTS = f"Windows programs, folders of them, or tables of features. {FORMATS}"
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `train`.")]
-Data = Annotated[list[Path], Argument(metavar="DATA", help=DATA)]
-Tables = Annotated[
-    list[Path],
-    Argument(metavar="DATA", help=f"Labelled rows as {FORMATS}"),
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `unswayed train`.")]
+Data = Annotated[list[Path], Argument(metavar="DATA", help=TABLES_OR_IMAGES)]
+RequiredThreat = Annotated[
+    str,
+    Option(
+        metavar="THREAT",
+        help=f"What the attacker may change: {THREATS}",
+        rich_help_panel=Heading.THREAT,
+    ),
 ]
-NeededThreat = Annotated[str, Option(metavar="T", help=f"What may change: {THREATS}")]
-Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The model to write.")]
+
+Output = Annotated[
+    Path,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The model file to write.",
+        rich_help_panel=Heading.OUTPUT,
+    ),
+]
 JsonFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Write the result as JSON; - is standard output.")
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Write the result as JSON. Give - for standard output.",
+        rich_help_panel=Heading.OUTPUT,
+    ),
 ]
-HtmlFile = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained page.")]
-Seed = Annotated[int, Option(metavar="N", help="Decides every random choice.")]
+HtmlFile = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Write the result as a self-contained HTML page.",
+        rich_help_panel=Heading.OUTPUT,
+    ),
+]
+RunsFolder = Annotated[
+    Path,
+    Option(
+        metavar="DIR",
+        help="The folder that keeps trained models and finished runs, so that the command can "
+        "resume.",
+        rich_help_panel=Heading.OUTPUT,
+    ),
+]
+
 Epochs = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="Default: 20 on a table, 5 on images, 76 for a ResNet."),
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of training epochs. The default is 20 for tables, 5 for images, and 76 "
+        "for resnet18 and wrn-34-10.",
+        rich_help_panel=Heading.NETWORKS,
+    ),
 ]
 Beta = Annotated[
     float | None,
-    Option(metavar="B", help="The regulariser's weight, 1/lambda. Default: 6 for trades, else 1."),
+    Option(
+        metavar="WEIGHT",
+        help="The weight of the robustness term in the loss (1/lambda in the TRADES paper). The "
+        "default is 6 for trades, and 1 for kurakin, stability and gradient-penalty.",
+        rich_help_panel=Heading.NETWORKS,
+    ),
 ]
+Device = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="The device to train on: auto, cpu, cuda or cuda:N.",
+        rich_help_panel=Heading.NETWORKS,
+    ),
+]
+
 Steps = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="For images: the inner search's steps. Default: 10."),
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of steps of the attack that adversarial training runs on each batch. The "
+        "default is 10.",
+        rich_help_panel=Heading.IMAGES,
+    ),
 ]
-StepSize = Annotated[
-    float | None, Option(metavar="S", help="For images. Default: 2.5 radii over the steps.")
-]
-BatchSize = Annotated[
-    int | None, Option(min=1, metavar="N", help="For images. Default: 64; 128 for a ResNet.")
-]
-LearningRate = Annotated[
-    float | None, Option(metavar="R", help="For images. Default: 0.002; 0.1 for a ResNet.")
-]
-Network = Annotated[str, Option("--model", metavar="NAME", help=NETWORKS, show_default=False)]
-Rows = Annotated[
-    int | None, Option(min=1, metavar="N", help="Train on so many images, drawn at random.")
-]
-Sample = Annotated[
-    int | None, Option(min=1, metavar="N", help="Test on so many images, drawn at random.")
-]
-Runs = Annotated[Path, Option(metavar="DIR", help="Where finished runs and their models are kept.")]
-Device = Annotated[
-    str, Option(metavar="NAME", help="Where a network trains: auto, cpu, cuda or cuda:N.")
-]
+
 AllowMissingColumns = Annotated[
     bool,
     Option(
         "--allow-missing-columns",
-        help="Read a column of the model as 0 even if the table seems to spell it another way.",
+        help="Read a column that the model uses and the table lacks as 0, even if the table has a "
+        "column that looks like a misspelling of it.",
+        rich_help_panel=Heading.TABLES,
     ),
 ]
 Jobs = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="Processes that parse programs. Default: one a core."),
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of processes that parse programs. The default is one for each CPU core.",
+        rich_help_panel=Heading.PARALLEL,
+    ),
 ]
 Scheduler = Annotated[
     str | None,
     Option(
         metavar="ADDRESS",
-        help="Spread the work over a Dask cluster that you trust; `local` starts --jobs workers.",
+        help="Spread the work over the Dask cluster at this address, which you must trust. Give "
+        "`local` to start --jobs workers on this machine.",
+        rich_help_panel=Heading.PARALLEL,
     ),
 ]
-
-
-def refuse_idle_options(context: Context, is_ball: bool) -> None:
-    """An option for the other kind of threat would be ignored, which must not happen silently."""
-    for option in context.command.params:
-        source = context.get_parameter_source(option.name or "")
-        is_given = source is not None and source.name == "COMMANDLINE"
-        if is_given and option.name in (_FOR_TABLES if is_ball else _FOR_IMAGES):
-            kind = "a ball" if is_ball else "a logical threat"
-            raise UnswayedError(f"{option.opts[0]} has no meaning under {kind}. Leave it out.")
-
-
-def refuse_together(options: dict[str, object]) -> None:
-    if all(options.values()):
-        raise UnswayedError(f"{' and '.join(options)} exclude each other. Give one of them.")
+Seed = Annotated[int, Option(metavar="N", help="The seed for every random choice.")]
 
 
 def tell(message: str) -> None:
-    from unswayed.util import progress  # late, as tqdm would slow --help
+    """Print a message to standard error."""
+    from unswayed.util import progress  # imported here because tqdm would slow down --help
 
     progress.tell(message)

@@ -1,4 +1,8 @@
-"""The options that say how to read a table, which every command that reads one takes."""
+"""The options that say how to read a table, and a decorator that adds them to a command.
+
+Most commands read tables. Declaring these options once keeps them the same in all of those
+commands, and lets each receive them as a single `ReadOptions`.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -8,71 +12,122 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from unswayed.cli.help_format import Heading
+
 
 def _table_options(
     *,
     label_column: Annotated[
-        str | None, Option(metavar="NAME", help="The label's column, if it has no usual name.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The column of labels, if it has no usual name such as label or class.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
     id_column: Annotated[
-        str | None, Option(metavar="NAME", help="The id's column, if it has no usual name.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The column of sample ids, if it has no usual name such as id or sha256.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
     positive: Annotated[
         list[str] | None,
-        Option(metavar="LABEL", help="The label that means malicious, such as S. Repeatable."),
+        Option(
+            metavar="LABEL",
+            help="A label that means malicious, such as S. Can be repeated.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
     negative: Annotated[
         list[str] | None,
         Option(
             metavar="LABEL",
-            help="The label that means benign. Rows with a label that neither this nor --positive "
-            "explains are left unlabelled. Repeatable.",
+            help="A label that means benign. If you also give --positive, rows with an "
+            "unrecognised label count as unlabelled. Can be repeated.",
+            rich_help_panel=Heading.TABLES,
         ),
     ] = None,
     absent: Annotated[
         list[str] | None,
-        Option(metavar="TEXT", help="A cell to read as 0, such as '?'. Repeatable."),
+        Option(
+            metavar="TEXT",
+            help="A cell value to read as 0, such as '?'. Can be repeated.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
     ignore_column: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A column that is no feature. Repeatable.")
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A column that is not a feature. Can be repeated.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
     binarize: Annotated[
-        bool, Option("--binarize", help="Read a count, or any number above 0, as present.")
+        bool,
+        Option(
+            "--binarize",
+            help="Read any number above 0, such as a count, as 1.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = False,
     feature_names: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="Names for numbered columns (svmlight, .npz, an audited model): one a line, or "
-            "a .json list.",
+            help="The names for numbered columns, as in svmlight, .npz or an audited model. Give "
+            "one name on each line, or a list in a .json file.",
+            rich_help_panel=Heading.TABLES,
         ),
     ] = None,
     labels: Annotated[
-        Path | None, Option(metavar="FILE", help="Labels for an .npz: one a line, or a .npy.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The labels for an .npz matrix. Give one label on each line, or a .npy file.",
+            rich_help_panel=Heading.TABLES,
+        ),
     ] = None,
 ) -> None:
-    """These are the keywords of `ReadOptions.of`."""
+    """Declare the options for `reads_tables`, which uses only this function's signature."""
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """The options above take the place of the command's `options`, and arrive in it.
+    """Add the table options to a command, which receives them in its keyword argument `options`.
 
-    So does `allow_missing_columns`, which only the commands that take a model declare.
+    Typer builds a command's flags from its signature, so the wrapper shows a signature in which
+    the table options replace `options`. Only the commands that take a model declare
+    --allow-missing-columns. They do so themselves, and its value also arrives in `options`.
     """
-    added = inspect.signature(_table_options).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+    table_parameters = inspect.signature(_table_options).parameters
+    command_parameters = dict(inspect.signature(command).parameters)
+    del command_parameters["options"]
+    parameters = {**command_parameters, **table_parameters}
 
     @wraps(command)
-    def with_options(**arguments: Any) -> None:
+    def with_table_options(**arguments: Any) -> None:
         from unswayed.data.rows import ReadOptions
 
         options = ReadOptions.of(
-            **{name: arguments.pop(name) for name in added},
+            label_column=arguments["label_column"],
+            id_column=arguments["id_column"],
+            positive=arguments["positive"],
+            negative=arguments["negative"],
+            absent=arguments["absent"],
+            ignore_column=arguments["ignore_column"],
+            binarize=arguments["binarize"],
+            feature_names=arguments["feature_names"],
+            labels=arguments["labels"],
             allow_missing_columns=arguments.get("allow_missing_columns", False),
         )
-        command(**arguments, options=options)
+        command(**{name: arguments[name] for name in command_parameters}, options=options)
 
-    signature = inspect.Signature([*own, *added.values()])
-    with_options.__signature__ = signature  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
-    return with_options
+    signature = inspect.Signature(list(parameters.values()))
+    with_table_options.__signature__ = signature  # type: ignore[attr-defined]
+    with_table_options.__annotations__ = {
+        name: parameter.annotation for name, parameter in parameters.items()
+    }
+    return with_table_options

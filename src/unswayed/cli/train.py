@@ -1,141 +1,211 @@
+"""The flags and help of `unswayed train`."""
+
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.flag_checks import refuse_inapplicable_flags, refuse_together
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
     from unswayed.data.rows import ReadOptions
 
+EXAMPLES = r"""
+unswayed train rows.jsonl --threat windows-api -o m.unswayed
+unswayed train --benign goodware/ --malicious malware/ --threat add \
+    --fpr 0.01 -o m.unswayed --html rates.html
+unswayed train mnist.npz --threat linf:0.3 --method trades -o mnist.unswayed
+"""
+
 
 @reads_tables
 def train(
     context: Context,
-    threat: shared.NeededThreat,
+    threat: shared.RequiredThreat,
     output: shared.Output,
-    data: Annotated[list[Path] | None, Argument(metavar="DATA", help=shared.DATA)] = None,
+    data: Annotated[
+        list[Path] | None, Argument(metavar="DATA", help=shared.TABLES_OR_IMAGES)
+    ] = None,
     benign: Annotated[
         list[Path] | None,
-        Option(metavar="PATH", help="Benign programs, a folder of them, or a table. Repeatable."),
+        Option(
+            metavar="PATH",
+            help="A Windows program, a folder of them or a table, to be labelled benign. Can be "
+            "repeated.",
+            rich_help_panel=Heading.DATA,
+        ),
     ] = None,
     malicious: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="The same for malware. Repeatable.")
+        list[Path] | None,
+        Option(
+            metavar="PATH",
+            help="A Windows program, a folder of them or a table, to be labelled malicious. Can "
+            "be repeated.",
+            rich_help_panel=Heading.DATA,
+        ),
     ] = None,
     method: Annotated[
         str | None,
         Option(
-            metavar="M",
-            help="certified (the default, and the only one that proves), natural, adversarial or "
-            "trades. For tables also normalized, additive or unified. For images also kurakin, "
-            "stability or gradient-penalty. Under l2 the default is trades.",
+            metavar="NAME",
+            help="The training method. The default is certified, the only one that gives "
+            "certified verdicts. You can also use natural (no defence), or adversarial or "
+            "trades (adversarial training). For tables, there are also normalized, additive "
+            "and unified. For images, there are also kurakin, stability and "
+            "gradient-penalty, and under an l2 threat the default is trades.",
+            rich_help_panel=Heading.MODEL,
         ),
     ] = None,
     model: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="For tables: trees (the default of certified, natural and normalized) or mlp. "
-            f"{shared.NETWORKS}",
+            help="The type of model. For tables, this is trees (the default for certified, "
+            "natural and normalized) or mlp. For images, it is cnn (the default), resnet18, "
+            "wrn-34-10 or mlp.",
+            rich_help_panel=Heading.MODEL,
         ),
     ] = None,
     validation: Annotated[
         list[Path] | None,
         Option(
             metavar="DATA",
-            help="Rows that set the cut-off and choose the epoch. Default: hold out a quarter of "
-            "a table, or up to 1,000 images. Repeatable.",
+            help="Labelled data on which to set the threshold and choose the best epoch. By "
+            "default, a quarter of a table or up to 1,000 images are held out for this. Can "
+            "be repeated.",
+            rich_help_panel=Heading.DATA,
         ),
     ] = None,
     by_time: Annotated[
-        bool, Option("--by-time", help="Hold out the latest quarter, by each row's `time`.")
+        bool,
+        Option(
+            "--by-time",
+            help="Hold out the latest quarter of the samples, by their `time`, rather than a "
+            "random quarter.",
+            rich_help_panel=Heading.DATA,
+        ),
     ] = False,
-    fpr: Annotated[float, Option(metavar="R", help="The false-positive rate to cut at.")] = 0.05,
+    fpr: Annotated[
+        float,
+        Option(
+            metavar="RATE",
+            help="Set the threshold to give this false-positive rate on the validation samples.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
+    ] = 0.05,
     free_share: Annotated[
-        float, Option(metavar="R", help="The share of --fpr for an ordinary model beside the core.")
+        float,
+        Option(
+            metavar="SHARE",
+            help="The share of --fpr to spend on an uncertified submodel (the free part), which "
+            "flags some malware that the certified submodel (the core) misses. Give 0 to "
+            "leave it out.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
     ] = 0.1,
     min_count: Annotated[
-        int, Option(min=1, metavar="N", help="Leave out features that fewer training rows have.")
+        int,
+        Option(
+            min=1,
+            metavar="N",
+            help="Ignore features that occur in fewer than this many training samples.",
+            rich_help_panel=Heading.MODEL,
+        ),
     ] = 1,
-    page: Annotated[
+    roc_page: Annotated[
         Path | None,
         Option(
             "--html",
             metavar="FILE",
-            help="Write a page from which to pick a rate and a budget. It fits further cores.",
+            help="Write a page that plots detection against the false-positive rate, to help you "
+            "choose --fpr and a limit on the attacker's changes (a budget). Certified "
+            "trees are trained again for each budget, which takes several times as long.",
+            rich_help_panel=Heading.OUTPUT,
         ),
     ] = None,
     seed: shared.Seed = 0,
     epochs: shared.Epochs = None,
     beta: shared.Beta = None,
     steps: shared.Steps = None,
-    step_size: shared.StepSize = None,
-    batch_size: shared.BatchSize = None,
-    learning_rate: shared.LearningRate = None,
+    step_size: Annotated[
+        float | None,
+        Option(
+            metavar="SIZE",
+            help="The size of each of those steps. By default, they add up to 2.5 times the "
+            "perturbation radius.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="The number of images in a batch. The default is 64, or 128 for resnet18 and "
+            "wrn-34-10.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = None,
+    learning_rate: Annotated[
+        float | None,
+        Option(
+            metavar="RATE",
+            help="The peak learning rate. The default is 0.002, or 0.1 for resnet18 and wrn-34-10.",
+            rich_help_panel=Heading.IMAGES,
+        ),
+    ] = None,
     device: shared.Device = "auto",
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
     *,
     options: "ReadOptions",
 ) -> None:
-    """Train on rows, programs or images. An interrupted network resumes when run again."""
-    from unswayed.cli.torchrun import as_launched
-    from unswayed.data.destinations import check_output
-    from unswayed.models.config import DetectorConfig
-    from unswayed.models.image_config import ImageTrainingConfig, default_method
-    from unswayed.report.outputs import Outputs
-    from unswayed.report.text import fit_text, training_text
-    from unswayed.threats import Threat
-    from unswayed.util.cluster import connected
-    from unswayed.util.progress import note
-    from unswayed.workflows.train import Sources, train
+    """Train a malware detector, or an image classifier.
 
-    data, benign, malicious, validation = (p or [] for p in (data, benign, malicious, validation))
+    Give labelled DATA, or --benign and --malicious. By default the detector is certified, which
+    means that `scan` can prove that a malicious verdict survives every change that --threat allows.
+    With a linf or l2 threat, this trains an image classifier instead.
+
+    If the training of a network is interrupted, run the same command again to resume it.
+    """
+    from unswayed.workflows.train import TrainRequest, train
+
     if not (data or benign or malicious):
-        raise UnswayedError("Give labelled DATA, or --benign and --malicious.")
-    shared.refuse_together({"--by-time": by_time, "--validation": validation})
-    inputs = [*data, *benign, *malicious, *validation, *options.files]
-    check_output(output, [*inputs, threat])
-    outputs = Outputs(None, page, [*inputs, threat], output)
-    rules, unreadable = Threat.load(threat), 0
-    shared.refuse_idle_options(context, rules.ball is not None)
-    name: Any = method and method.lower()
-    kind: Any = model and model.lower()
-    if ball := rules.ball:
-        from unswayed.workflows.image_classifiers import train as train_on_images
-
-        choices = epochs, beta, steps, step_size, batch_size, learning_rate, seed
-        recipe = ImageTrainingConfig(
-            name or default_method(ball), kind or "cnn", *choices
-        ).completed(ball)
-        runtime = context.with_resource(as_launched(output, device, is_network=True))
-        fit = train_on_images(data, validation, rules, recipe, output, runtime)
-        print(fit_text(f"{recipe.model} with {recipe.method}", rules.describe(), fit))
-    else:
-        settings = DetectorConfig(
-            name or "certified", fpr, free_share, seed, kind, epochs, beta, min_count
+        raise UnswayedError(
+            "There is nothing to train on. Give labelled DATA, or --benign and --malicious."
         )
-        if scheduler and settings.kind == "mlp":
-            raise UnswayedError("--scheduler trains trees. Start a network with torchrun instead.")
-        runtime = context.with_resource(as_launched(output, device, settings.kind == "mlp"))
-        cluster = context.with_resource(connected(scheduler, jobs))
-        sources = Sources(data, benign, malicious, validation, options, by_time, jobs)
-        training, stored, unreadable = train(sources, rules, settings, output, runtime, cluster)
-        text = training_text(settings.method, rules.describe(), stored.validation)
-        if page and runtime.writes:
-            from unswayed.report.roc import roc_page
-            from unswayed.workflows.roc import roc_curves
-
-            outputs.write(roc_curves(training, stored), lambda _: text, roc_page)
-        else:
-            print(text)
-        if stored.model.sensitivity:
-            note(
-                "This core leans on benign evidence, and may flag harmless files that lack it. "
-                "Run `unswayed calibrate` on files like those that you will scan."
-            )
-    note(f"Wrote {output}.")
-    if unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+    refuse_together({"--by-time": by_time, "--validation": validation})
+    request = TrainRequest(
+        threat=threat,
+        output=output,
+        data=data or [],
+        validation=validation or [],
+        method=method and method.lower(),
+        model=model and model.lower(),
+        epochs=epochs,
+        beta=beta,
+        seed=seed,
+        device=device,
+        benign=benign or [],
+        malicious=malicious or [],
+        read_options=options,
+        by_time=by_time,
+        fpr=fpr,
+        free_share=free_share,
+        min_count=min_count,
+        html=roc_page,
+        jobs=jobs,
+        scheduler=scheduler,
+        steps=steps,
+        step_size=step_size,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )
+    n_unreadable = train(request, check_flags=partial(refuse_inapplicable_flags, context))
+    if n_unreadable:
+        raise Exit(exit_status.SOME_UNREADABLE)

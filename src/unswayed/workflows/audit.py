@@ -1,8 +1,14 @@
-"""From a model file and labelled tables to a report."""
+"""The work of `unswayed audit`: read a model file and labelled data, audit, and write the report.
+
+The model file decides what is audited. An image classifier from `train` is audited under an Lp-ball
+threat, and any other model under a discrete threat. Checking the options, writing the report and
+applying the gate are the same for both.
+"""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,79 +20,235 @@ from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.names import read_feature_names
 from unswayed.data.readers import format_of, read_tables
 from unswayed.data.rows import ReadOptions
+from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.target import TargetModel
-from unswayed.results.audit import AuditReport
+from unswayed.report.audit import audit_page, audit_text
+from unswayed.report.outputs import Outputs
+from unswayed.results.audit import AuditReportBase
 from unswayed.threats import Threat
-from unswayed.util.cluster import Cluster
+from unswayed.util.cluster import Cluster, connected
 
-_NAMELESS = "svmlight", "npz", None
+# Tables that may number their columns. None stands for a path that does not show its format.
+_FORMATS_WITHOUT_NAMES = ("svmlight", "npz", None)
 
 
-def is_audit_of_ball(model: Path, threat: Threat | None) -> bool:
-    """The model decides. A threat of the other kind is refused."""
-    takes_images = is_own_model(model) and holds_image_classifier(model)
-    if threat and takes_images != bool(threat.ball):
+@dataclass(frozen=True, kw_only=True)
+class AuditRequest:
+    """The arguments of `unswayed audit`. Its help explains each of them."""
+
+    model: Path
+    data: Sequence[Path]
+    threat: str | None
+    json: Path | None
+    html: Path | None
+    row_time_limit: float
+    time_limit: float
+    seed: int
+    # For a discrete threat only.
+    read_options: ReadOptions
+    max_robust_fnr: float | None
+    threshold: float | None
+    xgboost_input: str | None
+    scheduler: str | None
+    jobs: int | None
+    # For an Lp-ball threat only.
+    max_robust_error: float | None
+    n_images: int | None
+    witnesses: Path | None
+    device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOutcome:
+    """The facts about a finished audit that decide the command's exit status."""
+
+    was_interrupted: bool
+    gate_failure: str | None
+    """Why the gate failed, or None if it passed or there was none."""
+    n_unreadable: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TableAudit:
+    """A model and a table that have been read, and are ready to be audited."""
+
+    target: TargetModel
+    table: Table
+    threat: Threat
+    n_unreadable: int
+
+
+def audit(request: AuditRequest, check_flags: Callable[[bool], None]) -> AuditOutcome:
+    """Audit a model file, and write the report wherever the request asks.
+
+    `check_flags` is told whether the audit is of images, and refuses the flags that do not apply.
+    """
+    threat = None if request.threat is None else Threat.load(request.threat)
+    limits = TimeLimits(request.row_time_limit, request.time_limit)
+    is_for_images = _is_image_audit(request.model, threat)
+    check_flags(is_for_images)
+    if request.jobs and not request.scheduler:
         raise UnswayedError(
-            f"{model} classifies images. Its threat is a ball, such as linf:0.3."
-            if takes_images
-            else f"{model} is no image classifier from `train`, and the threat is a ball. Use a "
-            "logical threat, such as add. Audit a torch module of your own from Python."
+            "--jobs sets the number of local workers, which only --scheduler local starts. "
+            "Give both options, or neither."
+        )
+    _check_rate("--max-robust-fnr", request.max_robust_fnr)
+    _check_rate("--max-robust-error", request.max_robust_error)
+    inputs = [request.model, *request.data, *request.read_options.files]
+    threat_file = [request.threat] if request.threat else []
+    outputs = Outputs(request.json, request.html, [*inputs, *threat_file], request.witnesses)
+
+    if is_for_images:
+        return _audit_images(request, threat, limits, outputs)
+    with connected(request.scheduler, request.jobs) as cluster:
+        return _audit_tables(request, threat, limits, outputs, cluster)
+
+
+def _is_image_audit(model: Path, threat: Threat | None) -> bool:
+    """Return whether the file holds an image classifier, and refuse a threat of the other kind."""
+    takes_images = is_own_model(model) and holds_image_classifier(model)
+    if threat and takes_images and not threat.ball:
+        raise UnswayedError(
+            f"{model} classifies images, so it needs an Lp-ball threat, such as linf:0.3."
+        )
+    if threat and threat.ball and not takes_images:
+        raise UnswayedError(
+            f"An Lp-ball threat applies to images, but {model} is not an image classifier from "
+            "`unswayed train`. Use a discrete threat, such as add. To audit your own PyTorch "
+            "module, call unswayed.audit from Python."
         )
     return takes_images
 
 
-def check_gate(option: str, limit: float | None) -> None:
-    if limit is not None and not 0 <= limit <= 1:
-        raise UnswayedError(f"{option} must lie from 0 to 1 (5% is 0.05), and is {limit}.")
+def _check_rate(flag: str, rate: float | None) -> None:
+    if rate is not None and not 0 <= rate <= 1:
+        raise UnswayedError(f"{flag} must be a rate from 0 to 1 (5% is 0.05), but is {rate}.")
 
 
-def audit(
-    model: Path,
-    data: Sequence[Path],
-    options: ReadOptions,
-    rules: Threat | None,
-    *,
-    threshold: float | None,
-    xgboost_input: Any,
-    is_gated: bool,
+def _audit_images(
+    request: AuditRequest, threat: Threat | None, limits: TimeLimits, outputs: Outputs
+) -> AuditOutcome:
+    from unswayed.workflows.image_classifiers import audit_image_classifier, write_witnesses
+
+    report = audit_image_classifier(
+        request.model,
+        request.data,
+        threat,
+        n_images=request.n_images,
+        limits=limits,
+        seed=request.seed,
+        device=request.device,
+    )
+    outcome = _write_and_gate(report, outputs, request.max_robust_error, n_unreadable=0)
+    if request.witnesses:
+        write_witnesses(report, request.witnesses)
+    return outcome
+
+
+def _audit_tables(
+    request: AuditRequest,
+    threat: Threat | None,
     limits: TimeLimits,
-    seed: int,
+    outputs: Outputs,
     cluster: Cluster | None,
-) -> tuple[AuditReport, int]:
-    """The report, and how many rows were unreadable."""
-    threshold = check_threshold(threshold)
-    names = read_feature_names(options.feature_names) if options.feature_names else None
-    with redirect_stdout(sys.stderr):  # LightGBM prints its warnings
-        foreign = load_foreign_model(model)
-        if foreign is None:
-            stored = read_model(model)
-            subject = TargetModel.from_detector_model(stored.model, threshold, stored.history)
-            rules, known = rules or stored.model.threat, stored.model.vocabulary
-            if xgboost_input:
-                raise UnswayedError(f"{model} is no XGBoost model. Leave out --xgboost-input.")
-            if names is not None and all(format_of(p) not in _NAMELESS for p in data):
-                raise UnswayedError(f"{model} has its own names. Leave out --feature-names.")
-        elif (rules := rules or getattr(foreign, "own_threat", None)) is None:
-            raise UnswayedError(f"{model} brings no threat. Name one, as in --threat add.")
+) -> AuditOutcome:
+    threshold = check_threshold(request.threshold)
+    names_file = request.read_options.feature_names
+    feature_names = read_feature_names(names_file) if names_file else None
+    with redirect_stdout(sys.stderr):  # LightGBM prints its warnings to standard output
+        foreign_model = load_foreign_model(request.model)
+        if foreign_model is None:
+            job = _prepare_detector(request, threat, threshold)
         else:
-            from unswayed.adapters.dispatch import model_feature_names
+            job = _prepare_foreign_model(foreign_model, request, threat, threshold, feature_names)
+        report = audit_table(job.target, job.table, job.threat, limits, request.seed, cluster)
+    return _write_and_gate(report, outputs, request.max_robust_fnr, job.n_unreadable)
 
-            known = names or model_feature_names(foreign)
-        # Which of its columns the model reads is checked later, so that the report can say so.
-        table, unreadable = read_tables(data, options, expected=[ExpectedColumns(known)])
-        if is_gated and 1 not in table.y:
-            raise UnswayedError("--max-robust-fnr needs malicious rows, and no row is labelled so.")
-        if foreign is not None:
-            from unswayed.adapters.dispatch import ModelOptions, adapt
 
-            about = ModelOptions(
-                names=names,
-                threshold=threshold,
-                positive=options.positive,
-                xgboost_input=xgboost_input,
-                is_ordered=False,
-            )
-            subject, table = adapt(foreign, table, None, rules, about)
-        return audit_table(subject, table, rules, limits, seed, cluster), unreadable
+def _prepare_detector(
+    request: AuditRequest, threat: Threat | None, threshold: float | None
+) -> _TableAudit:
+    """Read a detector that `unswayed train` wrote, and the data to audit it on."""
+    bundle = read_model(request.model)
+    target = TargetModel.from_detector_model(bundle.model, threshold, bundle.history)
+    if request.xgboost_input:
+        raise UnswayedError(f"{request.model} is not an XGBoost model. Leave out --xgboost-input.")
+    if request.read_options.feature_names and not any(map(_may_lack_names, request.data)):
+        raise UnswayedError(
+            f"{request.model} and the tables have their own feature names. "
+            "Leave out --feature-names."
+        )
+    table, n_unreadable = _read_data(request, bundle.model.vocabulary)
+    return _TableAudit(
+        target=target, table=table, threat=threat or bundle.model.threat, n_unreadable=n_unreadable
+    )
+
+
+def _prepare_foreign_model(
+    model: Any,
+    request: AuditRequest,
+    threat: Threat | None,
+    threshold: float | None,
+    feature_names: list[str] | None,
+) -> _TableAudit:
+    """Read the data, and adapt another library's model to it."""
+    from unswayed.adapters.dispatch import ModelOptions, adapt, model_feature_names
+
+    # An ONNX graph from `unswayed export` records the threat that it was trained for.
+    threat = threat or getattr(model, "own_threat", None)
+    if threat is None:
+        raise UnswayedError(
+            f"{request.model} does not record a threat. Name one, as in --threat add."
+        )
+    table, n_unreadable = _read_data(request, feature_names or model_feature_names(model))
+    xgboost_input: Any = request.xgboost_input  # the adapter checks the value
+    options = ModelOptions(
+        names=feature_names,
+        threshold=threshold,
+        positive=request.read_options.positive,
+        xgboost_input=xgboost_input,
+        is_ordered=False,
+    )
+    target, table = adapt(model, table, None, threat, options)
+    return _TableAudit(target=target, table=table, threat=threat, n_unreadable=n_unreadable)
+
+
+def _may_lack_names(path: Path) -> bool:
+    return format_of(path) in _FORMATS_WITHOUT_NAMES
+
+
+def _read_data(request: AuditRequest, known_names: Sequence[str]) -> tuple[Table, int]:
+    """Return the table to audit, and how many of its rows are unreadable.
+
+    Columns that the model uses and the table lacks are not reported here. The audit checks for
+    them later, so that its report can name them.
+    """
+    expected = [ExpectedColumns(known_names)]
+    table, n_unreadable = read_tables(request.data, request.read_options, expected=expected)
+    if request.max_robust_fnr is not None and 1 not in table.y:
+        raise UnswayedError(
+            "--max-robust-fnr needs malicious samples, but no row is labelled malicious. "
+            "Add some, or check --label-column and --positive."
+        )
+    return table, n_unreadable
+
+
+def _write_and_gate(
+    report: AuditReportBase, outputs: Outputs, max_rate: float | None, n_unreadable: int
+) -> AuditOutcome:
+    """Write the report, and test the upper end of its robust rate against `max_rate`."""
+    outputs.write(report, audit_text, audit_page)
+    upper = report.robust_rate.upper or 0
+    gate_failure = None
+    if max_rate is not None and upper > max_rate:
+        gate_failure = (
+            f"The gate failed: the robust {report.rate_name} may be as high as {upper:.4g}, "
+            f"which is above the limit of {max_rate:g}."
+        )
+    return AuditOutcome(
+        was_interrupted=report.stopped == "interrupted",
+        gate_failure=gate_failure,
+        n_unreadable=n_unreadable,
+    )

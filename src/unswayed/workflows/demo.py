@@ -1,4 +1,8 @@
-"""An ordinary and a certified detector, trained on the same rows and audited on others."""
+"""The demo, which shows an ordinary detector being evaded where a certified one cannot be.
+
+Both detectors are trained on the same samples, and audited on held-out ones. The samples, models
+and audit reports stay in a folder, so that the user can try the other commands on them.
+"""
 
 import shlex
 from collections.abc import Iterator
@@ -24,81 +28,106 @@ from unswayed.util.text import printable
 from unswayed.workflows.download import fetch_malbehavd
 from unswayed.workflows.synthetic import synthetic_rows
 
-_DETECTORS: dict[str, Method] = {"ordinary": "natural", "certified": "certified"}
-_SYNTHETIC_ROWS = 8000
+# The name that the demo shows for each detector, and the method that trains it.
+_METHODS: dict[str, Method] = {"ordinary": "natural", "certified": "certified"}
+_N_SYNTHETIC_SAMPLES = 8000
+_TRAIN_FILE = "train.jsonl"
+_TEST_FILE = "test.jsonl"
 
 
-def demo(
+def run_demo(
     folder: Path,
+    *,
     data: Path | None,
     download: bool,
     mirror: str | None,
-    threat: str | None,
+    threat_spec: str | None,
     options: ReadOptions,
     seed: int,
 ) -> Iterator[str]:
-    """Yields the story line by line, as it happens."""
-    if (data and download) or (mirror and not download):
-        raise UnswayedError("Give either --data, or --download with or without --mirror.")
-    rules = Threat.load(threat or ("add" if data else "windows-api")).as_relation()
+    """Run the demo in `folder`, and yield each line of its output as soon as it is known.
+
+    The samples come from `data` or from the download. With neither, they are synthetic.
+    """
+    if data and download:
+        raise UnswayedError("Give either --data or --download, but not both.")
+    if mirror and not download:
+        raise UnswayedError("--mirror says where --download fetches from. Give --download with it.")
+    default_threat = "add" if data else "windows-api"  # a user's features need not be Windows APIs
+    threat = Threat.load(threat_spec or default_threat).as_relation()
     folder.mkdir(parents=True, exist_ok=True)
+
     if download:
         data = fetch_malbehavd(folder, mirror)
     if data:
-        for name in "train.jsonl", "test.jsonl":
-            check_output(folder / name, [data])
+        for file_name in _TRAIN_FILE, _TEST_FILE:
+            check_output(folder / file_name, [data])
         table, _ = read_tables([data], options)
-        yield f"Rows: {printable(str(data))}."
+        yield f"The samples come from {printable(str(data))}."
     else:
-        table = table_of(synthetic_rows(_SYNTHETIC_ROWS, seed))
-        yield "Rows: synthetic, generated from real API names. Try --download for real ones."
-    yield from _compare(table, rules, folder, seed)
-    model, rows = (shlex.quote(str(folder / name)) for name in ("certified.unswayed", "test.jsonl"))
-    yield f"\nThe rows, models and audits are in {folder}. Next:"
-    yield f"  unswayed scan {model} {rows} --explain"
+        table = table_of(synthetic_rows(_N_SYNTHETIC_SAMPLES, seed))
+        yield "The samples are synthetic, with real API names. Try --download for real samples."
+    yield from _train_and_audit(table, threat, folder, seed)
+
+    model_path = shlex.quote(str(folder / "certified.unswayed"))
+    test_path = shlex.quote(str(folder / _TEST_FILE))
+    yield f"\nThe samples, models and audit reports are in {folder}. Next, try:"
+    yield f"  unswayed scan {model_path} {test_path} --explain"
 
 
-def _compare(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[str]:
-    train, test, source = split(labelled_rows(table, "demo"), threat, seed)
-    if source != "held out":
-        raise UnswayedError("The demo needs several distinct rows of each class.")
-    for name, part in ("train", train), ("test", test):
-        write_lines(folder / f"{name}.jsonl", [json_lines(list(rows_of(part)))])
+def _train_and_audit(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[str]:
+    """Train, audit and save both detectors, and yield the lines that compare them."""
+    train, test, test_source = split(labelled_rows(table, "demo"), threat, seed)
+    if test_source != "held out":
+        raise UnswayedError(
+            "The demo needs several distinct samples of each class, so that it can hold some out. "
+            "Give a larger table."
+        )
+    for file_name, samples in (_TRAIN_FILE, train), (_TEST_FILE, test):
+        write_lines(folder / file_name, [json_lines(list(rows_of(samples)))])
     yield threat.describe()
-    yield f"Training on {len(train):,} rows, and auditing on {len(test):,} others."
+    yield f"Training on {len(train):,} samples, and auditing on {len(test):,} others."
 
-    scorers, reports = {}, {}
-    for name, method in _DETECTORS.items():
-        model = fit_model(train, None, threat, DetectorConfig(method, seed=seed))
-        write_model(model, folder / f"{name}.unswayed")
-        scorers[name] = model.model
-        reports[name] = audit_detector_model(scorers[name], test, seed)
+    models = {}
+    reports = {}
+    for name, method in _METHODS.items():
+        bundle = fit_model(train, None, threat, DetectorConfig(method=method, seed=seed))
+        write_model(bundle, folder / f"{name}.unswayed")
+        models[name] = bundle.model
+        reports[name] = audit_detector_model(bundle.model, test, seed)
         write_json(reports[name], folder / f"{name}-audit.json")
 
-    yield f"\n{'detector':<10} {'false alarms':>12} {'missed':>8} {'missed under attack':>21}"
+    yield f"\n{'detector':<10} {'false positives':>15} {'missed':>8} {'missed under attack':>21}"
     for name, report in reports.items():
-        yield f"{name:<10} {report.fpr:>12.1%} {report.fnr:>8.1%} {robust_fnr_text(report):>21}"
+        yield f"{name:<10} {report.fpr:>15.1%} {report.fnr:>8.1%} {robust_fnr_text(report):>21}"
     yield ""
-    yield from _one_row(test, scorers, reports)
+    yield from _describe_one_evasion(test, models, reports)
 
 
-def _one_row(
-    test: Table, scorers: dict[str, DetectorModel], reports: dict[str, AuditReport]
+def _describe_one_evasion(
+    test: Table, models: dict[str, DetectorModel], reports: dict[str, AuditReport]
 ) -> Iterator[str]:
-    pairs = zip(reports["ordinary"].rows, reports["certified"].rows, strict=True)
-    flips = {
-        i: ordinary.witness
-        for i, (ordinary, certified) in enumerate(pairs)
+    """Show the smallest evasion of the ordinary detector on a sample that the other one proves."""
+    results = zip(reports["ordinary"].rows, reports["certified"].rows, strict=True)
+    witnesses = {
+        row: ordinary.witness
+        for row, (ordinary, certified) in enumerate(results)
         if ordinary.witness and certified.status == "proved"
     }
-    if not flips:
-        yield "No row here both flips under the ordinary detector and is proved under the other."
+    if not witnesses:
+        yield "No sample here both evades the ordinary detector and is proved by the certified one."
         return
-    row = min(flips, key=lambda i: len(flips[i].add) + len(flips[i].remove))
-    before = test.features(row)
-    both = table_of([Row("", features=before), Row("", features=flips[row].applied_to(before))])
-    yield f"Take the malicious row {printable(test.ids[row])}, and {witness_text(flips[row])}:"
-    outcomes = {"ordinary": "flips to benign", "certified": "proved: no allowed change flips it"}
-    for name, scorer in scorers.items():
-        old, new = scorer.score(both)
-        yield f"  {name:<10} score {old:+.2f} -> {new:+.2f}  {outcomes[name]}"
+    row = min(witnesses, key=lambda i: len(witnesses[i].add) + len(witnesses[i].remove))
+    witness = witnesses[row]
+    original = test.features(row)
+    perturbed = witness.applied_to(original)
+    before_and_after = table_of([Row(id="", features=original), Row(id="", features=perturbed)])
+
+    yield f"Take the malicious sample {printable(test.ids[row])}, and {witness_text(witness)}:"
+    outcomes = {
+        "ordinary": "now predicted benign",
+        "certified": "proved to stay flagged",
+    }
+    for name, model in models.items():
+        before, after = model.score(before_and_after)
+        yield f"  {name:<10} score {before:+.2f} -> {after:+.2f}  {outcomes[name]}"

@@ -1,4 +1,8 @@
-"""From images to a model file, and from a model file and images to a report."""
+"""The parts of `train` and `audit` that handle images, under an Lp-ball threat.
+
+They are kept apart from the workflows that call them because this module imports PyTorch, which is
+optional and slow to load.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,50 +24,61 @@ from unswayed.util.files import atomic_write
 from unswayed.util.torch import find_device
 
 
-def train(
+def train_image_classifier(
     data: Sequence[Path],
     validation: Sequence[Path],
     threat: Threat,
-    recipe: ImageTrainingConfig,
+    config: ImageTrainingConfig,
     output: Path,
     runtime: Runtime,
 ) -> Fit:
-    images = read_images(data, "train", threat.as_ball())
-    given = read_images(validation, "validation", threat.as_ball()) if validation else None
-    model = fit_classifier(images, given, threat, recipe, runtime)
+    """Train a classifier on .npz files, save it to `output`, and return its validation results."""
+    ball = threat.as_ball()
+    images = read_images(data, "train", ball)
+    validation_images = read_images(validation, "validation", ball) if validation else None
+    classifier = fit_classifier(images, validation_images, threat, config, runtime)
     if runtime.writes:
-        model.save(output)
+        classifier.save(output)
         runtime.discard_checkpoints()
-    return model.fit
+    return classifier.fit
 
 
-def audit(
-    path: Path,
+def audit_image_classifier(
+    model_path: Path,
     data: Sequence[Path],
     threat: Threat | None,
     *,
-    sample: int | None,
+    n_images: int | None,
     limits: TimeLimits,
     seed: int,
     device: str,
 ) -> BallReport:
-    """A row's id is its place in the data."""
-    model = read_image_classifier(path).to(find_device(device))
-    rules = threat or model.threat
-    images = read_images(data, "test", rules.as_ball())
-    if images.x.shape[1:] != model.shape:
+    """Audit a saved classifier on all the test images in `data`, or on `n_images` random ones.
+
+    Without a `threat`, the classifier's own is used. An image's id is its index in the data.
+    """
+    classifier = read_image_classifier(model_path).to(find_device(device))
+    threat = threat or classifier.threat
+    images = read_images(data, "test", threat.as_ball())
+    image_shape = images.x.shape[1:]
+    if image_shape != classifier.shape:
         raise UnswayedError(
-            f"{data[0]}: its images have shape {images.x.shape[1:]}, with the channels first, and "
-            f"{path} takes {model.shape}."
+            f"{data[0]}: its images have shape {image_shape}, with the channels first, but "
+            f"{model_path} takes {classifier.shape}. Give images of that shape."
         )
-    rows = images.sample(sample, seed)
-    x, y = tensors(images[rows], model.classes, rules)
-    return audit_ball(model, x, y, rules, limits, seed, rows.tolist())
+    indices = images.sample(n_images, seed)
+    x, y = tensors(images[indices], classifier.classes, threat)
+    return audit_ball(classifier, x, y, threat, limits, seed, indices.tolist())
 
 
 def write_witnesses(report: BallReport, path: Path) -> None:
-    """With the true labels, so that the file can be audited or trained on in its turn."""
-    rows = [row for row in report.rows if row.witness]
-    x = np.array([row.witness.input for row in rows if row.witness], np.float32)
+    """Save the adversarial images of a report as an .npz file.
+
+    They keep their true labels, so that the file can itself be audited or trained on.
+    """
+    evaded = [row for row in report.rows if row.witness]
+    x = np.array([row.witness.input for row in report.rows if row.witness], np.float32)
+    labels = [row.label for row in evaded]
+    ids = [int(row.id) for row in evaded]
     with atomic_write(path) as stream:
-        np.savez_compressed(stream, x=x, y=[r.label for r in rows], ids=[int(r.id) for r in rows])
+        np.savez_compressed(stream, x=x, y=labels, ids=ids)

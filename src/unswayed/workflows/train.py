@@ -1,10 +1,16 @@
-"""From labelled tables, or folders of programs, to a model file."""
+"""The work of `unswayed train`: read the training data, fit a model, save it and report on it.
 
-from collections.abc import Iterator, Sequence
+The threat decides what is trained. A discrete threat gives a detector, which learns from labelled
+tables or from folders of programs. An Lp-ball threat gives an image classifier.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from unswayed.data.destinations import check_output
 from unswayed.data.labels import CLASSES
 from unswayed.data.readers import read_tables
 from unswayed.data.reading import Reading
@@ -14,69 +20,211 @@ from unswayed.extractors.inputs import check_inputs, read_more_inputs, warn_if_u
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, Runtime
+from unswayed.models.image_config import ImageTrainingConfig, default_method
+from unswayed.report.outputs import Outputs
+from unswayed.report.text import fit_text, training_text
 from unswayed.threats import Threat
 from unswayed.training.fit import Training
-from unswayed.util.cluster import Cluster
+from unswayed.util.cluster import Cluster, connected
 from unswayed.util.extras import require_torch
 from unswayed.util.files import base_names
+from unswayed.util.progress import note
 from unswayed.util.text import format_count, format_list, quoted
+from unswayed.workflows.torchrun import training_runtime
 
 
-@dataclass(frozen=True)
-class Sources:
+@dataclass(frozen=True, kw_only=True)
+class TrainRequest:
+    """The arguments of `unswayed train`. Its help explains each of them."""
+
+    threat: str
+    output: Path
     data: Sequence[Path]
+    validation: Sequence[Path]
+    # These two are names as typed, in lower case, or None. The training configuration checks them.
+    method: Any
+    model: Any
+    epochs: int | None
+    beta: float | None
+    seed: int
+    device: str
+    # For a discrete threat only.
     benign: Sequence[Path]
     malicious: Sequence[Path]
-    validation: Sequence[Path]
-    options: ReadOptions
+    read_options: ReadOptions
     by_time: bool
+    fpr: float
+    free_share: float
+    min_count: int
+    html: Path | None
     jobs: int | None
+    scheduler: str | None
+    # For an Lp-ball threat only.
+    steps: int | None
+    step_size: float | None
+    batch_size: int | None
+    learning_rate: float | None
+
+    @property
+    def training_paths(self) -> list[Path]:
+        return [*self.data, *self.benign, *self.malicious]
 
 
-def train(
-    sources: Sources,
+class _FittedDetector(NamedTuple):
+    training: Training
+    bundle: ModelBundle
+    n_unreadable: int
+
+
+def train(request: TrainRequest, check_flags: Callable[[bool], None]) -> int:
+    """Train and save a model, print its rates, and return how many inputs were unreadable.
+
+    `check_flags` is told whether the model is for images, and refuses the flags that do not apply.
+    """
+    inputs = [*request.training_paths, *request.validation, *request.read_options.files]
+    check_output(request.output, [*inputs, request.threat])
+    outputs = Outputs(None, request.html, [*inputs, request.threat], request.output)
+    threat = Threat.load(request.threat)
+    check_flags(threat.ball is not None)
+
+    if threat.ball:
+        _train_on_images(request, threat)
+        n_unreadable = 0
+    else:
+        n_unreadable = _train_detector(request, threat, outputs)
+    note(f"Wrote {request.output}.")
+    return n_unreadable
+
+
+def _train_on_images(request: TrainRequest, threat: Threat) -> None:
+    from unswayed.workflows.image_classifiers import train_image_classifier
+
+    ball = threat.as_ball()
+    config = ImageTrainingConfig(
+        method=request.method or default_method(ball),
+        model=request.model or "cnn",
+        epochs=request.epochs,
+        beta=request.beta,
+        steps=request.steps,
+        step_size=request.step_size,
+        batch_size=request.batch_size,
+        learning_rate=request.learning_rate,
+        seed=request.seed,
+    ).completed(ball)
+    with training_runtime(request.output, request.device, is_network=True) as runtime:
+        fit = train_image_classifier(
+            request.data, request.validation, threat, config, request.output, runtime
+        )
+        print(fit_text(f"{config.model} with {config.method}", threat.describe(), fit))
+
+
+def _train_detector(request: TrainRequest, threat: Threat, outputs: Outputs) -> int:
+    """Train, save and report on a detector, and return how many inputs were unreadable."""
+    config = DetectorConfig(
+        method=request.method or "certified",
+        fpr=request.fpr,
+        free_share=request.free_share,
+        seed=request.seed,
+        model=request.model,
+        epochs=request.epochs,
+        beta=request.beta,
+        min_count=request.min_count,
+    )
+    is_network = config.kind == "mlp"
+    if request.scheduler and is_network:
+        raise UnswayedError(
+            "--scheduler can train only trees. To train a network on several devices, start the "
+            "command with torchrun instead."
+        )
+    with (
+        training_runtime(request.output, request.device, is_network=is_network) as runtime,
+        connected(request.scheduler, request.jobs) as cluster,
+    ):
+        training, bundle, n_unreadable = _fit_detector(request, threat, config, runtime, cluster)
+        if runtime.writes:
+            write_model(bundle, request.output)
+            runtime.discard_checkpoints()
+
+        summary = training_text(config.method, threat.describe(), bundle.validation)
+        if request.html and runtime.writes:
+            from unswayed.report.roc import roc_page
+            from unswayed.workflows.roc import roc_curves
+
+            outputs.write(roc_curves(training, bundle), lambda _: summary, roc_page)
+        else:
+            print(summary)
+    if bundle.model.sensitivity:
+        note(
+            "This model is not monotone: it treats the absence of benign features as suspicious, "
+            "so it may flag benign files that are unlike its training data. "
+            "Run `unswayed calibrate` on files like those that you will scan."
+        )
+    return n_unreadable
+
+
+def _fit_detector(
+    request: TrainRequest,
     threat: Threat,
-    settings: DetectorConfig,
-    output: Path,
+    config: DetectorConfig,
     runtime: Runtime,
     cluster: Cluster | None,
-) -> tuple[Training, ModelBundle, int]:
-    """The rows, their model, and how many rows were left out as unreadable."""
-    if settings.kind == "mlp":
-        require_torch()
-    options = sources.options
-    check_inputs([*sources.benign, *sources.malicious])
-    table, unreadable = read_tables(sources.data, options, partial(_rows_by_class, sources))
-    given, more = read_tables(sources.validation, options) if sources.validation else (None, 0)
-    training = Training(table, given, threat, settings, sources.by_time, cluster)
-    del table  # its two parts are copies
-    files = base_names([*sources.data, *sources.benign, *sources.malicious])
-    model = training.fit(runtime, files, base_names(sources.validation) or files)
-    if runtime.writes:
-        write_model(model, output)
-        runtime.discard_checkpoints()
-    return training, model, unreadable + more
+) -> _FittedDetector:
+    """Read the training and validation data, and fit a detector to them."""
+    if config.kind == "mlp":
+        require_torch()  # before the data is read, which can take long
+    check_inputs([*request.benign, *request.malicious])
+    options = request.read_options
+    table, n_unreadable = read_tables(request.data, options, partial(_read_by_class, request))
+    validation = None
+    if request.validation:
+        validation, n_unreadable_in_validation = read_tables(request.validation, options)
+        n_unreadable += n_unreadable_in_validation
+
+    training = Training(table, validation, threat, config, request.by_time, cluster)
+    del table  # the split has copied its rows, so this frees memory for the fit
+    file_names = base_names(request.training_paths)
+    bundle = training.fit(runtime, file_names, base_names(request.validation) or file_names)
+    return _FittedDetector(training=training, bundle=bundle, n_unreadable=n_unreadable)
 
 
-def _rows_by_class(sources: Sources, reading: Reading) -> Iterator[Row]:
-    benign_digests, in_both = set(), []
-    for label, paths in enumerate((sources.benign, sources.malicious)):
-        option, is_empty = f"--{CLASSES[label]}", bool(paths)
-        for row in read_more_inputs(paths, reading, sources.jobs):
-            if row.label == 1 - label:
-                raise UnswayedError(
-                    f"The row {quoted(row.id)} is labelled {CLASSES[1 - label]}, and was given as "
-                    f"{option}. Give a labelled table without that option."
-                )
-            warn_if_unreadable(row)
-            if row.sha256 and not label:
-                benign_digests.add(row.sha256)
-            elif row.sha256 in benign_digests:
-                in_both.append(row.id)
-            row.label, is_empty = label, False
-            yield row
-        if is_empty:
-            raise UnswayedError(f"{option} leads to no row and no Windows program.")
-    if in_both:
-        files = format_count(len(in_both), "malicious file")
-        warn(f"The same bytes are given as benign too for {files}: {format_list(in_both, 3)}.")
+def _read_by_class(request: TrainRequest, reading: Reading) -> Iterator[Row]:
+    """Yield the samples of --benign and --malicious, and warn of files that are in both."""
+    benign_hashes = set()
+    for row in _read_with_label(request.benign, 0, reading, request.jobs):
+        if row.sha256:
+            benign_hashes.add(row.sha256)
+        yield row
+
+    ids_in_both = []
+    for row in _read_with_label(request.malicious, 1, reading, request.jobs):
+        if row.sha256 in benign_hashes:
+            ids_in_both.append(row.id)
+        yield row
+
+    if ids_in_both:
+        count = format_count(len(ids_in_both), "malicious file")
+        warn(
+            f"The same bytes were also given as benign for {count}: {format_list(ids_in_both, 3)}. "
+            "Check which label is right."
+        )
+
+
+def _read_with_label(
+    paths: Sequence[Path], label: int, reading: Reading, jobs: int | None
+) -> Iterator[Row]:
+    """Yield the samples in `paths` with this label, and refuse any that has the other label."""
+    flag = f"--{CLASSES[label]}"
+    other_label = 1 - label
+    found_any = False
+    for row in read_more_inputs(paths, reading, jobs):
+        if row.label == other_label:
+            raise UnswayedError(
+                f"The row {quoted(row.id)} is labelled {CLASSES[other_label]}, but was given as "
+                f"{flag}. Give a labelled table as DATA, without that option."
+            )
+        warn_if_unreadable(row)
+        row.label = label
+        found_any = True
+        yield row
+    if paths and not found_any:
+        raise UnswayedError(f"{flag} holds no table rows and no Windows programs. Check its path.")
