@@ -1,4 +1,4 @@
-"""Rows and models for threats with a budget."""
+"""Test data on which a budget-bounded detector does better than a monotone one."""
 
 import numpy as np
 
@@ -6,10 +6,13 @@ from unswayed.data.rows import Row
 
 
 def diffuse_rows(count, seed):
-    """Benign rows have more of 60 features, each a weak sign; malicious ones more of 20."""
-    chances = np.repeat([[0.5, 0.2], [0.2, 0.4]], [60, 20], axis=1)
+    """Draw samples whose evidence is spread over 80 features, each of them a weak sign.
+
+    The first 60 features are more common in benign samples, and the last 20 in malicious ones.
+    """
+    probabilities = np.repeat([[0.5, 0.2], [0.2, 0.4]], [60, 20], axis=1)
     draws = np.random.default_rng(seed).random((count, 80))
     return [
-        Row(f"r{i}", i % 2, features=[f"f{f}" for f in np.flatnonzero(draw < chances[i % 2])])
+        Row(f"r{i}", i % 2, features=[f"f{f}" for f in np.flatnonzero(draw < probabilities[i % 2])])
         for i, draw in enumerate(draws)
     ]

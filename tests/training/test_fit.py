@@ -1,4 +1,4 @@
-"""Fitting a detector: its split, its cuts and its core."""
+"""Tests of fitting a detector: the validation split, the thresholds and the certified submodel."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from unswayed.data.table import table_of
 from unswayed.models.tree_ensemble import LEAF, Tree
 from unswayed.results.detection import Rate
 from unswayed.training import boosting
-from unswayed.training.holdout import split
+from unswayed.training.splits import split
 from unswayed.training.thresholds import choose_threshold, false_positives_allowed
 from unswayed.workflows.synthetic import synthetic_rows
 
@@ -26,18 +26,19 @@ def test_equal_normal_forms_stay_on_one_side():
         for i in range(200)
         for copy in range(2)
     ]
-    train, held, _ = split(table_of(rows), Threat.load("windows-api"), seed=0)
-    assert not set(train.ids) & set(held.ids)
-    assert len(held) == 100
+    train, held_out, _ = split(table_of(rows), Threat.load("windows-api"), seed=0)
+    assert not set(train.ids) & set(held_out.ids)
+    assert len(held_out) == 100
 
 
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
 @pytest.mark.parametrize("fpr", [0.03, 0.1])
-def test_the_cut_spends_the_rate_and_the_report_is_what_predict_does(
+def test_the_threshold_uses_the_allowed_fpr_and_the_reported_rates_match_predict(
     table, validation, method, fpr
 ):
     detector = Detector("windows-api", method=method, fpr=fpr).fit(table, validation=validation)
-    flagged, malicious = detector.predict(validation) == 1, validation.y == 1
+    flagged = detector.predict(validation) == 1
+    malicious = validation.y == 1
     rates = detector.validation_
     assert rates.fpr == Rate(flagged[~malicious].sum(), 1000)
     assert 0.8 * fpr <= rates.fpr.value <= fpr
@@ -46,22 +47,22 @@ def test_the_cut_spends_the_rate_and_the_report_is_what_predict_does(
     assert rates.certified_fnr == (uncertified if method == "certified" else None)
 
 
-def test_the_free_part_catches_what_the_core_misses(table, validation):
+def test_the_free_part_flags_malware_that_the_core_misses(table, validation):
     rates = Detector("windows-api", fpr=0.1).fit(table, validation=validation).validation_
     assert rates.fnr.count < rates.certified_fnr.count
 
 
-def test_too_few_benign_rows_leave_the_free_part_out_and_say_so(table):
+def test_too_few_benign_samples_leave_the_free_part_out_and_say_so(table):
     with pytest.warns(UnswayedWarning) as caught:
         detector = Detector(fpr=0.01).fit(table)
     assert "that takes 300" in str(caught[0].message)
-    assert "free part is left out" in str(caught[1].message)
+    assert "(the free part) is left out" in str(caught[1].message)
     without = Detector(fpr=0.01, free_share=0).fit(table)
     assert (detector.decision_function(table) == without.floor(table)).all()
 
 
-def test_ties_at_the_cut_stay_within_the_rate():
-    assert choose_threshold(np.array([1.0, 2, 2, 2, 3]), alarms=2) == 2
+def test_ties_at_the_threshold_stay_within_the_rate():
+    assert choose_threshold(np.array([1.0, 2, 2, 2, 3]), false_positives=2) == 2
     assert false_positives_allowed(0.29, 100) == 29
 
 
@@ -79,23 +80,26 @@ def test_the_seed_decides_the_model_and_the_order_of_rows_does_not(table):
     assert not np.allclose(first, other)
 
 
-def test_a_core_is_blind_to_what_can_be_both_added_and_removed(table):
+def test_a_core_ignores_features_that_can_be_both_added_and_removed(table):
     with pytest.warns(UnswayedWarning, match="found no feature"):
         detector = Detector({"add": {}, "remove": {}}, fpr=0.1, free_share=0).fit(table)
     assert not detector.predict(table).any()
 
 
 def test_trees_that_break_their_constraints_never_become_a_detector(table, monkeypatch):
-    read_booster, falling = boosting.read_booster, Tree([0, LEAF, LEAF], [1.0, 0.0])
-    monkeypatch.setattr(boosting, "read_booster", lambda *a: [*read_booster(*a), falling])
+    read_booster = boosting.read_booster
+    falling_tree = Tree([0, LEAF, LEAF], [1.0, 0.0])
+    monkeypatch.setattr(
+        boosting, "read_booster", lambda *args: [*read_booster(*args), falling_tree]
+    )
     assert (Detector(free_share=0).fit(table).floor(table) > 0).any()
     monkeypatch.setattr(boosting, "enforce_monotonicity", lambda tree, *_: tree)
     with pytest.raises(UnswayedError, match="certificate does not hold"):
         Detector(free_share=0).fit(table)
 
 
-def test_a_minimum_count_goes_by_group_and_keeps_a_bare_matrixs_columns():
-    rows = [[f"{i}.dll:Send", f"Rare{i}"][: 1 + i % 2] + ["Bad"] * (i % 2) for i in range(40)]
+def test_a_minimum_count_applies_to_swap_groups_and_keeps_the_columns_of_a_plain_matrix():
+    rows = [[f"{i}.dll:Send", f"Rare{i}", "Bad"] if i % 2 else [f"{i}.dll:Send"] for i in range(40)]
     labels = [i % 2 for i in range(40)]
     options = {"threat": "windows-api", "min_count": 5, "fpr": 0.3}
     detector = Detector(**options).fit(rows, labels, validation=(rows, labels))

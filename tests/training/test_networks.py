@@ -1,6 +1,7 @@
-"""Network detectors: their objectives, training loop and checkpoints."""
+"""Tests of neural detectors: their objectives, the training loop and its checkpoints."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,12 @@ import unswayed
 from unswayed import Detector, UnswayedError, UnswayedWarning
 from unswayed.attacks import RFGSM, GreedyByGrad
 from unswayed.models import mlp
-from unswayed.training import loop, networks, objectives
+from unswayed.models.config import Runtime
+from unswayed.models.detector_model import METHODS
+from unswayed.perturbations.discrete_torch import TorchDiscreteSet
+from unswayed.training import loop
 from unswayed.training.checkpoint import Checkpoint
+from unswayed.training.neural.discrete.objectives import OBJECTIVES, discrete_steps
 from unswayed.util.arrays import to_sparse
 
 pytestmark = pytest.mark.usefixtures("small_networks")
@@ -21,26 +26,37 @@ pytestmark = pytest.mark.usefixtures("small_networks")
 def test_each_objective_resists_the_attack_that_it_trains_against(table):
     rows = table[:500]
 
-    def lost(method, attack):
-        # From seed 0, the narrow layers of one of these die.
+    def robust_fnr(method, attack):
+        # With seed 0, all units of a narrow layer die in one of these networks.
         detector = Detector("windows-api-paper", method=method, model="mlp", random_state=1)
-        scorer = detector.set_params(epochs=5).fit(rows)._model.model
-        module, x = mlp.MLP.from_network(scorer.free.model), scorer.encode(rows)
-        scores = attack(module, x, rows.y, scorer.threat, scorer.features).scores
-        return (scores[rows.y == 1] <= scorer.free.threshold).float().mean()
+        model = detector.set_params(epochs=5).fit(rows)._model.model
+        module = mlp.MLP.from_network(model.free.model)
+        x = model.encode(rows)
+        scores = attack(module, x, rows.y, model.threat, model.features).scores
+        return (scores[rows.y == 1] <= model.free.threshold).float().mean()
 
-    assert lost("natural", RFGSM()) > 0.95
-    assert max(lost("additive", RFGSM()), lost("unified", RFGSM())) < 0.7
-    assert lost("adversarial", GreedyByGrad()) < 0.7
-    assert lost("trades", GreedyByGrad()) < 0.7
+    assert robust_fnr("natural", RFGSM()) > 0.95
+    assert max(robust_fnr("additive", RFGSM()), robust_fnr("unified", RFGSM())) < 0.7
+    assert robust_fnr("adversarial", GreedyByGrad()) < 0.7
+    assert robust_fnr("trades", GreedyByGrad()) < 0.7
+
+
+def test_every_method_has_an_objective():
+    assert set(OBJECTIVES) == set(METHODS)
+
+
+def loss_of(method, module, X, y, perturbations, beta=0):
+    """Return a method's loss on one batch that holds all the samples."""
+    [step] = discrete_steps(module, (X, y), perturbations, beta, len(y), loop.seeded())
+    return OBJECTIVES[method](step)
 
 
 def test_the_loss_weighs_malware_more(table):
-    module, X, y = mlp.MLP.random(table.shape[1], loop.seeded()), table.X[:9], table.y[:9]
-    objective = objectives.Objective(
-        networks.TorchDiscreteSet.from_threat(unswayed.Threat(), ["a"], "cpu")
-    )
-    [(loss, _)] = objective.losses(module, (X, y), 9, loop.seeded())
+    module = mlp.MLP.random(table.shape[1], loop.seeded())
+    X = table.X[:9]
+    y = table.y[:9]
+    perturbations = TorchDiscreteSet.from_threat(unswayed.Threat(), ["a"], "cpu")
+    loss = loss_of("natural", module, X, y, perturbations)
     logits = module.network().score(X)
     expected = np.where(y == 1, 1.2 * np.logaddexp(0, -logits), np.logaddexp(0, logits)).mean()
     assert loss.item() == pytest.approx(expected)
@@ -49,41 +65,48 @@ def test_the_loss_weighs_malware_more(table):
 def test_trades_adds_the_divergence_at_the_enumerated_worst_row():
     module = mlp.MLP([(torch.tensor([[2.0], [-1.0], [-3.0], [0.5]]), torch.tensor([0.5]))])
     cube = np.array(list(product([False, True], repeat=4)))
-    columns = networks.TorchDiscreteSet.from_threat(
-        unswayed.Threat.load("add"), list("abcd"), "cpu"
-    )
-    y, logits = np.arange(16) % 3 % 2, module.network().score(to_sparse(cube))
+    perturbations = TorchDiscreteSet.from_threat(unswayed.Threat.load("add"), list("abcd"), "cpu")
+    y = np.arange(16) % 3 % 2
+    logits = module.network().score(to_sparse(cube))
     worst = np.array([logits[(cube >= row).all(axis=1)].min() for row in cube])
-    p, q = 1 / (1 + np.exp(-logits)), 1 / (1 + np.exp(-worst))
-    drift = y * (p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q)))
-    clean = np.where(y == 1, -1.2 * np.log(p), -np.log(1 - p))
+    p = 1 / (1 + np.exp(-logits))
+    q = 1 / (1 + np.exp(-worst))
+    divergence = y * (p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q)))
+    unperturbed = np.where(y == 1, -1.2 * np.log(p), -np.log(1 - p))
     for beta in 0, 3:
-        objective = objectives.Objective.from_config("trades", columns, beta)
-        [(loss, _)] = objective.losses(module, (to_sparse(cube), y), 16, loop.seeded())
-        assert loss.item() == pytest.approx((clean + beta * drift).mean(), rel=1e-5)
+        loss = loss_of("trades", module, to_sparse(cube), y, perturbations, beta)
+        assert loss.item() == pytest.approx((unperturbed + beta * divergence).mean(), rel=1e-5)
 
 
-def walk(validation_loss, loss=lambda weight: -weight):
-    """A weight that rises by 1 in each of 5 epochs."""
+def train_one_weight(validation_loss, loss=lambda weight: -weight):
+    """Train a single weight for five epochs, and return its final value.
+
+    It starts at 0, and under the default loss it rises by 1 in each epoch.
+    """
     module = torch.nn.Linear(1, 1)
     module.bias.data[:] = 0
-    losses, checks = (lambda _, f=f: [(f(module.bias.sum()), 1)] for f in (loss, validation_loss))
-    optimizer = torch.optim.SGD([module.bias], 1)
-    loop.train(
-        module, optimizer, loop.TrainingTask("", 5, 0, losses, 1, checks), Checkpoint(None, b"")
+    task = loop.TrainingPlan(
+        title="",
+        epochs=5,
+        seed=0,
+        n_samples=1,
+        steps=lambda generator: [SimpleNamespace(n_samples=1)],
+        objective=lambda step: loss(module.bias.sum()),
+        validation_loss=lambda generator: validation_loss(module.bias.sum()).item(),
     )
+    loop.train(module, torch.optim.SGD([module.bias], 1), task, Checkpoint(None, b""))
     return module.bias.item()
 
 
 def test_the_epoch_with_the_lowest_validation_loss_is_kept():
-    assert walk(lambda weight: (weight - 3).abs()) == 3
+    assert train_one_weight(lambda weight: (weight - 3).abs()) == 3
 
 
 def test_a_loss_that_is_not_finite_stops_the_training():
     with pytest.raises(UnswayedError, match="epoch 2: the loss is inf"):
-        walk(lambda weight: 1 / (weight - 2))
+        train_one_weight(lambda weight: 1 / (weight - 2))
     with pytest.raises(UnswayedError, match="epoch 1: the loss is nan"):
-        walk(abs, lambda weight: weight / weight)
+        train_one_weight(abs, lambda weight: weight / weight)
 
 
 @pytest.mark.slow
@@ -94,7 +117,8 @@ def test_an_interrupted_training_resumes_to_the_same_model(
     call = "train", rows_file, "--threat", "add", "--method", method, "--model", "mlp"
     call += "--epochs", 3, "--fpr", 0.2, "--free-share", 0.5, "--device", "cpu"
     run(*call, "-o", "whole")
-    validate, epochs = loop._validate, []
+    validate = loop._validate
+    epochs = []
 
     def interrupted(*arguments):
         epochs.append(arguments)
@@ -110,11 +134,11 @@ def test_an_interrupted_training_resumes_to_the_same_model(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "whole"]
 
 
-def test_a_checkpoint_of_other_work_is_not_resumed(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(networks.Runtime, "discard_checkpoints", lambda _: None)
+def test_a_checkpoint_of_another_run_is_not_resumed(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(Runtime, "discard_checkpoints", lambda _: None)
     detector = Detector(method="natural", model="mlp", epochs=1, checkpoint=tmp_path / "c")
     detector.fit(table)
-    with pytest.warns(UnswayedWarning, match="other rows or settings"):
+    with pytest.warns(UnswayedWarning, match="other data or settings"):
         detector.fit(table[1:])
     (tmp_path / "c.free.checkpoint").write_bytes(b"torn")
     with pytest.warns(UnswayedWarning, match="damaged"):

@@ -1,4 +1,4 @@
-"""Empty rows, and rows that the model has seen, are told from fresh ones."""
+"""Tests that empty samples, and samples that the model was trained on, are recognised."""
 
 import numpy as np
 import pytest
@@ -22,17 +22,18 @@ def test_calibrate_refuses_empty_rows(model, detector, table):
         detector.calibrate([set()] * 500 + [table.features(0)], 0.05)
 
 
-def draws(count, width, seed):
-    """With a small width, many rows repeat one another."""
-    return (np.random.default_rng(seed).random((count, width)) < 0.2).astype(np.float32)
+def random_samples(count, n_features, seed):
+    """Draw 0/1 samples. With few features, many of them repeat one another."""
+    return (np.random.default_rng(seed).random((count, n_features)) < 0.2).astype(np.float32)
 
 
-@pytest.mark.parametrize("width", [14, 60])
-def test_rows_that_the_model_has_seen_are_told_from_fresh_ones(width, run):
-    X = draws(1200, width, 0)
+@pytest.mark.parametrize("n_features", [14, 60])
+def test_rows_that_the_model_has_seen_are_told_from_fresh_ones(n_features, run):
+    X = random_samples(1200, n_features, 0)
     y = (X[:, :4].sum(axis=1) + np.random.default_rng(0).normal(0, 0.5, len(X)) > 1).astype(int)
     Detector(fpr=0.1).fit(X, y).save("m")
-    model, fresh = load("m"), draws(1200, width, 1)
+    model = load("m")
+    fresh = random_samples(1200, n_features, 1)
     fresh = fresh[fresh[:, :4].sum(axis=1) < 2]
     with no_warnings():
         assert not model.calibrate(fresh, 0.1, 0.95).calibration_.on_seen_rows
@@ -44,11 +45,12 @@ def test_rows_that_the_model_has_seen_are_told_from_fresh_ones(width, run):
     assert "many of these benign and malicious rows" in audit(model, X, y).notes[0]
 
 
-def test_a_sample_of_fingerprints_serves_for_many_rows(monkeypatch):
-    monkeypatch.setattr(seen, "_MOST_KEPT", 100)
-    trained, fresh = (table_of_names([str(i), "a"] for i in range(s, s + 3000)) for s in (0, 3000))
-    _, kept = seen.remember([trained])
-    assert len(kept.values) == 100
-    assert seen.were_seen(kept, seen.fingerprints_of(trained[:600]))
-    assert not seen.were_seen(kept, seen.fingerprints_of(fresh))
+def test_a_subset_of_the_fingerprints_is_enough_for_a_large_table(monkeypatch):
+    monkeypatch.setattr(seen, "_MAX_FINGERPRINTS", 100)
+    trained = table_of_names([str(i), "a"] for i in range(3000))
+    fresh = table_of_names([str(i), "a"] for i in range(3000, 6000))
+    _, stored = seen.fingerprints_by_class([trained])
+    assert len(stored.values) == 100
+    assert seen.were_seen(stored, seen.fingerprints_of(trained[:600]))
+    assert not seen.were_seen(stored, seen.fingerprints_of(fresh))
     assert seen.fingerprints_of(fresh)[0] == seen.fingerprint_of(["a", "3000", "a"])

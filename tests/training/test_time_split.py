@@ -1,4 +1,4 @@
-"""Splitting rows into periods."""
+"""Tests of splitting a table into consecutive periods of time."""
 
 import numpy as np
 import pytest
@@ -7,15 +7,15 @@ from support.row_files import timed
 from unswayed import Threat, UnswayedError
 from unswayed.data.times import instants
 from unswayed.training import splits
-from unswayed.training.holdout import split_by_time
+from unswayed.training.splits import split_by_time
 
 
 def test_periods_follow_each_other_and_keep_equal_times_together():
     times = np.random.default_rng(0).integers(20, size=400).tolist()
-    parts = splits.by_time(timed(times), Threat(), 0)
-    train, validation, test = map(instants, parts)
+    periods = splits.by_time(timed(times), Threat(), 0)
+    train, validation, test = map(instants, periods)
     assert train.max() < validation.min() <= validation.max() < test.min()
-    assert [len(part) for part in parts] == pytest.approx([240, 80, 80], abs=20)
+    assert [len(period) for period in periods] == pytest.approx([240, 80, 80], abs=20)
     assert list(map(len, split_by_time(timed([1, 1, 2, 2, *[3] * 50]), [0.6, 0.8]))) == [2, 2, 50]
     with pytest.raises(UnswayedError, match="needs 2 different times"):
         split_by_time(timed([1] * 9), [0.75])

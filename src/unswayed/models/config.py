@@ -1,4 +1,7 @@
-"""The choices that a fit takes, checked once for the command, the class and the model file."""
+"""The settings for training a detector under a discrete threat.
+
+`image_config` has their counterpart for Lp-ball threats.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,76 +10,89 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError
+from unswayed.models.config_common import check_beta, check_choice
 from unswayed.models.detector_model import METHODS, Method
-from unswayed.util.checks import check_count, check_number, check_share
+from unswayed.util.checks import check_count, check_share
 from unswayed.util.files import is_stream
-from unswayed.util.text import format_list, quoted
 
 Kind = Literal["trees", "mlp"]
 EPOCHS = 20
+# These methods run no attack during training, and so need no gradients.
 TREE_METHODS = ("certified", "natural", "normalized")
 
 
 class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a detector is trained. Invalid settings raise UnswayedError.
+
+    Model files and checkpoints depend on the names and the order of the fields.
+    """
+
     method: Method = "certified"
     fpr: float = 0.05
+    """The false-positive rate that the thresholds must keep on the validation data."""
     free_share: float = 0.1
+    """The share of that rate which goes to the uncertified submodel, for the method certified."""
     seed: int = 0
     model: Kind | None = None
+    """The kind of model that was asked for, or None for the method's default."""
     epochs: int | None = None
+    """For networks only. None stands for `EPOCHS`."""
     beta: float | None = None
+    """For the method trades only. None stands for `DEFAULT_TRADES_BETA`."""
     min_count: int = 1
+    """Features that fewer training samples have are left out."""
 
     @property
     def kind(self) -> Kind:
-        return self.model or ("trees" if self.method in TREE_METHODS else "mlp")
+        """The kind of model to train. The default is trees, unless the method needs gradients."""
+        if self.model:
+            return self.model
+        return "trees" if self.method in TREE_METHODS else "mlp"
 
     def __post_init__(self) -> None:
-        for name, value, known in (
-            ("method", self.method, METHODS),
-            ("model", self.kind, get_args(Kind)),
-        ):
-            if value not in known:
-                raise UnswayedError(
-                    f"The {name} {quoted(value)} is not one of {format_list(known, 9)}, which "
-                    "serve "
-                    "under a logical threat."
-                )
+        check_choice("method", self.method, METHODS, "a discrete threat")
+        check_choice("model", self.kind, get_args(Kind), "a discrete threat")
         if self.kind == "trees" and self.method not in TREE_METHODS:
             raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
         if self.kind == "trees" and self.epochs is not None:
             raise UnswayedError("Trees have no epochs. Leave them out, or use the model mlp.")
         if self.epochs is not None and self.epochs < 1:
             raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
-        if self.beta is not None and self.method != "trades":
-            raise UnswayedError(f"The method {self.method} has no beta. Leave it out.")
-        check_number("beta", self.beta or 0, may_be_zero=True)
+        check_beta(self.beta, self.method, ["trades"])
         check_share("fpr", self.fpr)
         check_count("min_count", self.min_count)
         if not 0 <= self.free_share < 1:
             raise UnswayedError(
-                f"The free share must be at least 0 and under 1, and is {self.free_share}."
+                "The free share, which is the uncertified submodel's share of the false-positive "
+                f"rate, must be at least 0 and under 1, and is {self.free_share}."
             )
 
 
 @dataclass
 class Runtime:
-    """Where a network trains, and where it keeps its progress. The model records neither."""
+    """Where a model trains and keeps its checkpoints, and how long the training has taken."""
 
     device: str = "auto"
     checkpoint: Path | None = None
+    """The path that checkpoint files are named after, or None to keep no checkpoints."""
     writes: bool = True
-    """False in all but the first of the processes that torchrun starts."""
+    """Whether this process writes the outputs. Under torchrun, only the first process does."""
     seconds: float = 0
-    """Grows by the time that training takes, before an interruption too."""
+    """Training adds its duration to this, including any time spent before an interruption."""
 
     @classmethod
     def beside(cls, output: Path, device: str, writes: bool) -> "Runtime":
-        return cls(device, None if is_stream(output) else output, writes)
+        """Keep checkpoints beside the output file, or none if the output is a stream."""
+        return cls(device=device, checkpoint=None if is_stream(output) else output, writes=writes)
 
-    def checkpoint_of(self, part: str) -> Path | None:
-        return self.checkpoint and Path(f"{self.checkpoint}.{part}.checkpoint")
+    def checkpoint_of(self, submodel: str) -> Path | None:
+        """Return the path of the checkpoint for the submodel "core" or "free"."""
+        if not self.checkpoint:
+            return None
+        return Path(f"{self.checkpoint}.{submodel}.checkpoint")
 
     def discard_checkpoints(self) -> None:
-        for path in filter(None, map(self.checkpoint_of, ("core", "free"))):
-            path.unlink(missing_ok=True)
+        """Delete the checkpoints. Call this once the finished model is safe."""
+        for submodel in ("core", "free"):
+            if path := self.checkpoint_of(submodel):
+                path.unlink(missing_ok=True)

@@ -1,31 +1,78 @@
-"""The choices that training under a ball takes, checked once for the command, Python and files."""
+"""The settings for training a classifier under an Lp-ball threat, with their defaults.
 
-from typing import Literal, get_args
+`config` has their counterpart for discrete threats.
+"""
+
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from unswayed.errors import UnswayedError
 from unswayed.models.architectures import Architecture
+from unswayed.models.config_common import DEFAULT_TRADES_BETA, check_beta, check_choice
 from unswayed.threats.ball import Ball
 from unswayed.util.checks import check_count, check_number
-from unswayed.util.text import format_list, quoted
 
 BallMethod = Literal[
     "natural", "adversarial", "kurakin", "stability", "gradient-penalty", "trades", "certified"
 ]
 BALL_METHODS = get_args(BallMethod)
-BETAS = {"trades": 6.0, "kurakin": 1.0, "stability": 1.0, "gradient-penalty": 1.0}
+# The methods that have a beta, each with its default.
+BETAS = {"trades": DEFAULT_TRADES_BETA, "kurakin": 1.0, "stability": 1.0, "gradient-penalty": 1.0}
+# The methods that attack each batch, and so take a number of steps and a step size.
 SEARCHING = ("adversarial", "kurakin", "trades")
-_STEPS = 10
+_DEFAULT_ATTACK_STEPS = 10
+
+
+class _Defaults(NamedTuple):
+    epochs: int
+    batch_size: int
+    learning_rate: float
+
+
+# Residual networks follow the published CIFAR-10 recipe of TRADES (Zhang et al., 2019).
+_RESIDUAL_DEFAULTS = _Defaults(epochs=76, batch_size=128, learning_rate=0.1)
+_OTHER_DEFAULTS = _Defaults(epochs=5, batch_size=64, learning_rate=2e-3)
+
+# The schedules, in fractions of the whole training.
+_RESIDUAL_DECAY_START = 74 / 76  # the start of the 75th epoch, as published
+_LEARNING_RATE_WARM_UP = 0.03
+_RADIUS_WARM_UP = 0.15
+_IBP_RADIUS_DELAY = 0.1
+_IBP_RADIUS_WARM_UP = 0.6
 
 
 class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
-    """What is None gets its default from `completed`, if the method has any use for it."""
+    """How a classifier is trained under an Lp-ball threat. Invalid settings raise UnswayedError.
+
+    `completed` replaces each None with its default, if the method has a use for that setting.
+    Model files and checkpoints depend on the names and the order of the fields.
+
+    Attributes
+    ----------
+    method : str
+        The loss that is minimised.
+    model : str or None
+        The name of the architecture, or None for the caller's own module.
+    epochs : int or None
+        The number of passes over the training data.
+    beta : float or None
+        The weight of the robustness term in the loss.
+    steps : int or None
+        The number of steps of the attack on each batch.
+    step_size : float or None
+        The size of one such step. It may stay None, and then follows the current radius.
+    batch_size : int or None
+        The largest number of images in a batch.
+    learning_rate : float or None
+        The learning rate, before the schedule scales it.
+    seed : int
+        The seed of all random draws.
+    """
 
     method: BallMethod
     model: Architecture | None = None
-    """None for the caller's own module."""
     epochs: int | None = None
     beta: float | None = None
     steps: int | None = None
@@ -35,61 +82,79 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, value, known in (
-            ("method", self.method, BALL_METHODS),
-            ("model", self.model or "cnn", get_args(Architecture)),
-        ):
-            if value not in known:
-                raise UnswayedError(
-                    f"Under a ball the {name} is one of {format_list(known, 9)}, not "
-                    f"{quoted(value)}."
-                )
-        for name in "epochs", "steps", "batch_size":
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-        for name in "beta", "step_size", "learning_rate":
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), may_be_zero=name == "beta")
-        if self.beta is not None and self.method not in BETAS:
-            raise UnswayedError(f"The method {self.method} has no beta. Leave it out.")
+        check_choice("method", self.method, BALL_METHODS, "an Lp-ball threat")
+        check_choice("model", self.model or "cnn", get_args(Architecture), "an Lp-ball threat")
+        counts = {"epochs": self.epochs, "steps": self.steps, "batch_size": self.batch_size}
+        for name, count in counts.items():
+            if count is not None:
+                check_count(name, count)
+        check_beta(self.beta, self.method, BETAS)
+        numbers = {"step_size": self.step_size, "learning_rate": self.learning_rate}
+        for name, number in numbers.items():
+            if number is not None:
+                check_number(name, number)
         if (self.steps or self.step_size) and self.method not in SEARCHING:
-            raise UnswayedError(f"The method {self.method} has no search. Leave out its steps.")
+            raise UnswayedError(
+                f"The method {self.method} runs no attack. Leave out the steps and the step size."
+            )
 
     @property
     def is_residual(self) -> bool:
-        """These follow the published CIFAR-10 recipe: SGD, crops and flips."""
+        """Whether the network is trained as published for CIFAR-10: with SGD, crops and flips."""
         return self.model in ("resnet18", "wrn-34-10")
 
     def completed(self, ball: Ball) -> "ImageTrainingConfig":
+        """Return a copy with the defaults filled in.
+
+        Raises UnswayedError if the method cannot be used under this threat, or if the radius spans
+        the whole range of input values.
+        """
         if self.method == "certified" and ball.norm != "linf":
-            raise UnswayedError("certified needs an linf ball. Under l2, use the method trades.")
+            raise UnswayedError(
+                "The method certified needs an linf ball. Under l2, use the method trades."
+            )
         if ball.norm == "linf" and ball.radius >= ball.span:
             raise UnswayedError(
-                f"A radius of {ball.radius:g} lets any input become any other. Images run from 0 "
-                "to 1, so 8 levels are linf:8/255."
+                f"A radius of {ball.radius:g} lets any input become any other. Pixel values run "
+                "from 0 to 1, so a radius of 8 levels is written linf:8/255."
             )
-        epochs, batch_size, learning_rate = (76, 128, 0.1) if self.is_residual else (5, 64, 2e-3)
+        defaults = _RESIDUAL_DEFAULTS if self.is_residual else _OTHER_DEFAULTS
+        default_steps = _DEFAULT_ATTACK_STEPS if self.method in SEARCHING else None
         return replace(
             self,
-            epochs=self.epochs or epochs,
+            epochs=self.epochs or defaults.epochs,
             beta=BETAS.get(self.method) if self.beta is None else self.beta,
-            steps=self.steps or (_STEPS if self.method in SEARCHING else None),
-            batch_size=self.batch_size or batch_size,
-            learning_rate=self.learning_rate or learning_rate,
+            steps=self.steps or default_steps,
+            batch_size=self.batch_size or defaults.batch_size,
+            learning_rate=self.learning_rate or defaults.learning_rate,
         )
 
-    def rate_at(self, done: float) -> float:
-        """The share of the learning rate, when this share of the training is done."""
-        if self.is_residual:  # as published, a tenth from the 75th epoch; we stop after the 76th
-            return 1.0 if done < 74 / 76 else 0.1
-        return min(0.1 + done / 0.03, 1.0, 2 * (1 - done))
+    def learning_rate_factor(self, fraction_done: float) -> float:
+        """Return the share of the learning rate to use at this point of the training.
 
-    def radius_at(self, done: float) -> float:
-        """The share of the radius. Given all of it at once, a small network may turn constant."""
-        if self.method == "certified":  # at first its bounds are a million times the radius
-            return min(1.0, max(0.0, done - 0.1) / 0.6) ** 2
-        return 1.0 if self.is_residual else min(1.0, done / 0.15)
+        A residual network drops to a tenth near the end. Any other network warms up from a tenth,
+        and decays linearly to 0 over the second half.
+        """
+        if self.is_residual:
+            return 1.0 if fraction_done < _RESIDUAL_DECAY_START else 0.1
+        warm_up = 0.1 + fraction_done / _LEARNING_RATE_WARM_UP
+        decay = 2 * (1 - fraction_done)
+        return min(warm_up, 1.0, decay)
+
+    def radius_factor(self, fraction_done: float) -> float:
+        """Return the share of the perturbation radius to train with at this point of the training.
+
+        A small network that meets the full radius at once may collapse to a constant output. The
+        method certified needs the slowest start, because the interval bounds of an untrained
+        network are about a million times the radius.
+        """
+        if self.method == "certified":
+            return min(1.0, max(0.0, fraction_done - _IBP_RADIUS_DELAY) / _IBP_RADIUS_WARM_UP) ** 2
+        if self.is_residual:
+            return 1.0
+        return min(1.0, fraction_done / _RADIUS_WARM_UP)
 
 
 def default_method(ball: Ball) -> BallMethod:
+    """Return the method that the command uses if none is given."""
     return "certified" if ball.norm == "linf" else "trades"

@@ -1,6 +1,9 @@
-"""What each method minimises under a ball: TRADES, and its rivals in the slides' table."""
+"""The loss that each training method minimises under an Lp-ball threat.
 
-from collections.abc import Callable
+The methods are TRADES and those that Zhang et al. compare it with. docs/images.md lists their
+formulas. Every loss is a mean over the batch.
+"""
+
 from dataclasses import dataclass
 
 import torch
@@ -14,83 +17,104 @@ from unswayed.models.image_config import BallMethod
 from unswayed.models.logits import logits_of
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.trades import divergence, most_divergent, trades_objective
+from unswayed.training.neural.objective import Objective
 from unswayed.util.torch import Precision, eval_mode, preserve_state
 from unswayed.verifiers.lp.ibp import margin_lower_bounds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
-    """One batch, with all that an objective may need."""
+    """One batch of dense inputs, with everything that an objective may need."""
 
     module: nn.Module
     region: LpBall
+    """The allowed perturbations around each input, at the current radius."""
     y: Tensor
+    """The class numbers."""
+    n_samples: int
+    """The size of the whole batch, of which this step may hold one process's shard."""
     beta: float
+    """The weight of the robustness term, for the methods that have one."""
     ascent: ProjectedAscent
+    """The gradient steps of the attack, for the methods that run one."""
     precision: Precision
+    """The floating-point precision of that attack."""
     bounds: tuple[float, float] | None
+    """The range of valid input values, if there is one."""
 
     @property
     def x(self) -> Tensor:
+        """The unperturbed inputs."""
         return self.region.centre
-
-    def loss_at(self, points: Tensor) -> Tensor:
-        return functional.cross_entropy(logits_of(self.module, points), self.y)
-
-    def worst_from(self, start: Tensor, ascent: ProjectedAscent) -> Tensor:
-        with preserve_state(self.module):
-            classifier = Classifier(self.module, self.precision)
-            return ascent(classifier, self.region, start, log_odds_of_error, self.y)
 
 
 def natural(step: Step) -> Tensor:
-    return step.loss_at(step.x)
+    """Return the cross-entropy on the unperturbed inputs."""
+    return _cross_entropy(step, step.x)
 
 
 def adversarial(step: Step) -> Tensor:
-    """Madry et al. 2018: the loss at the point that PGD finds."""
-    return step.loss_at(step.worst_from(step.region.random(), step.ascent))
+    """Return the cross-entropy after PGD from a random start (Madry et al., 2018)."""
+    return _cross_entropy(step, _run_attack(step, start=step.region.random()))
 
 
 def kurakin(step: Step) -> Tensor:
-    """Kurakin et al. 2017: a weighted mean of the clean loss and that after steps from x itself."""
-    moved = step.worst_from(step.x, step.ascent)
-    return (natural(step) + step.beta * step.loss_at(moved)) / (1 + step.beta)
+    """Return a weighted mean of the unperturbed and the adversarial cross-entropy.
+
+    The attack starts at the input itself (Kurakin et al., 2017).
+    """
+    attacked = _run_attack(step, start=step.x)
+    return (natural(step) + step.beta * _cross_entropy(step, attacked)) / (1 + step.beta)
 
 
 def stability(step: Step) -> Tensor:
-    """Zheng et al. 2016: the divergence under Gaussian noise, about as long as the radius."""
-    region, logits = step.region, logits_of(step.module, step.x)
-    deviation = region.radius / (step.x[0].numel() ** 0.5 if region.norm == "l2" else 1)
-    noisy = step.x + deviation * torch.randn_like(step.x)
-    other = logits_of(step.module, noisy.clamp(*step.bounds) if step.bounds else noisy)
-    return functional.cross_entropy(logits, step.y) + step.beta * divergence(logits, other).mean()
+    """Return the cross-entropy plus the divergence under Gaussian noise (Zheng et al., 2016).
+
+    The noise is scaled so that its norm is about the perturbation radius.
+    """
+    logits = logits_of(step.module, step.x)
+    standard_deviation = step.region.radius
+    if step.region.norm == "l2":
+        standard_deviation = standard_deviation / step.x[0].numel() ** 0.5
+    noisy = step.x + standard_deviation * torch.randn_like(step.x)
+    if step.bounds:
+        noisy = noisy.clamp(*step.bounds)
+    noisy_logits = logits_of(step.module, noisy)
+    loss = functional.cross_entropy(logits, step.y)
+    return loss + step.beta * divergence(logits, noisy_logits).mean()
 
 
 def gradient_penalty(step: Step) -> Tensor:
-    """Ross and Doshi-Velez 2018: the squared length of each loss's gradient at its input."""
+    """Return the cross-entropy plus the squared norm of its gradient in the input.
+
+    This is the input gradient regularisation of Ross and Doshi-Velez (2018).
+    """
     x = step.x.detach().requires_grad_()
-    loss = step.loss_at(x)
+    loss = _cross_entropy(step, x)
+    # The gradient of the sum, not of the mean, gives each input the gradient of its own loss.
     [gradient] = torch.autograd.grad(loss * len(x), x, create_graph=True)
     return loss + step.beta * gradient.square().sum() / len(x)
 
 
 def trades(step: Step) -> Tensor:
+    """Return the cross-entropy plus the largest divergence that PGD finds (Zhang et al., 2019)."""
     if not step.beta:
         return natural(step)
-    moved = most_divergent(step.module, step.region, step.ascent, step.precision)
-    return trades_objective(step.module, step.x, moved, step.y, step.beta)
+    attacked = most_divergent(step.module, step.region, step.ascent, step.precision)
+    return trades_objective(step.module, step.x, attacked, step.y, step.beta)
 
 
 def certified(step: Step) -> Tensor:
-    """Gowal et al. 2018: half the clean loss, and half that at the worst logits of the bounds."""
+    """Return the mean of the unperturbed cross-entropy and that of the worst-case logits.
+
+    The worst case comes from interval bound propagation, or IBP (Gowal et al., 2018).
+    """
     with eval_mode(step.module):
-        leads = margin_lower_bounds(step.module, step.region, step.y, step.x.dtype)
-    return (natural(step) + functional.cross_entropy(-leads, step.y)) / 2
+        margins = margin_lower_bounds(step.module, step.region, step.y, step.x.dtype)
+    return (natural(step) + functional.cross_entropy(-margins, step.y)) / 2
 
 
-Objective = Callable[[Step], Tensor]
-OBJECTIVES: dict[BallMethod, Objective] = {
+OBJECTIVES: dict[BallMethod, Objective[Step]] = {
     "natural": natural,
     "adversarial": adversarial,
     "kurakin": kurakin,
@@ -99,3 +123,14 @@ OBJECTIVES: dict[BallMethod, Objective] = {
     "trades": trades,
     "certified": certified,
 }
+
+
+def _cross_entropy(step: Step, inputs: Tensor) -> Tensor:
+    return functional.cross_entropy(logits_of(step.module, inputs), step.y)
+
+
+def _run_attack(step: Step, start: Tensor) -> Tensor:
+    """Return the inputs at which PGD ends when it tries to cause a misclassification."""
+    with preserve_state(step.module):
+        classifier = Classifier(step.module, step.precision)
+        return step.ascent(classifier, step.region, start, log_odds_of_error, step.y)

@@ -1,7 +1,10 @@
-"""Fitting trees with LightGBM, and reading them into our own form."""
+"""Fit gradient-boosted trees with LightGBM, and convert them to our own `Tree` form.
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+After the conversion a model no longer needs LightGBM. Nothing here is trusted for the certificate:
+the fit checks the converted trees with `check_certificate`.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import lightgbm
@@ -13,111 +16,143 @@ from unswayed.data.table import Rows
 from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.tree_ensemble import Tree
 from unswayed.perturbations.directions import AllowedDirections
-from unswayed.training.lightgbm_runs import Weighted, boost_here, boost_on
+from unswayed.training.trees.lightgbm_runner import BoostingData, run_locally, run_on_cluster
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.cluster import Cluster
 from unswayed.util.progress import progress
 
 MAX_TREES = 1000
-_LEAST_ROWS = 3
+_MIN_SAMPLES_PER_LEAF = 3
 SETTINGS = {
     "objective": "binary",
-    "min_data_in_leaf": _LEAST_ROWS,
+    "min_data_in_leaf": _MIN_SAMPLES_PER_LEAF,
     "min_data_in_bin": 1,
     "deterministic": True,
     "force_row_wise": True,
     "verbose": -1,
 }
-# Below this many set cells, threads cost more than they save.
-_CELLS_FOR_THREADS = 1_000_000
+# With fewer non-zero cells than this, threads cost more time than they save.
+_MIN_CELLS_FOR_THREADS = 1_000_000
+_ALL_THREADS = 0  # LightGBM's code for as many threads as the machine offers
 
 
-def fit_free(train: Rows, validation: Rows, cluster: Cluster | None = None) -> list[Tree]:
-    columns = np.flatnonzero(is_common(train[0]))
-    return _boost("Fitting trees", [train, validation], columns, {}, cluster)
+def fit_unconstrained_trees(
+    train: Rows, validation: Rows, cluster: Cluster | None = None
+) -> list[Tree]:
+    """Fit ordinary trees, for the uncertified submodel."""
+    X_train, _ = train
+    return _boost(
+        "Fitting trees",
+        BoostingData.from_rows(train),
+        BoostingData.from_rows(validation),
+        columns=np.flatnonzero(is_splittable(X_train)),
+        overrides={},
+        cluster=cluster,
+    )
 
 
-def fit_core(
+def fit_monotone_trees(
     train: Rows,
     validation: Rows,
-    freedom: AllowedDirections,
+    directions: AllowedDirections,
     cluster: Cluster | None = None,
     *,
     benign_weight: float = 1,
-    offsets: Sequence[FloatArray | None] = (None, None),
-    **changes: float,
+    train_offsets: FloatArray | None = None,
+    validation_offsets: FloatArray | None = None,
+    overrides: Mapping[str, object] | None = None,
 ) -> list[Tree]:
-    """Trees that rise with what can be added, fall with what can be removed, and ignore both.
+    """Fit trees whose score no allowed change can lower.
 
-    They are fitted on top of `offsets`, the scores of both sets of rows so far.
+    The score rises with features that can be added, and falls with features that can be removed.
+    Features that can be both added and removed are not used.
+
+    The offsets are the scores of an earlier model, on top of which the trees are fitted.
+    `overrides` are further LightGBM parameters.
     """
-    rises, falls = np.array(freedom.can_increase, bool), np.array(freedom.can_decrease, bool)
-    columns = np.flatnonzero(~(rises & falls) & is_common(train[0]))
-    directions = (rises.astype(int) - falls)[columns].tolist()
-    settings = {
-        "monotone_constraints": directions,
-        "monotone_constraints_method": "intermediate",
-        "path_smooth": 10,
-        **changes,
-    }
-    rows = [train, validation]
-    trees = _boost("Fitting the core", rows, columns, settings, cluster, benign_weight, offsets)
-    return [enforce_monotonicity(tree, rises, falls) for tree in trees]
+    X_train, _ = train
+    can_increase = np.array(directions.can_increase, bool)
+    can_decrease = np.array(directions.can_decrease, bool)
+    columns = np.flatnonzero(~(can_increase & can_decrease) & is_splittable(X_train))
+    constraints = can_increase.astype(int) - can_decrease.astype(int)
+    trees = _boost(
+        "Fitting monotone trees",
+        BoostingData.from_rows(train, benign_weight, train_offsets),
+        BoostingData.from_rows(validation, benign_weight, validation_offsets),
+        columns=columns,
+        overrides={
+            "monotone_constraints": constraints[columns].tolist(),
+            "monotone_constraints_method": "intermediate",
+            "path_smooth": 10,
+            **(overrides or {}),
+        },
+        cluster=cluster,
+    )
+    return [enforce_monotonicity(tree, can_increase, can_decrease) for tree in trees]
 
 
-def enforce_monotonicity(tree: Tree, rises: BoolArray, falls: BoolArray) -> Tree:
-    """LightGBM lets small breaches of its constraints by. Lower each leaf to those within reach."""
-    before, after, feature = tree.neighbours()
-    source = np.concatenate([before[rises[feature]], after[falls[feature]]])
-    target = np.concatenate([after[rises[feature]], before[falls[feature]]])
+def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: BoolArray) -> Tree:
+    """Lower each leaf to the smallest value among the leaves that an attacker can reach from it.
+
+    This is needed because LightGBM's trees can violate their monotone constraints slightly.
+    """
+    leaf_without, leaf_with, feature = tree.neighbours()
+    is_addable = can_increase[feature]
+    is_removable = can_decrease[feature]
+    # One allowed change leads from leaf source[i] to leaf target[i].
+    source = np.concatenate([leaf_without[is_addable], leaf_with[is_removable]])
+    target = np.concatenate([leaf_with[is_addable], leaf_without[is_removable]])
     values = np.array(tree.leaves)
     while (values[source] > values[target]).any():
         np.minimum.at(values, source, values[target])
     return Tree(tree.nodes, values.tolist())
 
 
-def is_common(X: csr_matrix) -> BoolArray:
-    """The features that enough rows have, and enough lack, to learn from."""
-    count = X.getnnz(axis=0)
-    common: BoolArray = np.minimum(count, X.shape[0] - count) >= _LEAST_ROWS
-    return common
+def is_splittable(X: csr_matrix) -> BoolArray:
+    """Mark the features that enough samples have, and enough lack, to fill two leaves."""
+    counts = X.getnnz(axis=0)
+    splittable: BoolArray = np.minimum(counts, X.shape[0] - counts) >= _MIN_SAMPLES_PER_LEAF
+    return splittable
+
+
+def read_booster(booster: lightgbm.Booster, columns: NDArray[np.intp]) -> list[Tree]:
+    """Convert a booster that was fitted on 0/1 features. Its feature i is our `columns[i]`."""
+    trees = []
+    for entry in booster.dump_model()["tree_info"]:
+        nodes = []
+        leaves = []
+        for node in _preorder(entry["tree_structure"]):
+            if "split_feature" in node:
+                nodes.append(int(columns[node["split_feature"]]))
+            else:
+                nodes.append(LEAF)
+                leaves.append(float(node["leaf_value"]))
+        trees.append(Tree(nodes, leaves))
+    return trees
 
 
 def _boost(
     title: str,
-    rows: Sequence[Rows],
+    train: BoostingData,
+    validation: BoostingData,
+    *,
     columns: NDArray[np.intp],
-    changes: Mapping[str, object],
+    overrides: Mapping[str, object],
     cluster: Cluster | None,
-    benign_weight: float = 1,
-    offsets: Sequence[FloatArray | None] = (None, None),
 ) -> list[Tree]:
+    """Fit trees on the given columns alone, under a progress bar with this title."""
     if not len(columns):
         return []
-    threads = 1 if rows[0][0].nnz < _CELLS_FOR_THREADS else 0
-    settings = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": threads, **changes}
-    train, validation = (
-        Weighted(X[:, columns], y, np.where(y, 1.0, benign_weight), offset)
-        for (X, y), offset in zip(rows, offsets, strict=True)
-    )
-    boost = boost_here if cluster is None else partial(boost_on, cluster)
+    n_threads = 1 if train.X.nnz < _MIN_CELLS_FOR_THREADS else _ALL_THREADS
+    parameters = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": n_threads, **overrides}
+    train = train.select_columns(columns)
+    validation = validation.select_columns(columns)
     with progress(title, "trees") as advance:
-        booster = boost(settings, train, validation, advance)
+        if cluster is None:
+            booster = run_locally(parameters, train, validation, advance)
+        else:
+            booster = run_on_cluster(cluster, parameters, train, validation, advance)
     return read_booster(booster, columns)
-
-
-def read_booster(booster: lightgbm.Booster, columns: NDArray[np.intp]) -> list[Tree]:
-    """`columns` are our numbers for the booster's features, all of which are 0 or 1."""
-    trees = []
-    for entry in booster.dump_model()["tree_info"]:
-        nodes = list(_preorder(entry["tree_structure"]))
-        trees.append(
-            Tree(
-                [int(columns[n["split_feature"]]) if "split_feature" in n else LEAF for n in nodes],
-                [float(n["leaf_value"]) for n in nodes if "split_feature" not in n],
-            )
-        )
-    return trees
 
 
 def _preorder(node: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,13 @@
-"""A network's progress, kept after each epoch in a safetensors file."""
+"""Save a network's progress after each epoch, so that interrupted training can resume.
+
+A checkpoint is a safetensors file, so loading one runs no code. Its keys are "section/name":
+
+    run/fingerprint   the bytes that identify the data and the settings
+    run/figures       the epoch, the seconds spent, the best validation loss, and its epoch
+    module/...        the current weights
+    best/...          the weights of the best epoch
+    0/..., 1/...      the optimiser's state for each parameter
+"""
 
 import math
 from collections import defaultdict
@@ -16,27 +25,48 @@ from unswayed.util.progress import note
 
 
 @dataclass
-class State:
+class TrainingState:
+    """How far training has come, and which epoch has been the best."""
+
     epoch: int = 0
     seconds: float = 0
     best_loss: float = math.inf
     best_epoch: int = 0
-    best: dict[str, Tensor] = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def record_best(self, module: nn.Module, validation_loss: float) -> None:
+        """Note the current epoch as the best, and copy the module's weights."""
+        self.best_loss = validation_loss
+        self.best_epoch = self.epoch
+        self.best_weights = {name: value.clone() for name, value in module.state_dict().items()}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path | None
-    fingerprint: bytes
-    """Of the rows and the settings. Progress on anything else is not resumed."""
+    """The file in which one training run keeps its progress."""
 
-    def save(self, module: nn.Module, optimizer: torch.optim.Optimizer, state: State) -> None:
+    path: Path | None
+    """None if nothing is to be saved."""
+    fingerprint: bytes
+    """A hash of the data and the settings. A file with another fingerprint is not resumed."""
+
+    def save(
+        self, module: nn.Module, optimizer: torch.optim.Optimizer, state: TrainingState
+    ) -> None:
+        """Replace the file atomically with the current progress."""
         if self.path is None:
             return
         figures = [state.epoch, state.seconds, state.best_loss, state.best_epoch]
-        run = {"fingerprint": self._mark, "figures": torch.tensor(figures, dtype=torch.float64)}
-        sections = {"run": run, "module": module.state_dict(), "best": state.best}
-        sections |= optimizer.state_dict()["state"]
+        sections = {
+            "run": {
+                "fingerprint": self._fingerprint_tensor(),
+                "figures": torch.tensor(figures, dtype=torch.float64),
+            },
+            "module": module.state_dict(),
+            "best": state.best_weights,
+            **optimizer.state_dict()["state"],
+        }
+        # safetensors refuses tensors that share memory or are not contiguous.
         tensors = {
             f"{section}/{name}": torch.as_tensor(value).clone(memory_format=torch.contiguous_format)
             for section, values in sections.items()
@@ -45,24 +75,44 @@ class Checkpoint:
         with atomic_write(self.path) as stream:
             stream.write(safetensors.torch.save(tensors))
 
-    def restore(self, module: nn.Module, optimizer: torch.optim.Optimizer) -> State | None:
+    def restore(self, module: nn.Module, optimizer: torch.optim.Optimizer) -> TrainingState | None:
+        """Load the saved progress into the module and the optimiser, and return its state.
+
+        Returns None if there is no file. A damaged file, or one from another run, gives a warning
+        and None.
+        """
         if self.path is None or not self.path.exists():
             return None
-        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        with suppress(safetensors.SafetensorError):
-            for key, value in safetensors.torch.load(self.path.read_bytes()).items():
-                section, _, name = key.partition("/")
-                sections[section][name] = value.clone()
-        if not self._mark.equal(sections["run"].get("fingerprint", self._mark[:0])):
-            warn(f"{self.path} is damaged, or is of other rows or settings. Training starts anew.")
+        sections = _read_sections(self.path)
+        stored_fingerprint = sections["run"].get("fingerprint")
+        if stored_fingerprint is None or not self._fingerprint_tensor().equal(stored_fingerprint):
+            warn(
+                f"The checkpoint {self.path} is damaged, or was made with other data or settings. "
+                "Training starts from the beginning."
+            )
             return None
         epoch, seconds, best_loss, best_epoch = sections["run"]["figures"].tolist()
         module.load_state_dict(sections["module"])
-        moments = {int(key): values for key, values in sections.items() if key.isdecimal()}
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        optimizer_state = {int(key): values for key, values in sections.items() if key.isdecimal()}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
         note(f"Resuming after epoch {epoch:.0f}, from {self.path}.")
-        return State(int(epoch), seconds, best_loss, int(best_epoch), sections["best"])
+        return TrainingState(
+            epoch=int(epoch),
+            seconds=seconds,
+            best_loss=best_loss,
+            best_epoch=int(best_epoch),
+            best_weights=sections["best"],
+        )
 
-    @property
-    def _mark(self) -> Tensor:
+    def _fingerprint_tensor(self) -> Tensor:
         return torch.tensor(list(self.fingerprint), dtype=torch.uint8)
+
+
+def _read_sections(path: Path) -> defaultdict[str, dict[str, Tensor]]:
+    """Read the tensors by section and name. A damaged file has only empty sections."""
+    sections: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    with suppress(safetensors.SafetensorError):
+        for key, value in safetensors.torch.load(path.read_bytes()).items():
+            section, _, name = key.partition("/")
+            sections[section][name] = value.clone()
+    return sections

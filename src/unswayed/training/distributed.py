@@ -1,11 +1,15 @@
-"""The processes that torchrun starts. They split each batch, and keep equal weights."""
+"""Data-parallel training over the processes that torchrun starts.
+
+Every process draws the same batches and takes its own shard of each. The gradients are averaged,
+so all processes keep equal weights. In a single process, every function here does nothing special.
+"""
 
 import hashlib
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -14,58 +18,71 @@ from torch.nn.parallel import DistributedDataParallel
 from unswayed.errors import UnswayedError
 from unswayed.util.torch import find_device
 
-Batch = TypeVar("Batch", bound=Any)
+# Batch normalisation needs at least two samples.
+_MIN_SHARD_SIZE = 2
 
 
 class ProcessGroup:
-    """A process alone, unless within `init_distributed`. A caller's own group is left alone."""
+    """The rank of this process, and the number of processes that train together.
 
-    rank, size = 0, 1
+    Only `init_distributed` sets these. We do not ask PyTorch for them, because a process group
+    that the caller has set up for other work must be left alone.
+    """
+
+    rank = 0
+    size = 1
 
 
 @contextmanager
 def init_distributed(device: str) -> Iterator[str]:
-    """Gives this process's device."""
-    if is_cuda := find_device(device).type == "cuda":
+    """Join the other processes for the length of the block, and yield this process's device."""
+    is_cuda = find_device(device).type == "cuda"
+    if is_cuda:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
         torch.cuda.set_device(find_device(device))
     distributed.init_process_group("nccl" if is_cuda else "gloo")
-    ProcessGroup.rank, ProcessGroup.size = distributed.get_rank(), distributed.get_world_size()
+    ProcessGroup.rank = distributed.get_rank()
+    ProcessGroup.size = distributed.get_world_size()
     try:
         yield device
     finally:
-        ProcessGroup.rank, ProcessGroup.size = 0, 1
+        ProcessGroup.rank = 0
+        ProcessGroup.size = 1
         distributed.destroy_process_group()
 
 
-def shard(batch: Batch) -> Batch:
-    """Where a share would be under two rows, too few for batch normalisation, each takes all."""
-    share: Batch = (
-        batch[ProcessGroup.rank :: ProcessGroup.size]
-        if len(batch) >= 2 * ProcessGroup.size
-        else batch
-    )
-    return share
+def shard(batch: Tensor) -> Tensor:
+    """Return this process's rows of a batch, or all rows if the shards would be too small."""
+    if len(batch) < _MIN_SHARD_SIZE * ProcessGroup.size:
+        return batch
+    return batch[ProcessGroup.rank :: ProcessGroup.size]
 
 
 def all_gather(value: Any) -> list[Any]:
+    """Return the value that each process passes, in the order of their ranks."""
     values = [value] * ProcessGroup.size
     if ProcessGroup.size > 1:
         distributed.all_gather_object(values, value)
     return values
 
 
-def averaging(module: nn.Module) -> Callable[[Tensor], Tensor]:
-    """A loss that has passed through this gives all processes the mean of their gradients."""
+def gradient_averager(module: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Return a function to pass each loss through before its backward pass.
+
+    The backward pass then gives every process the mean of all processes' gradients.
+    """
     if ProcessGroup.size == 1:
         return lambda loss: loss
-    # The argument's new name is unknown to the earlier releases that we support.
+    # PyTorch has renamed broadcast_buffers, but older supported releases lack the new name.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return DistributedDataParallel(_Through(module), broadcast_buffers=False)
+        return DistributedDataParallel(_LossPassThrough(module), broadcast_buffers=False)
 
 
-def check_agreement(module: nn.Module) -> None:
-    """Running statistics are the first process's. The weights must be equal by themselves."""
+def synchronize_module(module: nn.Module) -> None:
+    """Copy the first process's running statistics to all, and check that the weights are equal.
+
+    Equal gradients should have kept the weights equal, so a difference raises UnswayedError.
+    """
     if ProcessGroup.size == 1:
         return
     for buffer in module.buffers():
@@ -73,16 +90,24 @@ def check_agreement(module: nn.Module) -> None:
     digest = hashlib.sha256()
     for weight in module.parameters():
         digest.update(weight.numpy(force=True).tobytes())
-    check_equal(digest.digest(), "ended an epoch with different weights. Use like devices")
+    check_all_equal(
+        digest.digest(),
+        "The processes ended an epoch with different weights. Use devices of the same kind.",
+    )
 
 
-def check_equal(value: object, fault: str) -> None:
+def check_all_equal(value: Hashable, message: str) -> None:
+    """Raise UnswayedError in every process unless they all pass the same value."""
     if len(set(all_gather(value))) > 1:
-        raise UnswayedError(f"The processes {fault}.")
+        raise UnswayedError(message)
 
 
-class _Through(nn.Module):
-    """An objective calls its module many times for one loss, and DDP must see one call."""
+class _LossPassThrough(nn.Module):
+    """Owns a module's parameters, but only hands on a loss that is already computed.
+
+    An objective calls its module many times for one loss, and DistributedDataParallel must see
+    exactly one forward call before each backward pass. So it wraps this, and not the module.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

@@ -1,5 +1,10 @@
-"""From arrays of images to a fitted network: hold out, draw batches, augment, train."""
+"""Train an image classifier from arrays of images, for the commands and the experiments.
 
+This module adds what `LpTrainer` leaves to its caller: it builds the network, holds out validation
+images, and draws shuffled and augmented batches.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,58 +13,60 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unswayed.attacks.lp.inputs import checked_pair
 from unswayed.data.images import Images
 from unswayed.errors import UnswayedError
+from unswayed.modelfile.images import ImageClassifier
 from unswayed.models.architectures import make_network
 from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.results.ball_audit import Class
 from unswayed.results.detection import Fit
+from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
-from unswayed.training.ball_fit import BallFit
-from unswayed.training.ball_objectives import Objective
+from unswayed.training.ball_objectives import Step
+from unswayed.training.neural.lp.fit import LpTrainer
+from unswayed.training.neural.objective import Objective
 from unswayed.util.text import format_count
 from unswayed.util.torch import find_device, fork_rng
 
 MAX_HELD_OUT = 1000
 _HELD_OUT_SHARE = 0.1
-_PADDING = 4
+# A random crop shifts an image by up to this many pixels in each direction.
+_CROP_PADDING = 4
 
 
-@dataclass(frozen=True)
-class ImageBatches:
-    images: Images
-    classes: Sequence[Class]
-    size: int = 128
-    shuffles: bool = False
-    augments: bool = False
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        count, labels = len(self.images), torch.from_numpy(self.images.numbers(self.classes))
-        # Drawn before any attack does, so that all processes of a team have the same batches.
-        order = torch.randperm(count) if self.shuffles else torch.arange(count)
-        # Even parts, since batch normalisation cannot take a last batch of one.
-        for rows in order.tensor_split(-(-count // self.size)):
-            x = torch.from_numpy(self.images.values(rows.numpy()))
-            yield _cropped_and_flipped(x) if self.augments else x, labels[rows]
+def fit_classifier(
+    images: Images,
+    validation: Images | None,
+    threat: Threat,
+    config: ImageTrainingConfig,
+    runtime: Runtime,
+) -> ImageClassifier:
+    """Build and train the network that `config` names. Its defaults must be filled in."""
+    classes = classes_of(images)
+    network = new_network(images, config, len(classes), runtime.device)
+    fit = fit_images(network, images, validation, threat.as_ball(), config, runtime)
+    return ImageClassifier(network, threat, config, fit, classes, images.x.shape[1:])
 
 
 def classes_of(images: Images) -> list[Class]:
+    """Return the sorted distinct labels, whose positions are the network's class numbers."""
     classes: list[Class] = np.unique(images.y).tolist()
     if not 2 <= len(classes) < len(images):
         raise UnswayedError(
             f"There are {format_count(len(images), 'training image')} with {len(classes):,} "
-            "distinct "
-            "labels. Training needs at least two classes, and more images than classes."
+            "distinct labels. Training needs at least two classes, and more images than classes."
         )
     return classes
 
 
 def new_network(
-    images: Images, recipe: ImageTrainingConfig, outputs: int, device: str
+    images: Images, config: ImageTrainingConfig, n_outputs: int, device: str
 ) -> nn.Module:
-    with fork_rng(recipe.seed):
-        network = make_network(recipe.model or "cnn", images.x.shape[1:], outputs)
+    """Build an untrained network for images of this shape, with weights drawn from the seed."""
+    with fork_rng(config.seed):
+        network = make_network(config.model or "cnn", images.x.shape[1:], n_outputs)
     return network.to(find_device(device))
 
 
@@ -68,38 +75,88 @@ def fit_images(
     images: Images,
     validation: Images | None,
     ball: Ball,
-    recipe: ImageTrainingConfig,
+    config: ImageTrainingConfig,
     runtime: Runtime,
-    objective: Objective | None = None,
+    objective: Objective[Step] | None = None,
 ) -> Fit:
-    """Without `validation`, a tenth of the images is held out, and at most MOST_HELD_OUT."""
+    """Train a module in place, with `objective` or else with the loss of `config.method`.
+
+    Without `validation`, a tenth of the images is held out, up to `MAX_HELD_OUT`.
+    """
     classes = classes_of(images)
     if validation is None:
-        held = np.zeros(len(images), bool)
-        count = min(MAX_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(images))))
-        held[images.sample(count, recipe.seed)] = True
-        images, validation = images[~held], images[held]
+        images, validation = _hold_out(images, config.seed)
     elif validation.x.shape[1:] != images.x.shape[1:]:
         raise UnswayedError("The validation images differ in shape from the training images.")
-    batches = ImageBatches(images, classes, recipe.batch_size or 1, True, recipe.is_residual)
-    task = BallFit(
-        module, ball, recipe, batches, ImageBatches(validation, classes), "auto", objective
+    trainer = LpTrainer(
+        module=module,
+        ball=ball,
+        config=config,
+        batches=ImageBatches(
+            images,
+            classes,
+            batch_size=config.batch_size or 1,
+            shuffle=True,
+            augment=config.is_residual,
+        ),
+        validation=ImageBatches(validation, classes),
+        objective=objective,
     )
+    # Convolutions train faster with the channels last in memory.
     module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    fit, seconds = task.run(runtime.checkpoint_of("free"))
+    # A classifier is a single network, whose checkpoint is named like an uncertified submodel's.
+    fit, seconds = trainer.run(runtime.checkpoint_of("free"))
     module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     runtime.seconds += seconds
     return fit
 
 
-def _cropped_and_flipped(x: Tensor) -> Tensor:
+def tensors(images: Images, classes: Sequence[Class], threat: Threat) -> tuple[Tensor, Tensor]:
+    """Convert images to inputs and class numbers, and check them against the threat's bounds."""
+    return checked_pair(images.values(), images.numbers(classes), threat.as_ball())
+
+
+@dataclass(frozen=True)
+class ImageBatches:
+    """Batches of inputs and class numbers, which are drawn anew for every pass."""
+
+    images: Images
+    classes: Sequence[Class]
+    batch_size: int = 128
+    shuffle: bool = False
+    augment: bool = False
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        n_images = len(self.images)
+        labels = torch.from_numpy(self.images.numbers(self.classes))
+        # The order is drawn before any attack draws, so distributed processes get equal batches.
+        order = torch.randperm(n_images) if self.shuffle else torch.arange(n_images)
+        # The batches have about equal sizes, because batch normalisation fails on a batch of one.
+        for rows in order.tensor_split(math.ceil(n_images / self.batch_size)):
+            x = torch.from_numpy(self.images.values(rows.numpy()))
+            if self.augment:
+                x = _random_crop_and_flip(x)
+            yield x, labels[rows]
+
+
+def _hold_out(images: Images, seed: int) -> tuple[Images, Images]:
+    """Split images at random into training and validation images."""
+    count = min(MAX_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(images))))
+    is_held_out = np.zeros(len(images), bool)
+    is_held_out[images.sample(count, seed)] = True
+    return images[~is_held_out], images[is_held_out]
+
+
+def _random_crop_and_flip(x: Tensor) -> Tensor:
+    """Shift each image by a few pixels, and mirror half of them, as is usual for CIFAR-10."""
     height, width = x.shape[2:]
-    padded = functional.pad(x, [_PADDING] * 4, value=float(x.min()))
-    corners = torch.randint(2 * _PADDING + 1, (len(x), 2)).tolist()
+    padded = functional.pad(x, [_CROP_PADDING] * 4, value=float(x.min()))
+    corners = torch.randint(2 * _CROP_PADDING + 1, (len(x), 2)).tolist()
     crops = torch.stack(
         [
-            image[:, i : i + height, j : j + width]
-            for image, (i, j) in zip(padded, corners, strict=True)
+            image[:, top : top + height, left : left + width]
+            for image, (top, left) in zip(padded, corners, strict=True)
         ]
     )
-    return torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, crops.flip(3), crops)
+    is_flipped = torch.rand(len(x), 1, 1, 1) < 0.5
+    return torch.where(is_flipped, crops.flip(3), crops)

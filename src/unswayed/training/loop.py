@@ -1,105 +1,139 @@
-"""The one training loop. Methods differ only in their objective."""
+"""The one training loop, which every network and every method goes through.
+
+The loop runs the epochs, keeps the weights with the lowest validation loss, saves a checkpoint
+after each epoch, and keeps distributed processes in step. A `TrainingPlan` supplies the rest: the
+batches, the objective, and the way to validate.
+"""
 
 import hashlib
 import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError
-from unswayed.training.checkpoint import Checkpoint, State
+from unswayed.training.checkpoint import Checkpoint, TrainingState
 from unswayed.training.distributed import (
     ProcessGroup,
     all_gather,
-    averaging,
-    check_agreement,
-    check_equal,
+    check_all_equal,
+    gradient_averager,
+    synchronize_module,
 )
+from unswayed.training.neural.objective import Objective, TrainingStep
 from unswayed.util.progress import Advance, progress
 from unswayed.util.torch import eval_mode, fork_rng
 
-Losses = Callable[[torch.Generator], Iterable[tuple[Tensor, int]]]
+StepT = TypeVar("StepT", bound=TrainingStep)
 
 
-@dataclass(frozen=True)
-class TrainingTask:
+@dataclass(frozen=True, kw_only=True)
+class TrainingPlan(Generic[StepT]):
+    """What the loop is to minimise, on which data, and for how long."""
+
     title: str
+    """The title of the progress bar."""
     epochs: int
     seed: int
-    losses: Losses
-    """An epoch: the mean loss on our share of each batch, and the whole batch's rows."""
-    rows: int
-    validation_losses: Losses
+    n_samples: int
+    """The number of training samples in one epoch."""
+    steps: Callable[[torch.Generator], Iterable[StepT]]
+    """Yields the steps of one epoch. Each is requested only after the previous one is finished."""
+    objective: Objective[StepT]
+    validation_loss: Callable[[torch.Generator], float]
+    """Rates the current weights; lower is better. It is called in eval mode, without gradients."""
     after_step: Callable[[], object] = lambda: None
-    pace: Callable[[float], object] = lambda done: None
-    """Is told, before each step, what share of the training is done."""
+    """Is called after each update of the weights."""
+    on_progress: Callable[[float], object] = lambda fraction_done: None
+    """Is told, before each step, what fraction of the training is done. It drives schedules."""
 
 
 def seeded(*key: object) -> torch.Generator:
-    """A generator for each purpose, so that a resumed run draws what an unbroken one does."""
+    """Return a generator whose seed depends only on the key, such as (seed, "epoch", 3).
+
+    Every purpose has its own generator, so a resumed run draws what an uninterrupted one does.
+    """
     digest = hashlib.sha256(repr(key).encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8]))
 
 
 def train(
-    module: nn.Module, optimizer: torch.optim.Optimizer, plan: TrainingTask, checkpoint: Checkpoint
-) -> State:
-    """Leaves `module` at the epoch with the lowest validation loss."""
-    state = checkpoint.restore(module, optimizer) or State()
-    check_equal(
+    module: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    task: TrainingPlan[StepT],
+    checkpoint: Checkpoint,
+) -> TrainingState:
+    """Train the module, and leave it with the weights that had the lowest validation loss.
+
+    Training resumes from the checkpoint if there is one. Raises UnswayedError if a loss is not
+    finite, or if distributed processes disagree.
+    """
+    state = checkpoint.restore(module, optimizer) or TrainingState()
+    check_all_equal(
         (checkpoint.fingerprint, state.epoch),
-        "differ in their rows, settings or checkpoints. Give them one call and a shared folder",
+        "The processes differ in their data, settings or checkpoints. Start them all with the "
+        "same command, in a folder that they share.",
     )
-    averaged = averaging(module)
-    with progress(plan.title, "rows", (plan.epochs - state.epoch) * plan.rows) as advance:
-        while state.epoch < plan.epochs:
+    average_gradients = gradient_averager(module)
+    with progress(task.title, "samples", (task.epochs - state.epoch) * task.n_samples) as advance:
+        while state.epoch < task.epochs:
             started = time.perf_counter()
             state.epoch += 1
             module.train()
-            _run_epoch(optimizer, plan, state.epoch, averaged, advance)
-            check_agreement(module)
-            validation_loss = _validate(module, plan)
+            _run_epoch(optimizer, task, state.epoch, average_gradients, advance)
+            synchronize_module(module)
+            validation_loss = _validate(module, task)
             _check_finite(validation_loss, state.epoch)
             if validation_loss < state.best_loss:
-                state.best_loss, state.best_epoch = validation_loss, state.epoch
-                state.best = {name: value.clone() for name, value in module.state_dict().items()}
+                state.record_best(module, validation_loss)
             state.seconds += time.perf_counter() - started
-            if not ProcessGroup.rank:
+            if ProcessGroup.rank == 0:
                 checkpoint.save(module, optimizer, state)
-    module.load_state_dict(state.best)
+    module.load_state_dict(state.best_weights)
     return state
+
+
+def mean_loss(objective: Objective[StepT], steps: Iterable[StepT]) -> float:
+    """Average an objective over batches, each weighted by its size."""
+    losses = [(objective(step).item(), step.n_samples) for step in steps]
+    return sum(loss * size for loss, size in losses) / sum(size for _, size in losses)
 
 
 def _run_epoch(
     optimizer: torch.optim.Optimizer,
-    plan: TrainingTask,
+    task: TrainingPlan[StepT],
     epoch: int,
-    averaged: Callable[[Tensor], Tensor],
+    average_gradients: Callable[[Tensor], Tensor],
     advance: Advance,
 ) -> None:
-    done = (epoch - 1) * plan.rows
-    plan.pace(done / (plan.epochs * plan.rows))
-    with fork_rng(seeded(plan.seed, "module", epoch).initial_seed()):
-        for loss, rows in plan.losses(seeded(plan.seed, "epoch", epoch)):
+    """Take one optimiser step for each batch. Epochs are numbered from 1."""
+    samples_in_all = task.epochs * task.n_samples
+    samples_done = (epoch - 1) * task.n_samples
+    task.on_progress(samples_done / samples_in_all)
+    # Dropout and data loaders draw from the global generator, so it is seeded too.
+    with fork_rng(seeded(task.seed, "module", epoch).initial_seed()):
+        for step in task.steps(seeded(task.seed, "epoch", epoch)):
+            loss = task.objective(step)
             _check_finite(loss.item(), epoch)
             optimizer.zero_grad()
-            torch.autograd.backward(averaged(loss))
+            torch.autograd.backward(average_gradients(loss))
             optimizer.step()
-            plan.after_step()
-            advance(rows)
-            done += rows
-            plan.pace(min(done / (plan.epochs * plan.rows), 1))
+            task.after_step()
+            advance(step.n_samples)
+            samples_done += step.n_samples
+            task.on_progress(min(samples_done / samples_in_all, 1))
 
 
-def _validate(module: nn.Module, plan: TrainingTask) -> float:
-    with eval_mode(module), torch.no_grad(), fork_rng(plan.seed):
-        # The same draws in every epoch, so that epochs differ by their weights alone.
-        batches = list(plan.validation_losses(seeded(plan.seed, "validation")))
-    own = sum(loss.item() * rows for loss, rows in batches) / sum(rows for _, rows in batches)
-    return float(sum(all_gather(own)) / ProcessGroup.size)
+def _validate(module: nn.Module, task: TrainingPlan[StepT]) -> float:
+    """Return the validation loss, averaged over all processes."""
+    # Every epoch gets the same random numbers, so that epochs differ only by their weights.
+    with eval_mode(module), torch.no_grad(), fork_rng(task.seed):
+        local_loss = task.validation_loss(seeded(task.seed, "validation"))
+    return float(sum(all_gather(local_loss)) / ProcessGroup.size)
 
 
 def _check_finite(loss: float, epoch: int) -> None:
@@ -108,3 +142,20 @@ def _check_finite(loss: float, epoch: int) -> None:
             f"Training stopped in epoch {epoch}: the loss is {loss}. No model was written. "
             "Try another seed, or fewer epochs."
         )
+
+
+def TrainingTask(title, epochs, seed, steps, n_samples, validation):  # type: ignore[no-untyped-def]
+    """Accept the former arguments, until benchmarks/networks.py is updated."""
+
+    def objective(step):  # type: ignore[no-untyped-def]
+        return step.loss
+
+    return TrainingPlan(
+        title=title,
+        epochs=epochs,
+        seed=seed,
+        n_samples=n_samples,
+        steps=steps,
+        objective=objective,
+        validation_loss=lambda generator: mean_loss(objective, validation(generator)),
+    )

@@ -1,68 +1,98 @@
-"""The paper's network and recipe, from sparse rows to a fitted Network."""
+"""Train one submodel of a detector as a neural network.
+
+The architecture, the loss and the number of epochs are those of Wang et al., "Robust Learning
+against Logical Adversaries". The optimiser and the batch size are our own choices. The result is
+converted to plain arrays, so that a detector needs PyTorch only for training.
+"""
 
 from dataclasses import replace
-from functools import partial
 
 import msgspec
 import torch
 
-from unswayed.data.table import Rows, fingerprint
+from unswayed.data.table import fingerprint
 from unswayed.errors import UnswayedError
 from unswayed.models.config import EPOCHS, DetectorConfig, Runtime
+from unswayed.models.config_common import DEFAULT_TRADES_BETA
+from unswayed.models.detector_model import Submodel
 from unswayed.models.mlp import MLP, SparseRows
-from unswayed.models.relu_network import ReLUNetwork
-from unswayed.perturbations.directions import AllowedDirections
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
 from unswayed.threats import Threat
 from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.loop import TrainingTask, seeded, train
-from unswayed.training.monotone import SignConstraints
-from unswayed.training.objectives import Objective
+from unswayed.training.loop import TrainingPlan, mean_loss, seeded, train
+from unswayed.training.neural.discrete.monotone import SignConstraints
+from unswayed.training.neural.discrete.objectives import OBJECTIVES, discrete_steps
+from unswayed.training.preprocessing import TrainingMatrices
 from unswayed.util.torch import find_device
 
 BATCH_SIZE = 64
 LEARNING_RATE = 1e-3
 MAX_FEATURES = 800_000
-_VALIDATION_BATCH = 256
-_SAMPLE = 1024
+_VALIDATION_BATCH_SIZE = 256
+# The biases of a monotone network are initialised on this many training samples.
+_INITIALIZATION_SAMPLES = 1024
 
 
 def fit_network(
-    part: str,
-    rows: Rows,
-    validation: Rows,
-    threat: Threat,
-    features: list[str],
-    freedom: AllowedDirections,
-    settings: DetectorConfig,
-    runtime: Runtime,
-) -> ReLUNetwork:
-    """The part named core is monotone along `freedom`, which has an entry for each column."""
+    name: str, matrices: TrainingMatrices, threat: Threat, config: DetectorConfig, runtime: Runtime
+) -> Submodel:
+    """Train the submodel "core" or "free". Its threshold is yet to be set.
+
+    The core also reads the OR-features, and is monotone in every direction that the threat allows.
+    """
+    features = matrices.features
     if not 0 < len(features) <= MAX_FEATURES:
         raise UnswayedError(
-            f"A network takes 1 to {MAX_FEATURES:,} features, and the training rows hold "
-            f"{len(features):,}. Use trees."
+            f"A network takes 1 to {MAX_FEATURES:,} features, and the training data has "
+            f"{len(features):,}. Use the model trees."
         )
-    device, generator = find_device(runtime.device), seeded(settings.seed, "start")
-    module = MLP.random(rows[0].shape[1], generator).to(device)
-    objective = Objective.from_config(
-        settings.method, TorchDiscreteSet.from_threat(threat, features, device), settings.beta
+    is_core = name == "core"
+    training_rows = matrices.train
+    validation_rows = matrices.validation
+    if is_core:
+        training_rows = matrices.with_or_features(training_rows)
+        validation_rows = matrices.with_or_features(validation_rows)
+    X, y = training_rows
+
+    device = find_device(runtime.device)
+    initial_generator = seeded(config.seed, "start")
+    module = MLP.random(X.shape[1], initial_generator).to(device)
+    perturbations = TorchDiscreteSet.from_threat(threat, features, device)
+    beta = DEFAULT_TRADES_BETA if config.beta is None else config.beta
+    objective = OBJECTIVES[config.method]
+
+    def validation_loss(generator: torch.Generator) -> float:
+        steps = discrete_steps(
+            module, validation_rows, perturbations, beta, _VALIDATION_BATCH_SIZE, generator
+        )
+        return mean_loss(objective, steps)
+
+    task = TrainingPlan(
+        title="Training the monotone network" if is_core else "Training the network",
+        epochs=config.epochs or EPOCHS,
+        seed=config.seed,
+        n_samples=len(y),
+        steps=lambda generator: discrete_steps(
+            module, training_rows, perturbations, beta, BATCH_SIZE, generator
+        ),
+        objective=objective,
+        validation_loss=validation_loss,
     )
-    plan = TrainingTask(
-        f"Training the {'core' if part == 'core' else 'network'}",
-        settings.epochs or EPOCHS,
-        settings.seed,
-        partial(objective.losses, module, rows, BATCH_SIZE),
-        len(rows[1]),
-        partial(objective.losses, module, validation, _VALIDATION_BATCH),
+    if is_core:
+        constraints = SignConstraints(module, matrices.allowed_directions(threat))
+        chosen = torch.randperm(len(y), generator=initial_generator)[:_INITIALIZATION_SAMPLES]
+        constraints.initialize(SparseRows.from_csr(X[chosen.numpy()], device))
+        task = replace(task, after_step=constraints.enforce)
+
+    # Changing what goes into the fingerprint makes existing checkpoints unusable.
+    description = msgspec.json.encode([threat, features, config])
+    checkpoint = Checkpoint(
+        runtime.checkpoint_of(name), fingerprint(description, training_rows, validation_rows)
     )
-    if part == "core":
-        signs = SignConstraints(module, freedom)
-        sample = torch.randperm(plan.rows, generator=generator)[:_SAMPLE].numpy()
-        signs.start(SparseRows.from_csr(rows[0][sample], device))
-        plan = replace(plan, after_step=signs.enforce)
-    task = msgspec.json.encode([threat, features, settings])
-    checkpoint = Checkpoint(runtime.checkpoint_of(part), fingerprint(task, rows, validation))
     optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
-    runtime.seconds += train(module, optimizer, plan, checkpoint).seconds
-    return module.network()
+    runtime.seconds += train(module, optimizer, task, checkpoint).seconds
+    return Submodel(
+        model=module.network(),
+        threshold=0.0,
+        or_features=matrices.or_feature_encoder() if is_core else None,
+    )

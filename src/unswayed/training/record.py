@@ -1,4 +1,4 @@
-"""What a fit measures and notes about its rows."""
+"""Measure a detector's error rates, and summarise its data for the model file."""
 
 from collections.abc import Sequence
 
@@ -14,30 +14,51 @@ from unswayed.results.training_history import DatasetSummary, ValidationScores
 MAX_VALIDATION_SCORES = 5000
 
 
-def measure(scorer: DetectorModel, rows: Rows, source: Source, training_rows: int) -> Validation:
-    scores, floors = scorer.scores_and_floors(rows[0])
-    malicious = rows[1] == 1
-    fpr, fnr = Rate.of(scores[~malicious] > 0), Rate.of(scores[malicious] <= 0)
-    uncertified = None if floors is None else Rate.of(floors[malicious] <= 0)
-    return Validation(source, training_rows, fpr, fnr, uncertified)
+def measure(model: DetectorModel, rows: Rows, source: Source, training_rows: int) -> Validation:
+    """Measure the FPR, the FNR and the certified FNR on samples that are encoded for the model."""
+    X, y = rows
+    scores, floors = model.scores_and_floors(X)
+    is_malicious = y == 1
+    return Validation(
+        source=source,
+        training_rows=training_rows,
+        fpr=Rate.of(scores[~is_malicious] > 0),
+        fnr=Rate.of(scores[is_malicious] <= 0),
+        certified_fnr=None if floors is None else Rate.of(floors[is_malicious] <= 0),
+    )
 
 
-def sample_of(table: Table, files: Sequence[str], is_timed: bool) -> DatasetSummary:
+def summarize_dataset(table: Table, files: Sequence[str], with_period: bool) -> DatasetSummary:
+    """Count the samples of each class, and on request note the first and the last time."""
     period = None
-    if is_timed:
+    if with_period:
         times = instants(table)
-        period = time_of(table, int(times.argmin())), time_of(table, int(times.argmax()))
-    return DatasetSummary(int(np.sum(table.y == 1)), int(np.sum(table.y == 0)), list(files), period)
+        period = (time_of(table, int(times.argmin())), time_of(table, int(times.argmax())))
+    return DatasetSummary(
+        malicious=int(np.sum(table.y == 1)),
+        benign=int(np.sum(table.y == 0)),
+        files=list(files),
+        period=period,
+    )
 
 
-def validation_scores(scorer: DetectorModel, malware: csr_matrix) -> ValidationScores:
-    """Of many rows, a sample that is evenly spread over their order by floor."""
-    parts = {name: part.score(malware) for name, part in scorer.named_submodels.items()}
-    floors = [parts["core"] - scorer.worst_case_decrease(malware)] if scorer.core else []
-    order = np.lexsort([*parts.values(), *floors])
-    count = min(len(order), MAX_VALIDATION_SCORES)
-    kept = order[(2 * np.arange(count) + 1) * len(order) // (2 * count)]
+def validation_scores(model: DetectorModel, malware: csr_matrix) -> ValidationScores:
+    """Record the raw scores of validation malware, so that calibration can estimate new FNRs.
+
+    If there are too many samples, we sort them by their certified lower bound and then by their
+    scores, and keep evenly spaced ones.
+    """
+    scores = {name: submodel.score(malware) for name, submodel in model.named_submodels.items()}
+    sort_keys = list(scores.values())
+    floors = None
+    if model.core:
+        floors = scores["core"] - model.worst_case_decrease(malware)
+        sort_keys.append(floors)
+    order = np.lexsort(sort_keys)  # The last key is the primary one.
+    n_kept = min(len(order), MAX_VALIDATION_SCORES)
+    # Take the middle of each of n_kept equal stretches of the order.
+    kept = order[(2 * np.arange(n_kept) + 1) * len(order) // (2 * n_kept)]
     return ValidationScores(
-        {name: scores[kept].tolist() for name, scores in parts.items()},
-        floors[0][kept].tolist() if floors else None,
+        parts={name: values[kept].tolist() for name, values in scores.items()},
+        floors=None if floors is None else floors[kept].tolist(),
     )

@@ -1,47 +1,156 @@
-"""60/20/20 splits, for figures on rows that neither trained nor cut a model."""
+"""Split a table so that a model is not validated or tested on its own training samples.
 
+In real data, up to half of the samples repeat another sample, so a plain random split gives rates
+that are too good. We split by normal form, which keeps such copies together, or by time.
+
+`split` holds out the validation samples of one fit. The functions in `KINDS` make 60/20/20 splits
+for experiments, whose test samples are used neither for training nor for setting thresholds.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from unswayed.data.labels import CLASSES
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError
+from unswayed.data.times import instants, time_of
+from unswayed.errors import UnswayedError, warn
+from unswayed.results.detection import Source
 from unswayed.threats import Threat
-from unswayed.training.holdout import held_rows, split_by_time
+from unswayed.training.preprocessing import normal_form_matrix
+from unswayed.util.arrays import BoolArray
+from unswayed.util.text import quoted
+
+VALIDATION_SHARE = 0.25
 
 
 class Split(NamedTuple):
+    """A table divided into 60% for training, 20% for validation and 20% for testing."""
+
     train: Table
     validation: Table
     test: Table
 
 
+def split(table: Table, threat: Threat, seed: int) -> tuple[Table, Table, Source]:
+    """Return the training samples, the validation samples, and where the latter came from.
+
+    If too few samples are distinct to hold out both classes, the whole table serves as both.
+    """
+    is_held_out = _held_out_mask(table, threat, seed, VALIDATION_SHARE)
+    if _has_both_classes(table.y[is_held_out]):
+        return table[~is_held_out], table[is_held_out], "held out"
+    warn(
+        "There are too few distinct samples to hold any out, so the threshold and the reported "
+        "rates come from the training samples. Give more data for rates that you can trust."
+    )
+    return table, table, "training"
+
+
+def split_by_time(table: Table, shares: Sequence[float]) -> list[Table]:
+    """Divide a table into consecutive periods, one more than there are `shares`.
+
+    Period i ends as near as possible to `shares[i]` of all samples, and samples with equal times
+    stay together. A sample that repeats an earlier one is kept, because a deployed detector meets
+    such repeats too. Raises UnswayedError unless every period has both classes.
+    """
+    _, time_index, counts = np.unique(instants(table), return_inverse=True, return_counts=True)
+    n_times = len(counts)
+    if n_times <= len(shares):
+        raise UnswayedError(
+            f"A split by time needs {len(shares) + 1} different times, and the rows have {n_times}."
+        )
+    cumulative_share = counts.cumsum() / len(table)
+    starts = [0]
+    for period_number, share in enumerate(shares):
+        # Leave at least one time for each later period.
+        n_later_periods = len(shares) - period_number
+        possible_ends = cumulative_share[starts[-1] : -n_later_periods]
+        starts.append(starts[-1] + 1 + int(np.abs(possible_ends - share).argmin()))
+
+    periods = []
+    for start, end in pairwise([*starts, n_times]):
+        period = table[(start <= time_index) & (time_index < end)]
+        for label, class_name in enumerate(CLASSES):
+            if label not in period.y:
+                first = time_of(table, int(np.argmax(time_index == start)))
+                last = time_of(table, int(np.argmax(time_index == end - 1)))
+                raise UnswayedError(
+                    f"No row from {quoted(first)} to {quoted(last)} is {class_name}. A split by "
+                    "time needs both classes in each period: collect them over the same span."
+                )
+        periods.append(period)
+    return periods
+
+
 def by_normal_form(table: Table, threat: Threat, seed: int) -> Split:
-    """Rows that the threat's swaps make equal stay together, so none is tested and trained on."""
-    tested = held_rows(table, threat, seed, 1 / 5)
-    rest = table[~tested]
-    validated = held_rows(rest, threat, seed, 1 / 4)
-    return _checked(Split(rest[~validated], rest[validated], table[tested]))
+    """Split at random, but keep together the samples that the threat's swaps make equal."""
+    is_test = _held_out_mask(table, threat, seed, 1 / 5)
+    rest = table[~is_test]
+    is_validation = _held_out_mask(rest, threat, seed, 1 / 4)
+    return _checked(
+        Split(train=rest[~is_validation], validation=rest[is_validation], test=table[is_test])
+    )
 
 
 def balanced(table: Table, threat: Threat, seed: int) -> Split:
-    """The paper's: as many rows of each class, dealt at random."""
-    shuffle = np.random.default_rng(seed % 2**64).permutation
-    size = np.bincount(table.y).min()
-    classes = np.array([shuffle(np.flatnonzero(table.y == label))[:size] for label in (0, 1)])
-    parts = np.split(classes, [size * 3 // 5, size * 4 // 5], axis=1)
-    return _checked(Split(*(table[np.sort(part, axis=None)] for part in parts)))
+    """Split at random, with equally many samples of each class, as Wang et al. do."""
+    rng = np.random.default_rng(seed % 2**64)
+    class_size = np.bincount(table.y).min()
+    rows_by_class = np.array(
+        [rng.permutation(np.flatnonzero(table.y == label))[:class_size] for label in (0, 1)]
+    )
+    blocks = np.split(rows_by_class, [class_size * 3 // 5, class_size * 4 // 5], axis=1)
+    train, validation, test = (table[np.sort(rows, axis=None)] for rows in blocks)
+    return _checked(Split(train=train, validation=validation, test=test))
 
 
 def by_time(table: Table, threat: Threat, seed: int) -> Split:
-    """The earliest rows train, and the latest test. It is the same for every seed."""
-    return Split(*split_by_time(table, [3 / 5, 4 / 5]))
+    """Train on the earliest samples and test on the latest. The seed makes no difference."""
+    train, validation, test = split_by_time(table, [3 / 5, 4 / 5])
+    return Split(train=train, validation=validation, test=test)
 
 
 KINDS = {"normal_form": by_normal_form, "balanced": balanced, "time": by_time}
 
 
-def _checked(split: Split) -> Split:
-    if any(len(set(part.y)) < 2 for part in split):
-        raise UnswayedError("A split needs at least three distinct rows of each class.")
-    return split
+def _held_out_mask(table: Table, threat: Threat, seed: int, share: float) -> BoolArray:
+    """Mark the samples to hold out: `share` of each class's distinct normal forms.
+
+    The normal forms are shuffled by a seeded hash, so the order of the rows does not matter.
+    Normal forms that occur with both labels count as a third class.
+    """
+    X = normal_form_matrix(table, threat)
+    rows_by_hash = defaultdict(list)
+    for row, (start, end) in enumerate(pairwise(X.indptr)):
+        columns = X.indices[start:end].astype("<i4").tobytes()
+        rows_by_hash[hashlib.sha256(b"%d:%b" % (seed, columns)).digest()].append(row)
+
+    labels = table.y.tolist()
+    strata = defaultdict(list)
+    for _, rows in sorted(rows_by_hash.items()):
+        strata[frozenset(labels[row] for row in rows)].append(rows)
+
+    is_held_out = np.zeros(len(labels), bool)
+    for stratum in strata.values():
+        # Hold out at least one normal form, but never the last one that is left for training.
+        count = min(max(round(share * len(stratum)), 1), len(stratum) - 1)
+        is_held_out[[row for rows in stratum[:count] for row in rows]] = True
+    return is_held_out
+
+
+def _has_both_classes(labels: np.ndarray) -> bool:
+    return len(set(labels)) >= len(CLASSES)
+
+
+def _checked(tables: Split) -> Split:
+    if not all(_has_both_classes(table.y) for table in tables):
+        raise UnswayedError(
+            "A split into training, validation and test data needs at least three distinct "
+            "samples of each class. Give more data."
+        )
+    return tables

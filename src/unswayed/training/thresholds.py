@@ -1,4 +1,9 @@
-"""Cut-offs that keep false alarms on benign rows within a rate."""
+"""Choose thresholds that keep the false-positive rate (FPR) within a target.
+
+The target is first turned into the number of benign samples that may be flagged. That number is
+divided between the certified submodel ("core") and the uncertified one ("free"), and each gets the
+lowest threshold that keeps it within its share. Training and calibration both use this.
+"""
 
 import math
 from collections.abc import Mapping
@@ -10,84 +15,111 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.util.arrays import FloatArray
 from unswayed.util.text import format_count, format_percent
 
+# If none of n benign samples is flagged, the FPR is under 3 / n with 95% confidence.
 RULE_OF_THREE = 3
+# We round before we take a floor or a ceiling, because 0.29 * 100 is 28.999... in floating point.
+_DECIMALS = 9
 
 
-def false_positives_allowed(rate: float, benign_rows: int) -> int:
-    return math.floor(round(rate * benign_rows, 9))
+def false_positives_allowed(fpr: float, n_benign: int) -> int:
+    """Return the largest number of false positives whose observed rate is within `fpr`."""
+    return math.floor(round(fpr * n_benign, _DECIMALS))
 
 
-def false_positives_with_confidence(rate: float, benign_rows: int, confidence: float) -> int:
-    """The most alarms that a cut with a true rate above `rate` is unlikely to stay within."""
-    counts = np.arange(min(benign_rows, 2 * false_positives_allowed(rate, benign_rows) + 50))
-    alarms = int(np.sum(bdtr(counts, benign_rows, rate) <= 1 - confidence)) - 1
-    if alarms < 0:
-        needed = math.ceil(math.log1p(-confidence) / math.log1p(-rate))
+def false_positives_with_confidence(fpr: float, n_benign: int, confidence: float) -> int:
+    """Return the largest number of false positives that shows a true rate within `fpr`.
+
+    A threshold whose true rate is higher flags so few samples with a probability of at most
+    1 - `confidence`. Raises UnswayedError if not even zero false positives would show it.
+    """
+    # The result is near fpr * n_benign, so we need not try counts that are far above it.
+    counts = np.arange(min(n_benign, 2 * false_positives_allowed(fpr, n_benign) + 50))
+    is_unlikely = bdtr(counts, n_benign, fpr) <= 1 - confidence  # bdtr is the binomial CDF.
+    if not is_unlikely.any():
+        needed = math.ceil(math.log1p(-confidence) / math.log1p(-fpr))
         raise UnswayedError(
-            f"A false-positive rate under {format_percent(rate)} at "
-            f"{format_percent(confidence)} confidence "
-            f"takes {needed:,} distinct benign rows or files, and there are {benign_rows:,}. "
+            f"A false-positive rate under {format_percent(fpr)} at {format_percent(confidence)} "
+            f"confidence takes {needed:,} distinct benign samples, and there are {n_benign:,}. "
             "Give more, or ask for a higher rate or a lower confidence."
         )
-    return alarms
+    return int(np.sum(is_unlikely)) - 1
 
 
-def rows_needed(rate: float) -> int:
-    """With fewer rows, even no alarm at all does not show a rate this low."""
-    return math.ceil(round(RULE_OF_THREE / rate, 9))
+def benign_samples_needed(fpr: float) -> int:
+    """Return how many benign samples it takes to show this rate, if none of them is flagged."""
+    return math.ceil(round(RULE_OF_THREE / fpr, _DECIMALS))
 
 
-def warn_if_too_few(fpr: float, benign_rows: int, role: str) -> None:
-    if benign_rows < rows_needed(fpr):
+def warn_if_too_few(fpr: float, n_benign: int, role: str) -> None:
+    """Warn if the "validation" or "calibration" data is too small to show this rate."""
+    needed = benign_samples_needed(fpr)
+    if n_benign < needed:
         warn(
-            f"{role.capitalize()} has {format_count(benign_rows, 'benign row')}, too few to "
-            "support a "
-            f"false-positive rate of {format_percent(fpr)}: that takes {rows_needed(fpr):,}."
+            f"The {role} data has {format_count(n_benign, 'benign sample')}, too few to support "
+            f"a false-positive rate of {format_percent(fpr)}: that takes {needed:,}. "
+            "Give more, or ask for a higher rate."
         )
 
 
-def supported_share(share: float, fpr: float, benign_rows: int, role: str) -> float:
-    """A free part cut on few rows raises many false alarms on files unlike the training rows."""
-    if share and benign_rows < rows_needed(share * fpr):
+def supported_share(free_share: float, fpr: float, n_benign: int, role: str) -> float:
+    """Return the uncertified submodel's share of the FPR, or 0 if the data cannot support it.
+
+    If its threshold is set on few samples, that submodel causes many false positives on files that
+    are unlike the training data.
+    """
+    if not free_share:
+        return free_share
+    needed = benign_samples_needed(free_share * fpr)
+    if n_benign < needed:
         warn(
-            f"The free part is left out: its share of the false alarms takes "
-            f"{rows_needed(share * fpr):,} benign {role} rows, and there are {benign_rows:,}."
+            "The uncertified submodel (the free part) is left out: setting its threshold takes "
+            f"{needed:,} benign {role} samples, and there are {n_benign:,}. Give more to use it."
         )
         return 0.0
-    return share
+    return free_share
 
 
 def false_positives_by_submodel(
-    fpr: float, free_share: float, benign_rows: int, confidence: float | None = None
+    fpr: float, free_share: float, n_benign: int, confidence: float | None = None
 ) -> dict[str, int]:
-    """A part without a share is left out."""
+    """Divide the allowed false positives between "core" and "free", in that order.
+
+    A submodel without a share is left out of the result. With `confidence`, the total is lowered
+    until the true rate, and not only the observed one, is within `fpr`.
+    """
     shares = {"core": 1 - free_share, "free": free_share}
-    shares = {part: share for part, share in shares.items() if share}
+    shares = {name: share for name, share in shares.items() if share}
     if confidence is None:
         return {
-            part: false_positives_allowed(fpr * share, benign_rows)
-            for part, share in shares.items()
+            name: false_positives_allowed(fpr * share, n_benign) for name, share in shares.items()
         }
-    alarms = false_positives_with_confidence(fpr, benign_rows, confidence)
-    if len(shares) == 1 or not alarms:
-        return {next(iter(shares)): alarms}
-    # The row on a second cut counts as an alarm (Tukey's statistically equivalent blocks).
-    free = false_positives_allowed(free_share, alarms - 1)
-    return {"core": alarms - 1 - free, "free": free}
+    total = false_positives_with_confidence(fpr, n_benign, confidence)
+    if len(shares) == 1 or not total:
+        first_submodel = next(iter(shares))
+        return {first_submodel: total}
+    # The sample that lies on a second threshold counts as one more false positive, by the theory
+    # of statistically equivalent blocks (Tukey, 1947).
+    remaining = total - 1
+    for_free = false_positives_allowed(free_share, remaining)
+    return {"core": remaining - for_free, "free": for_free}
 
 
 def choose_thresholds(
-    benign_scores: Mapping[str, FloatArray], alarms: Mapping[str, int]
+    benign_scores: Mapping[str, FloatArray], false_positives: Mapping[str, int]
 ) -> dict[str, float]:
-    """The free part spends its alarms on rows that the core has not flagged already."""
-    cuts: dict[str, float] = {}
-    unflagged = np.ones(len(next(iter(benign_scores.values()))), bool)
-    for part, allowed in alarms.items():
-        cuts[part] = choose_threshold(benign_scores[part][unflagged], allowed)
-        unflagged &= benign_scores[part] <= cuts[part]
-    return cuts
+    """Choose a threshold for each submodel in `false_positives`, in order.
+
+    A sample that an earlier submodel flags does not count against a later one.
+    """
+    n_benign = len(next(iter(benign_scores.values())))
+    is_unflagged = np.ones(n_benign, bool)
+    thresholds: dict[str, float] = {}
+    for name, allowed in false_positives.items():
+        thresholds[name] = choose_threshold(benign_scores[name][is_unflagged], allowed)
+        is_unflagged &= benign_scores[name] <= thresholds[name]
+    return thresholds
 
 
-def choose_threshold(benign_scores: FloatArray, alarms: int) -> float:
-    """The lowest cut that at most `alarms` of the scores exceed."""
-    return float(np.sort(benign_scores)[max(len(benign_scores) - 1 - alarms, 0)])
+def choose_threshold(benign_scores: FloatArray, false_positives: int) -> float:
+    """Return the lowest of the scores that at most `false_positives` of them exceed."""
+    return float(np.sort(benign_scores)[max(len(benign_scores) - 1 - false_positives, 0)])

@@ -1,0 +1,236 @@
+"""Train any PyTorch module under an Lp-ball threat.
+
+This module connects the caller's batches to the training loop. It checks all data before the first
+step, schedules the learning rate and the perturbation radius, and rates each epoch by its robust
+error on the validation data.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from unswayed.attacks.lp.base import LpBatch
+from unswayed.attacks.lp.gradients import Classifier
+from unswayed.attacks.lp.inputs import checked_batches
+from unswayed.attacks.lp.pgd import PGD, ProjectedAscent
+from unswayed.errors import UnsupportedModelError, UnswayedError
+from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.logits import check_classes
+from unswayed.models.probability import with_logits
+from unswayed.perturbations.lp_ball import LpBall
+from unswayed.results.detection import Fit, Rate
+from unswayed.threats.ball import Ball
+from unswayed.training.ball_objectives import OBJECTIVES, Step
+from unswayed.training.checkpoint import Checkpoint
+from unswayed.training.distributed import shard
+from unswayed.training.loop import TrainingPlan, seeded, train
+from unswayed.training.neural.objective import Objective
+from unswayed.util.progress import note, progress
+from unswayed.util.torch import Precision, device_and_dtype, eval_mode, fork_rng, preserve_state
+from unswayed.verifiers.lp.ibp import score_lower_bounds
+
+VALIDATION_PGD_STEPS = 20
+# The unperturbed error gets so little weight that it only breaks ties between epochs.
+_TIE_BREAK_WEIGHT = 1e-7
+
+
+class ErrorRates(NamedTuple):
+    """The error rates on the validation data, without an attack and with one."""
+
+    unperturbed: Rate
+    robust: Rate
+
+
+@dataclass(kw_only=True)
+class LpTrainer:
+    """Trains one module in place, on the device where it is."""
+
+    module: nn.Module
+    ball: Ball
+    config: ImageTrainingConfig
+    """The settings, with their defaults already filled in."""
+    batches: Iterable[Any]
+    """Pairs of inputs and class numbers, in something that can be iterated again and again."""
+    validation: Iterable[Any]
+    precision: Precision = "auto"
+    objective: Objective[Step] | None = None
+    """A loss to use in place of the one that `config.method` names."""
+    _current_radius: float = field(default=0, init=False)
+
+    def run(
+        self,
+        checkpoint_path: Path | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
+        schedule: Callable[[float], float] | None = None,
+    ) -> tuple[Fit, float]:
+        """Train the module, and leave it at its best epoch, in eval mode.
+
+        `schedule` maps the fraction of training that is done to a factor on the learning rate. By
+        default our own optimiser follows the configuration's schedule, and the caller's optimiser
+        keeps its rate.
+
+        Returns the validation results, and the seconds that training took.
+        """
+        config = self.config
+        n_samples, fingerprint = self._check_data()
+        if schedule is None:
+            schedule = config.learning_rate_factor if optimizer is None else _constant_schedule
+        if optimizer is None:
+            optimizer = self._default_optimizer()
+        base_rates = [group["lr"] for group in optimizer.param_groups]
+
+        def follow_schedules(fraction_done: float) -> None:
+            self._current_radius = self.ball.radius * config.radius_factor(fraction_done)
+            for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
+                group["lr"] = base_rate * schedule(fraction_done)
+
+        task = TrainingPlan(
+            title="Training",
+            epochs=config.epochs or 1,
+            seed=config.seed,
+            n_samples=n_samples,
+            steps=self._steps,
+            objective=self.objective or OBJECTIVES[config.method],
+            validation_loss=self._validation_loss,
+            on_progress=follow_schedules,
+        )
+        try:
+            state = train(self.module, optimizer, task, Checkpoint(checkpoint_path, fingerprint))
+        finally:
+            for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
+                group["lr"] = base_rate
+
+        with fork_rng(config.seed):
+            self.module.eval()
+            errors = self._error_rates(seeded(config.seed, "validation"))
+        fit = Fit(
+            training_rows=n_samples,
+            epoch=state.best_epoch,
+            error=errors.unperturbed,
+            robust_error=errors.robust,
+            judge="bounds" if config.method == "certified" else f"PGD-{VALIDATION_PGD_STEPS}",
+        )
+        return fit, state.seconds
+
+    def _default_optimizer(self) -> torch.optim.Optimizer:
+        """Return SGD as in the published CIFAR-10 recipe for residual networks, or else Adam."""
+        parameters = list(self.module.parameters())
+        if not parameters:
+            raise UnswayedError("The module has no parameters to train.")
+        learning_rate = self.config.learning_rate or 0
+        if self.config.is_residual:
+            return torch.optim.SGD(parameters, learning_rate, momentum=0.9, weight_decay=2e-4)
+        return torch.optim.Adam(parameters, learning_rate)
+
+    def _steps(self, generator: torch.Generator) -> Iterator[Step]:
+        """Yield the steps of one epoch. Loaders and attacks use the global generator, not this."""
+        ball = self.ball
+        device, _ = device_and_dtype(self.module)
+        ascent = ProjectedAscent(self.config.steps or 0, self.config.step_size)
+        for x, y in checked_batches(self.batches, ball):
+            inputs = shard(x).to(device)
+            yield Step(
+                module=self.module,
+                region=LpBall.around(inputs, ball.norm, self._current_radius, ball.bounds),
+                y=shard(y).to(device),
+                n_samples=len(y),
+                beta=self.config.beta or 0,
+                ascent=ascent,
+                precision=self.precision,
+                bounds=ball.bounds,
+            )
+
+    def _validation_loss(self, generator: torch.Generator) -> float:
+        """Report the error rates, and return the number by which the best epoch is chosen."""
+        errors = self._error_rates(generator)
+        error = errors.unperturbed.value
+        robust_error = errors.robust.value
+        note(f"Validation error {error:.1%}, robust error {robust_error:.1%}.")
+        if self.config.method == "natural":
+            # The most robust epoch of such a model would be the one that has learnt least.
+            return error
+        return robust_error + _TIE_BREAK_WEIGHT * error
+
+    def _error_rates(self, generator: torch.Generator) -> ErrorRates:
+        """Measure both errors at the full radius: by IBP for `certified`, and otherwise by PGD."""
+        n_samples = n_errors = n_robust_errors = 0
+        with preserve_state(self.module):
+            for x, y in checked_batches(self.validation, self.ball):
+                batch = LpBatch.from_inputs(self.module, self.ball, x, y, generator)
+                if self.config.method == "certified":
+                    worst_scores = score_lower_bounds(self.module, batch.region, batch.labels)
+                else:
+                    attack = PGD(VALIDATION_PGD_STEPS, precision=self.precision)
+                    worst_scores = attack.run(batch).scores
+                n_samples += len(y)
+                n_errors += _count_errors(batch.scores)
+                n_robust_errors += _count_errors(worst_scores)
+        return ErrorRates(
+            unperturbed=Rate(n_errors, n_samples), robust=Rate(n_robust_errors, n_samples)
+        )
+
+    def _check_data(self) -> tuple[int, bytes]:
+        """Go through all data once, so that a bad batch is refused before any training.
+
+        Returns the number of training samples, and the fingerprint for the checkpoint. Changing
+        what goes into the fingerprint makes existing checkpoints unusable.
+        """
+        shapes = [tuple(value.shape) for value in self.module.state_dict().values()]
+        digest = hashlib.sha256(msgspec.json.encode([self.ball, self.config, shapes]))
+        n_samples = {"training": 0, "validation": 0}
+        logits = None
+        with fork_rng(self.config.seed), progress("Checking the data", "samples") as advance:
+            for role, batches in ("training", self.batches), ("validation", self.validation):
+                if isinstance(batches, Iterator):
+                    raise UnswayedError(
+                        f"The {role} batches are an iterator, which would run out after one pass. "
+                        "Give a DataLoader or a list."
+                    )
+                for x, y in checked_batches(batches, self.ball):
+                    if logits is None:
+                        logits = self._prepare_module(x[:2])
+                    check_classes(y, logits)
+                    digest.update(x.float().contiguous().numpy(force=True).data)
+                    digest.update(y.contiguous().numpy(force=True).data)
+                    n_samples[role] += len(y)
+                    advance(len(y))
+                if not n_samples[role]:
+                    raise UnswayedError(f"There is no {role} batch. Give at least one.")
+        return n_samples["training"], digest.digest()
+
+    def _prepare_module(self, x: Tensor) -> Tensor:
+        """Make `self.module` output logits, check that it suits the method, and run it on `x`."""
+        device, _ = device_and_dtype(self.module)
+        x = x.to(device)
+        # An untrained module's outputs are small, so their range cannot show whether they are
+        # probabilities or logits.
+        self.module = with_logits(self.module, x, may_guess=False)
+        with eval_mode(self.module):
+            if self.config.method == "certified":
+                self._check_ibp_support(x)
+            return Classifier(self.module).logits(x)
+
+    def _check_ibp_support(self, x: Tensor) -> None:
+        any_labels = x.new_zeros(len(x)).long()
+        try:
+            score_lower_bounds(self.module, LpBall.from_threat(self.ball, x), any_labels)
+        except UnsupportedModelError as error:
+            raise UnswayedError(
+                "The method certified needs interval bounds, which do not cover this module: "
+                f"{error}. Use the method trades."
+            ) from error
+
+
+def _constant_schedule(fraction_done: float) -> float:
+    return 1.0
+
+
+def _count_errors(scores: Tensor) -> int:
+    """Count the scores that are not above 0, which includes any that are NaN."""
+    return len(scores) - int((scores > 0).sum())
