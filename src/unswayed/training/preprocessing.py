@@ -89,7 +89,7 @@ def labelled_rows(table: Table, role: str) -> Table:
     for label, class_name in enumerate(CLASSES):
         if label not in labelled.y:
             raise UnswayedError(
-                f"The {role} data has no {class_name} sample, and both classes are needed. "
+                f"The {role} data has no {class_name} row, and both classes are needed. "
                 "Add some, or check --positive."
             )
     if n_skipped := len(table) - len(labelled):

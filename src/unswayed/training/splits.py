@@ -3,8 +3,9 @@
 In real data, up to half of the samples repeat another sample, so a plain random split gives rates
 that are too good. We split by normal form, which keeps such copies together, or by time.
 
-`split` holds out the validation samples of one fit. The functions in `KINDS` make 60/20/20 splits
-for experiments, whose test samples are used neither for training nor for setting thresholds.
+`split` holds out the validation samples of one fit.
+`KINDS` lists the 60/20/20 splits for experiments, whose test samples are used neither for
+training nor for setting thresholds.
 """
 
 import hashlib
