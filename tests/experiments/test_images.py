@@ -1,4 +1,4 @@
-"""The experiments on images."""
+"""Test the experiments on images: the comparison, the sweep, tightness and masked gradients."""
 
 import json
 from pathlib import Path
@@ -23,8 +23,11 @@ def data(tmp_path_factory):
 
 
 def means(result):
+    """Return the mean of each cell of the JSON table that a command printed."""
     table = json.loads(result.out)["table"]
-    return {name: {k: spread["mean"] for k, spread in row.items()} for name, row in table.items()}
+    return {
+        name: {column: cell["mean"] for column, cell in row.items()} for name, row in table.items()
+    }
 
 
 @pytest.mark.slow
@@ -42,20 +45,8 @@ def test_a_comparison_has_every_method_and_attack_and_keeps_its_work(run, data, 
 
 
 def test_the_sweep_has_a_row_for_each_beta_and_a_plot(run, data):
-    call = (
-        "experiment",
-        "sweep",
-        data,
-        "--model",
-        "mlp",
-        "--epochs",
-        1,
-        "--steps",
-        2,
-        "--repeats",
-        2,
-    )
-    result = run(*call, "--betas", "6, 0", "--html", "s.html", "--json", "-")
+    call = "experiment", "sweep", data, "--model", "mlp", "--epochs", 1, "--steps", 2
+    result = run(*call, "--repeats", 2, "--betas", "6, 0", "--html", "s.html", "--json", "-")
     table = json.loads(result.out)["table"]
     assert [(name, len(row["PGD"]["values"])) for name, row in table.items()] == [
         ("0", 2),
@@ -66,7 +57,7 @@ def test_the_sweep_has_a_row_for_each_beta_and_a_plot(run, data):
 
 
 @pytest.mark.slow
-def test_the_tightness_table_keeps_to_the_bound(run):
+def test_the_robust_error_in_the_tightness_table_is_within_its_bound(run):
     np.savez("a.npz", x=X, y=Y)
     call = "experiment", "tightness", "a.npz", "--classes", 0, 2, "--epochs", 2, "--steps", 2
     table = means(run(*call, "--lambdas", "2,4", "--json", "-"))
@@ -77,7 +68,7 @@ def test_the_tightness_table_keeps_to_the_bound(run):
 
 
 @pytest.mark.slow
-def test_bpda_takes_what_the_thermometer_hid(run, data):
+def test_bpda_beats_plain_pgd_against_thermometer_encoding(run, data):
     call = "experiment", "masking", data, "--threat", "linf:0.5", "--epochs", 4, "--sample", 8
     table = means(run(*call, "--json", "-"))
     thermometer = table["thermometer encoding"]

@@ -1,4 +1,4 @@
-"""The report's figures, and its page in Chromium."""
+"""Test an audit report's figures, its text, and its HTML page as Chromium shows it."""
 
 import shutil
 from collections import Counter
@@ -13,9 +13,10 @@ from support.zoo import NAMES, SWAPS, X, Y, specimen
 
 from unswayed import Table, audit
 from unswayed.report.audit import audit_page, audit_text
-from unswayed.results.audit import AuditedRow, AuditReport, Witness
+from unswayed.results.audit import AuditedRow, AuditReport, Bounds, Witness
 from unswayed.results.ball_audit import AttackStats, BallReport, BallRow, BallWitness
 
+# Names that would run code, steer a terminal or break the layout if they were not escaped.
 HOSTILE = [
     "</script><script>window.pwned = 1</script>",
     '"><img src=x onerror="window.pwned = 1">',
@@ -30,31 +31,79 @@ HOSTILE = [
 ]
 
 
-def report_of(*statuses):
-    rows = [AuditedRow("", int(status != "passed"), status) for status in statuses]
-    return AuditReport.from_rows("m", "t", rows, Counter(), 0.0, None, [])
+def report_from_rows(rows):
+    return AuditReport.from_rows(
+        model="m", threat="t", rows=rows, uses=Counter(), margin=0.0, stopped=None, notes=[]
+    )
+
+
+def ball_report_from_rows(rows, attacks=(), masking=()):
+    return BallReport.from_rows(
+        model="m",
+        threat="t",
+        rows=rows,
+        attacks=list(attacks),
+        masking=list(masking),
+        margin=1e-5,
+        stopped=None,
+        notes=[],
+    )
+
+
+def report_with(*statuses):
+    return report_from_rows(
+        [AuditedRow("", int(status != "passed"), status) for status in statuses]
+    )
+
+
+def ball_report_with(*statuses):
+    return ball_report_from_rows([BallRow("", 0, status) for status in statuses])
 
 
 @pytest.mark.parametrize(
-    ("statuses", "sentence"),
+    ("report", "ending"),
     [
-        (["passed"], "No row is labelled malicious, so only false alarms were measured."),
-        (["missed"], "The model catches none of the 1 malicious row."),
         (
-            ["proved", "proved", "missed"],
-            "catches 2 of 3 malicious rows; all 2 provably stay caught.",
+            report_with("passed"),
+            "No sample is labelled malicious, so only false positives were measured.",
         ),
-        (["evaded"] * 2, "an attacker gets all 2 of those past it, and none provably stay caught."),
-        (["evaded", "proved", "unknown"], "1 provably stays caught, and for 1 it is unknown."),
+        (report_with("missed"), "The model flags none of the 1 malicious sample."),
+        (
+            report_with("proved", "proved", "missed"),
+            "flags 2 of 3 malicious samples. Of those, all 2 provably stay flagged.",
+        ),
+        (
+            report_with("evaded", "evaded"),
+            "all 2 can be changed to evade it, and none provably stay flagged.",
+        ),
+        (
+            report_with("evaded", "proved", "unknown"),
+            "1 provably stays flagged, and the result is unknown for 1.",
+        ),
+        (ball_report_with("missed", "missed"), "classifies none of the 2 samples correctly."),
+        (
+            ball_report_with("evaded", "proved", "missed"),
+            "1 can be perturbed into a wrong class, and 1 provably stays correct.",
+        ),
     ],
 )
-def test_the_verdict_is_one_sentence(statuses, sentence):
-    assert audit_text(report_of(*statuses)).splitlines()[0].endswith(sentence)
-    assert sentence in audit_page(report_of(*statuses))
+def test_the_text_and_the_page_start_with_a_summary(report, ending):
+    assert audit_text(report).splitlines()[0].endswith(ending)
+    assert f"{ending}</h1>" in audit_page(report)
 
 
-def test_sampling_error_stands_apart_from_what_is_unknown():
-    report = report_of(*["missed"] * 2, *["evaded"] * 3, *["unknown"] * 4, *["proved"] * 11)
+@pytest.mark.parametrize(
+    ("make_report", "rate_name"), [(report_with, "FNR"), (ball_report_with, "error")]
+)
+def test_both_kinds_of_report_have_the_rate_that_a_gate_tests(make_report, rate_name):
+    report = make_report("missed", "evaded", "unknown", "proved")
+    assert report.rate_name == rate_name
+    assert report.robust_rate == Bounds(lower=0.5, upper=0.75)
+    assert f"robust {rate_name}" in audit_text(report)
+
+
+def test_the_confidence_interval_is_separate_from_the_range_of_unknown_samples():
+    report = report_with(*["missed"] * 2, *["evaded"] * 3, *["unknown"] * 4, *["proved"] * 11)
     assert (report.robust_fnr.lower, report.robust_fnr.upper) == (0.25, 0.45)
     errors = report.sampling_error
     assert errors.robust_fnr.lower == pytest.approx(binomtest(5, 20).proportion_ci().low)
@@ -73,7 +122,8 @@ def test_the_curve_of_a_linear_model_is_its_robust_fnr_at_each_budget():
 
 def test_features_are_counted_by_what_witnesses_do_to_them():
     model = LogisticRegression().fit(np.eye(10), [0, 1] * 5)
-    model.coef_, model.intercept_ = np.array([[3, 0, 0, 0, 0, 3, -2, 0, 0, 0]]), np.array([-1.5])
+    model.coef_ = np.array([[3, 0, 0, 0, 0, 3, -2, 0, 0, 0]])
+    model.intercept_ = np.array([-1.5])
     threat = {"swap": SWAPS, "add": {"features": ["g"]}, "remove": {"features": ["f"]}}
     report = audit(
         model, [["a", "f"]] * 2 + [["a", "f", "g"]], [1] * 3, threat, feature_names=NAMES
@@ -107,7 +157,7 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a report's page, which must log no error and ask for nothing else."""
+    """Return a function that opens a report's page, which must log and request nothing."""
     faults = []
 
     def show(report, width=1100):
@@ -136,7 +186,7 @@ def test_hostile_names_stay_text_and_within_the_window(show, hostile_report, wid
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
+def test_the_page_for_an_lp_ball_shows_witnesses_and_keeps_class_names_text(show):
     image = np.eye(4, dtype=np.float32)[None]
     rows = [
         BallRow(
@@ -145,9 +195,7 @@ def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
         for i, name in enumerate(HOSTILE)
     ]
     rows.append(BallRow("10", 3, "proved", proof="bound"))
-    report = BallReport.from_rows(
-        "m", "t", rows, [AttackStats("PGD", 10, 10)], ["flat"], 1e-5, None, []
-    )
+    report = ball_report_from_rows(rows, attacks=[AttackStats("PGD", 10, 10)], masking=["flat"])
     page = show(report, 320)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [8] * 8
     assert HOSTILE[0] in page.inner_text("#rows")
@@ -158,24 +206,25 @@ def test_the_page_of_a_ball_shows_witnesses_and_keeps_class_names_text(show):
 
 
 @pytest.mark.slow
-def test_a_hundred_thousand_rows_can_be_filtered_and_paged(show):
+def test_a_hundred_thousand_samples_can_be_filtered_and_paged(show):
     rows = [
         AuditedRow(f"file-{i}", 1, "evaded", Witness([f"Api{i % 1000}x"], []), 1)
         if i % 2
         else AuditedRow(f"file-{i}", 1, "proved", proof="bound")
         for i in range(100_000)
     ]
-    page = show(AuditReport.from_rows("m", "t", rows, Counter(), 0.0, None, []))
-    place, lines = page.locator("#place"), page.locator("#rows tbody tr")
-    expect(place).to_have_text("1 to 50 of 100,000")
+    page = show(report_from_rows(rows))
+    position = page.locator("#position")
+    table_rows = page.locator("#rows tbody tr")
+    expect(position).to_have_text("1 to 50 of 100,000")
     page.select_option("#status", "proved")
     page.click("#next")
-    expect(place).to_have_text("51 to 100 of 50,000")
-    expect(lines.first).to_have_text("file-100provedby a bound")
+    expect(position).to_have_text("51 to 100 of 50,000")
+    expect(table_rows.first).to_have_text("file-100provedby a bound")
     page.fill("#search", "api777X")
-    expect(place).to_have_text("No row matches.")
+    expect(position).to_have_text("No sample matches.")
     page.select_option("#status", "")
-    expect(place).to_have_text("1 to 50 of 100")
+    expect(position).to_have_text("1 to 50 of 100")
     page.fill("#search", "file-99999")
-    expect(lines).to_have_text(["file-99999evadedadd Api999x"])
+    expect(table_rows).to_have_text(["file-99999evadedadd Api999x"])
     expect(page.locator("#next")).to_be_disabled()

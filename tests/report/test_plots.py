@@ -1,4 +1,4 @@
-"""The plots of an audit."""
+"""Test the plot on an audit's page."""
 
 from support.zoo import X, Y, specimen
 

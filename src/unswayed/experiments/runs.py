@@ -1,46 +1,53 @@
-"""What comparisons share: lists as users type them, and the records of finished runs."""
+"""Parse the lists of methods, attacks and numbers that users give to the experiments."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
 
 from unswayed.errors import UnswayedError
 from unswayed.util.text import format_list, quoted
 
-Record = TypeVar("Record")
-
 
 def words_of(texts: Sequence[str]) -> list[str]:
+    """Split texts at commas and spaces, and return the words in lower case."""
     return " ".join(texts).replace(",", " ").lower().split()
 
 
 def numbers_of(text: str, option: str) -> list[float]:
+    """Parse a list of one or more numbers. `option` is the flag to name in an error."""
+    refusal = UnswayedError(f"{option} takes numbers, as in 1,2,5, not {quoted(text)}.")
     try:
-        return [float(word) for word in words_of([text]) or [""]]
+        numbers = [float(word) for word in words_of([text])]
     except ValueError:
-        raise UnswayedError(f"{option} takes numbers, as in 1,2,5, not {quoted(text)}.") from None
+        raise refusal from None
+    if not numbers:
+        raise refusal
+    return numbers
 
 
 def sort_arguments(
     paths: Sequence[Path], methods: Sequence[str], known: Collection[str]
 ) -> tuple[list[Path], list[str]]:
-    """The data and the methods. In `--methods a b`, b arrives among the paths."""
-    strays = [p for p in paths if methods and str(p).lower() in known and not p.exists()]
-    words = words_of([*methods, *map(str, strays)])
-    for word in words or [""] * bool(methods):
-        if word not in known:
+    """Return the paths of the data, and the distinct methods that were asked for.
+
+    In `--methods a b`, the command line's parser takes b for a path. A path therefore counts as a
+    method if it is the name of a `known` method and no such file exists.
+
+    Raises
+    ------
+    UnswayedError
+        If a method is not known, or if no path is left.
+    """
+    misplaced = [
+        path for path in paths if methods and str(path).lower() in known and not path.exists()
+    ]
+    names = words_of([*methods, *map(str, misplaced)])
+    if methods and not names:
+        names = [""]  # An empty --methods is refused like any other unknown name.
+    for name in names:
+        if name not in known:
             raise UnswayedError(
-                f"The method {quoted(word)} is not one of {format_list(known, 12)}."
+                f"The method {quoted(name)} is not one of {format_list(known, len(known))}."
             )
-    if len(strays) == len(paths):
+    if len(misplaced) == len(paths):
         raise UnswayedError("No table was named. Give DATA before --methods.")
-    return [path for path in paths if path not in strays], list(dict.fromkeys(words))
-
-
-def read_run(path: Path, kind: type[Record]) -> Record:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except msgspec.MsgspecError as error:
-        raise UnswayedError(f"{path}: this run is damaged. Delete it to run it again.") from error
+    return [path for path in paths if path not in misplaced], list(dict.fromkeys(names))

@@ -7,7 +7,7 @@ this module defines. The few sections that differ between them come from `audit_
 from collections import Counter
 
 from unswayed.report.audit_sections import AuditSections, sections_for
-from unswayed.report.text import rate_line
+from unswayed.report.rates import rate_line, titled_line
 from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Status, Witness
 from unswayed.results.detection import Rate
 from unswayed.util.text import format_count, format_list, printable
@@ -41,7 +41,7 @@ def audit_page(report: AuditReportBase) -> str:
     meanings = sections.status_meanings
     return render(
         "audit.html",
-        script="rows.js",
+        script="sample_table.js",
         kind=sections.kind,
         summary=sections.summary(),
         threat=printable(report.threat),
@@ -86,11 +86,11 @@ def _rate_and_status_lines(report: AuditReportBase, sections: AuditSections) -> 
         lines.append(rate_line("FPR", Rate(counts["false_alarm"], n_benign)))
     if not sections.n_attacked:
         return lines
-    title = f"robust {report.rate_name}"
-    interval = _range_text(sections.robust_confidence_interval)
+    robust_rate = _range_text(report.robust_rate)
+    interval = f"95% confidence interval {_range_text(sections.robust_confidence_interval)}"
     lines += [
         rate_line(report.rate_name, Rate(counts["missed"], sections.n_attacked)),
-        f"  {title:<14} {_range_text(report.robust_rate):>6}  (with sampling error {interval})",
+        titled_line(f"robust {report.rate_name}", f"{robust_rate:>6}  (under attack; {interval})"),
         f"Of {format_count(sections.n_attacked, sections.attacked_noun)}:",
     ]
     for status, meaning in sections.status_meanings.items():
@@ -101,6 +101,7 @@ def _rate_and_status_lines(report: AuditReportBase, sections: AuditSections) -> 
 def _attacked_statuses_first(
     counts: Counter[Status], sections: AuditSections
 ) -> list[tuple[Status, int]]:
+    """Order the statuses for the page's filter, with those of benign and skipped samples last."""
     return sorted(counts.items(), key=lambda item: item[0] not in sections.status_meanings)
 
 

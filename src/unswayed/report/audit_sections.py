@@ -22,15 +22,17 @@ _MAX_WITNESS_IMAGES = 8
 
 # What it says about a model that witnesses often make this kind of change, and what to do.
 _ADVICE: dict[Move, str] = {
-    "add": "What is added passes for a sign of innocence. Dropping those features tends to move "
-    "the attack to the next ones; a certified verdict withstands all that the threat allows. "
-    "If one cannot be forged, make it an exception in the threat.",
-    "remove": "Verdicts rest on what is removed, though an attacker can do without it. Add "
-    "features that the malware needs, and train a certified detector under this threat.",
-    "swap": "The model tells twins apart. Put unswayed.Normalizer in front of it and fit it again, "
-    "or train a certified detector.",
-    "rewrite": "Verdicts rest on what a rewrite clears, and not on what it leaves behind. A "
-    "certified detector under this threat counts either.",
+    "add": "The model treats the added features as evidence that a sample is benign. If you drop "
+    "them, the attack will usually move on to others, whereas a certified detector's guarantee "
+    "covers all that the threat allows. If an attacker cannot forge one of these features, make it "
+    "an exception in the threat.",
+    "remove": "The model's verdicts depend on the removed features, although an attacker can do "
+    "without them. Add features that the malware really needs, and train a certified detector "
+    "under this threat.",
+    "swap": "The model distinguishes between names that an attacker can exchange. Put "
+    "unswayed.Normalizer in front of it and fit it again, or train a certified detector.",
+    "rewrite": "The model's verdicts depend on the features that a rewrite removes, and not on "
+    "those that replace them. A certified detector that is trained under this threat counts both.",
 }
 _PAST_TENSE: dict[Move, str] = {
     "add": "added",
@@ -74,7 +76,7 @@ class AuditSections(ABC):
 
     @abstractmethod
     def summary(self) -> str:
-        """Return the result in one sentence, which heads the report."""
+        """Return the result in a sentence or two, which head the report."""
 
     def warnings(self) -> list[str]:
         """Return the warnings that come before the report's own notes."""
@@ -98,19 +100,19 @@ class AuditSections(ABC):
 
     @abstractmethod
     def sample_table(self) -> dict[str, Any]:
-        """Return the data of the page's table of samples, in the form that `rows.js` describes."""
+        """Return the data of the page's table of samples, as `sample_table.js` describes it."""
 
 
 class DiscreteSections(AuditSections):
     """The sections for a discrete threat, under which only malicious samples are attacked."""
 
     kind = "relation"
-    attacked_noun = "malicious row"
+    attacked_noun = "malicious sample"
     status_meanings: ClassVar[dict[Status, str]] = {
-        "proved": "no allowed change gets them past the model",
-        "evaded": "a checked change gets them past it",
-        "missed": "called benign as they stand",
-        "unknown": "neither proved nor evaded",
+        "proved": "flagged, and proved to stay flagged under every allowed change",
+        "evaded": "flagged, but the audit found a witness (a checked adversarial example)",
+        "missed": "not flagged even without an attack",
+        "unknown": "flagged, but the audit found neither a proof nor a witness",
     }
 
     def __init__(self, report: AuditReport) -> None:
@@ -120,33 +122,33 @@ class DiscreteSections(AuditSections):
 
     def summary(self) -> str:
         if not self.n_attacked:
-            return "No row is labelled malicious, so only false alarms were measured."
+            return "No sample is labelled malicious, so only false positives were measured."
         counts = self._report.counts
         samples = format_count(self.n_attacked, self.attacked_noun)
         n_flagged = self.n_attacked - counts["missed"]
         if not n_flagged:
-            return f"The model catches none of the {samples}."
-        outcomes = _describe_outcomes(counts, n_flagged, "gets {} of those past it", "caught")
-        return f"The model catches {n_flagged:,} of {samples}; {outcomes}."
+            return f"The model flags none of the {samples}."
+        outcomes = _describe_outcomes(counts, n_flagged, "changed to evade it", "flagged")
+        return f"The model flags {n_flagged:,} of {samples}. Of those, {outcomes}."
 
     def caveats(self) -> list[str]:
         caveats = []
         n_skipped = self._report.counts["skipped"]
         if n_skipped:
-            caveats.append(f"Skipped {format_count(n_skipped, 'unlabelled or unreadable row')}.")
+            caveats.append(f"Skipped {format_count(n_skipped, 'unlabelled or unreadable sample')}.")
         if self._report.margin:
             caveats.append(
-                f"Bounds and the solver keep a margin of at least {self._report.margin:.1e} to "
-                "the cut-off."
+                "To allow for rounding, a proof by a bound or by the solver keeps the score at "
+                f"least {self._report.margin:.1e} above the threshold."
             )
-        caveats.append("A proof says nothing of changes outside the threat, such as packing.")
+        caveats.append("A proof says nothing about changes outside the threat, such as packing.")
         return caveats
 
     def finding_lines(self) -> list[str]:
         uses = self._report.features[:_MAX_FEATURES_IN_TEXT]
         if not uses:
             return []
-        lines = ["Witnesses most often:"]
+        lines = ["The most common changes in witnesses, by number of samples:"]
         lines += [f"  {use.rows:>7,} {use.move:<8} {quoted(use.name)}" for use in uses]
         for move in dict.fromkeys(use.move for use in uses):
             lines += wrap(_ADVICE[move], _TEXT_WIDTH)
@@ -156,11 +158,11 @@ class DiscreteSections(AuditSections):
         report = self._report
         intervals = report.sampling_error
         return [
-            PageRate("Malware missed as it stands (FNR)", _exactly(report.fnr), intervals.fnr),
+            PageRate("Malware missed without an attack (FNR)", _exactly(report.fnr), intervals.fnr),
             PageRate(
                 "Malware missed under attack (robust FNR)", report.robust_fnr, intervals.robust_fnr
             ),
-            PageRate("False alarms (FPR)", _exactly(report.fpr), intervals.fpr),
+            PageRate("False positives (FPR)", _exactly(report.fpr), intervals.fpr),
         ]
 
     def page_findings(self) -> dict[str, Any]:
@@ -204,12 +206,12 @@ class BallSections(AuditSections):
     """The sections for an Lp-ball threat, under which every sample is attacked."""
 
     kind = "ball"
-    attacked_noun = "row"
+    attacked_noun = "sample"
     status_meanings: ClassVar[dict[Status, str]] = {
-        "proved": "nothing in their ball changes the class",
-        "evaded": "a checked point in their ball gets another class",
-        "missed": "wrong as they stand",
-        "unknown": "neither proved nor evaded",
+        "proved": "correct, and proved to stay correct under every allowed perturbation",
+        "evaded": "correct, but the audit found a witness (a checked adversarial example)",
+        "missed": "misclassified even without an attack",
+        "unknown": "correct, but the audit found neither a proof nor a witness",
     }
 
     def __init__(self, report: BallReport) -> None:
@@ -222,30 +224,33 @@ class BallSections(AuditSections):
         samples = format_count(self.n_attacked, self.attacked_noun)
         n_correct = self.n_attacked - counts["missed"]
         if not n_correct:
-            return f"The model gets none of the {samples} right."
-        outcomes = _describe_outcomes(counts, n_correct, "turns {} of those", "right")
-        return f"The model gets {n_correct:,} of {samples} right; {outcomes}."
+            return f"The model classifies none of the {samples} correctly."
+        outcomes = _describe_outcomes(counts, n_correct, "perturbed into a wrong class", "correct")
+        return f"The model classifies {n_correct:,} of {samples} correctly. Of those, {outcomes}."
 
     def warnings(self) -> list[str]:
         if not self._report.masking:
             return []
         return [
-            f"Signs of masked gradients: {'; '.join(self._report.masking)}. The true robust error "
-            "may be far above what attacks found. Wrap what has no gradient in "
-            "unswayed.attacks.BPDA, and audit again."
+            f"There are signs of masked gradients: {'; '.join(self._report.masking)}. The true "
+            "robust error may be far above what the attacks found. Wrap any layer that has no "
+            "gradient in unswayed.attacks.BPDA, and audit again."
         ]
 
     def caveats(self) -> list[str]:
         if not self._report.margin:
             return []
-        return [f"Bounds keep the true class ahead by more than {self._report.margin:.1e}."]
+        return [
+            "To allow for rounding, a proof keeps the score of the true class more than "
+            f"{self._report.margin:.1e} above every other."
+        ]
 
     def finding_lines(self) -> list[str]:
         attacks = self._attacks_that_ran()
         if not attacks:
             return []
         return [
-            "Evaded by each attack, of the rows still open:",
+            "Samples that each attack evaded, of those still undecided when it ran:",
             *(f"  {stats.evaded:>7,} of {stats.tried:<7,} {stats.attack}" for stats in attacks),
         ]
 
@@ -253,9 +258,11 @@ class BallSections(AuditSections):
         report = self._report
         intervals = report.sampling_error
         return [
-            PageRate("Wrong as they stand (error)", _exactly(report.error), intervals.error),
+            PageRate("Error without an attack", _exactly(report.error), intervals.error),
             PageRate(
-                "Wrong under attack (robust error)", report.robust_error, intervals.robust_error
+                "Error under attack (robust error)",
+                report.robust_error,
+                intervals.robust_error,
             ),
         ]
 
@@ -291,11 +298,10 @@ def sections_for(report: AuditReportBase) -> AuditSections:
     return _SECTIONS[type(report)](report)
 
 
-def _describe_outcomes(counts: Counter[Status], n_correct: int, attack: str, state: str) -> str:
+def _describe_outcomes(counts: Counter[Status], n_correct: int, failure: str, state: str) -> str:
     """Say what an attacker can do to the samples that the model gets right without an attack.
 
-    `attack` says what happens to the evaded samples, with {} for their number. `state` says what
-    the proved samples remain.
+    `failure` is what can be done to an evaded sample, and `state` is what a proved one stays.
     """
 
     def how_many(status: Status) -> str:
@@ -307,11 +313,11 @@ def _describe_outcomes(counts: Counter[Status], n_correct: int, attack: str, sta
 
     clauses = []
     if counts["evaded"]:
-        clauses.append(f"an attacker {attack.format(how_many('evaded'))}")
+        clauses.append(f"{how_many('evaded')} can be {failure}")
     verb = "stays" if counts["proved"] == 1 else "stay"
     clauses.append(f"{how_many('proved')} provably {verb} {state}")
     if counts["unknown"]:
-        clauses.append(f"for {how_many('unknown')} it is unknown")
+        clauses.append(f"the result is unknown for {how_many('unknown')}")
     if len(clauses) > 1:
         clauses[-1] = f"and {clauses[-1]}"
     return ", ".join(clauses)
@@ -332,8 +338,8 @@ def _describe_evidence(row: BallRow) -> str:
     witness = row.witness
     if witness:
         return (
-            f"class {row.label} becomes {witness.predicted} at {witness.distance:.4g} "
-            f"({witness.attack})"
+            f"class {row.label} becomes {witness.predicted} at a distance of "
+            f"{witness.distance:.4g} ({witness.attack})"
         )
     if row.proof:
         return f"class {row.label}, by a bound"

@@ -1,32 +1,58 @@
-"""The difference between two detectors, for a person."""
+"""Show as text how the verdicts of a new detector differ from those of an old one."""
 
 from collections import defaultdict
 
-from unswayed.results.diff import GROUPS, Diff
+from unswayed.results.diff import GROUPS, Change, Counts, Diff
 from unswayed.util.text import format_count, printable
 
-_ROWS_SHOWN = 10
+_MAX_IDS_LISTED = 10
 
 
 def diff_text(diff: Diff) -> str:
-    lines = [diff.old_threat]
-    if diff.new_threat != diff.old_threat:
-        lines = [f"Old: {diff.old_threat}", f"New: {diff.new_threat}"]
-    lines += ["", f"{'':<26}{'old':>9}{'new':>9}{'gained':>9}{'lost':>9}"]
-    for group, tally in diff.groups.items():
-        lines.append(format_count(tally.rows, f"{group} row"))
-        flagged = "false alarms" if group == "benign" else "flagged"
-        for title, counts in (flagged, tally.flagged), ("certified", tally.certified):
-            cells = counts.old, counts.new, counts.gained, counts.lost
-            lines.append(f"  {title:<24}" + "".join(f"{cell:>9,}" for cell in cells))
+    """Return a table of counts, the samples that changed, and the totals that gates test."""
+    if diff.new_threat == diff.old_threat:
+        threats = [diff.old_threat]
+    else:
+        threats = [f"Old: {diff.old_threat}", f"New: {diff.new_threat}"]
+    lines = [
+        *threats,
+        "",
+        *_count_table(diff),
+        *_changed_samples(diff.changes),
+        "",
+        f"Lost a malicious verdict or its certificate (unless labelled benign): {diff.lost:,}.",
+        f"Newly flagged (unless labelled malicious): {diff.new_alarms:,}.",
+    ]
+    return "\n".join(map(printable, lines))
 
-    kinds = defaultdict(list)
-    for change in sorted(diff.changes, key=lambda c: not (c.is_lost or c.is_new_alarm)):
-        kinds[GROUPS[change.label], change.old, change.new].append(change.id)
-    for (group, old, new), ids in kinds.items():
-        lines += ["", f"{format_count(len(ids), f'{group} row')}, from {old} to {new}:"]
-        lines += [f"  {id_}" for id_ in ids[:_ROWS_SHOWN]]
-        if len(ids) > _ROWS_SHOWN:
-            lines.append(f"  and {len(ids) - _ROWS_SHOWN:,} more, which --json lists")
-    summary = f"Lost a verdict or a certificate: {diff.lost:,}. New alarms: {diff.new_alarms:,}."
-    return "\n".join(map(printable, [*lines, "", summary]))
+
+def _count_table(diff: Diff) -> list[str]:
+    """Return, for each label, how many samples each detector flags and certifies."""
+    lines = [f"{'':<26}{'old':>9}{'new':>9}{'gained':>9}{'lost':>9}"]
+    for group, totals in diff.groups.items():
+        lines += [
+            format_count(totals.rows, f"{group} sample"),
+            _count_line("false positives" if group == "benign" else "flagged", totals.flagged),
+            _count_line("certified", totals.certified),
+        ]
+    return lines
+
+
+def _count_line(title: str, counts: Counts) -> str:
+    cells = (counts.old, counts.new, counts.gained, counts.lost)
+    return f"  {title:<24}" + "".join(f"{cell:>9,}" for cell in cells)
+
+
+def _changed_samples(changes: list[Change]) -> list[str]:
+    """List the first few ids for each kind of change, with changes for the worse first."""
+    ids_by_kind = defaultdict(list)
+    for change in sorted(changes, key=lambda change: not (change.is_lost or change.is_new_alarm)):
+        ids_by_kind[GROUPS[change.label], change.old, change.new].append(change.id)
+    lines = []
+    for (group, old, new), ids in ids_by_kind.items():
+        samples = format_count(len(ids), f"{group} sample")
+        lines += ["", f"The verdict on {samples} went from {old} to {new}:"]
+        lines += [f"  {sample_id}" for sample_id in ids[:_MAX_IDS_LISTED]]
+        if len(ids) > _MAX_IDS_LISTED:
+            lines.append(f"  and {len(ids) - _MAX_IDS_LISTED:,} more, which --json lists")
+    return lines

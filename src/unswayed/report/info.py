@@ -1,91 +1,125 @@
-"""What a model was trained and cut on, for a person."""
+"""Describe a saved model as text: how it was trained and calibrated, and what it guarantees."""
 
-from unswayed.report.text import fit_text, rate_line, rate_lines, validation_lines
+from unswayed.report.rates import fnr_lines, rate_line
+from unswayed.report.text import fit_text, validation_lines
 from unswayed.results.info import DetectorInfo, ImageInfo
 from unswayed.results.training_history import Calibration, DatasetSummary
 from unswayed.util.text import format_count, format_list, format_percent, printable
 
-_CORES = {
-    "monotone": "a core that no allowed change lowers",
-    "leaning": "a core that leans on movable features within the budget",
+_MAX_CLASSES_LISTED = 10
+_CORE_DESCRIPTIONS = {
+    "monotone": "Its certified submodel (the core) is monotone: no allowed change can lower "
+    "its score.",
+    "leaning": "Its certified submodel (the core) is budget-bounded: allowed changes can lower its "
+    "score, but only by a known amount.",
 }
 
 
 def info_text(info: DetectorInfo | ImageInfo) -> str:
-    if isinstance(info, ImageInfo):
-        lines = fit_text(f"{info.model} with {info.method}", info.threat, info.fit).split("\n")
-        lines.append(
-            f"It takes inputs of shape {info.shape}, and tells {format_list(info.classes, 10)}."
-        )
-    else:
-        lines = [_kind(info), info.threat, "", *_rows_and_rates(info)]
-    lines += ["", "The guarantee leaves out:", *(f"  - {case}" for case in info.leaves_out)]
+    """Return the output of `info` for either kind of model."""
+    lines = _image_lines(info) if isinstance(info, ImageInfo) else _detector_lines(info)
+    lines += ["", "The guarantee does not cover:", *(f"  - {case}" for case in info.leaves_out)]
     return "\n".join(map(printable, lines))
 
 
 def calibration_text(calibration: Calibration) -> str:
+    """Return the output of `calibrate`, which `info` repeats for a calibrated model."""
     return "\n".join(map(printable, _calibration_lines(calibration)))
 
 
-def _kind(info: DetectorInfo) -> str:
-    parts = [_CORES[info.core], *["a free part"] * info.has_free_part] if info.core else []
-    return (
-        f"Method {info.method}, model {info.model}{', with ' * bool(parts)}{', and '.join(parts)}. "
-        f"It reads {info.features_read:,} of {format_count(info.features_known, 'known feature')}."
-    )
+def _image_lines(info: ImageInfo) -> list[str]:
+    training = fit_text(f"{info.model} with {info.method}", info.threat, info.fit)
+    classes = format_list(info.classes, _MAX_CLASSES_LISTED)
+    return [
+        *training.split("\n"),
+        f"It takes inputs of shape {info.shape}, and its classes are {classes}.",
+    ]
 
 
-def _rows_and_rates(info: DetectorInfo) -> list[str]:
-    trained, validated = info.trained_on, info.validated_on
-    rows = _sample(trained) if trained else format_count(info.validation.training_rows, "row")
-    lines = [f"Trained for an FPR of {format_percent(info.target_fpr)} on {rows}."]
-    lines += [f"Validated on {_sample(validated)}."] if validated else []
+def _detector_lines(info: DetectorInfo) -> list[str]:
+    lines = [*_structure_lines(info), info.threat, "", *_dataset_lines(info)]
     if info.calibration:
+        # The validation rates were measured at thresholds that the calibration has replaced.
         return [*lines, "", *_calibration_lines(info.calibration)]
-    return lines + validation_lines(info.validation)
+    return [*lines, *validation_lines(info.validation)]
 
 
-def _sample(sample: DatasetSummary) -> str:
-    period = " to ".join(sample.period or ())
-    return (
-        f"{sample.malicious:,} malicious and {format_count(sample.benign, 'benign row')}"
-        f"{_from(sample.files)}{period and f', dated {period}'}"
-    )
+def _structure_lines(info: DetectorInfo) -> list[str]:
+    """Say what kind of detector this is, and which submodels it has."""
+    known = format_count(info.features_known, "known feature")
+    lines = [
+        f"Method {info.method}, model {info.model}. It uses {info.features_read:,} of {known}."
+    ]
+    if info.core:
+        lines.append(_CORE_DESCRIPTIONS[info.core])
+        if info.has_free_part:
+            lines.append(
+                "It also has an uncertified submodel (the free part), which flags more malware "
+                "but with no guarantee."
+            )
+    return lines
 
 
-def _from(files: list[str]) -> str:
-    return f" from {format_list(files)}" if files else ""
+def _dataset_lines(info: DetectorInfo) -> list[str]:
+    """Describe the training and validation data, of which older files keep only a count."""
+    if info.trained_on:
+        training = _describe_dataset(info.trained_on)
+    else:
+        training = format_count(info.validation.training_rows, "sample")
+    lines = [f"Trained for an FPR of {format_percent(info.target_fpr)} on {training}."]
+    if info.validated_on:
+        lines.append(f"Validated on {_describe_dataset(info.validated_on)}.")
+    return lines
+
+
+def _describe_dataset(dataset: DatasetSummary) -> str:
+    text = f"{dataset.malicious:,} malicious and {format_count(dataset.benign, 'benign sample')}"
+    if dataset.files:
+        text += f" from {format_list(dataset.files)}"
+    if dataset.period:
+        earliest, latest = dataset.period
+        text += f", dated {earliest} to {latest}"
+    return text
 
 
 def _calibration_lines(calibration: Calibration) -> list[str]:
-    rate, rows = (
-        format_percent(calibration.target_fpr),
-        format_count(calibration.fpr.total, "benign row"),
-    )
-    repeats = format_count(calibration.repeats, "repeated file")
+    samples = format_count(calibration.fpr.total, "benign sample")
+    if calibration.files:
+        samples += f" from {format_list(calibration.files)}"
+    if calibration.repeats:
+        samples += f", not counting {format_count(calibration.repeats, 'repeated file')}"
     lines = [
-        f"Calibrated to an FPR of {rate} on {rows}{_from(calibration.files)}"
-        f"{f', not counting {repeats}' * bool(calibration.repeats)}:",
+        f"Calibrated to an FPR of {format_percent(calibration.target_fpr)} on {samples}:",
         rate_line("FPR before", calibration.fpr_before),
         rate_line("FPR", calibration.fpr),
     ]
     if calibration.fnr:
-        lines.append("On the malware that validated the model, at the new cut-off:")
-        lines += rate_lines(calibration.fnr, calibration.certified_fnr)
+        lines.append("On the model's malicious validation samples, at the new threshold:")
+        lines += fnr_lines(calibration.fnr, calibration.certified_fnr)
     else:
         lines.append(
-            "This older model keeps no scores of malware. `audit` measures what it misses."
+            "This older model keeps no scores of malicious samples, so its new FNR is not known. "
+            "Run `unswayed audit` to measure it."
         )
+    return [*lines, *_true_fpr_lines(calibration)]
+
+
+def _true_fpr_lines(calibration: Calibration) -> list[str]:
+    """Say how far the calibrated FPR can be trusted on new files."""
+    target = format_percent(calibration.target_fpr)
     if calibration.on_seen_rows:
         return [
-            *lines,
-            f"The model had seen many of these rows, so the true FPR may exceed {rate}.",
+            "The model had seen many of these samples in training or validation, so the true FPR "
+            f"may exceed {target}."
         ]
     if calibration.confidence is None:
-        return [*lines, f"The true FPR may lie above {rate}. --confidence keeps it under."]
+        return [
+            f"The true FPR on new files may exceed {target}. Use --confidence to keep it under "
+            "that with a chosen probability."
+        ]
     return [
-        *lines,
-        f"With {format_percent(calibration.confidence)} confidence the true FPR is under {rate}.",
-        "That assumes independent draws from what you will scan, none of them trained on.",
-        "Files of one package or author are not independent.",
+        f"With {format_percent(calibration.confidence)} confidence the true FPR is under {target}.",
+        "That assumes independent draws from the files that you will scan, none of which the model "
+        "was trained on.",
+        "Files from one package or author are not independent.",
     ]

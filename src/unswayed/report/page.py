@@ -1,4 +1,9 @@
-"""Self-contained HTML pages. Every value is escaped unless it is marked as ours."""
+"""Render the templates as self-contained HTML pages.
+
+A page shows names that an attacker chose, so it has two defences. Jinja escapes every value that is
+not wrapped in `Markup`, and the page's Content Security Policy forbids all network requests and
+every script but our own.
+"""
 
 from base64 import b64encode
 from hashlib import sha256
@@ -13,11 +18,17 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+# A page can hold the data of many thousands of samples, so its JSON has no spaces.
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def render(template: str, script: str | None = None, **values: object) -> str:
-    """The page's policy lets its one `script` run, and no other."""
+    """Fill a template with `values`, and return the page.
+
+    `script` names a JavaScript file among the templates. It is copied into the page, whose policy
+    allows it by its hash.
+    """
     code = _templates.get_template(script).render() if script else ""
-    digest = b64encode(sha256(code.encode()).digest()).decode()
-    return _templates.get_template(template).render(values, script=Markup(code), digest=digest)
+    script_hash = b64encode(sha256(code.encode()).digest()).decode()
+    page = _templates.get_template(template)
+    return page.render(values, script=Markup(code), script_hash=script_hash)

@@ -1,8 +1,13 @@
-"""Plots and pictures, to stand inside a page. No name from the data appears in them."""
+"""Draw the plots and pictures that go inside HTML pages.
+
+A plot is returned as SVG that the page includes without escaping, so no name from the user's data
+may appear in one. The same results always give the same bytes.
+"""
 
 import io
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -14,12 +19,17 @@ from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from unswayed.results.audit import Step
 from unswayed.results.ball_audit import BallWitness
-from unswayed.results.comparison import Column, MeanStd
+from unswayed.results.comparison import DetectorRates, MeanStd
+from unswayed.results.detection import Rate
 from unswayed.results.roc import RocReport, SizeBand
 from unswayed.util.text import format_percent
 
-_GREY, _BLUE, _RED = "#8a919b", "#2166ac", "#b2182b"
-_BUDGET_LINES = (_BLUE, "-"), ("#1b7837", "--"), ("#e08214", "-."), (_RED, "-"), ("#762a83", ":")
+_GREY = "#8a919b"
+_BLUE = "#2166ac"
+_RED = "#b2182b"
+
+# The colour and the line style of each budget's curve.
+_CURVE_STYLES = [(_BLUE, "-"), ("#1b7837", "--"), ("#e08214", "-."), (_RED, "-"), ("#762a83", ":")]
 _ATTACK_COLOURS = {
     "none": _GREY,
     "rfgsm_k": "#a6cee3",
@@ -27,129 +37,212 @@ _ATTACK_COLOURS = {
     "GreedyByGroup": _BLUE,
     "audit": _RED,
 }
+# The bars of one detector, in units of the distance between detectors.
+_BAR_SPACING = 0.16
+_BAR_THICKNESS = 0.15
+_ERROR_BAR_WIDTH = 0.8
 
 
-def comparison_plot(table: Mapping[str, Column], titles: Mapping[str, str]) -> Markup:
+def comparison_plot(table: Mapping[str, DetectorRates], labels: Mapping[str, str]) -> Markup:
+    """Plot each detector's FNR under each attack as bars. `labels` names the attacks."""
     figure = Figure((7, 1.3 + 0.75 * len(table)), layout="constrained")
     axes = figure.subplots()
-    for place, (attack, colour) in enumerate(_ATTACK_COLOURS.items()):
-        shown = {i: c.fnr for i, c in enumerate(table.values()) if attack in c.fnr}
-        if not shown:
+    middle = len(_ATTACK_COLOURS) // 2
+    for index, (attack, colour) in enumerate(_ATTACK_COLOURS.items()):
+        # Trees have no figures for the attacks that need gradients.
+        fnrs = {row: rates.fnr for row, rates in enumerate(table.values()) if attack in rates.fnr}
+        if not fnrs:
             continue
-        at = np.array(list(shown)) + 0.16 * (place - 2)
-        means = [fnr[attack].mean for fnr in shown.values()]
-        errors = [fnr[attack].sd or 0 for fnr in shown.values()]
-        line = {"linewidth": 0.8}
-        axes.barh(at, means, 0.15, xerr=errors, color=colour, label=titles[attack], error_kw=line)
+        positions = np.array(list(fnrs)) + _BAR_SPACING * (index - middle)
+        axes.barh(
+            positions,
+            [fnr[attack].mean for fnr in fnrs.values()],
+            _BAR_THICKNESS,
+            xerr=[fnr[attack].sd or 0 for fnr in fnrs.values()],
+            color=colour,
+            label=labels[attack],
+            error_kw={"linewidth": _ERROR_BAR_WIDTH},
+        )
         if attack == "audit":
-            upper = [fnr["audit_upper"].mean for fnr in shown.values()]
+            # The audit's upper bound is a paler bar behind its lower bound.
             axes.barh(
-                at, upper, 0.15, color=_RED, alpha=0.25, label=titles["audit_upper"], zorder=0
+                positions,
+                [fnr["audit_upper"].mean for fnr in fnrs.values()],
+                _BAR_THICKNESS,
+                color=colour,
+                alpha=0.25,
+                label=labels["audit_upper"],
+                zorder=0,
             )
     axes.set_yticks(range(len(table)), list(table))
     axes.invert_yaxis()
     axes.set(xlim=(0, 1), xlabel="Malware missed (FNR)")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(figure, axes)
+    return _to_svg(figure)
 
 
 def changes_plot(steps: Sequence[Step], upper: float) -> Markup:
-    figure = changes_figure(steps, upper)
-    return _svg(figure, *figure.axes)
+    """Return `changes_figure` as SVG."""
+    return _to_svg(changes_figure(steps, upper))
 
 
 def changes_figure(steps: Sequence[Step], upper: float) -> Figure:
-    """Draw the bounds up to the longest witness. Proofs say nothing of changes past a budget."""
+    """Plot the bounds on the robust FNR against the number of changes.
+
+    The lower bound comes from `steps`, and the upper bound is `upper`. The plot ends at the longest
+    witness, because proofs say nothing about more changes than a budget allows.
+    """
     figure = Figure((5.6, 3.2), layout="constrained")
     axes = figure.subplots()
-    changes, lower = [step.changes for step in steps], [step.robust_fnr for step in steps]
-    # Without a change, the rate is known exactly.
-    band = [0, 1, *changes[1:]], [lower[0], *lower], [lower[0], *[upper] * len(lower)]
-    axes.fill_between(*band, step="post", color=_RED, alpha=0.12, linewidth=0)
-    axes.vlines(changes[-1], lower[-1], upper, _RED, alpha=0.12, linewidth=12, clip_on=False)
+    changes = [step.changes for step in steps]
+    lower = [step.robust_fnr for step in steps]
+    longest = changes[-1]
+    # Without any change the rate is known exactly, so the band opens only at one change.
+    band_changes = [0, 1, *changes[1:]]
+    band_lower = [lower[0], *lower]
+    band_upper = [lower[0]] + [upper] * len(lower)
+    axes.fill_between(
+        band_changes, band_lower, band_upper, step="post", color=_RED, alpha=0.12, linewidth=0
+    )
+    # The band's last step has no width, so a thick line stands for it.
+    axes.vlines(longest, lower[-1], upper, _RED, alpha=0.12, linewidth=12, clip_on=False)
     axes.step(changes, lower, where="post", color=_RED, label="at least (witnesses)", clip_on=False)
     axes.plot(changes, lower, "o", color=_RED, markersize=3, clip_on=False)
     axes.plot(
-        [1, changes[-1]], [upper] * 2, "v--", color=_BLUE, label="at most (proofs)", clip_on=False
+        [1, longest], [upper, upper], "v--", color=_BLUE, label="at most (proofs)", clip_on=False
     )
-    axes.set(xlim=(0, changes[-1]), ylim=(0, 1))
-    axes.set(xlabel="Changes that the threat allows", ylabel="Malware missed (robust FNR)")
+    axes.set(xlim=(0, longest), ylim=(0, 1))
+    axes.set(xlabel="Number of allowed changes made", ylabel="Malware missed (robust FNR)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
 def sweep_plot(table: Mapping[str, Mapping[str, MeanStd]]) -> Markup:
+    """Plot the accuracy without an attack and under PGD. The table's keys are the values of 1/λ."""
     figure = Figure((6.4, 3.4), layout="constrained")
-    panels, betas = figure.subplots(1, 2), list(map(float, table))
-    curves = ("no attack", "natural accuracy", _BLUE), ("PGD", "robust accuracy (PGD)", _RED)
-    for axes, (column, label, colour) in zip(panels, curves, strict=True):
-        spreads = [row[column] for row in table.values()]
-        means, errors = [s.mean for s in spreads], [s.sd or 0 for s in spreads]
-        axes.errorbar(betas, means, errors, color=colour, marker="o", label=label)
+    betas = [float(beta) for beta in table]
+    curves = [
+        ("no attack", "accuracy without an attack", _BLUE),
+        ("PGD", "accuracy under PGD", _RED),
+    ]
+    for axes, (column, label, colour) in zip(figure.subplots(1, 2), curves, strict=True):
+        means = [row[column].mean for row in table.values()]
+        deviations = [row[column].sd or 0 for row in table.values()]
+        axes.errorbar(betas, means, deviations, color=colour, marker="o", label=label)
         axes.set(xlabel="1/λ")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(figure, *panels)
+    return _to_svg(figure)
 
 
-def detection_plot(operating: RocReport) -> Markup:
-    rates, saved = operating.rates, operating.validation
-    kinds = {"Certified: flagged after any allowed change": ("certified", saved.certified_fnr)}
-    kinds = (kinds if saved.certified_fnr else {}) | {
-        "Clean: flagged as it is": ("clean", saved.fnr)
-    }
-    figure = Figure((4.8 * len(kinds), 4.2), layout="constrained")
-    panels = figure.subplots(1, len(kinds), squeeze=False)[0]
-    span = min(rates[0], 0.01, saved.fpr.value or 1), max(rates[-1], saved.fpr.value)
-    for axes, (title, (field, missed)) in zip(panels, kinds.items(), strict=True):
-        assert missed
-        prefix = "" if axes is panels[0] else "_"  # which keeps a label out of the legend
-        for curve, (colour, dashes) in zip(operating.curves, _BUDGET_LINES, strict=False):
-            style = {"color": colour, "ls": dashes, "lw": 2.6 if curve.is_own else 1.4}
-            axes.plot(rates, getattr(curve, field), label=prefix + curve.title, **style)
-        at = max(saved.fpr.value, span[0]), 1 - missed.value
-        axes.plot(*at, "ko", label=f"{prefix}as saved", clip_on=False)
-        axes.axvspan(span[0] / 2, operating.least_supported_rate, color=_GREY, alpha=0.15, lw=0)
-        axes.set(title=title, xscale="log", xlim=span, ylim=(0, 1))
-        axes.set(xlabel="False alarms (FPR)", ylabel="Share of malware")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.xaxis.set_major_formatter(lambda rate, _: format_percent(rate))
-        axes.xaxis.set_minor_formatter("")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(alpha=0.3)
-    return _svg(figure, *panels)
+class _DetectionPanel(NamedTuple):
+    title: str
+    curves: list[list[float]]
+    """The detection rates of each of the report's curves."""
+    saved_fnr: Rate
+    """The share that the saved detector does not detect in this sense."""
+
+
+def detection_plot(report: RocReport) -> Markup:
+    """Plot the certified and the flagged share of malware against the FPR, for each budget."""
+    saved = report.validation
+    panels = []
+    if saved.certified_fnr:
+        certified = [curve.certified or [] for curve in report.curves]
+        title = "Certified: flagged after any allowed change"
+        panels.append(_DetectionPanel(title, certified, saved.certified_fnr))
+    flagged = [curve.clean for curve in report.curves]
+    panels.append(_DetectionPanel("Flagged without an attack", flagged, saved.fnr))
+
+    figure = Figure((4.8 * len(panels), 4.2), layout="constrained")
+    all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    for axes, panel in zip(all_axes, panels, strict=True):
+        _draw_detection_panel(axes, report, panel, in_legend=panel is panels[0])
+    return _to_svg(figure)
+
+
+def _draw_detection_panel(
+    axes: Axes, report: RocReport, panel: _DetectionPanel, in_legend: bool
+) -> None:
+    saved_fpr = report.validation.fpr.value
+    # The axis reaches down to 1% at least. It is logarithmic, so an FPR of 0 is drawn at its end.
+    min_fpr = min(report.rates[0], 0.01, saved_fpr or 1)
+    max_fpr = max(report.rates[-1], saved_fpr)
+    # Matplotlib leaves a label out of the legend if it starts with an underscore.
+    prefix = "" if in_legend else "_"
+    for curve, shares, (colour, line_style) in zip(
+        report.curves, panel.curves, _CURVE_STYLES, strict=False
+    ):
+        axes.plot(
+            report.rates,
+            shares,
+            label=prefix + curve.title,
+            color=colour,
+            linestyle=line_style,
+            linewidth=2.6 if curve.is_own else 1.4,
+        )
+    saved_share = 1 - panel.saved_fnr.value
+    axes.plot(
+        max(saved_fpr, min_fpr), saved_share, "ko", label=f"{prefix}saved detector", clip_on=False
+    )
+    axes.axvspan(min_fpr / 2, report.least_supported_rate, color=_GREY, alpha=0.15, linewidth=0)
+    axes.set(title=panel.title, xscale="log", xlim=(min_fpr, max_fpr), ylim=(0, 1))
+    axes.set(xlabel="False-positive rate (FPR)", ylabel="Share of malware")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(lambda fpr, _: format_percent(fpr))
+    axes.xaxis.set_minor_formatter("")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
 
 
 def size_plot(bands: Sequence[SizeBand]) -> Markup:
+    """Plot the FPR against the number of features in a benign sample, as bars."""
     figure = Figure((6.4, 3), layout="constrained")
     axes = figure.subplots()
-    titles = [f"{b.fewest:,}" + f" to {b.most:,}" * (b.most > b.fewest) for b in bands]
-    rates = np.array([band.false_alarms.value for band in bands])
-    errors = np.abs(np.transpose([band.false_alarms.interval for band in bands]) - rates)
-    label = "the saved detector, with 95% intervals"
-    axes.bar(titles, rates, yerr=errors, color=_BLUE, label=label, error_kw={"linewidth": 0.8})
-    axes.set(xlabel="Features in a benign row", ylabel="False alarms (FPR)")
+    fprs = np.array([band.false_alarms.value for band in bands])
+    intervals = np.transpose([band.false_alarms.interval for band in bands])
+    axes.bar(
+        [_band_title(band) for band in bands],
+        fprs,
+        yerr=np.abs(intervals - fprs),
+        color=_BLUE,
+        label="the saved detector, with 95% confidence intervals",
+        error_kw={"linewidth": _ERROR_BAR_WIDTH},
+    )
+    axes.set(xlabel="Features in a benign sample", ylabel="False-positive rate (FPR)")
     axes.tick_params(axis="x", labelsize=8)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(figure, axes)
+    return _to_svg(figure)
+
+
+def _band_title(band: SizeBand) -> str:
+    if band.most > band.fewest:
+        return f"{band.fewest:,} to {band.most:,}"
+    return f"{band.fewest:,}"
 
 
 def witness_image(witness: BallWitness) -> str:
-    """The row and its witness side by side, as the address of a PNG."""
+    """Return the original image and its adversarial example side by side, as a PNG data URL.
+
+    Both have the shape (channels, height, width). They are scaled together to run from 0 to 1.
+    """
     pair = np.concatenate([witness.original, witness.input], axis=2)
     pair = (pair - pair.min()) / (np.ptp(pair) or 1)
-    colours = pair[:3] if len(pair) >= 3 else pair[:1].repeat(3, axis=0)
-    content = io.BytesIO()
-    imsave(content, colours.transpose(1, 2, 0).copy(), format="png", metadata={"Software": ""})
-    return f"data:image/png;base64,{b64encode(content.getvalue()).decode()}"
+    rgb = pair[:3] if len(pair) >= 3 else pair[:1].repeat(3, axis=0)
+    png = io.BytesIO()
+    imsave(png, rgb.transpose(1, 2, 0).copy(), format="png", metadata={"Software": ""})
+    return f"data:image/png;base64,{b64encode(png.getvalue()).decode()}"
 
 
-def _svg(figure: Figure, *panels: Axes) -> Markup:
-    for axes in panels:
+def _to_svg(figure: Figure) -> Markup:
+    """Add the legend to a figure, and return it as an <svg> element."""
+    for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    text = io.StringIO()
-    nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    with matplotlib.rc_context({"svg.hashsalt": "unswayed"}):  # equal results give equal pages
-        figure.savefig(text, format="svg", metadata=nothing)
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+    buffer = io.StringIO()
+    # Without a date, and with a fixed salt for the elements' ids, equal results give equal pages.
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with matplotlib.rc_context({"svg.hashsalt": "unswayed"}):
+        figure.savefig(buffer, format="svg", metadata=no_metadata)
+    document = buffer.getvalue()
+    return Markup(document[document.index("<svg") :])

@@ -1,54 +1,72 @@
-"""An experiment's table for people: as text, and as a page."""
+"""Show the table of an experiment on images as text or as an HTML page."""
 
-from unswayed.report.comparison import spread_text
+from typing import NamedTuple
+
+from unswayed.report.rates import mean_std_text
 from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ResultTable
+from unswayed.results.result_table import ExperimentKind, ResultTable
 
-# The title, and what a row stands for.
-_HEADINGS = {
-    "comparison": ("Accuracy of each method under each attack, in percent", "method"),
-    "sweep": ("Accuracy against 1/λ, in percent", "1/λ"),
-    "tightness": ("How tight the upper bound is", "λ"),
-    "masking": ("Accuracy of defences that mask their gradients, in percent", "defence"),
+
+class _Headings(NamedTuple):
+    title: str
+    first_column: str
+
+
+_HEADINGS: dict[ExperimentKind, _Headings] = {
+    "comparison": _Headings("Accuracy of each method under each attack, in percent", "method"),
+    "sweep": _Headings(
+        "Accuracy in percent for each 1/λ, the weight of the robustness term in TRADES", "1/λ"
+    ),
+    "tightness": _Headings("How close the TRADES upper bound is to the robust error", "λ"),
+    "masking": _Headings("Accuracy of defences that mask their gradients, in percent", "defence"),
 }
-_PLAIN_COLUMNS = {"R_φ": ".5f", "Δ_LHS": ".5f", "Δ_RHS": ".5f", "Δ": ".5f", "seconds": ",.0f"}
+
+# The formats of the columns that are not accuracies, and so are not shown in percent.
+_NUMBER_FORMATS = {"R_φ": ".5f", "Δ_LHS": ".5f", "Δ_RHS": ".5f", "Δ": ".5f", "seconds": ",.0f"}
+# The tightness table's accuracies lie so close to 100% that they need two decimal places.
+_PRECISE_ACCURACY = "A_rob (%)"
 
 
-def result_table_text(figures: ResultTable) -> str:
-    grid = _grid(figures)
-    first, *widths = (max(map(len, column)) for column in zip(*grid, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in grid]
-    title = _HEADINGS[figures.kind][0]
-    return "\n".join([figures.threat, figures.method, "", title, *lines, "", *figures.notes])
+def result_table_text(result: ResultTable) -> str:
+    """Return the table as text, with its figures aligned on the right."""
+    rows = _format_rows(result)
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [
+        "  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    ]
+    title = _HEADINGS[result.kind].title
+    return "\n".join([result.threat, result.method, "", title, *lines, "", *result.notes])
 
 
-def result_table_page(figures: ResultTable) -> str:
+def result_table_page(result: ResultTable) -> str:
+    """Return the table as an HTML page, which for a sweep also has a plot."""
     from unswayed.report.page import render
     from unswayed.report.plots import sweep_plot
 
-    header, *lines = _grid(figures)
+    header, *rows = _format_rows(result)
     return render(
-        "figures.html",
-        title=_HEADINGS[figures.kind][0],
-        figures=figures,
+        "result_table.html",
+        title=_HEADINGS[result.kind].title,
+        result=result,
         header=header,
-        lines=lines,
-        plot=sweep_plot(figures.table) if figures.kind == "sweep" else None,
+        rows=rows,
+        plot=sweep_plot(result.table) if result.kind == "sweep" else None,
     )
 
 
-def _grid(figures: ResultTable) -> list[list[str]]:
-    columns = list(dict.fromkeys(column for row in figures.table.values() for column in row))
-    lines = [
-        [name, *(_cell(column, row.get(column)) for column in columns)]
-        for name, row in figures.table.items()
+def _format_rows(result: ResultTable) -> list[list[str]]:
+    """Return the header and then each row, as text. A row's first cell is its name."""
+    columns = list(dict.fromkeys(column for row in result.table.values() for column in row))
+    rows = [
+        [name, *(_format_cell(column, row.get(column)) for column in columns)]
+        for name, row in result.table.items()
     ]
-    return [[_HEADINGS[figures.kind][1], *columns], *lines]
+    return [[_HEADINGS[result.kind].first_column, *columns], *rows]
 
 
-def _cell(column: str, spread: MeanStd | None) -> str:
-    if spread is None:
+def _format_cell(column: str, figure: MeanStd | None) -> str:
+    if figure is None:
         return "-"
-    if column in _PLAIN_COLUMNS:
-        return format(spread.mean, _PLAIN_COLUMNS[column])
-    return spread_text(spread, digits=2 if column.startswith("A_") else 1)
+    if column in _NUMBER_FORMATS:
+        return format(figure.mean, _NUMBER_FORMATS[column])
+    return mean_std_text(figure, digits=2 if column == _PRECISE_ACCURACY else 1)

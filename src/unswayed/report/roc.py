@@ -1,24 +1,63 @@
-"""The page from which a user picks a rate and a budget."""
+"""Render the page of `train --html`, which helps to choose a false-positive rate and a budget."""
+
+from typing import NamedTuple
 
 from unswayed.report.page import render
 from unswayed.report.plots import detection_plot, size_plot
-from unswayed.report.text import SOURCES
-from unswayed.results.roc import RocReport
+from unswayed.report.text import SOURCE_ADJECTIVES
+from unswayed.results.roc import Curve, RocReport, SizeBand
 from unswayed.util.text import format_percent
 
-_TABLED_RATES = 0.0001, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5
-_MOST_COLUMNS = 5
+# The table shows the lowest few of these FPRs at which the curves were measured.
+_ROUND_FPRS = (0.0001, 0.001, 0.005, 0.01, 0.05, 0.1, 0.5)
+_MAX_COLUMNS = 5
 
 
-def roc_page(operating: RocReport) -> str:
-    tabled = [(place, rate) for place, rate in enumerate(operating.rates) if rate in _TABLED_RATES]
-    tabled = tabled[:_MOST_COLUMNS]
+class _Cell(NamedTuple):
+    """The shares of malicious samples that one model flags and certifies at one FPR."""
+
+    flagged: float
+    certified: float | None
+
+
+def roc_page(report: RocReport) -> str:
+    """Return the detection rates as an HTML page, with two plots and a table."""
+    indices = [i for i, fpr in enumerate(report.rates) if fpr in _ROUND_FPRS][:_MAX_COLUMNS]
+    has_budgets = len(report.curves) > 1
     return render(
-        "operating.html",
-        operating=operating,
-        validation=operating.validation,
-        source=SOURCES[operating.validation.source],
-        tabled=[(p, format_percent(r), r < operating.least_supported_rate) for p, r in tabled],
-        detection_plot=detection_plot(operating),
-        size_plot=size_plot(operating.sizes),
+        "roc.html",
+        threat=report.threat,
+        validation=report.validation,
+        source=SOURCE_ADJECTIVES[report.validation.source],
+        certifies=report.validation.certified_fnr is not None,
+        has_budgets=has_budgets,
+        column_titles=[_column_title(report, report.rates[i]) for i in indices],
+        table=[
+            (_row_title(curve, has_budgets), [_cell(curve, i) for i in indices])
+            for curve in report.curves
+        ],
+        detection_plot=detection_plot(report),
+        size_plot=size_plot(report.sizes),
+        size_plot_text=" ".join(map(_describe_band, report.sizes)),
     )
+
+
+def _column_title(report: RocReport, fpr: float) -> str:
+    """Return the FPR, with a star if there are too few benign samples to estimate it."""
+    title = format_percent(fpr)
+    return f"{title} *" if fpr < report.least_supported_rate else title
+
+
+def _row_title(curve: Curve, has_budgets: bool) -> str:
+    return f"{curve.title} (saved)" if curve.is_own and has_budgets else curve.title
+
+
+def _cell(curve: Curve, index: int) -> _Cell:
+    certified = None if curve.certified is None else curve.certified[index]
+    return _Cell(flagged=curve.clean[index], certified=certified)
+
+
+def _describe_band(band: SizeBand) -> str:
+    """Describe one bar of the plot of sizes, for a screen reader."""
+    fpr = band.false_alarms
+    return f"{fpr.count} of {fpr.total} samples with {band.fewest} to {band.most} features."

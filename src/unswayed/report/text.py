@@ -1,74 +1,54 @@
-"""Results for a person at a terminal."""
+"""Describe a model that has just been trained, and its rates on the validation samples."""
 
-from collections import Counter
+from unswayed.report.rates import fnr_lines, rate_line
+from unswayed.report.verdicts import scan_summary as scan_summary
+from unswayed.results.detection import Fit, Source, Validation
 
-from unswayed.results.detection import Fit, Rate, Validation, Verdict
-from unswayed.util.text import printable
-
-VERDICT_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
-SOURCES = {"given": "validation", "held out": "held-out", "later": "latest", "training": "training"}
+SOURCE_ADJECTIVES: dict[Source, str] = {
+    "given": "validation",
+    "held out": "held-out",
+    "later": "latest",
+    "training": "training",
+}
+"""The word for validation samples from each source, as in "the 100 latest samples"."""
 
 
 def training_text(method: str, threat: str, validation: Validation) -> str:
+    """Describe a detector that was trained for a discrete threat."""
     article = "an" if method.startswith("a") else "a"
-    title = f"Trained {article} {method} detector on {validation.training_rows:,} rows."
+    title = f"Trained {article} {method} detector on {validation.training_rows:,} samples."
     return "\n".join([title, threat, *validation_lines(validation)])
 
 
 def validation_lines(validation: Validation) -> list[str]:
-    rows = validation.fpr.total + validation.fnr.total
+    """Return a detector's rates, under a line that says which samples they were measured on."""
+    n_samples = validation.fpr.total + validation.fnr.total
+    source = SOURCE_ADJECTIVES[validation.source]
     return [
-        f"On the {rows:,} {SOURCES[validation.source]} rows that set the cut-off:",
+        f"On the {n_samples:,} {source} samples that set the threshold:",
         rate_line("FPR", validation.fpr),
-        *rate_lines(validation.fnr, validation.certified_fnr),
+        *fnr_lines(validation.fnr, validation.certified_fnr),
     ]
-
-
-def rate_lines(fnr: Rate, certified_fnr: Rate | None) -> list[str]:
-    nothing = f"  {'certified FNR':<14}   none: this method certifies nothing"
-    certified = rate_line("certified FNR", certified_fnr) if certified_fnr else nothing
-    return [rate_line("FNR", fnr), certified]
 
 
 def fit_text(model: str, threat: str, fit: Fit) -> str:
-    caveat = (
-        "The robust error is what interval bounds leave open. `audit` gives checked proofs."
-        if fit.judge == "bounds"
-        else f"The robust error is at least that: it is what {fit.judge} finds. `audit` finds more."
-    )
+    """Describe an image classifier that was trained for an Lp-ball threat."""
+    if fit.judge == "bounds":
+        caveat = (
+            "This robust error counts every image that interval bounds (IBP) could not prove "
+            "robust. Run `unswayed audit` for checked proofs."
+        )
+    else:
+        caveat = (
+            f"This robust error is what the attack {fit.judge} found, so the true one may be "
+            "higher. Run `unswayed audit` for stronger attacks."
+        )
     lines = [
         f"Trained {model} on {fit.training_rows:,} images, and kept epoch {fit.epoch}.",
         threat,
-        f"On the {fit.error.total:,} validation images that chose the epoch:",
+        f"On the {fit.error.total:,} validation images that were used to choose the epoch:",
         rate_line("error", fit.error),
         rate_line("robust error", fit.robust_error),
+        caveat,
     ]
-    return "\n".join([*lines, caveat])
-
-
-def verdict_text(verdict: Verdict) -> str:
-    score, floor = ("-" if v is None else f"{v:+.3f}" for v in (verdict.score, verdict.floor))
-    certified = ("yes" if verdict.certified else "no") if verdict.verdict == "malicious" else "-"
-    radius = "-" if verdict.radius is None else verdict.radius
-    figures = f"{score:>7}  {floor:>7}  {radius:>9}"
-    lines = [f"{verdict.verdict:<10}  {certified:<9}  {figures}  {verdict.id}"]
-    lines += [f"    {remark}" for remark in (verdict.reason, verdict.note) if remark]
-    if verdict.explanation is not None:
-        lines.append(f"    certified by: {', '.join(verdict.explanation) or 'what it lacks'}")
-    return "\n".join(map(printable, lines))
-
-
-def scan_summary(counts: Counter[str]) -> str:
-    return (
-        f"{counts['malicious']:,} malicious ({counts['certified']:,} certified), "
-        f"{counts['benign']:,} benign, {counts['unreadable']:,} unreadable."
-    )
-
-
-def rate_line(title: str, rate: Rate) -> str:
-    low, high = rate.interval
-    digits = 1 if high > 0.01 else 2 if high > 0.001 else 3
-    interval = f"95% confidence interval {low:.{digits}%} to {high:.{digits}%}"
-    return (
-        f"  {title:<14} {rate.value:>6.{digits}%}  ({rate.count:,} of {rate.total:,}; {interval})"
-    )
+    return "\n".join(lines)

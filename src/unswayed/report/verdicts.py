@@ -1,5 +1,10 @@
-"""A scan's verdicts as a table for a person, as JSON Lines, or as CSV."""
+"""Write a scan's verdicts as a table for a person, as JSON Lines, or as CSV.
 
+A scan writes its verdicts batch by batch, so each format is a header and a function that encodes
+one batch.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -7,33 +12,75 @@ from msgspec.structs import astuple
 
 from unswayed.data.formats.delimited import csv_line
 from unswayed.report.json_output import json_lines
-from unswayed.report.text import VERDICT_HEADER, verdict_text
 from unswayed.results.detection import Verdict
 from unswayed.util.text import printable
 
+_TABLE_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
+
 
 class Layout(NamedTuple):
+    """An output format for verdicts."""
+
     header: bytes
     lines: Callable[[Sequence[Verdict]], bytes]
+    """Encodes one batch of verdicts."""
 
 
-def _text(verdicts: Sequence[Verdict]) -> bytes:
-    return "".join(f"{verdict_text(verdict)}\n" for verdict in verdicts).encode()
+def scan_summary(counts: Counter[str]) -> str:
+    """Return the text that ends a scan, from the number of verdicts of each kind."""
+    totals = (
+        f"{counts['malicious']:,} malicious ({counts['certified']:,} certified), "
+        f"{counts['benign']:,} benign, {counts['unreadable']:,} unreadable."
+    )
+    if not counts["malicious"]:
+        return totals
+    legend = (
+        "`floor` is a lower bound on the score under every allowed change. If it is above 0, the "
+        "verdict is certified."
+    )
+    return f"{legend}\n{totals}"
 
 
-def _csv(verdicts: Sequence[Verdict]) -> bytes:
-    return b"".join(csv_line(map(_cell, astuple(verdict))) for verdict in verdicts)
+def _table_lines(verdicts: Sequence[Verdict]) -> bytes:
+    return "".join(f"{_table_entry(verdict)}\n" for verdict in verdicts).encode()
 
 
-def _cell(value: object) -> object:
+def _table_entry(verdict: Verdict) -> str:
+    """Return a verdict's row of the table, with any remarks indented below it."""
+    certified = "-"
+    if verdict.verdict == "malicious":
+        certified = "yes" if verdict.certified else "no"
+    radius = "-" if verdict.radius is None else verdict.radius
+    figures = f"{_score_text(verdict.score):>7}  {_score_text(verdict.floor):>7}  {radius:>9}"
+    lines = [f"{verdict.verdict:<10}  {certified:<9}  {figures}  {verdict.id}"]
+    lines += [f"    {remark}" for remark in (verdict.reason, verdict.note) if remark]
+    if verdict.explanation is not None:
+        evidence = ", ".join(verdict.explanation) or "the features that it lacks"
+        lines.append(f"    certified by: {evidence}")
+    return "\n".join(map(printable, lines))
+
+
+def _score_text(score: float | None) -> str:
+    return "-" if score is None else f"{score:+.3f}"
+
+
+def _csv_lines(verdicts: Sequence[Verdict]) -> bytes:
+    return b"".join(csv_line(map(_csv_cell, astuple(verdict))) for verdict in verdicts)
+
+
+def _csv_cell(value: object) -> object:
+    """Write truth values as JSON does, join lists with spaces, and escape control characters."""
     if isinstance(value, bool):
         return str(value).lower()
-    text = " ".join(value) if isinstance(value, list) else value
-    return printable(text) if isinstance(text, str) else text
+    if isinstance(value, list):
+        return printable(" ".join(value))
+    if isinstance(value, str):
+        return printable(value)
+    return value
 
 
 LAYOUTS = {
-    "text": Layout(f"{VERDICT_HEADER}\n".encode(), _text),
-    "jsonl": Layout(b"", json_lines),
-    "csv": Layout(csv_line(Verdict.__struct_fields__), _csv),
+    "text": Layout(header=f"{_TABLE_HEADER}\n".encode(), lines=_table_lines),
+    "jsonl": Layout(header=b"", lines=json_lines),
+    "csv": Layout(header=csv_line(Verdict.__struct_fields__), lines=_csv_lines),
 }

@@ -1,4 +1,8 @@
-"""Detectors by attacks, over several splits."""
+"""The result of `compare` for a discrete threat: each detector's rates under each attack.
+
+Every detector is trained and tested on several splits of the data. A `Run` holds the figures for
+one detector on one split, and a `Comparison` summarises all the runs.
+"""
 
 from collections.abc import Iterable
 from statistics import fmean, stdev
@@ -6,75 +10,110 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-Cut = Literal["logit_0", "equal_fpr"]
-
-
-class Rates(Struct, frozen=True):
-    """One detector on one split at one cut. `fnr` and `stuck` go by attack."""
-
-    fpr: float
-    fnr: dict[str, float]
-    stuck: dict[str, int]
-
-
-class Run(Struct, frozen=True):
-    seconds: float
-    """Training time for 100 rows: one epoch of a network, or the whole fit of trees."""
-    rates: dict[Cut, Rates]
+ThresholdChoice = Literal["logit_0", "equal_fpr"]
+"""Where a detector's threshold is put: at logit 0, or at the same validation FPR as the others."""
 
 
 class MeanStd(Struct, frozen=True):
-    """A figure on each split, with their mean and sample standard deviation."""
+    """A figure that was measured in several runs."""
 
     mean: float
     sd: float | None
+    """The sample standard deviation, or None if there was only one run."""
     values: list[float]
 
     @classmethod
-    def from_values(cls, figures: Iterable[float]) -> "MeanStd":
-        values = list(figures)
-        return cls(fmean(values), stdev(values) if len(values) > 1 else None, values)
+    def from_values(cls, measurements: Iterable[float]) -> "MeanStd":
+        values = list(measurements)
+        return cls(mean=fmean(values), sd=stdev(values) if len(values) > 1 else None, values=values)
 
 
-class Column(Struct, frozen=True):
+class SplitRates(Struct, frozen=True):
+    """The test rates of one detector, on one split and at one threshold."""
+
+    fpr: float
+    fnr: dict[str, float]
+    """The FNR under each attack. "none" is the FNR without an attack, and "audit" and
+    "audit_upper" are the lower and the upper bound on the robust FNR."""
+    stuck: dict[str, int]
+    """For each attack, the number of samples that it could not change for lack of a gradient."""
+
+
+class Run(Struct, frozen=True):
+    """One detector on one split. This is also the record that the run cache stores."""
+
+    seconds: float
+    """The training time for 100 samples: of one epoch of a network, or the whole fit of trees."""
+    rates: dict[ThresholdChoice, SplitRates]
+    """Empty if the detector has been trained but not yet tested."""
+
+
+class DetectorRates(Struct, frozen=True):
+    """The `SplitRates` of one detector at one threshold, summarised over all the splits."""
+
     fpr: MeanStd
     fnr: dict[str, MeanStd]
     stuck: dict[str, int]
-    """By attack, the rows of all splits that it could not move for want of a gradient."""
+    """For each attack, the total over all the splits."""
 
     @classmethod
-    def from_runs(cls, splits: list[Rates]) -> "Column":
+    def from_splits(cls, splits: list[SplitRates]) -> "DetectorRates":
         return cls(
-            MeanStd.from_values(rates.fpr for rates in splits),
-            {
-                name: MeanStd.from_values(rates.fnr[name] for rates in splits)
-                for name in splits[0].fnr
+            fpr=MeanStd.from_values(split.fpr for split in splits),
+            fnr={
+                attack: MeanStd.from_values(split.fnr[attack] for split in splits)
+                for attack in splits[0].fnr
             },
-            {name: sum(rates.stuck[name] for rates in splits) for name in splits[0].stuck},
+            stuck={
+                attack: sum(split.stuck[attack] for split in splits) for attack in splits[0].stuck
+            },
         )
 
 
 class Comparison(Struct, frozen=True):
+    """The rates and the training times of all the compared detectors."""
+
     threat: str
     rows: int
+    """The number of labelled samples, before splitting."""
     split: str
+    """How the samples were split: "normal_form", "balanced" or "time"."""
     splits: int
+    """The number of splits."""
     target_fpr: float
-    tables: dict[Cut, dict[str, Column]]
+    """The validation FPR that sets the thresholds of the table "equal_fpr"."""
+    tables: dict[ThresholdChoice, dict[str, DetectorRates]]
+    """For each choice of threshold, the rates of each detector."""
     seconds_per_100_rows: dict[str, MeanStd]
+    """The training time of each detector, as in `Run.seconds`."""
 
     @classmethod
     def from_runs(
-        cls, threat: str, rows: int, split: str, fpr: float, runs: dict[str, list[Run]]
+        cls,
+        threat: str,
+        rows: int,
+        split: str,
+        target_fpr: float,
+        runs_by_detector: dict[str, list[Run]],
     ) -> "Comparison":
+        """Summarise the runs, of which each detector has one for every split."""
         tables = {
-            cut: {
-                name: Column.from_runs([run.rates[cut] for run in own])
-                for name, own in runs.items()
+            choice: {
+                detector: DetectorRates.from_splits([run.rates[choice] for run in runs])
+                for detector, runs in runs_by_detector.items()
             }
-            for cut in get_args(Cut)
+            for choice in get_args(ThresholdChoice)
         }
         seconds = {
-            name: MeanStd.from_values(run.seconds for run in own) for name, own in runs.items()
+            detector: MeanStd.from_values(run.seconds for run in runs)
+            for detector, runs in runs_by_detector.items()
         }
-        return cls(threat, rows, split, max(map(len, runs.values())), fpr, tables, seconds)
+        return cls(
+            threat=threat,
+            rows=rows,
+            split=split,
+            splits=max(map(len, runs_by_detector.values())),
+            target_fpr=target_fpr,
+            tables=tables,
+            seconds_per_100_rows=seconds,
+        )

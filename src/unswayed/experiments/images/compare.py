@@ -1,4 +1,9 @@
-"""Methods by attacks, and the sweep over 1/λ. Finished work is kept, and not done again."""
+"""Train image classifiers in several ways, and measure the accuracy of each under attack.
+
+`compare` tries different training methods. `sweep` tries TRADES with different weights of its
+robustness term, which Zhang et al. (2019) call 1/λ and Unswayed calls beta. Both keep each trained
+model and each attack's result, so that a later call does only the work that is missing.
+"""
 
 import hashlib
 import warnings
@@ -18,18 +23,16 @@ from unswayed.attacks.lp.base import LpAttack
 from unswayed.attacks.lp.gradients import accuracy
 from unswayed.auditing.ball import audit_ball
 from unswayed.auditing.tracker import TimeLimits
-from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError, UnswayedWarning, warn
-from unswayed.experiments.images.setup import Setup
-from unswayed.experiments.runs import read_run
+from unswayed.experiments.images.setup import Setup, attack_seed
+from unswayed.experiments.run_cache import KEY_LENGTH, CachedRun
 from unswayed.modelfile.images import read_image_classifier
 from unswayed.models.config import Runtime
 from unswayed.models.image_config import BALL_METHODS, BETAS, SEARCHING, ImageTrainingConfig
 from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ResultTable
+from unswayed.results.result_table import ExperimentKind, ResultTable
 from unswayed.training.image_classifiers import fit_classifier
 from unswayed.util.extras import require
-from unswayed.util.files import write_lines
 from unswayed.util.progress import note
 from unswayed.util.text import format_list, quoted
 from unswayed.util.torch import find_device
@@ -42,135 +45,212 @@ ATTACKS: dict[str, Callable[[int], LpAttack]] = {
     "L-BFGS": lambda seed: attacks.LBFGS(),
     "CW": lambda seed: attacks.CarliniWagner(),
 }
-_BORROWED = ("DeepFool", "CW")
-_LEGEND = "An attack shows only how much is lost at least. PGD takes 40 steps. Seconds: training."
+"""For the name of each attack's column, a function that builds the attack from a seed."""
+
+_FOOLBOX_ATTACKS = ("DeepFool", "CW")
+# `--attacks` takes this name too. It runs a whole audit, which fills two columns.
+_AUDIT = "audit"
+_LEGEND = (
+    "An attack gives only an upper bound on the robust accuracy. PGD takes 40 steps. The column "
+    '"seconds" is the training time.'
+)
+_AUDIT_LEGEND = (
+    'The column "audit" is the accuracy under all of the attacks of an audit, and "proved" is the '
+    "share of images on which it proved that no attack can succeed."
+)
 
 
-class _Record(msgspec.Struct):
+class _Measurement(msgspec.Struct, array_like=True):
+    """The accuracies in some columns of the table, with any notes about them."""
+
+    columns: dict[str, float]
+    notes: list[str]
+
+
+class _RunRecord(msgspec.Struct):
+    """What the run cache stores about one trained model."""
+
     seconds: float
-    findings: dict[str, tuple[dict[str, float], list[str]]] = {}
-    """By attack and test images: the columns that it fills, and its notes."""
+    """The training time."""
+    findings: dict[str, _Measurement] = {}
+    """The result of each attack so far, under its name and a hash of the test images."""
 
 
 def compare(
     setup: Setup,
-    template: ImageTrainingConfig,
+    base_config: ImageTrainingConfig,
     methods: Sequence[str],
-    asked: Sequence[str],
-    count: int,
+    attack_names: Sequence[str],
+    repeats: int,
     folder: Path,
 ) -> ResultTable:
-    """`template` is a recipe of trades. Each method takes from it what it has a use for."""
-    possible = [m for m in BALL_METHODS if m != "certified" or setup.ball.norm == "linf"]
-    recipes = {method: _recipe_of(method, template) for method in methods or possible}
-    for name in "beta", "steps":
-        if getattr(template, name) is not None and all(
-            getattr(recipe, name) is None for recipe in recipes.values()
-        ):
-            raise UnswayedError(f"None of these methods has a use for --{name}. Leave it out.")
-    return _figures("comparison", setup, recipes, _chosen_attacks(asked), count, folder)
+    """Return a table with a row for each training method, and a column for each attack.
+
+    `base_config` is a configuration of TRADES, which uses every option. Each method takes from it
+    the options that it uses. If `methods` or `attack_names` is empty, all that apply are used.
+    Finished runs are kept in `folder`.
+    """
+    if not methods:
+        # Certified training needs an L∞ ball.
+        is_linf = setup.ball.norm == "linf"
+        methods = [method for method in BALL_METHODS if is_linf or method != "certified"]
+    configs = {method: _config_for(method, base_config) for method in methods}
+    if base_config.beta is not None and all(config.beta is None for config in configs.values()):
+        raise UnswayedError("None of these methods uses --beta. Leave it out.")
+    if base_config.steps is not None and all(config.steps is None for config in configs.values()):
+        raise UnswayedError("None of these methods uses --steps. Leave it out.")
+    return _build_table(
+        "comparison", setup, configs, _choose_attacks(attack_names), repeats, folder
+    )
 
 
 def sweep(
-    setup: Setup, template: ImageTrainingConfig, betas: Sequence[float], count: int, folder: Path
+    setup: Setup,
+    base_config: ImageTrainingConfig,
+    betas: Sequence[float],
+    repeats: int,
+    folder: Path,
 ) -> ResultTable:
-    recipes = {f"{beta:g}": _recipe_of("trades", template, beta=beta) for beta in sorted(betas)}
-    return _figures("sweep", setup, recipes, ["PGD"], count, folder)
+    """Return a table with a row for each beta, of the accuracy of TRADES with and without PGD."""
+    configs = {f"{beta:g}": _config_for("trades", base_config, beta=beta) for beta in sorted(betas)}
+    return _build_table("sweep", setup, configs, ["PGD"], repeats, folder)
 
 
-def _recipe_of(method: Any, template: ImageTrainingConfig, **changes: Any) -> ImageTrainingConfig:
-    choices = msgspec.structs.asdict(template) | changes | {"method": method}
-    idle = ["beta"] * (method not in BETAS) + ["steps", "step_size"] * (method not in SEARCHING)
-    choices.update(dict.fromkeys(idle))
-    return ImageTrainingConfig(**choices)
+def _config_for(
+    method: str, base_config: ImageTrainingConfig, **changes: Any
+) -> ImageTrainingConfig:
+    """Return `base_config` for another method, without the options that the method would refuse."""
+    options: dict[str, Any] = msgspec.structs.asdict(base_config) | changes | {"method": method}
+    if method not in BETAS:
+        options.update(beta=None)
+    if method not in SEARCHING:
+        options.update(steps=None, step_size=None)
+    # Unlike `replace` in some versions of msgspec, the constructor always checks the options.
+    return ImageTrainingConfig(**options)
 
 
-def _chosen_attacks(words: Sequence[str]) -> list[str]:
-    known = {name.lower(): name for name in [*ATTACKS, "audit"]}
-    if strange := [word for word in words if word not in known]:
-        raise UnswayedError(
-            f"The attack {quoted(strange[0])} is not one of {format_list(known.values(), 9)}."
+def _choose_attacks(requested: Sequence[str]) -> list[str]:
+    """Return the columns' names for attacks that were named in lower case, or for all if none was.
+
+    An attack that needs Foolbox, when that is not installed, is refused if it was asked for by
+    name. Otherwise it is left out with a warning.
+    """
+    known = {name.lower(): name for name in [*ATTACKS, _AUDIT]}
+    for name in requested:
+        if name not in known:
+            choices = format_list(known.values(), len(known))
+            raise UnswayedError(f"The attack {quoted(name)} is not one of {choices}.")
+    chosen = list(dict.fromkeys(known[name] for name in requested or known))
+    if not requested and not find_spec("foolbox"):
+        warn(
+            "The attacks DeepFool and CW are left out, because they need Foolbox. To include them, "
+            'run pip install ".[foolbox]".'
         )
-    chosen = list(dict.fromkeys(known[word] for word in words or known))
-    if not words and not find_spec("foolbox"):
-        warn('DeepFool and CW are left out: they need pip install ".[foolbox]".')
-        return [name for name in chosen if name not in _BORROWED]
-    if set(chosen) & set(_BORROWED):
+        return [name for name in chosen if name not in _FOOLBOX_ATTACKS]
+    if any(name in _FOOLBOX_ATTACKS for name in chosen):
         require("foolbox", "DeepFool and CW", "foolbox")
     return chosen
 
 
-def _figures(
-    kind: Any,
+def _build_table(
+    kind: ExperimentKind,
     setup: Setup,
-    recipes: Mapping[str, ImageTrainingConfig],
-    chosen: Sequence[str],
-    count: int,
+    configs: Mapping[str, ImageTrainingConfig],
+    attack_names: Sequence[str],
+    repeats: int,
     folder: Path,
 ) -> ResultTable:
-    completed = {name: recipe.completed(setup.ball) for name, recipe in recipes.items()}
-    table, notes = {}, [_LEGEND]
-    for name, recipe in completed.items():
+    """Run each configuration `repeats` times, with consecutive seeds, and give it a row."""
+    # Completing a configuration can refuse it, so do that for all before training any.
+    completed = {name: config.completed(setup.ball) for name, config in configs.items()}
+    table = {}
+    notes = [_LEGEND]
+    if _AUDIT in attack_names:
+        notes.append(_AUDIT_LEGEND)
+    for name, config in completed.items():
+        title = f"1/λ = {name}" if kind == "sweep" else name
         runs = []
-        for number in range(count):
-            note(f"{'1/λ = ' * (kind == 'sweep')}{name}: run {number + 1} of {count}.")
-            figures, remarks = _run(
-                setup, replace(recipe, seed=recipe.seed + number), chosen, folder
-            )
-            runs.append(figures)
-            notes += [f"{name}: {remark}" for remark in remarks]
+        for index in range(repeats):
+            note(f"{title}: run {index + 1} of {repeats}.")
+            seeded = replace(config, seed=config.seed + index)
+            measurement = _finish_run(setup, seeded, attack_names, folder)
+            runs.append(measurement.columns)
+            notes += [f"{name}: {text}" for text in measurement.notes]
         table[name] = {
             column: MeanStd.from_values(run[column] for run in runs) for column in runs[0]
         }
-    repeats = f" Mean ± standard deviation of {count} runs." * (count > 1)
-    method = setup.describe(recipe) + repeats
-    return ResultTable(kind, setup.threat.describe(), method, table, list(dict.fromkeys(notes)))
+    # Every configuration has the same network and number of epochs, so any one describes them.
+    method = setup.describe(next(iter(completed.values())))
+    if repeats > 1:
+        method += f" Mean ± standard deviation of {repeats} runs."
+    return ResultTable(
+        kind=kind,
+        threat=setup.threat.describe(),
+        method=method,
+        table=table,
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
-def _run(
-    setup: Setup, recipe: ImageTrainingConfig, chosen: Sequence[str], folder: Path
-) -> tuple[dict[str, float], list[str]]:
-    task = [version("unswayed"), setup.threat, recipe, setup.train.x.shape]
-    stem = folder / f"{recipe.method}-{_key(task, setup.train.x, setup.train.y)}"
-    path, model_path = (Path(f"{stem}.{suffix}") for suffix in ("json", "unswayed"))
-    if not (path.exists() and model_path.exists()):
-        folder.mkdir(parents=True, exist_ok=True)
-        check_output(model_path)
-        runtime = Runtime(setup.device, stem)
-        fit_classifier(setup.train, None, setup.threat, recipe, runtime).save(model_path)
-        write_lines(path, [msgspec.json.encode(_Record(runtime.seconds))])
-        runtime.discard_checkpoints()
-    record = read_run(path, _Record)
-    model = read_image_classifier(model_path).to(find_device(setup.device))
-    tested = _key(None, setup.x_test.numpy(), setup.y_test.numpy())
-    figures, notes = {"no attack": accuracy(model, setup.x_test, setup.y_test)}, []
-    for name in chosen:
-        if (key := f"{name} {tested}") not in record.findings:
-            record.findings[key] = _measure(setup, model, name, recipe.seed % 2**63)
-            write_lines(path, [msgspec.json.encode(record)])
-        figures |= record.findings[key][0]
-        notes += record.findings[key][1]
-    return figures | {"seconds": record.seconds}, notes
+def _finish_run(
+    setup: Setup, config: ImageTrainingConfig, attack_names: Sequence[str], folder: Path
+) -> _Measurement:
+    """Train one model and run each attack on it, skipping any step that is already done."""
+    task = [version("unswayed"), setup.threat, config, setup.train.x.shape]
+    key = _hash(task, setup.train.x, setup.train.y)
+    cached = CachedRun(folder, f"{config.method}-{key}", _RunRecord)
+
+    def train(runtime: Runtime) -> _RunRecord:
+        fit_classifier(setup.train, None, setup.threat, config, runtime).save(cached.model_path)
+        return _RunRecord(seconds=runtime.seconds)
+
+    cached.ensure_trained(setup.device, train)
+    record = cached.read_record()
+    model = read_image_classifier(cached.model_path).to(find_device(setup.device))
+    test_key = _hash(None, setup.x_test.numpy(), setup.y_test.numpy())
+    columns = {"no attack": accuracy(model, setup.x_test, setup.y_test)}
+    notes = []
+    for name in attack_names:
+        entry = f"{name} {test_key}"
+        if entry not in record.findings:
+            record.findings[entry] = _measure(setup, model, name, attack_seed(config))
+            cached.write_record(record)
+        columns |= record.findings[entry].columns
+        notes += record.findings[entry].notes
+    columns["seconds"] = record.seconds
+    return _Measurement(columns=columns, notes=notes)
 
 
-def _measure(
-    setup: Setup, model: nn.Module, name: str, seed: int
-) -> tuple[dict[str, float], list[str]]:
-    if name != "audit":
-        scores = setup.attacked(model, ATTACKS[name](seed))[1]
-        return {name: float((scores > 0).double().mean())}, []
+def _measure(setup: Setup, model: nn.Module, attack_name: str, seed: int) -> _Measurement:
+    """Return the model's accuracy on the test images under one attack, or under an audit."""
+    if attack_name == _AUDIT:
+        return _measure_by_audit(setup, model, seed)
+    scores = setup.attack_test_images(model, ATTACKS[attack_name](seed)).scores
+    return _Measurement(columns={attack_name: float((scores > 0).double().mean())}, notes=[])
+
+
+def _measure_by_audit(setup: Setup, model: nn.Module, seed: int) -> _Measurement:
+    """Return the share of test images that no attack evaded, and the share that were proved."""
     with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
         report = audit_ball(model, setup.x_test, setup.y_test, setup.threat, TimeLimits(), seed)
     if report.stopped == "interrupted":
+        # An audit returns what it has after Ctrl-C, but a partial result must not be cached.
         raise KeyboardInterrupt
-    n, rows = report.counts, len(report.rows)
     notes = [f"a sign of masked gradients: {sign}." for sign in report.masking]
-    notes += ["the audit reached its time limit. Use a smaller --sample."] * bool(report.stopped)
-    return {"audit": (n["proved"] + n["unknown"]) / rows, "proved": n["proved"] / rows}, notes
+    if report.stopped:
+        notes.append("the audit reached its time limit. Use a smaller --sample.")
+    counts = report.counts
+    n_images = len(report.rows)
+    columns = {
+        _AUDIT: (counts["proved"] + counts["unknown"]) / n_images,
+        "proved": counts["proved"] / n_images,
+    }
+    return _Measurement(columns=columns, notes=notes)
 
 
-def _key(task: object, *arrays: Any) -> str:
+def _hash(task: object, *arrays: Any) -> str:
+    """Return a short hash of the JSON of `task` and the bytes of the arrays."""
     digest = hashlib.sha256(msgspec.json.encode(task))
-    for values in arrays:
-        digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()[:16]
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:KEY_LENGTH]

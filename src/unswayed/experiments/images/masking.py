@@ -1,4 +1,11 @@
-"""What masked gradients do to a plain PGD figure, and what BPDA and EOT recover."""
+"""Show that masked gradients make a model look more robust under PGD than it is.
+
+The experiment attacks two such defences, first with plain PGD and then with the adaptive attacks of
+Athalye et al. (2018). BPDA replaces a missing gradient with that of a smooth approximation, and EOT
+averages a random gradient over several draws.
+"""
+
+from typing import NamedTuple
 
 from torch import nn
 
@@ -7,7 +14,7 @@ from unswayed.attacks.lp.gradients import accuracy
 from unswayed.attacks.lp.pgd import PGD
 from unswayed.errors import UnswayedError
 from unswayed.experiments.images.defences import LEVELS, StochasticPruning, Thermometer
-from unswayed.experiments.images.setup import Setup
+from unswayed.experiments.images.setup import Setup, attack_seed
 from unswayed.models.architectures import make_network
 from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
@@ -17,51 +24,87 @@ from unswayed.training.images import classes_of, fit_images
 from unswayed.util.progress import note
 from unswayed.util.torch import find_device, fork_rng
 
-_STEPS, _DRAWS = 40, 10
+_PGD_STEPS = 40
+_EOT_DRAWS = 10
+# Accuracy is measured with another seed than the attack's, so that it sees new random draws.
+_EVALUATION_SEED_OFFSET = 2
 _NOTES = [
-    f"No network is trained against an attack. PGD takes {_STEPS} steps. The wrapper is BPDA for "
-    f"the thermometer, and EOT over {_DRAWS} draws for pruning.",
-    "Every figure is the defence's own accuracy on the images found, on a fresh draw.",
+    f"No network was trained against an attack. PGD takes {_PGD_STEPS} steps.",
+    '"PGD, wrapped" is an adaptive attack. For thermometer encoding it takes the gradient of a '
+    f"smooth approximation (BPDA), and for pruning it averages {_EOT_DRAWS} random draws (EOT).",
+    "Every figure is the accuracy of the defended model itself on the images that the attack "
+    "found, with new random draws.",
 ]
 
 
-def masking(setup: Setup, template: ImageTrainingConfig) -> ResultTable:
-    """`template` is a natural recipe of the cnn."""
+class _Defence(NamedTuple):
+    model: nn.Module
+    wrapped: nn.Module | None
+    """The model as an adaptive attack sees it, with useful gradients."""
+
+
+def masking(setup: Setup, config: ImageTrainingConfig) -> ResultTable:
+    """Return each defence's accuracy without an attack, under PGD, and under adaptive PGD.
+
+    `config` must ask for natural training of the network "cnn".
+    """
     if setup.ball.bounds != (0, 1) or setup.train.x.ndim != 4:
-        raise UnswayedError("Thermometer encoding needs images that run from 0 to 1.")
-    recipe, thermometer = template.completed(setup.ball), Thermometer()
-    plain, encoded = _trained(setup, recipe, None), _trained(setup, recipe, thermometer)
-    pruned = nn.Sequential()
-    for layer in plain:
-        pruned.extend([layer, StochasticPruning()] if isinstance(layer, nn.ReLU) else [layer])
-    smoothed = nn.Sequential(BPDA(thermometer, thermometer.smooth), encoded[1:])
-    defences: dict[str, tuple[nn.Module, nn.Module | None]] = {
-        "none": (plain, None),
-        "thermometer encoding": (encoded, smoothed),
-        "stochastic activation pruning": (pruned, EOT(pruned, _DRAWS)),
-    }
-    attack, table = PGD(_STEPS, seed=recipe.seed % 2**63), {}
-    for name, (defence, wrapped) in defences.items():
+        raise UnswayedError("Thermometer encoding needs images whose values run from 0 to 1.")
+    config = config.completed(setup.ball)
+    defences = _build_defences(setup, config)
+    attack = PGD(_PGD_STEPS, seed=attack_seed(config))
+    table = {}
+    for name, defence in defences.items():
         note(f"Attacking the defence: {name}.")
-        inputs = {"no attack": setup.x_test, "PGD": setup.attacked(defence, attack)[0]}
-        if wrapped:
-            inputs["PGD, wrapped"] = setup.attacked(wrapped, attack)[0]
-        with fork_rng(recipe.seed + 2):
+        images = {
+            "no attack": setup.x_test,
+            "PGD": setup.attack_test_images(defence.model, attack).inputs,
+        }
+        if defence.wrapped is not None:
+            images["PGD, wrapped"] = setup.attack_test_images(defence.wrapped, attack).inputs
+        with fork_rng(config.seed + _EVALUATION_SEED_OFFSET):
             table[name] = {
-                column: MeanStd.from_values([accuracy(defence, x, setup.y_test)])
-                for column, x in inputs.items()
+                column: MeanStd.from_values([accuracy(defence.model, x, setup.y_test)])
+                for column, x in images.items()
             }
-    return ResultTable("masking", setup.threat.describe(), setup.describe(recipe), table, _NOTES)
+    return ResultTable(
+        kind="masking",
+        threat=setup.threat.describe(),
+        method=setup.describe(config),
+        table=table,
+        notes=_NOTES,
+    )
 
 
-def _trained(
-    setup: Setup, recipe: ImageTrainingConfig, encoding: Thermometer | None
+def _build_defences(setup: Setup, config: ImageTrainingConfig) -> dict[str, _Defence]:
+    """Train the networks. Pruning needs no training, so it shares the undefended one's layers."""
+    thermometer = Thermometer()
+    undefended = _train_network(setup, config, encoding=None)
+    encoded = _train_network(setup, config, encoding=thermometer)
+    smoothed = nn.Sequential(BPDA(thermometer, thermometer.smooth), encoded[1:])
+    pruned = nn.Sequential()
+    for layer in undefended:
+        pruned.append(layer)
+        if isinstance(layer, nn.ReLU):
+            pruned.append(StochasticPruning())
+    return {
+        "none": _Defence(undefended, wrapped=None),
+        "thermometer encoding": _Defence(encoded, wrapped=smoothed),
+        "stochastic activation pruning": _Defence(pruned, wrapped=EOT(pruned, _EOT_DRAWS)),
+    }
+
+
+def _train_network(
+    setup: Setup, config: ImageTrainingConfig, encoding: Thermometer | None
 ) -> nn.Sequential:
-    channels, *sides = setup.train.x.shape[1:]
-    shape = channels * (LEVELS if encoding else 1), *sides
-    with fork_rng(recipe.seed):
-        module = make_network("cnn", shape, len(classes_of(setup.train)))
-    module = nn.Sequential(encoding, *module) if encoding else module
-    runtime = Runtime(setup.device)
-    fit_images(module.to(find_device(setup.device)), setup.train, None, setup.ball, recipe, runtime)
-    return module
+    """Train a CNN, whose first layer is `encoding` if one is given."""
+    channels, height, width = setup.train.x.shape[1:]
+    if encoding is not None:
+        channels *= LEVELS
+    with fork_rng(config.seed):
+        network = make_network("cnn", (channels, height, width), len(classes_of(setup.train)))
+    if encoding is not None:
+        network = nn.Sequential(encoding, *network)
+    network.to(find_device(setup.device))
+    fit_images(network, setup.train, None, setup.ball, config, Runtime(setup.device))
+    return network

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from unswayed.attacks import AttackResult
 from unswayed.attacks.lp.base import LpAttack
 from unswayed.data.images import Images, read_split
 from unswayed.errors import UnswayedError, UnswayedWarning
@@ -18,13 +19,19 @@ from unswayed.training.image_classifiers import tensors
 from unswayed.training.images import classes_of
 from unswayed.util.text import format_list
 
+_MAX_LABELS_LISTED = 10
+
 
 @dataclass(frozen=True)
 class Setup:
+    """The threat, the data and the device of one experiment."""
+
     threat: Threat
     train: Images
+    """The images to train on, of which training holds some out for validation."""
     x_test: Tensor
     y_test: Tensor
+    """The index of each test image's class, among the classes of the training images."""
     device: str
 
     @classmethod
@@ -38,36 +45,50 @@ class Setup:
         device: str,
         only: Sequence[Class] = (),
     ) -> "Setup":
-        """`only` picks some classes, by their labels as typed."""
+        """Read the images, and keep `rows` of them for training and `sample` for testing.
+
+        Both are chosen at random, and None keeps all. If `only` has labels, as the user typed them,
+        images of other classes are left out first.
+        """
         train, test = read_split(data, threat.as_ball(), seed)
         if only:
-            train, test = (_of_classes(images, only) for images in (train, test))
-        train, test = train[train.sample(rows, seed)], test[test.sample(sample, seed)]
-        return cls(threat, train, *tensors(test, classes_of(train), threat), device)
+            train = _select_classes(train, only)
+            test = _select_classes(test, only)
+        train = train[train.sample(rows, seed)]
+        test = test[test.sample(sample, seed)]
+        x_test, y_test = tensors(test, classes_of(train), threat)
+        return cls(threat=threat, train=train, x_test=x_test, y_test=y_test, device=device)
 
     @property
     def ball(self) -> Ball:
         return self.threat.as_ball()
 
-    def describe(self, recipe: ImageTrainingConfig) -> str:
+    def describe(self, config: ImageTrainingConfig) -> str:
+        """Say which network is trained, for how long, and on how many images."""
         return (
-            f"Network {recipe.model}; epochs: {recipe.epochs}; {len(self.train):,} images to train "
+            f"Network {config.model}; epochs: {config.epochs}; {len(self.train):,} images to train "
             f"and validate on, and {len(self.y_test):,} test images."
         )
 
-    def attacked(self, module: nn.Module, attack: LpAttack) -> tuple[Tensor, Tensor]:
-        """The test images after the attack, and their scores."""
+    def attack_test_images(self, module: nn.Module, attack: LpAttack) -> AttackResult:
+        """Run an attack without its warnings, which experiments provoke on purpose."""
         with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
-            result = attack(module, self.x_test, self.y_test, self.threat)
-        return result.inputs, result.scores
+            return attack(module, self.x_test, self.y_test, self.threat)
 
 
-def _of_classes(images: Images, only: Sequence[Class]) -> Images:
-    labels, wanted = images.y.astype(str), set(map(str, only))
-    if len(wanted) < len(only) or not wanted <= set(labels):
+def attack_seed(config: ImageTrainingConfig) -> int:
+    """Return the training seed, reduced to a non-negative int64, as the seed of an attack."""
+    return config.seed % 2**63
+
+
+def _select_classes(images: Images, classes: Sequence[Class]) -> Images:
+    """Return the images of these classes. Labels are compared as text, since users type them."""
+    labels = images.y.astype(str)
+    wanted = set(map(str, classes))
+    if len(wanted) < len(classes) or not wanted <= set(labels):
+        present = format_list(sorted(set(labels)), _MAX_LABELS_LISTED)
         raise UnswayedError(
-            f"{format_list(only)} must be distinct labels of both the training and the test "
-            "images, "
-            f"which hold {format_list(sorted(set(labels)), 10)}."
+            f"{format_list(classes)} must be distinct labels that both the training and the test "
+            f"images have. Choose among {present}."
         )
     return images[[label in wanted for label in labels]]

@@ -1,4 +1,9 @@
-"""The slides' table of the upper bound's tightness, on two classes with the hinge loss."""
+"""Measure how close the upper bound behind TRADES is to a real network's robust error.
+
+Zhang et al. (2019) bound the robust error by a surrogate loss and a robustness term with the weight
+1/λ. For each λ, this experiment trains a binary classifier with the hinge loss, and estimates both
+sides of the bound on the test images. The columns have the names that the TRADES slides give them.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +12,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from unswayed.attacks.lp.pgd import PGD
-from unswayed.experiments.images.setup import Setup
+from unswayed.experiments.images.setup import Setup, attack_seed
 from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.results.comparison import MeanStd
@@ -19,49 +24,90 @@ from unswayed.training.images import fit_images, new_network
 from unswayed.util.checks import check_number
 from unswayed.util.progress import note
 
-_STEPS = 20
+_PGD_STEPS = 20
+_LEGEND = [
+    "A_rob is the robust accuracy, and R_φ is the mean hinge loss without an attack.",
+    "Δ_LHS is the robust error, Δ_RHS is the upper bound on it, and Δ = Δ_RHS - Δ_LHS is the gap. "
+    f"Both are estimated on the test images, under PGD with {_PGD_STEPS} steps.",
+]
 
 
-def tightness(setup: Setup, template: ImageTrainingConfig, lambdas: Sequence[float]) -> ResultTable:
-    """`template` is a recipe of trades."""
+def tightness(setup: Setup, config: ImageTrainingConfig, lambdas: Sequence[float]) -> ResultTable:
+    """Return a table with a row for each λ, of both sides of the bound and the gap between them.
+
+    `setup` must have two classes, and `config` must ask for the method "trades".
+    """
     for lam in lambdas:
         check_number("λ", lam)
-    recipe, table = template.completed(setup.ball), {}
-    note("Natural training.")
-    natural = _trained(setup, replace(recipe, method="natural", beta=None, steps=None))
-    with torch.no_grad():
-        margins = natural.cpu()(setup.x_test)[:, 0] * (2 * setup.y_test - 1)
+    config = config.completed(setup.ball)
+    note("Training without the robustness term.")
+    baseline_note = _describe_natural_training(setup, config)
+    table = {}
     for lam in lambdas:
-        note(f"λ = {lam:g}.")
-        module = _trained(setup, replace(recipe, beta=1 / lam))
-        attack = PGD(_STEPS, seed=recipe.seed % 2**63)
-        scores = Scores.of_module(module, setup.x_test, setup.y_test, setup.threat, attack)
-        bound = upper_bound(scores, "hinge", lam)
-        figures = {
-            "A_rob (%)": 1 - scores.errors().robust,
-            "R_φ": bound.surrogate_risk,
-            "Δ_LHS": bound.excess_robust_error,
-            "Δ_RHS": bound.value,
-            "Δ": bound.gap,
-        }
-        table[f"{lam:g}"] = {name: MeanStd.from_values([value]) for name, value in figures.items()}
-    notes = [
-        f"Δ = Δ_RHS - Δ_LHS. Both sides are estimated on the test images, with PGD-{_STEPS}.",
-        f"R*_nat and R*_φ are taken as 0. Natural training reached "
-        f"{(margins <= 0).double().mean():.5f} and {(1 - margins).relu().mean():.5f}.",
-    ]
-    return ResultTable("tightness", setup.threat.describe(), setup.describe(recipe), table, notes)
+        note(f"Training with λ = {lam:g}.")
+        table[f"{lam:g}"] = _measure_bound(setup, config, lam)
+    return ResultTable(
+        kind="tightness",
+        threat=setup.threat.describe(),
+        method=setup.describe(config),
+        table=table,
+        notes=[*_LEGEND, baseline_note],
+    )
 
 
-def _trained(setup: Setup, recipe: ImageTrainingConfig) -> nn.Module:
-    module = new_network(setup.train, recipe, 1, setup.device)
-    fit_images(module, setup.train, None, setup.ball, recipe, Runtime(setup.device), _hinge_trades)
-    return module
+def _describe_natural_training(setup: Setup, config: ImageTrainingConfig) -> str:
+    """Train without the robustness term, and return a note on the error and the loss it reaches.
+
+    The bound involves the least possible error and loss, which we take to be 0. The note lets a
+    reader judge that assumption.
+    """
+    network = _train_network(setup, replace(config, method="natural", beta=None, steps=None))
+    signs = 2 * setup.y_test - 1
+    with torch.no_grad():
+        margins = network.cpu()(setup.x_test)[:, 0] * signs
+    error = (margins <= 0).double().mean()
+    hinge_loss = (1 - margins).relu().mean()
+    return (
+        "The least possible error (R*_nat) and hinge loss (R*_φ) are taken to be 0. Training "
+        f"without the robustness term reached {error:.5f} and {hinge_loss:.5f}."
+    )
 
 
-def _hinge_trades(step: Step) -> Tensor:
-    radius = step.region.radius
-    search = step.ascent.size_in(step.region), radius, step.ascent.steps
+def _measure_bound(setup: Setup, config: ImageTrainingConfig, lam: float) -> dict[str, MeanStd]:
+    """Train a network for one λ, and return its row of the table."""
+    network = _train_network(setup, replace(config, beta=1 / lam))
+    attack = PGD(_PGD_STEPS, seed=attack_seed(config))
+    scores = Scores.of_module(network, setup.x_test, setup.y_test, setup.threat, attack)
+    bound = upper_bound(scores, "hinge", lam)
+    row = {
+        "A_rob (%)": 1 - scores.errors().robust,
+        "R_φ": bound.surrogate_risk,
+        "Δ_LHS": bound.excess_robust_error,
+        "Δ_RHS": bound.value,
+        "Δ": bound.gap,
+    }
+    return {column: MeanStd.from_values([value]) for column, value in row.items()}
+
+
+def _train_network(setup: Setup, config: ImageTrainingConfig) -> nn.Module:
+    """Train a network with a single output, whose sign is the predicted class."""
+    network = new_network(setup.train, config, 1, setup.device)
+    runtime = Runtime(setup.device)
+    fit_images(network, setup.train, None, setup.ball, config, runtime, _hinge_trades_loss)
+    return network
+
+
+def _hinge_trades_loss(step: Step) -> Tensor:
+    """Return the binary TRADES loss of one batch, with the hinge loss as its surrogate."""
     return binary_trades_loss(
-        step.module, step.x, step.y, None, *search, step.beta, step.region.norm, bounds=step.bounds
+        step.module,
+        step.x,
+        step.y,
+        optimizer=None,
+        step_size=step.ascent.size_in(step.region),
+        epsilon=step.region.radius,
+        perturb_steps=step.ascent.steps,
+        beta=step.beta,
+        distance=step.region.norm,
+        bounds=step.bounds,
     )

@@ -1,4 +1,4 @@
-"""The comparison of training methods, and its splits."""
+"""Test the comparison of training methods on a table, and the splits that it uses."""
 
 import json
 import statistics
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from unswayed import Threat
-from unswayed.experiments import tabular as compare
+from unswayed.experiments import tabular
 from unswayed.training import splits
 
 pytestmark = pytest.mark.usefixtures("small_networks")
@@ -17,26 +17,28 @@ THREAT = Threat.load("windows-api")
 
 @pytest.fixture
 def call(rows_file, tmp_path, monkeypatch):
+    """Write a small table, and return the arguments of a short comparison on it."""
     monkeypatch.setattr("unswayed.verifiers.milp.MAX_UNSTABLE_UNITS", 4)  # the solver is slow here
     (tmp_path / "rows.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:300]))
     return "compare", "rows.jsonl", "--threat", "windows-api-paper", "--splits", 2, "--epochs", 2
 
 
 @pytest.mark.slow
-def test_one_command_gives_both_tables_in_three_forms(run, call):
+def test_one_command_gives_both_tables_as_text_json_and_html(run, call):
     result = run(*call, "--json", "c.json", "--html", "c.html")
-    report, page = json.loads(Path("c.json").read_text()), Path("c.html").read_text()
+    report = json.loads(Path("c.json").read_text())
+    page = Path("c.html").read_text()
     assert list(report["tables"]) == ["logit_0", "equal_fpr"]
     for table in report["tables"].values():
         assert list(table) == list(report["seconds_per_100_rows"])
         assert list(table.pop("certified-trees")["fnr"]) == ["none", "audit", "audit_upper"]
-        for column in table.values():
-            fnr = {attack: np.array(spread["values"]) for attack, spread in column["fnr"].items()}
+        for rates in table.values():
+            fnr = {attack: np.array(figure["values"]) for attack, figure in rates["fnr"].items()}
             assert (fnr["none"] <= fnr["rfgsm_k"]).all()
             assert (fnr["rfgsm_k"] <= np.minimum(fnr["Meta"], fnr["GreedyByGroup"])).all()
             assert all((values <= fnr["audit_upper"]).all() for values in fnr.values())
             assert (np.maximum(fnr["Meta"], fnr["GreedyByGroup"]) <= fnr["audit"]).all()
-            fpr = column["fpr"]
+            fpr = rates["fpr"]
             cell = (
                 f"{100 * np.mean(fpr['values']):.1f} ± {100 * statistics.stdev(fpr['values']):.1f}"
             )
@@ -49,15 +51,16 @@ def test_one_command_gives_both_tables_in_three_forms(run, call):
 
 
 def test_an_interrupted_comparison_keeps_its_finished_runs(run, call, monkeypatch):
-    fit, fitted = compare.fit_model, []
+    fit = tabular.fit_model
+    fitted = []
 
-    def interrupted(train, validation, threat, settings, runtime):
-        fitted.append((settings.method, settings.seed))
+    def interrupted(train, validation, threat, config, runtime):
+        fitted.append((config.method, config.seed))
         if len(fitted) == 3:
             raise KeyboardInterrupt
-        return fit(train, validation, threat, settings, runtime)
+        return fit(train, validation, threat, config, runtime)
 
-    monkeypatch.setattr(compare, "fit_model", interrupted)
+    monkeypatch.setattr(tabular, "fit_model", interrupted)
     call += "--methods", "natural", "Certified-Trees"
     assert run(*call).status == 130
     finished = run(*call)
@@ -70,24 +73,24 @@ def test_an_interrupted_comparison_keeps_its_finished_runs(run, call, monkeypatc
 
 def test_splits_keep_equal_normal_forms_together(table):
     doubled = table[np.tile(np.arange(len(table)), 2)]
-    parts = splits.by_normal_form(doubled, THREAT, 0)
+    split = splits.by_normal_form(doubled, THREAT, 0)
     forms = [
-        {frozenset(map(THREAT.normal_form, part.features(i))) for i in range(len(part))}
-        for part in parts
+        {frozenset(map(THREAT.normal_form, subset.features(i))) for i in range(len(subset))}
+        for subset in split
     ]
     assert sum(map(len, forms)) == len(set().union(*forms))
-    assert [round(len(part) / len(doubled), 2) for part in parts] == [0.6, 0.2, 0.2]
-    assert parts.test.ids != splits.by_normal_form(doubled, THREAT, 1).test.ids
+    assert [round(len(subset) / len(doubled), 2) for subset in split] == [0.6, 0.2, 0.2]
+    assert split.test.ids != splits.by_normal_form(doubled, THREAT, 1).test.ids
 
 
 def test_the_balanced_split_has_as_many_rows_of_each_class(table):
-    parts = splits.balanced(table[(table.y == 0) | (np.arange(len(table)) < 200)], THREAT, 0)
-    assert [np.bincount(part.y).tolist() for part in parts] == [[60, 60], [20, 20], [20, 20]]
-    assert len({name for part in parts for name in part.ids}) == 200
+    split = splits.balanced(table[(table.y == 0) | (np.arange(len(table)) < 200)], THREAT, 0)
+    assert [np.bincount(subset.y).tolist() for subset in split] == [[60, 60], [20, 20], [20, 20]]
+    assert len({name for subset in split for name in subset.ids}) == 200
 
 
 @pytest.mark.parametrize(
-    ("more", "cause"),
+    ("options", "cause"),
     [
         (["--methods", "madry"], "is not one of"),
         (["--fpr", 5], "between 0 and 1"),
@@ -95,7 +98,7 @@ def test_the_balanced_split_has_as_many_rows_of_each_class(table):
         (["--json", "a", "--html", "a"], "a file each"),
     ],
 )
-def test_a_bad_call_is_refused_before_any_training(run, call, more, cause):
-    result = run(*call, *more)
+def test_a_bad_call_is_refused_before_any_training(run, call, options, cause):
+    result = run(*call, *options)
     assert (result.status, Path("unswayed-compare").exists()) == (2, False)
     assert cause in result.err
