@@ -1,9 +1,10 @@
-"""Fuzz a reader, the threat parser or the model loader with atheris. Not part of CI.
+"""Fuzz a table reader, an extractor, the threat parser or a model loader. This is not run in CI.
 
 pip install atheris
 python fuzz/run.py TARGET [libFuzzer's options, such as -max_total_time=60]
 
-Any outcome but a result or an UnswayedError stops the run, and its input is saved as crash-*.
+Any exception other than UnswayedError stops the run, and its input is saved as crash-*. To replay
+such an input, give its path after the target.
 """
 
 import io
@@ -11,8 +12,12 @@ import sys
 import tempfile
 import warnings
 import zipfile
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import atheris
 
@@ -20,15 +25,22 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed import Threat, UnswayedError, read_table
     from unswayed.adapters.dispatch import adapt
     from unswayed.adapters.model_files import load_foreign_model
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.formats.base import FORMATS
+    from unswayed.data.options import ReadOptions
     from unswayed.data.table import table_of_names
-    from unswayed.extractors.programs import read_program
+    from unswayed.extractors.base import EXTRACTORS
+    from unswayed.extractors.programs import extract_file
     from unswayed.modelfile import read_model
     from unswayed.report.info import info_text
     from unswayed.workflows.convert import convert
     from unswayed.workflows.export import export
     from unswayed.workflows.info import read_info
     from unswayed.workflows.scan import scan
+
+    # Importing these here, and not on first use, lets atheris instrument them.
+    import_module("unswayed.extractors.pe_parser.imports")
+    list(EXTRACTORS)
+    list(FORMATS)
 
 ROOT = Path(__file__).parents[1]
 MODELS = sorted((ROOT / "tests/released/models").glob("6-*"))
@@ -37,43 +49,63 @@ ROWS = """\
 {"sha256": "b", "label": -1, "appeared": "2018-01", "imports": {"WS2_32.dll": ["ordinal23"]}}
 {"id": "c", "Label": "benign", "features": ["k.dll:Send"]}
 """
-SEPARATOR = b"\n--member--\n"
+MEMBER_SEPARATOR = b"\n--member--\n"
+ZIP_SUFFIXES = ("npz", "xlsx", "unswayed")
+
+
+class Target(NamedTuple):
+    """One kind of file to fuzz."""
+
+    suffix: str
+    use: Callable[[Path], object]
+    """Does to a file what Unswayed would."""
+    seed_files: Callable[[Path], Iterable[Path]]
+    """Returns the valid files to start from. It may create them in the folder that it is given."""
 
 
 def unzipped(path):
-    """A checksum would stop nearly every mutation, so members are fuzzed and then zipped."""
+    """Join the members of a zip file, so that they are mutated and not the archive itself.
+
+    Otherwise the archive's checksums would reject nearly every mutation.
+    """
     with zipfile.ZipFile(path) as archive:
-        return SEPARATOR.join(n.encode() + b"\n" + archive.read(n) for n in archive.namelist())
+        members = (name.encode() + b"\n" + archive.read(name) for name in archive.namelist())
+        return MEMBER_SEPARATOR.join(members)
 
 
 def zipped(data):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        for member in data.split(SEPARATOR):
+    """Undo `unzipped`, for any bytes."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for member in data.split(MEMBER_SEPARATOR):
             name, _, content = member.partition(b"\n")
             archive.writestr(name.decode(errors="replace").strip("\0") or "x", content)
     return stream.getvalue()
 
 
-def converted(folder, suffix):
-    convert([folder / "rows.jsonl"], folder / f"input.{suffix}", ReadOptions())
-    return [folder / f"input.{suffix}"]
+def seed_tables(suffix, folder):
+    path = folder / f"input.{suffix}"
+    convert([folder / "rows.jsonl"], path, ReadOptions())
+    return [path]
 
 
-def exported(folder):
+def seed_onnx_models(folder):
     for model in MODELS:
-        with suppress(UnswayedError):
-            export(model, folder / f"{model.stem}.onnx")
-            yield folder / f"{model.stem}.onnx"
+        path = folder / f"{model.stem}.onnx"
+        with suppress(UnswayedError):  # Not every model can be exported.
+            export(model, path)
+            yield path
 
 
-def programs(folder):
+def seed_programs(folder):
     sys.path.append(str(ROOT / "tests"))
     from support.pe_fixture import build_pe
 
     imports = [("a.dll", ["Sleep", 17])]
     for bits in 32, 64:
-        (folder / f"{bits}").write_bytes(build_pe(imports, imports, bits=bits))
-        yield folder / f"{bits}"
+        path = folder / str(bits)
+        path.write_bytes(build_pe(imports, imports, bits=bits))
+        yield path
 
 
 def use_threat(path):
@@ -87,47 +119,51 @@ def use_model(path):
     list(scan(read_model(path), [path.with_name("rows.jsonl")], ReadOptions(), True, 1, None))
 
 
-def use_graph(path):
+def use_onnx_model(path):
     if (model := load_foreign_model(path)) is not None:
         rows = table_of_names([["k.dll:OpenA", "@perm"]])
         adapt(model, rows, None, Threat.load("add"), None, None, ())
 
 
-def use_program(path):
-    row = read_program(path)
+def use_sample(path):
+    row = extract_file(path, list(EXTRACTORS))
     assert (row.features is None) == bool(row.unreadable)
 
 
-# For each target: its suffix, what is done with the file, and the files to start from.
 TARGETS = {
     **{
-        suffix: (suffix, read_table, lambda folder, suffix=suffix: converted(folder, suffix))
+        suffix: Target(suffix, read_table, partial(seed_tables, suffix))
         for suffix in ("csv", "csv.gz", "svm", "parquet", "npz", "xlsx")
     },
-    "jsonl": ("jsonl", read_table, lambda folder: [folder / "rows.jsonl"]),
-    "program": ("exe", use_program, programs),
-    "threat": ("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
-    "model": ("unswayed", use_model, lambda _: MODELS),
-    "archive": ("zip", use_model, lambda _: MODELS[:1]),
-    "onnx": ("onnx", use_graph, exported),
+    "jsonl": Target("jsonl", read_table, lambda folder: [folder / "rows.jsonl"]),
+    "program": Target("exe", use_sample, seed_programs),
+    "threat": Target("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
+    "model": Target("unswayed", use_model, lambda _: MODELS),
+    # Unlike "model", this mutates the zip file's own bytes.
+    "archive": Target("zip", use_model, lambda _: MODELS[:1]),
+    "onnx": Target("onnx", use_onnx_model, seed_onnx_models),
 }
 
 
 def main(folder, target, options):
-    suffix, use, seeds = TARGETS[target]
-    is_zip = suffix in ("npz", "xlsx", "unswayed")
+    """Fuzz one target in a scratch folder. `options` are passed on to libFuzzer."""
+    is_zip = target.suffix in ZIP_SUFFIXES
     (folder / "rows.jsonl").write_text(ROWS)
-    (corpus := folder / "corpus").mkdir()
-    for number, seed in enumerate(seeds(folder)):
+    corpus = folder / "corpus"
+    corpus.mkdir()
+    for number, seed in enumerate(target.seed_files(folder)):
         (corpus / str(number)).write_bytes(unzipped(seed) if is_zip else seed.read_bytes())
 
-    def once(data):
-        (path := folder / f"input.{suffix}").write_bytes(zipped(data) if is_zip else data)
+    def test_one_input(data):
+        path = folder / f"input.{target.suffix}"
+        path.write_bytes(zipped(data) if is_zip else data)
         with suppress(UnswayedError):
-            use(path)
+            target.use(path)
 
-    replays = any(not option.startswith("-") for option in options)
-    atheris.Setup([sys.argv[0], "-timeout=20", *options, *[str(corpus)] * (not replays)], once)
+    arguments = [sys.argv[0], "-timeout=20", *options]
+    if all(option.startswith("-") for option in options):  # There is no input to replay.
+        arguments.append(str(corpus))
+    atheris.Setup(arguments, test_one_input)
     atheris.Fuzz()
 
 
@@ -136,4 +172,4 @@ if __name__ == "__main__":
         sys.exit(f"{__doc__}\nThe targets are {', '.join(TARGETS)}.")
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), sys.argv[1], sys.argv[2:])
+        main(Path(scratch), TARGETS[sys.argv[1]], sys.argv[2:])

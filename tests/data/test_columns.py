@@ -1,4 +1,4 @@
-"""Columns are read as their author meant them, or a message says what is in doubt."""
+"""Tests that columns are read as their author meant them, or that a message names the doubt."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 from scipy.sparse import csr_matrix, save_npz
 from sklearn.linear_model import LogisticRegression
-from support.misreads import FRAME, LABELS, NAMES, converted, no_warnings
+from support.misreads import FRAME, LABELS, NAMES, convert_text, no_warnings
 
 from unswayed import Detector, Normalizer, UnswayedError, UnswayedWarning, audit, read_table
 
@@ -18,7 +18,7 @@ def model():
 
 
 @pytest.fixture
-def saved(model, run):
+def saved_model(model, run):
     model.save("m")
     return "m"
 
@@ -32,14 +32,13 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, saved):
-    call, table = COMMANDS[command], FRAME.assign(label=LABELS)
+def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, saved_model):
+    call = COMMANDS[command]
+    table = FRAME.assign(label=LABELS)
     table.drop(columns="SEND_SMS").to_csv("t.csv", index=False)
     result = run(*call)
-    assert (result.status, "lacks 1 column that the model reads: 'SEND_SMS'" in result.err) == (
-        0,
-        True,
-    )
+    assert result.status == 0
+    assert "lacks 1 column that the model reads: 'SEND_SMS'" in result.err
     for spelling in "send_sms", "# SEND_SMS", "SEND SMS":
         table.rename(columns={"SEND_SMS": spelling}).to_csv("t.csv", index=False)
         result = run(*call)
@@ -48,8 +47,9 @@ def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, save
     assert (result.status, "lacks 1 column" in result.err) == (0, True)
 
 
-def test_python_checks_columns_too(model, tmp_path):
-    foreign, normalizer = LogisticRegression().fit(FRAME, LABELS), Normalizer("add").fit(FRAME)
+def test_the_python_api_checks_columns_too(model, tmp_path):
+    foreign = LogisticRegression().fit(FRAME, LABELS)
+    normalizer = Normalizer("add").fit(FRAME)
     calls = model.predict, normalizer.transform, lambda X: audit(foreign, X, LABELS, "add")
     misspelt = FRAME.rename(columns={"SEND_SMS": "send_sms"})
     for call in calls:
@@ -62,16 +62,17 @@ def test_python_checks_columns_too(model, tmp_path):
     for audited in model, foreign:
         notes = audit(audited, FRAME.drop(columns="SEND_SMS"), LABELS, "add").notes
         assert any("reads: 'SEND_SMS'" in note for note in notes)
-    misspelt.to_csv(path := tmp_path / "t.csv", index=False)
+    path = tmp_path / "t.csv"
+    misspelt.to_csv(path, index=False)
     with pytest.raises(UnswayedError, match="'send_sms' differs"):
         model.predict(read_table(path)[:5])
     assert len(model.predict(read_table(path, allow_missing_columns=True))) == 400
 
 
-def test_a_name_that_an_attacker_chose_cannot_stop_a_scan(run, saved):
+def test_a_name_that_an_attacker_chose_cannot_stop_a_scan(run, saved_model):
     Path("t.jsonl").write_text('{"label": 1, "features": ["send_sms", "INTERNET"]}')
     for command in "scan", "audit":
-        result = run(command, saved, "t.jsonl")
+        result = run(command, saved_model, "t.jsonl")
         assert (result.status, "'send_sms' differs" in result.err) == (0, True)
 
 
@@ -88,7 +89,7 @@ def test_a_column_that_one_class_lacks_gets_a_warning(run):
     assert "do not have the same columns: 'INTERNET'" in run(*call).err
 
 
-def test_an_arrow_table_goes_by_name_and_other_frames_say_that_they_do_not(model):
+def test_an_arrow_table_is_matched_by_name_and_matching_by_position_gets_a_warning(model):
     shuffled = FRAME[NAMES[::-1]]
     arrow = pyarrow.Table.from_pandas(shuffled)
     assert (model.decision_function(arrow) == model.decision_function(FRAME)).all()
@@ -99,16 +100,16 @@ def test_an_arrow_table_goes_by_name_and_other_frames_say_that_they_do_not(model
 
 
 def test_rows_that_are_skipped_as_empty_are_counted_where_blank_means_absent(run):
-    assert "skipped 1 empty row" in converted(run, "a,b\nY,\n,\n,Y\n", "--absent", "").err
+    assert "skipped 1 empty row" in convert_text(run, "a,b\nY,\n,\n,Y\n", "--absent", "").err
 
 
-def test_a_word_that_the_model_reads_is_no_label_or_index(run, saved, model):
+def test_a_feature_of_the_model_is_not_taken_for_a_label_or_an_index(run, saved_model, model):
     FRAME.to_csv("t.csv", index=False)
-    scores = [row["score"] for row in run("scan", saved, "t.csv", "--json").lines]
+    scores = [row["score"] for row in run("scan", saved_model, "t.csv", "--json").lines]
     assert scores == model.decision_function(FRAME).tolist()
 
 
-def test_a_frame_goes_by_name_though_one_name_is_no_string(model):
+def test_a_frame_is_matched_by_name_even_if_one_name_is_not_a_string(model):
     shuffled = FRAME[NAMES[::-1]].assign(extra=0).rename(columns={"extra": 7})
     assert (model.decision_function(shuffled) == model.decision_function(FRAME)).all()
     mixed = FRAME.rename(columns={"y": 7})
@@ -125,49 +126,49 @@ def test_bits_as_text_are_not_read_as_names(model, run):
         with pytest.raises(UnswayedError, match="as text"):
             model.predict(rows)
     assert len(model.predict([{"0", "1"}, {"1", "y"}])) == 2
-    assert "must be names" in converted(run, '{"features": ["0", "1", "0"]}', name="t.jsonl").err
+    assert "must be names" in convert_text(run, '{"features": ["0", "1", "0"]}', name="t.jsonl").err
 
 
 @pytest.mark.parametrize("header", ["name", "Feature Names", "# features", ",0", "x"])
 def test_a_header_in_a_names_file_shifts_nothing(header, run):
     Path("t.names").write_text(f"{header}\na\nb\nc\n")
     for text in "1 0:1\n0 2:1\n", "1 1:1\n0 3:1\n", "# Column indices are one-based\n1 1:1\n":
-        assert "looks like a header" in converted(run, text, name="t.svm").err
+        assert "looks like a header" in convert_text(run, text, name="t.svm").err
     save_npz("t.npz", csr_matrix([[1, 0, 1]]))
     assert run("convert", "t.npz", "-o", "-").lines[0]["features"] == ["a", "c"]
 
 
-def test_a_first_name_that_may_be_a_header(run):
+def test_a_first_name_that_may_be_a_header_is_confirmed_or_gets_a_warning(run):
     Path("t.names").write_text("name\na\nb\n")
-    assert converted(run, "1 0:1 2:0\n", name="t.svm").lines[0]["features"] == ["name"]
+    assert convert_text(run, "1 0:1 2:0\n", name="t.svm").lines[0]["features"] == ["name"]
     Path("t.names").write_text("Permission\na\nb\n")
-    assert "If 'Permission' is a header" in converted(run, "1 0:1 1:1\n", name="t.svm").err
+    assert "If 'Permission' is a header" in convert_text(run, "1 0:1 1:1\n", name="t.svm").err
 
 
 @pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
 @pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("t", "f"), ("Yes", "No")])
 def test_letters_for_yes_and_no_are_bits(header, yes, no, run):
-    result = converted(run, f"label,{header}\n1,{yes},{no},{yes}\n0,{no},{no},{no}\n")
+    result = convert_text(run, f"label,{header}\n1,{yes},{no},{yes}\n0,{no},{no},{no}\n")
     assert [row["features"] for row in result.lines] == [header.split(",")[::2], []]
 
 
 @pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
 def test_other_words_for_yes_and_no_get_no_advice_that_would_empty_the_rows(header, run):
-    result = converted(run, f"label,{header}\n1,on,off,on\n0,off,off,on\n")
+    result = convert_text(run, f"label,{header}\n1,on,off,on\n0,off,off,on\n")
     assert (result.status, "--absent 'o" in result.err) == (2, False)
 
 
 def test_advice_that_was_followed_is_not_given_again(run):
     text = "label,imports\n1,Open;Send\n0,Open\n"
-    results = converted(run, text), converted(run, text, "--absent", "0")
+    results = convert_text(run, text), convert_text(run, text, "--absent", "0")
     assert [(result.status, "--absent 0" in result.err) for result in results] == [
         (2, True),
         (2, False),
     ]
 
 
-def test_padding_is_no_name(run):
-    result = converted(run, "label,0,1,2\n1,Open,NA,NA\n0,null,y,nan\n1,Send,N/A,None\n")
+def test_padding_is_not_read_as_a_name(run):
+    result = convert_text(run, "label,0,1,2\n1,Open,NA,NA\n0,null,y,nan\n1,Send,N/A,None\n")
     assert [row["features"] for row in result.lines] == [["Open"], ["null", "y"], ["Send"]]
 
 
@@ -182,5 +183,5 @@ def test_ignore_column_works_in_every_format(suffix, run):
 def test_ignore_column_drops_a_key_and_says_if_it_matches_nothing(run):
     row = json.dumps({"class": 1, "target": "x", "features": ["a"]})
     options = "--ignore-column", "target", "--ignore-column", "typo"
-    result = converted(run, row, *options, name="t.jsonl")
+    result = convert_text(run, row, *options, name="t.jsonl")
     assert (result.lines[0]["label"], "no key or feature 'typo'" in result.err) == (1, True)

@@ -1,4 +1,4 @@
-"""Images in .npz files, as people save them."""
+"""Tests of reading images from .npz files, in the layouts that people save."""
 
 import numpy as np
 import pytest
@@ -26,10 +26,10 @@ def data(tmp_path_factory):
         {"x": np.asfortranarray(X / 255).astype(">f4"), "y": Y.astype(">i2")},
     ],
 )
-def test_arrays_as_people_save_them_read_alike(arrays, tmp_path):
+def test_images_read_the_same_in_every_layout(arrays, tmp_path):
     np.savez_compressed(tmp_path / "a.npz", **arrays)
     found = read_images([tmp_path / "a.npz"], "train", BALL)
-    np.testing.assert_allclose(found.values(), X[:, None] / 255, rtol=1e-6)
+    np.testing.assert_allclose(found.float_pixels(), X[:, None] / 255, rtol=1e-6)
     assert found.y.tolist() == Y.tolist()
 
 
@@ -39,7 +39,7 @@ def test_channels_last_become_channels_first(tmp_path):
     assert (read_images([tmp_path / "a.npz"] * 2, "test", BALL).x[240:, 1] == X // 2).all()
     train, test = read_split([tmp_path / "a.npz"], BALL, 0)
     assert (len(train), len(test)) == (192, 48)
-    assert len({image.tobytes() for part in (train, test) for image in part.x}) == 240
+    assert len({image.tobytes() for split in (train, test) for image in split.x}) == 240
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_faulty_arrays_are_refused_with_their_cause(arrays, cause, tmp_path):
         read_images([tmp_path / "a.npz"], "train", BALL)
 
 
-def test_a_torn_or_huge_file_is_refused(data, tmp_path, monkeypatch):
+def test_a_damaged_or_huge_file_is_refused(data, tmp_path, monkeypatch):
     whole = data.read_bytes()
     for content in b"", whole[:-99], whole[:70] + b"(" * 9 + whole[79:]:
         (tmp_path / "a.npz").write_bytes(content)

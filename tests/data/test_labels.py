@@ -1,10 +1,10 @@
-"""Labels are read as their author meant them, or a message says what is in doubt."""
+"""Tests that labels are read as their author meant them, or that a message names the doubt."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.misreads import FRAME, LABELS, NAMES, converted
+from support.misreads import FRAME, LABELS, NAMES, convert_text
 
 from unswayed import Detector, UnswayedError, UnswayedWarning, audit, read_table
 
@@ -14,8 +14,9 @@ def model():
     return Detector(fpr=0.1).fit(FRAME, LABELS)
 
 
-def labels_of(run, labels, *options):
-    result = converted(run, "label,a\n" + "".join(f"{label},1\n" for label in labels), *options)
+def read_labels(run, labels, *options):
+    """Return what a column of labels is read as, or the error message if it is refused."""
+    result = convert_text(run, "label,a\n" + "".join(f"{label},1\n" for label in labels), *options)
     return [row.get("label") for row in result.lines] if result.status == 0 else result.err
 
 
@@ -25,7 +26,9 @@ def test_labels_that_may_mean_something_else_get_a_warning(run, model):
     for files in ("a.csv", "b.csv"), ("b.csv", "a.csv"):
         with pytest.warns(UnswayedWarning, match="'worm' is read as benign"):
             read_table(files, positive="trojan")
-    assert "--positive 0" in converted(run, "is_benign,a\n1,1\n", "--label-column", "is_benign").err
+    assert (
+        "--positive 0" in convert_text(run, "is_benign,a\n1,1\n", "--label-column", "is_benign").err
+    )
     with pytest.warns(UnswayedWarning, match="label -1 are unlabelled"):
         audit(model, FRAME, 2 * LABELS - 1)
     with pytest.warns(UnswayedWarning, match="of its validation malware"):
@@ -48,18 +51,18 @@ def test_labels_that_may_mean_something_else_get_a_warning(run, model):
         (["S", "B", "0"], "--positive S --negative B", [1, 0, 0]),
     ],
 )
-def test_labels(labels, options, expected, run):
-    assert labels_of(run, labels, *options.split()) == expected
+def test_labels_are_read_as_the_options_say(labels, options, expected, run):
+    assert read_labels(run, labels, *options.split()) == expected
 
 
 @pytest.mark.parametrize("labels", [["1", "0", "-1"], ["-1", "1", "0"], ["1", "benign", "worm"]])
 def test_a_third_label_is_never_benign(labels, run):
-    message = labels_of(run, labels, "--positive", "1")
+    message = read_labels(run, labels, "--positive", "1")
     assert all(f"'{label}'" in message for label in labels)
     assert "--negative" in message
 
 
-def test_files_may_have_a_benign_label_each_but_minus_one_is_none_beside_zero(run):
+def test_each_file_may_have_its_own_benign_label_but_not_minus_one_beside_zero(run):
     for name, labels in ("a", "S B"), ("b", "1 0"), ("c", "1 -1"):
         Path(f"{name}.csv").write_text("label,a\n" + "".join(f"{x},1\n" for x in labels.split()))
     assert read_table("a.csv", "b.csv", positive="S").y.tolist() == [1, 0, 1, 0]
@@ -69,7 +72,7 @@ def test_files_may_have_a_benign_label_each_but_minus_one_is_none_beside_zero(ru
 
 def test_minus_one_can_be_the_malicious_label_of_svmlight(run):
     Path("t.names").write_text("a\nb\n")
-    result = converted(run, "-1 1:1\n1 2:1\n", "--positive", "-1", name="t.svm")
+    result = convert_text(run, "-1 1:1\n1 2:1\n", "--positive", "-1", name="t.svm")
     assert [row["label"] for row in result.lines] == [1, 0]
 
 
@@ -80,19 +83,19 @@ def test_fit_does_not_certify_the_benign_class():
         Detector(fpr=0.1).fit(FRAME, np.where(LABELS, "adware", "fine"))
 
 
-def test_the_label_and_id_are_announced_and_doubts_are_raised(run):
-    assert "the label is 'Class'; the id is 'MD5'" in converted(run, "MD5,a,Class\nx,1,0\n").err
+def test_the_label_and_id_columns_are_reported_with_any_doubts(run):
+    assert "the label is 'Class'; the id is 'MD5'" in convert_text(run, "MD5,a,Class\nx,1,0\n").err
     words = "spam,free,class,call\n1,1,0,1\n0,0,1,1\n"
-    assert "'spam', 'class' could each be the label" in converted(run, words).err
-    result = converted(run, words, "--label-column", "spam")
+    assert "'spam', 'class' could each be the label" in convert_text(run, words).err
+    result = convert_text(run, words, "--label-column", "spam")
     assert [(r["label"], r["features"]) for r in result.lines] == [
         (1, ["free", "call"]),
         (0, ["class", "call"]),
     ]
-    assert "stands among the features" in converted(run, "junk,a,y,b\n1,1,0,1\n").err
-    assert "If 'Result' is the label" in converted(run, "a,b,Result\n1,0,1\n").err
-    assert converted(run, "a,b,CLASS_LABEL\n1,0,1\n").lines[0]["label"] == 1
-    assert converted(run, "label,spam,a\n0,1,0\n").lines[0]["features"] == ["spam"]
+    assert "between feature columns" in convert_text(run, "junk,a,y,b\n1,1,0,1\n").err
+    assert "If 'Result' is the label" in convert_text(run, "a,b,Result\n1,0,1\n").err
+    assert convert_text(run, "a,b,CLASS_LABEL\n1,0,1\n").lines[0]["label"] == 1
+    assert convert_text(run, "label,spam,a\n0,1,0\n").lines[0]["features"] == ["spam"]
 
 
 @pytest.mark.parametrize("copy", [LABELS, 1 - LABELS])

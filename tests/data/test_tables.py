@@ -1,4 +1,4 @@
-"""Reading tables from text files."""
+"""Tests of reading tables from text files, and of the errors for faulty ones."""
 
 import bz2
 import gzip
@@ -72,7 +72,7 @@ def test_several_files_make_one_table(tmp_path):
     assert contents(table) == [("1.csv:2", 1, ["b"]), ("2.jsonl:1", -1, ["a", "b"])]
 
 
-def test_options_settle_what_a_file_leaves_open(read):
+def test_options_say_how_to_read_an_ambiguous_file(read):
     text = "key,a,b c,size,kind\nx,1,?,7,S\ny,,1,8,B\nz,1,1,9,s\n"
     options = {"id_column": "key", "label_column": "Kind", "ignore_columns": "size"}
     assert read(text, positive="S", absent=["?", ""], **options) == EXPECTED
@@ -91,7 +91,7 @@ def test_an_unreadable_files_row_has_no_label(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "parts"),
+    ("text", "options", "phrases"),
     [
         (CSV.replace("y,0", "y,?"), {}, ["row 3", "column 'a'", "--absent '?'"]),
         (CSV.replace("y,0", "\ny,7"), {}, ["row 4", "column 'a'", "'7'"]),
@@ -100,7 +100,7 @@ def test_an_unreadable_files_row_has_no_label(read):
         ("a,label\n1,S\n0,B\n", {"positive": "M"}, ["row 3", "'S' and 'B'"]),
         (CSV + "w,1,1\n", {}, ["row 5", "3 cells"]),
         (CSV + "w,1,1,1,1\n", {}, ["row 5", "5 cells"]),
-        (CSV.replace("b c", "a"), {}, ["'a' stands twice"]),
+        (CSV.replace("b c", "a"), {}, ["'a' appears twice"]),
         (CSV.replace("b c", "class"), {}, ["'class', 'label'", "--label-column"]),
         (CSV, {"label_column": "kind"}, ["no column 'kind'"]),
         (CSV.partition("\n")[2], {}, ["no header"]),
@@ -115,14 +115,14 @@ def test_an_unreadable_files_row_has_no_label(read):
     ],
     ids=lambda value: str(value)[-20:],
 )
-def test_a_fault_names_the_file_the_place_and_the_remedy(read, text, options, parts):
+def test_an_error_names_the_file_the_row_and_the_remedy(read, text, options, phrases):
     with pytest.raises(UnswayedError, match=r"t\.csv") as error:
         read(text, **options)
-    assert [part for part in parts if part not in str(error.value)] == []
+    assert [phrase for phrase in phrases if phrase not in str(error.value)] == []
 
 
 @pytest.mark.slow
-def test_the_published_tables_equal_their_rows(shared):
+def test_the_published_csv_files_hold_the_rows_of_their_converted_copies(shared):
     drebin = shared / "raw/drebin215.csv.gz"
     with pytest.raises(UnswayedError, match=r"row 178: .*getSimCountryIso.*--absent"):
         read_table(drebin, positive="S")

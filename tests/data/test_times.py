@@ -1,4 +1,4 @@
-"""Reading and ordering times."""
+"""Tests of parsing the samples' times, so that they can be put in order."""
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ def test_times_are_put_in_order(times):
     assert (np.diff(instants(timed(times))) > 0).all()
 
 
-@pytest.mark.parametrize("odd", ["01/02/2024", "soon", "2024-13-01", 20240101, ["x"], "1e999"])
-def test_an_unclear_time_is_refused_with_its_row(odd):
+@pytest.mark.parametrize("unclear", ["01/02/2024", "soon", "2024-13-01", 20240101, ["x"], "1e999"])
+def test_an_unclear_time_is_refused_with_its_row(unclear):
     with pytest.raises(UnswayedError, match=r"'r1' has the time .* year first"):
-        instants(timed([1 if odd == "1e999" else "2024-01-01", odd]))
+        instants(timed([1 if unclear == "1e999" else "2024-01-01", unclear]))

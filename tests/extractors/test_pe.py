@@ -1,4 +1,4 @@
-"""Reading the imports of PE files, whole and damaged."""
+"""Tests that the imports of a PE file are read in full, or that it is reported as unreadable."""
 
 import os
 import random
@@ -11,9 +11,10 @@ import pip
 import pytest
 from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
-from unswayed.extractors.pe import read_imports
-from unswayed.extractors.pe_image import Unreadable
-from unswayed.extractors.programs import find_programs, read_program
+from unswayed.extractors.base import UnreadableError
+from unswayed.extractors.pe import PeExtractor
+from unswayed.extractors.pe_parser.imports import read_imports
+from unswayed.extractors.programs import extract_file, find_programs
 
 IMPORTS = [("KERNEL32.dll", ["Sleep", "CreateFileW"]), ("WS2_32.dll", [23, 9999])]
 DELAYED = [("user32.dll", ["MessageBoxA", 17])]
@@ -26,7 +27,13 @@ NAMES = [
     "ws2_32.dll:socket",
 ]
 SECTION_HEADER = OPTIONAL_HEADER + 240
+DIRECTORIES = SECTION_HEADER - 128  # Each of the 16 entries is an address and a size.
+# pip ships some real, harmless Windows programs.
 LAUNCHERS = sorted(Path(pip.__file__).parent.rglob("*.exe"))
+
+
+def read_program(path):
+    return extract_file(path, [PeExtractor()])
 
 
 @pytest.mark.parametrize(
@@ -69,8 +76,8 @@ def test_no_padding_hides_an_import(padding, count):
 
 @pytest.mark.parametrize("size", [0, 20])
 def test_the_size_that_a_directory_claims_hides_nothing(size):
-    image = patched(build_pe(IMPORTS, DELAYED), SECTION_HEADER - 128 + 12, size)
-    assert read_imports(patched(image, SECTION_HEADER - 128 + 108, size)).names == NAMES
+    image = patched(build_pe(IMPORTS, DELAYED), DIRECTORIES + 12, size)
+    assert read_imports(patched(image, DIRECTORIES + 108, size)).names == NAMES
 
 
 def test_a_decoy_lookup_table_hides_nothing():
@@ -81,18 +88,18 @@ def test_a_decoy_lookup_table_hides_nothing():
     assert read_imports(ended_early).names == read_imports(in_the_headers).names == NAMES
 
 
-def test_a_dll_cannot_be_named_like_evidence():
+def test_a_dlls_name_cannot_imitate_another_kind_of_feature():
     image = build_pe([("@signer=Contoso", ["F"]), ("a:b", ["@G"])])
     assert read_imports(image).names == ["%40signer=contoso:F", "a%3Ab:@G"]
 
 
-def test_a_cut_file_is_read_whole_or_not_at_all():
+def test_a_truncated_file_is_read_in_full_or_not_at_all():
     image = build_pe(IMPORTS, DELAYED)
     outcomes = set()
     for size in range(len(image)):
         try:
             outcomes.add(tuple(read_imports(image[:size]).names))
-        except Unreadable:
+        except UnreadableError:
             outcomes.add(None)
     assert outcomes == {None, tuple(NAMES)}
 
@@ -104,7 +111,7 @@ def test_a_cut_file_is_read_whole_or_not_at_all():
         (SECTION_OFFSET + 12, 0, "neither complete"),
         (SECTION_OFFSET + 16, 0, "neither complete"),
         (SECTION_OFFSET + 60 + 16, 0, "neither complete"),
-        (SECTION_HEADER - 128 + 8, 0x7000_0000, "outside the stored"),
+        (DIRECTORIES + 8, 0x7000_0000, "outside the stored"),
         (0x40, 0, "headers"),
         (OPTIONAL_HEADER, 0x10B, "32- or 64-bit"),
         (OPTIONAL_HEADER, 0x999, "32- or 64-bit"),
@@ -113,35 +120,36 @@ def test_a_cut_file_is_read_whole_or_not_at_all():
     ],
 )
 def test_a_broken_table_is_unreadable(offset, value, reason):
-    with pytest.raises(Unreadable, match=reason):
+    with pytest.raises(UnreadableError, match=reason):
         read_imports(patched(build_pe(IMPORTS, DELAYED), offset, value))
 
 
 def test_overlapping_sections_are_unreadable():
     image = bytearray(patched(build_pe(IMPORTS), 0x46, 2, "<H"))
     image[SECTION_HEADER + 40 : SECTION_HEADER + 80] = image[SECTION_HEADER : SECTION_HEADER + 40]
-    with pytest.raises(Unreadable, match="overlap"):
+    with pytest.raises(UnreadableError, match="overlap"):
         read_imports(bytes(image))
 
 
-def test_tables_that_overlap_to_spell_out_too_much_are_refused():
+def test_overlapping_names_that_would_take_too_much_work_are_refused():
     image = bytearray(build_pe([("a.dll", ["x" * 200_000] * 2000)]))
     (table,) = struct.unpack_from("<I", image, SECTION_OFFSET)
     start = table - 0x1000 + SECTION_OFFSET
     (name,) = struct.unpack_from("<Q", image, start)
     struct.pack_into("<2000Q", image, start, *range(name, name + 2000))
-    with pytest.raises(Unreadable, match="too much"):
+    with pytest.raises(UnreadableError, match="too much"):
         read_imports(bytes(image))
 
 
 def test_random_damage_gives_names_or_a_reason():
-    rng, image = random.Random(0), build_pe(IMPORTS, DELAYED)
+    rng = random.Random(0)
+    image = build_pe(IMPORTS, DELAYED)
     outcomes = set()
     for _ in range(1500):
         try:
             read_imports(patched(image, rng.randrange(len(image)), rng.randrange(256), "B"))
             outcomes.add("names")
-        except Unreadable:
+        except UnreadableError:
             outcomes.add("reason")
     assert outcomes == {"names", "reason"}
 

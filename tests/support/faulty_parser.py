@@ -1,17 +1,22 @@
-"""On its own, because each parser's process imports it."""
+"""A file reader that fails on request, for testing the parser pool.
+
+It has a module of its own because each child process must import it.
+"""
 
 import os
 import time
 
-from unswayed.extractors import pool as parsers
+from unswayed.data.rows import Row
+from unswayed.extractors import pool
 
 
 def faulty_parser(path):
-    parsers._SECONDS_PER_FILE = 1
+    """Crash, hang or raise if the file's name says so, and otherwise return an empty row."""
+    pool._MAX_SECONDS_PER_FILE = 1
     if path.name == "crash":
         os._exit(1)
     if path.name == "hang":
         time.sleep(600)
     if path.name == "raise":
         raise MemoryError
-    return parsers.Row(str(path), features=[])
+    return Row(str(path), features=[])

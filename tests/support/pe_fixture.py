@@ -1,4 +1,4 @@
-"""Tiny PE files that hold an import table and no code."""
+"""Building tiny PE files that hold import tables and no code, so they are harmless."""
 
 import struct
 
@@ -9,17 +9,20 @@ IMAGE_BASE = 0x400000
 
 
 def build_pe(imports=(), delayed=(), *, bits=64, lookup=True, old_delay=False, dotnet=False):
-    """`imports` and `delayed` are (dll, [name or ordinal, ...]) pairs.
+    """Return a PE file's bytes. `imports` and `delayed` are (dll, [name or ordinal, ...]) pairs.
 
-    The section starts with the import descriptors, then the delay descriptors. Equal names
-    and equal lists are stored once.
+    Its one section starts with the import descriptors (20 bytes each), followed by the delay
+    descriptors (32 bytes each). Equal names and equal lists are stored once. Without `lookup`, the
+    names are only in the address tables. With `old_delay`, delay imports use absolute addresses.
     """
-    imports, delayed = list(imports), list(delayed)
+    imports = list(imports)
+    delayed = list(delayed)
     delay_start = 20 * (len(imports) + 1)
     body = bytearray(delay_start + 32 * (len(delayed) + 1))
     stored = {}
 
     def store(data, key=None):
+        """Append data to the section, and return its address. A new key makes a new copy."""
         if (data, key) not in stored:
             body.extend(bytes(-len(body) % 8))
             stored[data, key] = SECTION_RVA + len(body)
@@ -43,8 +46,8 @@ def build_pe(imports=(), delayed=(), *, bits=64, lookup=True, old_delay=False, d
     for i, (dll, functions) in enumerate(delayed):
         base = IMAGE_BASE if old_delay else 0
         table = thunks(functions, base)
-        places = store(text(dll)), store(bytes(8)), store(table, "addresses"), store(table)
-        fields = not old_delay, *(base + place for place in places)
+        addresses = store(text(dll)), store(bytes(8)), store(table, "addresses"), store(table)
+        fields = not old_delay, *(base + address for address in addresses)
         struct.pack_into("<5I", body, delay_start + 32 * i, *fields)
 
     directories = {}
@@ -60,6 +63,7 @@ def build_pe(imports=(), delayed=(), *, bits=64, lookup=True, old_delay=False, d
 
 
 def _headers(bits, directories, virtual_size, raw_size):
+    """Return the DOS, COFF and optional headers, and the header of the one section."""
     head = bytearray(SECTION_OFFSET)
     machine, magic, size = (0x8664, 0x20B, 240) if bits == 64 else (0x14C, 0x10B, 224)
     struct.pack_into("<2s58xI4sHH12xHH", head, 0, b"MZ", 0x40, b"PE\0\0", machine, 1, size, 0x2002)
@@ -77,6 +81,7 @@ def _headers(bits, directories, virtual_size, raw_size):
 
 
 def patched(image, offset, value, layout="<I"):
+    """Return a copy of a file in which one field has a new value."""
     edited = bytearray(image)
     struct.pack_into(layout, edited, offset, value)
     return bytes(edited)

@@ -1,4 +1,4 @@
-"""What `convert` writes, in each format."""
+"""Tests that what `convert` writes, in each format, is read back the same."""
 
 import json
 import random
@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.datasets import load_svmlight_file
-from support.formats import X, Y, rows
-from support.tables import CSV, EXPECTED, JSONL
+from support.tables import CSV, EXPECTED, JSONL, X, Y, read_contents
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -25,11 +24,13 @@ def test_convert_keeps_hostile_names_and_unlabelled_rows(run, suffix):
     lines = ({"id": i, "label": y if y > 0 else None, "features": f} for i, y, f in given)
     Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert run("convert", "in.jsonl", "-o", f"out.{suffix}").status == 0
-    assert rows(f"out.{suffix}") == given
+    assert read_contents(f"out.{suffix}") == given
 
 
 @pytest.mark.slow
-def test_every_format_gives_one_scan_and_one_model(run, rows_file, model_file, monkeypatch):
+def test_every_format_gives_the_same_scan_and_the_same_model(
+    run, rows_file, model_file, monkeypatch
+):
     monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 4)
     Path("in.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:100]))
     scans = set()
@@ -58,9 +59,10 @@ def test_other_tools_read_what_convert_writes(run):
 def test_an_unreadable_file_never_becomes_an_empty_row(run, suffix):
     Path("in.jsonl").write_text(JSONL + '{"id": "u", "label": 0, "unreadable": "torn"}\n')
     result = run("convert", "in.jsonl", "-o", f"t.{suffix}")
-    kept = suffix.startswith(("jsonl", "parquet"))
-    assert (result.status, "Left out 1 unreadable" in result.err) == (3, not kept)
-    assert rows(f"t.{suffix}") == EXPECTED + [("u", -1, [])] * kept
+    is_kept = suffix.startswith(("jsonl", "parquet"))
+    assert (result.status, "Left out 1 unreadable" in result.err) == (3, not is_kept)
+    expected = [*EXPECTED, ("u", -1, [])] if is_kept else EXPECTED
+    assert read_contents(f"t.{suffix}") == expected
 
 
 @pytest.mark.parametrize(
@@ -72,3 +74,11 @@ def test_a_name_that_would_be_misread_is_not_written(run, name, suffix):
     result = run("convert", "in.jsonl", "-o", f"t.{suffix}")
     assert (result.status, "Write JSON Lines or Parquet" in result.err) == (2, True)
     assert [path.name for path in Path().iterdir()] == ["in.jsonl"]
+
+
+def test_an_unknown_suffix_is_refused_with_the_known_ones_in_order(run):
+    Path("in.jsonl").write_text(JSONL)
+    result = run("convert", "in.jsonl", "-o", "t.unknown")
+    suffixes = "jsonl ndjson json svm svmlight libsvm parquet pq csv tsv xlsx npz"
+    assert result.status == 2
+    assert ", ".join(f"'.{suffix}'" for suffix in suffixes.split()) in result.err

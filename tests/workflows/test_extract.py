@@ -1,4 +1,4 @@
-"""`extract` resumes after it was killed."""
+"""Tests that `extract` resumes after it was killed."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.pe_fixture import build_pe
 
-from unswayed.extractors import pool as parsers
+from unswayed.extractors.pool import registered_reader
 from unswayed.workflows import extract
 
 KILLED_MIDWAY = """
@@ -14,13 +14,14 @@ import os, psutil, sys
 from unswayed.cli import main
 from unswayed.workflows import extract
 
-extract._SECONDS_TO_LOSE, entry = 0, extract._entry
-def fatal(row, label):
+extract._SECONDS_BETWEEN_COMMITS = 0
+make_entry = extract._make_entry
+def die_at_file_25(row, label):
     if row.id.endswith("25.exe"):
         print(*(child.pid for child in psutil.Process().children()), flush=True)
         os.kill(os.getpid(), 9)
-    return entry(row, label)
-extract._entry = fatal
+    return make_entry(row, label)
+extract._make_entry = die_at_file_25
 main(sys.argv[1:])
 """
 
@@ -30,7 +31,7 @@ def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monk
     for number in range(10, 40):
         Path(f"files/{number}.exe").write_bytes(build_pe([("a.dll", [f"F{number}"])]))
     call = "extract", "files", "--jobs", "1", "-o"
-    # This returns once the parser, which shares the pipe, has ended too.
+    # This returns only once the child process, which shares the pipe, has ended too.
     killed = subprocess.run(
         [sys.executable, "-c", KILLED_MIDWAY, *call, "rows"], capture_output=True, timeout=60
     )
@@ -40,13 +41,15 @@ def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monk
     Path("files/11.exe").write_bytes(build_pe([("a.dll", ["G11"])]))
     Path("files/12.exe").unlink()
     run(*call, "whole")
-    read = []
-    monkeypatch.setattr(
-        extract,
-        "read_programs",
-        lambda paths, _: map(parsers.read_program, (read.append(p.stem) or p for p in paths)),
-    )
+    files_read = []
+
+    def extract_in_this_process(paths, jobs):
+        for path in paths:
+            files_read.append(path.stem)
+            yield registered_reader()(path)
+
+    monkeypatch.setattr(extract, "extract_files", extract_in_this_process)
     assert "Resuming after 13 files" in run(*call, "rows").err
-    assert read == ["11", *map(str, range(25, 40))]
+    assert files_read == ["11", *map(str, range(25, 40))]
     assert Path("rows").read_text() == Path("whole").read_text()
     assert sorted(path.name for path in Path().iterdir()) == ["files", "rows", "whole"]

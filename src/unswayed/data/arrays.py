@@ -1,4 +1,9 @@
-"""From what Python callers hold (tables, DataFrames, lists of names, matrices) to a Table."""
+"""Converting the `X` and `y` that Python callers pass into a `Table`.
+
+`X` may be a table, a DataFrame, a collection of feature names for each sample, or a bare matrix.
+The first three are matched to a model's features by name, and a matrix by position. This module
+imports scikit-learn, which is slow to load, so the file readers do not use it.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
@@ -13,7 +18,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_non_negative, column_or_1d
 
-from unswayed.data.formats.cells import are_bits
+from unswayed.data.formats.cells import are_mostly_bits
 from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
@@ -23,57 +28,45 @@ from unswayed.util.text import format_list, quoted
 
 
 def has_names(X: Any) -> bool:
+    """Return whether `X` names its features, which a bare matrix does not."""
     return (
-        isinstance(X, Table) or any(isinstance(c, str) for c in _columns_of(X)) or _is_name_lists(X)
+        isinstance(X, Table)
+        or any(isinstance(column, str) for column in _column_labels(X))
+        or _holds_name_lists(X)
     )
 
 
-def as_table(X: Any, names: Sequence[str] | None, owner: str) -> Table:
-    """`names` are those of a bare matrix's columns; without them it gets x0, x1 and so on."""
+def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
+    """Convert `X` to a table, which is unlabelled unless `X` is a table already.
+
+    `names` are the columns of a bare matrix, which are otherwise called x0, x1 and so on.
+    `caller` is the name that messages give to the estimator or model that `X` is meant for.
+    """
     if isinstance(X, Table):
         return X
-    if _is_name_lists(X):
+    if _holds_name_lists(X):
         _refuse_bits_as_text(X)
-        return table_of(Row(str(i), features=_checked(row, i)) for i, row in enumerate(X))
+        return table_of(
+            Row(str(index), features=_checked_names(row, index)) for index, row in enumerate(X)
+        )
     if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
         raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
-
-    names = _frame_columns(X, names) or names
-    X = _numeric_frame(X) if hasattr(X, "set_axis") and hasattr(X, "columns") else X
-    matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=owner)
-    check_non_negative(matrix, owner)
-    height, width = matrix.shape
-    names = [f"x{j}" for j in range(width)] if names is None else [str(name) for name in names]
-    if len(names) != width:
-        raise UnswayedError(
-            f"X has {width} features, but {owner} is expecting {len(names)} features as input. "
-            "A bare matrix must keep the columns of `fit`; a Table or DataFrame is matched by name."
-        )
-    if len(set(names)) != width:
-        raise UnswayedError("Two columns have the same name. Rename or drop one.")
-    matrix = csr_matrix(matrix, copy=True)
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    binarized = frozenset(names[j] for j in np.unique(matrix.indices[matrix.data != 1]))
-    if binarized:
-        warn("X holds values other than 0 and 1. Every value above 0 is read as present.")
-    ones, ids = (matrix > 0).astype(np.float32), list(map(str, range(height)))
-    provenance = Provenance((Header("X", tuple(names)),), binarized)
-    return Table(ones, np.full(height, UNLABELLED), names, ids, provenance=provenance)
+    return _table_from_matrix(X, _frame_names(X, names) or names, caller)
 
 
 def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
-    """The table with `y` as its labels, where `classes` is [benign, malicious]."""
+    """Return a copy of a table with `y` as its labels, where `classes` is [benign, malicious]."""
     y = column_or_1d(y)
     if len(y) != len(table):
         raise UnswayedError(f"X has {len(table)} rows, but y has {len(y)} labels.")
     labels = np.select([y == classes[0], y == classes[1]], [0, 1], UNLABELLED)
-    if strange := {str(v) for v in y[labels == UNLABELLED].tolist() if v != UNLABELLED}:
+    unknown = {str(value) for value in y[labels == UNLABELLED].tolist() if value != UNLABELLED}
+    if unknown:
         raise UnswayedError(
-            f"y holds {format_list(strange)}, but the classes are {format_list(classes)}."
+            f"y holds {format_list(unknown)}, but the classes are {format_list(classes)}."
         )
-    is_tables_own = np.array_equal(labels, table.y)
-    if set(labels.tolist()) == {UNLABELLED, 1} and not is_tables_own:
+    # Callers often write benign as -1. In a table's own labels, it does mean unlabelled.
+    if set(labels.tolist()) == {UNLABELLED, 1} and not np.array_equal(labels, table.y):
         warn(
             f"Rows with the label -1 are unlabelled. If they are benign, give {classes[0]} instead."
         )
@@ -81,7 +74,15 @@ def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
 
 
 def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
-    """[benign, malicious]: as everywhere in scikit-learn, the greater label is the positive one."""
+    """Return the two classes in `y`, as [benign, malicious].
+
+    As everywhere in scikit-learn, the label that sorts last is the positive one.
+
+    Raises
+    ------
+    UnswayedError
+        If there are not exactly two classes, or if their names contradict that order.
+    """
     y = column_or_1d(y, warn=True)
     check_classification_targets(y)
     classes = np.unique(y[y != UNLABELLED] if skip_unlabelled else y)
@@ -91,16 +92,15 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
         )
     if len(classes) < 2:
         found = f"one class only, {format_list(classes)}" if len(classes) else "no class"
-        raise UnswayedError(f"Training needs benign and malicious rows, but y holds {found}.")
-    low, high = map(label_word, classes)
-    if low in MALICIOUS_WORDS - {"1"} or high in BENIGN_WORDS - {"0"}:
+        raise UnswayedError(f"Training needs benign and malicious samples, but y holds {found}.")
+    first, second = map(label_word, classes)
+    if first in MALICIOUS_WORDS - {"1"} or second in BENIGN_WORDS - {"0"}:
         raise UnswayedError(
-            f"Of the labels {format_list(classes)} the second would count as malicious, as the "
-            "greater "
-            "label does in scikit-learn. Give 1 for malicious and 0 for benign, as in "
-            f"y == {quoted(classes[0])}."
+            f"Of the labels {format_list(classes)} the second would count as malicious, because "
+            "scikit-learn takes the label that sorts last as the positive one. Give 1 for "
+            f"malicious and 0 for benign, as in y == {quoted(classes[0])}."
         )
-    if low not in BENIGN_WORDS and high not in MALICIOUS_WORDS:
+    if first not in BENIGN_WORDS and second not in MALICIOUS_WORDS:
         warn(
             f"Of the labels {format_list(classes)} the second counts as malicious, and only that "
             "verdict is certified. If that is the wrong one, give 1 for malicious and 0 for benign."
@@ -108,45 +108,90 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
     return classes
 
 
-def _columns_of(X: Any) -> list[Any]:
-    """An Arrow table has its names in `column_names`, and its data in `columns`."""
-    return list(getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", ()))
+def _table_from_matrix(X: Any, names: Sequence[str] | None, caller: str) -> Table:
+    """Convert a DataFrame or a matrix to a table, reading every value above 0 as 1."""
+    is_pandas_frame = hasattr(X, "set_axis") and hasattr(X, "columns")
+    if is_pandas_frame:
+        _refuse_text_columns(X)
+        X = X.set_axis(range(X.shape[1]), axis=1)  # scikit-learn refuses some column names.
+    matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=caller)
+    check_non_negative(matrix, caller)
+    n_samples, n_features = matrix.shape
+    if names is None:
+        names = [f"x{column}" for column in range(n_features)]
+    names = [str(name) for name in names]
+    if len(names) != n_features:
+        raise UnswayedError(
+            f"X has {n_features} features, but {caller} is expecting {len(names)} features as "
+            "input. A bare matrix must keep the columns of `fit`; a Table or DataFrame is matched "
+            "by name."
+        )
+    if len(set(names)) != n_features:
+        raise UnswayedError("Two columns have the same name. Rename or drop one.")
+
+    matrix = csr_matrix(matrix, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    binarized = frozenset(names[column] for column in np.unique(matrix.indices[matrix.data != 1]))
+    if binarized:
+        warn("X holds values other than 0 and 1. Every value above 0 is read as present.")
+    header = Header(source="X", columns=tuple(names))
+    return Table(
+        X=(matrix > 0).astype(np.float32),
+        y=np.full(n_samples, UNLABELLED),
+        names=names,
+        ids=list(map(str, range(n_samples))),
+        provenance=Provenance(headers=(header,), binarized=binarized),
+    )
 
 
-def _numeric_frame(frame: Any) -> Any:
-    """Name any column that holds text. Then drop the names, of which scikit-learn refuses some."""
-    for place, dtype in enumerate(frame.dtypes):
+def _column_labels(X: Any) -> list[Any]:
+    """Return the column labels of a DataFrame or an Arrow table, and nothing for other types."""
+    # An Arrow table has its names in `column_names`, and its data in `columns`.
+    if hasattr(type(X), "column_names"):
+        return list(X.column_names)
+    return list(getattr(X, "columns", ()))
+
+
+def _refuse_text_columns(frame: Any) -> None:
+    """Raise an error that names the first column of a DataFrame that does not hold numbers."""
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind != "O":
+            continue
         try:
-            if dtype.kind == "O":
-                frame.iloc[:, place].to_numpy().astype(float)
+            frame.iloc[:, position].to_numpy().astype(float)
         except (ValueError, TypeError) as error:
             raise UnswayedError(
-                f"The column {quoted(frame.columns[place])} of X must hold 0 and 1 ({error}). "
-                "Convert it, or drop it if it is no feature."
+                f"The column {quoted(frame.columns[position])} of X must hold 0 and 1 ({error}). "
+                "Convert it, or drop it if it is not a feature."
             ) from error
-    return frame.set_axis(range(frame.shape[1]), axis=1)
 
 
-def _frame_columns(X: Any, expected: Sequence[str] | None) -> list[str] | None:
+def _frame_names(X: Any, expected: Sequence[str] | None) -> list[str] | None:
     """Return a DataFrame's column names as text, or None if its columns go by position.
 
-    Names that are no strings count where they match `expected`, or stand beside strings in `fit`.
+    Labels that are not all strings are still used as names if any of them is in `expected`. In
+    `fit`, where nothing is expected, it is enough that one of them is a string.
     """
-    columns = _columns_of(X)
-    names, are_strings = list(map(str, columns)), [isinstance(name, str) for name in columns]
-    if all(are_strings) or (any(are_strings) if expected is None else set(expected) & set(names)):
+    labels = _column_labels(X)
+    names = list(map(str, labels))
+    is_string = [isinstance(label, str) for label in labels]
+    if all(is_string):
         return names or None
-    are_numbers = all(isinstance(name, Integral) for name in columns)
-    if not are_numbers or columns != sorted(columns):
+    has_real_name = any(is_string) if expected is None else not set(expected).isdisjoint(names)
+    if has_real_name:
+        return names
+    are_integers = all(isinstance(label, Integral) for label in labels)
+    if not are_integers or labels != sorted(labels):
         warn("Not all of X's column names are strings, so its columns are matched by position.")
     return None
 
 
 def _refuse_bits_as_text(rows: Collection[Any]) -> None:
-    """Rows straight from `csv.reader` would otherwise have the two features "0" and "1"."""
+    """Refuse rows straight from `csv.reader`, which would have the two features "0" and "1"."""
     if any(isinstance(row, Set) for row in rows) or len(set(map(len, rows))) != 1:
         return
-    if any(map(are_bits, islice(rows, 2))):  # the first row may be a header
+    if any(map(are_mostly_bits, islice(rows, 2))):  # The first row may be a header.
         raise UnswayedError(
             'The rows hold cells such as "0" and "1" as text, which would be read as names. Give '
             "the numbers 0 and 1, without any header, ids or labels. If they really are names, "
@@ -154,7 +199,8 @@ def _refuse_bits_as_text(rows: Collection[Any]) -> None:
         )
 
 
-def _is_name_lists(X: Any) -> bool:
+def _holds_name_lists(X: Any) -> bool:
+    """Return whether each row of `X` lists feature names, judging by the first that has any."""
     if not isinstance(X, Collection) or getattr(X, "ndim", 1) != 1 or isinstance(X, str | Mapping):
         return False
     for row in X:
@@ -165,8 +211,9 @@ def _is_name_lists(X: Any) -> bool:
     return True
 
 
-def _checked(row: Iterable[object], position: int) -> list[str]:
+def _checked_names(row: Iterable[object], index: int) -> list[str]:
+    """Return a row's feature names, or raise UnswayedError if it holds anything but strings."""
     names = [str(name) for name in row if isinstance(name, str)]
     if isinstance(row, str) or len(names) != len(list(row)):
-        raise UnswayedError(f"Row {position} must be a collection of names.")
+        raise UnswayedError(f"Row {index} must be a collection of names.")
     return names

@@ -1,4 +1,9 @@
-"""The checks on an output path, made before the work that would fill it."""
+"""Checking an output path before any work is done for it.
+
+A mistyped `-o` must not destroy an input or a sample, and an unwritable path should not come to
+light only after hours of training. The check is in this package because it has to recognise both
+tables and sample files.
+"""
 
 import os
 import sys
@@ -6,45 +11,51 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from unswayed.data.formats.names import beside
-from unswayed.data.readers import format_of
+from unswayed.data.formats.base import may_use_companion_files
+from unswayed.data.formats.names import companion_path
+from unswayed.data.readers import is_parquet
 from unswayed.errors import UnswayedError
-from unswayed.extractors.programs import PROGRAM_SUFFIXES, starts_like_a_program
+from unswayed.extractors.programs import sample_suffixes, sniff_file
 from unswayed.util.files import STANDARD_STREAM, StrPath, check_writable
 
 
 def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    """Refuse a path that cannot be written, or whose file is an input or a program."""
-    target = Path(path)
-    if target.is_dir():
+    """Refuse a path that cannot be written, or whose file is one of `inputs` or a sample."""
+    output = Path(path)
+    if output.is_dir():
         raise UnswayedError(f"{path}: this is a folder. Name a file to write.")
-    if not target.parent.is_dir():
-        raise UnswayedError(f"{path}: the folder {target.parent} does not exist. Create it first.")
-    if target.is_file():
-        if any(_reads(Path(source), target) for source in inputs):
+    if not output.parent.is_dir():
+        raise UnswayedError(f"{path}: the folder {output.parent} does not exist. Create it first.")
+    if output.is_file():
+        if any(_input_includes(Path(source), output) for source in inputs):
             raise UnswayedError(f"{path}: this is also an input. Name another file to write.")
-        with suppress(OSError):  # a file that cannot be read is no input, and may be replaced
-            if starts_like_a_program(target):
-                raise UnswayedError(f"{path}: this is a program. Name another file to write.")
+        with suppress(OSError):  # A file that cannot be read is not an input, and may be replaced.
+            if extractor := sniff_file(output):
+                raise UnswayedError(
+                    f"{path}: this looks like a sample, and {extractor.description} are never "
+                    "overwritten. Name another file to write."
+                )
     check_writable(path)
 
 
-def _reads(source: Path, target: Path) -> bool:
-    """Whether reading `source` reads the existing file `target`."""
+def _input_includes(source: Path, file: Path) -> bool:
+    """Return whether reading the input `source` would read the existing `file`."""
     if source == STANDARD_STREAM:
-        with suppress(OSError):  # standard input need not have a file descriptor
-            return os.path.samestat(os.fstat(sys.stdin.fileno()), target.stat())
-    return any(path.exists() and target.samefile(path) for path in _files_behind(source))
+        with suppress(OSError):  # Standard input need not have a file descriptor.
+            return os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
+    return any(path.exists() and file.samefile(path) for path in _files_of_input(source))
 
 
-def _files_behind(source: Path) -> Iterator[Path]:
-    """Yield the files that an input stands for, but for programs known only by their content."""
+def _files_of_input(source: Path) -> Iterator[Path]:
+    """Yield the files that an input stands for, except samples known only by their content."""
     if source.is_dir():
-        is_table = format_of(source) == "parquet"
+        is_table = is_parquet(source)
+        suffixes = sample_suffixes()
         for folder, _, names in os.walk(source):
             paths = (Path(folder, name) for name in names)
-            yield from (p for p in paths if is_table or p.suffix.lower() in PROGRAM_SUFFIXES)
+            yield from (path for path in paths if is_table or path.suffix.lower() in suffixes)
     elif source.is_file():
         yield source
-        if format_of(source) in ("svmlight", "npz", None):
-            yield from (beside(source, ".names"), beside(source, ".labels"))
+        if may_use_companion_files(source):
+            yield companion_path(source, ".names")
+            yield companion_path(source, ".labels")

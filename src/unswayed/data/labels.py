@@ -1,4 +1,9 @@
-"""Which columns may hold labels, and which labels mean malicious or benign."""
+"""Recognising label columns, and deciding which labels mean malicious and which benign.
+
+Data sets write their labels in many ways, such as 1 and 0, `malware` and `goodware`, or `S` and
+`B`. A wrong guess would train malware as benign, so an unclear label is an error whose message
+names the option that settles it.
+"""
 
 import re
 from collections.abc import Collection
@@ -8,11 +13,15 @@ from unswayed.util.progress import note
 from unswayed.util.text import format_list, quoted
 
 CLASSES = "benign", "malicious"
-# These are also ordinary words, which a table of words may have a feature column for.
-WORD_LABEL_NAMES = frozenset(["class", "target", "y", "malware", "malicious"])
-LABEL_NAMES = WORD_LABEL_NAMES.union(
+"""The name of each class, indexed by its label."""
+
+AMBIGUOUS_LABEL_NAMES = frozenset(["class", "target", "y", "malware", "malicious"])
+"""Names of a label column that are also ordinary words, and so may be features of a text."""
+LABEL_NAMES = AMBIGUOUS_LABEL_NAMES.union(
     ["label", "labels", "class_label", "is_malware", "is_malicious", "is_spam", "is_phishing"]
 )
+"""The folded names by which a label column is recognised."""
+
 MALICIOUS_WORDS = frozenset([
     "1", "true", "yes", "y", "malicious", "malware", "spam", "phishing", "attack", "anomaly",
     "bad", "infected",
@@ -20,60 +29,75 @@ MALICIOUS_WORDS = frozenset([
 BENIGN_WORDS = frozenset([
     "0", "false", "no", "n", "benign", "goodware", "clean", "ham", "legitimate", "normal", "good",
 ])  # fmt: skip
-# What pandas, R, spreadsheets and databases write for a missing value, in lower case.
 MISSING_WORDS = frozenset(["", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"])
+"""What pandas, R, spreadsheets and databases write for a missing value, in lower case."""
 
+_UNLABELLED_WORDS = MISSING_WORDS | {"unknown", "unlabelled", "unlabeled"}
 _POSSIBLE_LABEL_NAME = re.compile(
     r"spam|ham|phishing|legitimate|benign|result|prediction|verdict|outcome|category|ground_truth"
     r"|(label|class|target)_\w+|\w+_(label|class|target)"
 )
-_UNLABELLED_WORDS = MISSING_WORDS | {"unknown", "unlabelled", "unlabeled"}
-_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
+# An integer that may be written as "+1", "1.0", "1,0" or "1.0e+00".
+_INTEGER = re.compile(r"\+?(-?[0-9]+)(?:[.,]0*)?(?:e[+-]?0+)?")
 
 
 def label_word(cell: object) -> str:
-    """Return a label without the letter case and the number format that vary between files."""
+    """Return a label in the form in which labels are compared, such as "1" for "+1.0"."""
     word = str(cell).strip().casefold()
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word
+    integer = _INTEGER.fullmatch(word)
+    return integer[1] if integer else word
 
 
-def could_name_a_label(name: str) -> bool:
-    """Whether a column's canonical name suggests a label, though too weakly to be taken as one."""
-    return bool(_POSSIBLE_LABEL_NAME.fullmatch(name))
+def could_name_a_label(folded_name: str) -> bool:
+    """Return whether a column's name suggests a label, though too weakly to be taken as one."""
+    return bool(_POSSIBLE_LABEL_NAME.fullmatch(folded_name))
 
 
 class LabelReader:
-    """Turns label cells into 1 for malicious, 0 for benign, or None for unlabelled.
+    """Converts the label cells of a table to 1 for malicious, 0 for benign, or None.
 
-    With `positive`, a label that does not explain itself is benign only if it is the one other
-    label. `negative` names the benign labels outright, and leaves all others unlabelled.
+    The labels in `positive` and `negative` mean what the user says, and usual words such as
+    `malware` mean what they say. Any other label is:
+
+    - an error, if `positive` is empty;
+    - unlabelled, if both `positive` and `negative` are given;
+    - otherwise benign, but only if it is the one other label.
     """
 
     def __init__(self, positive: Collection[str], negative: Collection[str]) -> None:
-        self._positive, self._negative = (set(map(label_word, s)) for s in (positive, negative))
-        if both := self._positive & self._negative:
-            raise UnswayedError(f"{format_list(both)} is given as both --positive and --negative.")
-        self._decided: dict[str, int | None] = {}
+        self._positive = set(map(label_word, positive))
+        self._negative = set(map(label_word, negative))
+        if in_both := self._positive & self._negative:
+            raise UnswayedError(
+                f"{format_list(in_both)} is given as both --positive and --negative."
+            )
+        self._file_labels: dict[str, int | None] = {}
+        """The label of each word that the current file has used."""
         self._spelling = {label_word(label): label for label in positive}
+        """Each word as it was written, for messages."""
         self._assumed_benign: str | None = None
-        self._plainly_benign: str | None = None
+        """The unusual word, such as `b`, that was taken to mean benign."""
+        self._usual_benign: str | None = None
+        """The latest of `BENIGN_WORDS` that was seen."""
 
     def start_file(self) -> None:
-        """One file may call benign rows `B` and the next `0`, but one file may not do both."""
-        self._decided = {}
+        """Begin a new file. One file may write benign as `B` and the next as `0`, but not both."""
+        self._file_labels = {}
 
-    def __call__(self, cell: object) -> int | None:
+    def read(self, cell: object) -> int | None:
+        """Return the label that a cell stands for, or raise UnswayedError if that is unclear."""
         word = "" if cell is None else label_word(cell)
-        if word not in self._decided:
+        if word not in self._file_labels:
             self._spelling[word] = str(cell).strip()
-            self._decided[word] = self._decide(word)
-        return self._decided[word]
+            self._file_labels[word] = self._interpret(word)
+        return self._file_labels[word]
 
     def is_named(self, word: str) -> bool:
-        """Whether an option says what this label means."""
+        """Return whether --positive or --negative says what this label means."""
         return word in self._positive or word in self._negative
 
-    def _decide(self, word: str) -> int | None:
+    def _interpret(self, word: str) -> int | None:
+        """Decide what a word means, when the current file first uses it."""
         if self.is_named(word):
             return int(word in self._positive)
         if word in _UNLABELLED_WORDS:
@@ -81,46 +105,55 @@ class LabelReader:
         if word in MALICIOUS_WORDS and not self._may_be_benign(word):
             return 1
         if word in BENIGN_WORDS and not self._positive & BENIGN_WORDS:
-            self._plainly_benign = word
-            assumed = self._assumed_benign
-            if assumed is not None and (assumed in self._decided or _is_number(assumed)):
-                raise self._too_many_labels(assumed, word)
-            self._warn_of_two_benign_labels()
+            self._accept_usual_benign(word)
             return 0
         if not self._positive:
             raise UnswayedError(
-                f"the label {self._quoted(word)} does not explain itself. Name the malicious label "
-                "with --positive. If there are more than two labels, name the benign one with "
-                "--negative too, and rows with any other are left unlabelled."
+                f"it is unclear whether the label {self._quoted(word)} means malicious or benign. "
+                "Name the malicious label with --positive. If there are more than two labels, also "
+                "name the benign one with --negative; rows with any other are then left unlabelled."
             )
         if self._negative:
             warn(f"Rows with the label {self._quoted(word)} are left unlabelled.")
             return None
-        return self._assume_benign(word)
+        self._assume_benign(word)
+        return 0
 
     def _may_be_benign(self, word: str) -> bool:
-        """`malware` is never benign beside `trojan`, but 1 is beside a malicious 0, 2 or -1."""
-        are_numbers = bool(self._positive) and all(map(_is_number, self._positive))
-        return bool(self._positive & BENIGN_WORDS) or (word == "1" and are_numbers)
+        """Return whether --positive puts the usual meaning of a malicious word in doubt.
 
-    def _assume_benign(self, word: str) -> int:
+        `malware` is never benign beside a malicious `trojan`, but 1 is beside 0, 2 or -1.
+        """
+        positives_are_integers = bool(self._positive) and all(map(_is_integer, self._positive))
+        return bool(self._positive & BENIGN_WORDS) or (word == "1" and positives_are_integers)
+
+    def _accept_usual_benign(self, word: str) -> None:
+        """Record a usual benign word, unless it contradicts the label that was assumed benign."""
+        self._usual_benign = word
+        assumed = self._assumed_benign
+        # A number such as -1 often means unlabelled, so it is not benign beside any file's 0.
+        if assumed is not None and (assumed in self._file_labels or _is_integer(assumed)):
+            raise self._too_many_labels(assumed, word)
+        self._warn_of_two_benign_labels()
+
+    def _assume_benign(self, word: str) -> None:
+        """Take an unusual word to mean benign, unless another label already does."""
         if self._assumed_benign is not None and self._assumed_benign != word:
             raise self._too_many_labels(self._assumed_benign, word)
-        plain = self._plainly_benign
-        if plain is not None and (plain in self._decided or _is_number(word)):
-            raise self._too_many_labels(plain, word)
+        usual = self._usual_benign
+        if usual is not None and (usual in self._file_labels or _is_integer(word)):
+            raise self._too_many_labels(usual, word)
         if self._assumed_benign is None:
             note(f"The label {self._quoted(word)} is taken to be the benign one.")
         self._assumed_benign = word
         self._warn_of_two_benign_labels()
-        return 0
 
     def _warn_of_two_benign_labels(self) -> None:
-        if self._assumed_benign is not None and self._plainly_benign is not None:
+        if self._assumed_benign is not None and self._usual_benign is not None:
             warn(
-                f"One file's label {self._quoted(self._assumed_benign)} is read as benign, beside "
-                f"another's {self._quoted(self._plainly_benign)}. Confirm that with --negative, or "
-                "if it is malicious, give it as a further --positive."
+                f"One file's label {self._quoted(self._assumed_benign)} is read as benign, and so "
+                f"is another file's {self._quoted(self._usual_benign)}. If that is right, confirm "
+                "it with --negative. If the first is malicious, give it as a further --positive."
             )
 
     def _too_many_labels(self, first: str, second: str) -> UnswayedError:
@@ -136,6 +169,5 @@ class LabelReader:
         return quoted(self._spelling[word])
 
 
-def _is_number(word: str) -> bool:
-    """A number such as -1 often means unlabelled, so it is not benign beside any file's 0."""
+def _is_integer(word: str) -> bool:
     return word.removeprefix("-").isdigit()

@@ -1,4 +1,8 @@
-"""What a table's reader saw and changed, so that a later step can tell what is missing or lost."""
+"""The record of where a table's columns came from, and of the values that its reader converted.
+
+A table alone cannot show that a column was missing from one file, or that a 1 used to be a count.
+Later steps need to know both, since an audit's proofs hold only for the values that it was given.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +12,7 @@ from unswayed.util.text import format_count, format_list
 
 
 class Header(NamedTuple):
-    """The feature columns of one file or DataFrame."""
+    """The feature columns of one file or DataFrame, and its name for use in messages."""
 
     source: str
     columns: tuple[str, ...]
@@ -16,14 +20,18 @@ class Header(NamedTuple):
 
 @dataclass(frozen=True)
 class Provenance:
+    """What the reader of a table saw and changed."""
+
     headers: tuple[Header, ...] = ()
-    """Rows that list their names, as in JSON Lines, have no header."""
+    """The distinct headers. Files whose rows list their features, such as JSON Lines, have none."""
     binarized: frozenset[str] = frozenset()
     """The columns in which a number other than 0 and 1 was read as 1."""
     zeroed: frozenset[str] = frozenset()
     """The columns in which one of `zeroed_cells` was read as 0."""
     zeroed_cells: frozenset[str] = frozenset()
+    """The values of --absent that were found."""
     allow_missing_columns: bool = False
+    """Whether the user accepts that a model's column is read as 0 though it seems misspelt."""
 
     @property
     def converted(self) -> frozenset[str]:
@@ -31,18 +39,20 @@ class Provenance:
         return self.binarized | self.zeroed
 
     def describe_conversions(self) -> Iterator[str]:
-        """Yield a sentence for each kind of change, for a report."""
+        """Yield a note for each kind of conversion that was made, for a report."""
         if self.binarized:
             yield (
-                f"Every number above 0 was read as 1 (--binarize) in {_columns(self.binarized)}. "
-                "The results hold only if the model is given its rows in that form."
+                "Every number above 0 was read as 1 (--binarize) in "
+                f"{_describe_columns(self.binarized)}. The results hold only if the model is given "
+                "its samples in that form."
             )
         if self.zeroed:
             yield (
                 f"The cells {format_list(sorted(self.zeroed_cells))} were read as 0 (--absent) in "
-                f"{_columns(self.zeroed)}. The results hold only if the model is given 0 there too."
+                f"{_describe_columns(self.zeroed)}. The results hold only if the model is given 0 "
+                "there too."
             )
 
 
-def _columns(names: frozenset[str]) -> str:
+def _describe_columns(names: frozenset[str]) -> str:
     return f"{format_count(len(names), 'column')}: {format_list(sorted(names))}"

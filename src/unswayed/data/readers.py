@@ -1,42 +1,24 @@
-"""From paths to rows, in whichever format each file has."""
+"""Reading table files as rows or as a `Table`, in whichever format each file has.
+
+This module chooses the format of each file. The formats themselves are in `formats`.
+"""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 
 from unswayed.data.expected import ExpectedColumns
-from unswayed.data.formats.delimited import read_delimited
-from unswayed.data.formats.jsonl import read_jsonl
-from unswayed.data.formats.matrix import read_matrix
-from unswayed.data.formats.parquet import read_parquet
-from unswayed.data.formats.svmlight import looks_like_svmlight, read_svmlight
-from unswayed.data.formats.workbook import read_workbook
+from unswayed.data.formats.base import FORMATS, TableFile, TableFormat, format_by_suffix
+from unswayed.data.options import OneOrMore, ReadOptions
 from unswayed.data.reading import Reading
-from unswayed.data.rows import OneOrMore, ReadOptions, Row, at_row
+from unswayed.data.rows import Row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError
-from unswayed.util.files import COMPRESSED, StrPath, plain_name, read_lines
-from unswayed.util.limits import (
-    MAX_FEATURES_PER_ROW,
-    MAX_TABLE_BYTES,
-    TOO_MANY_FEATURES,
-    check_size,
-)
+from unswayed.util.files import COMPRESSED, StrPath
+from unswayed.util.limits import MAX_TABLE_BYTES, check_size
 from unswayed.util.progress import progress
-
-FORMATS = {
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
-    **dict.fromkeys([".svm", ".svmlight", ".libsvm"], "svmlight"),
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **{f".{name}": name for name in ("csv", "tsv", "xlsx", "npz")},
-}
-_JSON_START = re.compile(r'\s*+(\[?\s*+\{\s*+"|[\[{]$)')
-Reader = Callable[[Path, Reading], Iterator[Row]]
-TextReader = Callable[[Path, Iterator[str], Reading], Iterator[Row]]
-BINARY: dict[str, Reader] = {"parquet": read_parquet, "xlsx": read_workbook, "npz": read_matrix}
 
 
 def read_table(
@@ -53,18 +35,67 @@ def read_table(
     negative: OneOrMore = None,
     allow_missing_columns: bool = False,
 ) -> Table:
-    """Read files of JSON Lines, CSV, TSV, Parquet, svmlight, .npz or .xlsx as one table.
+    r"""Read one or more files of samples as a single table.
 
-    `positive` names the malicious label where labels do not explain themselves, and `absent`
-    the cells to read as 0, such as "?". Each takes one value or several. `binarize` reads any
-    number above 0 as present. `feature_names` and `labels` are files, for rows that lack them.
+    The formats are JSON Lines (also EMBER's), CSV, TSV, Parquet, svmlight, SciPy's sparse .npz
+    and Excel's .xlsx. Text files may be compressed. Features are matched across files by name.
 
-    `negative` names the benign label where there are more than two; rows with any other label are
-    then unlabelled. With `allow_missing_columns`, a model accepts the table even if it seems to
-    spell one of the model's columns in another letter case, and reads that column as 0.
+    Parameters
+    ----------
+    paths : path or iterable of paths
+        The files to read. A folder of Parquet files counts as one file.
+    *more_paths : path
+        Further files to read.
+    label_column : str, optional
+        The column that holds the label, if it has no usual name such as ``label`` or ``class``.
+    id_column : str, optional
+        The column that holds the id, if it has no usual name such as ``id`` or ``sha256``.
+    positive : str, int or collection of str, optional
+        The labels that mean malicious. Usual labels, such as 1 or ``malware``, need not be given.
+    absent : str, int or collection of str, optional
+        Cell values to read as 0, such as ``"?"``.
+    ignore_columns : str or collection of str, optional
+        Columns or features to leave out.
+    binarize : bool, default False
+        Whether to read any number above 0 as 1. Otherwise a number other than 0 and 1 is an error.
+    feature_names : path, optional
+        A file that names the columns of an svmlight or .npz file. It holds one name on each line,
+        or a list if it is a .json file.
+    labels : path, optional
+        A file with the labels of an .npz file. It holds one label on each line, or an array if it
+        is a .npy file.
+    negative : str, int or collection of str, optional
+        The labels that mean benign. Give it if there are more than two labels. Samples whose label
+        is neither a usual one nor named here or in `positive` are then left unlabelled.
+    allow_missing_columns : bool, default False
+        Whether a model accepts the table even if one of the model's columns seems to be spelt in
+        another letter case or with other punctuation. The model then reads that column as 0.
+
+    Returns
+    -------
+    Table
+        The samples of all files, in order.
+
+    Raises
+    ------
+    UnswayedError
+        If a file cannot be read, is damaged, or is ambiguous. The message names the file, the row
+        if there is one, and the option that settles the question.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("apps.csv").write_text("id,SEND_SMS,INTERNET,class\na,1,1,S\nb,?,1,B\n")
+    >>> table = read_table("apps.csv", positive="S", absent="?")
+    >>> table.names
+    ['SEND_SMS', 'INTERNET']
+    >>> table.y.tolist()
+    [1, 0]
+    >>> table.features(1)
+    ['INTERNET']
     """
-    first = [paths] if isinstance(paths, str | os.PathLike) else paths
-    options = ReadOptions.of(
+    first_paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+    options = ReadOptions.from_arguments(
         label_column=label_column,
         id_column=id_column,
         positive=positive,
@@ -76,85 +107,95 @@ def read_table(
         labels=labels,
         allow_missing_columns=allow_missing_columns,
     )
-    return read_tables([*first, *more_paths], options)[0]
+    table, _ = read_tables([*first_paths, *more_paths], options)
+    return table
 
 
 def read_tables(
     paths: Iterable[StrPath],
     options: ReadOptions,
-    more: Callable[[Reading], Iterable[Row]] | None = None,
+    extra_rows: Callable[[Reading], Iterable[Row]] | None = None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> tuple[Table, int]:
-    """The table, with `more` rows at its end, and how many of all stand for unreadable files."""
-    reading, unreadable = Reading(options, expected), 0
+    """Read files as one table, and return it with the number of its rows that are unreadable.
 
-    def rows() -> Iterator[Row]:
-        nonlocal unreadable
+    `extra_rows` gives rows to append, and shares the context of the files. Each file's header is
+    checked against the models' columns in `expected`.
+    """
+    context = Reading(options, expected)
+    n_unreadable = 0
+
+    def all_rows() -> Iterator[Row]:
+        nonlocal n_unreadable
         with progress("Reading", "rows") as advance:
-            tables = (read_rows(Path(path), reading) for path in paths)
-            for row in chain(chain.from_iterable(tables), more(reading) if more else ()):
+            file_rows = chain.from_iterable(read_rows(Path(path), context) for path in paths)
+            for row in chain(file_rows, extra_rows(context) if extra_rows else ()):
                 advance(1)
-                unreadable += bool(row.unreadable)
+                if row.unreadable:
+                    n_unreadable += 1
                 yield row
 
-    table = table_of(rows(), reading.declared)
-    return replace(table, provenance=reading.provenance), unreadable
+    table = table_of(all_rows(), context.declared_columns)
+    return replace(table, provenance=context.provenance), n_unreadable
 
 
-def read_rows(path: Path, reading: Reading, read_json: TextReader = read_jsonl) -> Iterator[Row]:
-    reading.labels.start_file()
-    for part in _parts(path) if path.is_dir() else [path]:
-        yield from _read_file(part, reading, read_json)
+def read_rows(path: Path, context: Reading) -> Iterator[Row]:
+    """Yield the rows of one file, or of one folder of Parquet files, as they are read."""
+    context.label_reader.start_file()
+    file_paths = _parquet_files(path) if path.is_dir() else [path]
+    for file_path in file_paths:
+        file = TableFile(file_path)
+        yield from detect_format(file).read(file, context)
 
 
-def _read_file(path: Path, reading: Reading, read_json: TextReader) -> Iterator[Row]:
-    kind = format_of(path)
-    check_size(path, MAX_TABLE_BYTES, "a table")
-    if kind in BINARY:
-        if path.suffix.lower() in COMPRESSED or not path.is_file():
-            cause = "unpack it first" if path.is_file() else "there is no such file"
-            raise UnswayedError(f"{path}: {cause}.")
-        yield from BINARY[kind](path, reading)
-        return
-    first, lines = _text(path)
-    if kind == "jsonl" or _JSON_START.match(first):
-        yield from read_json(path, lines, reading)
-    elif kind == "svmlight" or (not kind and looks_like_svmlight(first)):
-        yield from read_svmlight(path, lines, reading)
-    else:
-        yield from read_delimited(path, lines, reading)
+def detect_format(file: TableFile) -> TableFormat:
+    """Check that a table file can be read, and return its format.
+
+    A binary format is known by its suffix alone. A text file's first line decides if it has no
+    known suffix, or if it is JSON. Text that nothing identifies is read as CSV.
+    """
+    check_size(file.path, MAX_TABLE_BYTES, "a table")
+    by_suffix = format_by_suffix(file.path)
+    if by_suffix and by_suffix.is_binary:
+        if not file.path.is_file():
+            raise UnswayedError(f"{file.path}: there is no such file.")
+        if file.path.suffix.lower() in COMPRESSED:
+            raise UnswayedError(
+                f"{file.path}: {by_suffix.name} cannot be read from a compressed file. Unpack it "
+                "first."
+            )
+        return by_suffix
+    for candidate in FORMATS:
+        if (by_suffix is None or candidate.overrides_suffix) and candidate.sniff(file.first_line):
+            return candidate
+    table_format = by_suffix or FORMATS.get("csv")
+    assert table_format is not None
+    return table_format
 
 
 def format_of(path: Path) -> str | None:
-    """By the suffix under that of the compression, if any."""
-    return FORMATS.get(plain_name(path).suffix.lower())
+    """Return the name of the format that a path's suffix stands for, such as "csv", or None."""
+    table_format = format_by_suffix(path)
+    return table_format.name if table_format else None
 
 
-def _parts(folder: Path) -> list[Path]:
-    """Spark and Dask write a Parquet table as a folder."""
-    if format_of(folder) != "parquet":
-        raise UnswayedError(f"{folder}: this is a folder. Make rows of it with `unswayed extract`.")
-    parts = [part for part in folder.iterdir() if not part.name.startswith(("_", "."))]
-    if not parts or not all(part.is_file() and format_of(part) == "parquet" for part in parts):
+def is_parquet(path: Path) -> bool:
+    """Return whether a file or folder is named like a Parquet table, which can be either."""
+    return format_of(path) == "parquet"
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    """Return the files of a Parquet table that is a folder, as Spark and Dask write it."""
+    if not is_parquet(folder):
         raise UnswayedError(
-            f"{folder}: a folder of Parquet must hold .parquet files alone. Name the files."
+            f"{folder}: this is a folder, not a table. To turn its files into a table, run "
+            "`unswayed extract`."
         )
-    return sorted(parts, key=lambda part: (len(part.name), part.name))
-
-
-def _text(path: Path) -> tuple[str, Iterator[str]]:
-    """The first line that is not blank, and all lines."""
-    lines = _narrow_lines(path)
-    for blank, line in enumerate(lines):
-        if not line.isspace():
-            return line, chain(repeat("\n", blank), [line], lines)
-    raise UnswayedError(f"{path}: the file is empty.")
-
-
-def _narrow_lines(path: Path) -> Iterator[str]:
-    """Refuses a row that is plainly too wide before a parser makes an object of each cell."""
-    most = 2 * MAX_FEATURES_PER_ROW
-    for number, line in enumerate(read_lines(path), 1):
-        if len(line) > most and max(map(line.count, ",;|\t ")) > most:
-            raise at_row(path, number, TOO_MANY_FEATURES)
-        yield line
+    files = [file for file in folder.iterdir() if not file.name.startswith(("_", "."))]
+    if not files or not all(file.is_file() and is_parquet(file) for file in files):
+        raise UnswayedError(
+            f"{folder}: a Parquet folder must hold .parquet files and nothing else. Give the "
+            "files themselves instead."
+        )
+    # Sorting by length first puts part.9.parquet before part.10.parquet.
+    return sorted(files, key=lambda file: (len(file.name), file.name))

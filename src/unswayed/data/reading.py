@@ -1,45 +1,51 @@
-"""The state that the readers of one table's files share."""
+"""The state that is shared while several files are read as one table.
+
+Some mistakes show only across files, such as a column that one of them lacks. So every reader
+reports what it finds to one `Reading`, which checks it and keeps the table's provenance.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from unswayed.data.expected import ExpectedColumns, similar_names
+from unswayed.data.column_names import fold_name, similar_names
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.labels import BENIGN_WORDS, LabelReader
+from unswayed.data.options import ReadOptions
 from unswayed.data.provenance import Header, Provenance
-from unswayed.data.rows import ReadOptions, canonical
 from unswayed.errors import warn
 from unswayed.util.files import path_text
 from unswayed.util.text import format_list, quoted
 
 
 class Reading:
-    """`expected` has an entry for each model that will be given the rows."""
+    """The user's options, and what the readers of one table have seen so far.
+
+    `expected` has an entry for each model that will be given the rows.
+    """
 
     def __init__(self, options: ReadOptions, expected: Sequence[ExpectedColumns] = ()) -> None:
-        self.options, self._expected = options, expected
-        self.labels = LabelReader(options.positive, options.negative)
-        self.expects_labels = True
-        """False where labels are read if there are any, and a table without them is usual."""
-        self.declared: dict[str, None] = {}
-        """The names of columns, even those that no row sets."""
+        self.options = options
+        self.label_reader = LabelReader(options.positive, options.negative)
+        self.warn_if_unlabelled = True
+        """False where labels are read if there are any, but a table without them is usual."""
+        self.declared_columns: dict[str, None] = {}
+        """The feature columns of all headers, even those that no row sets, as an ordered set."""
+        # The cell readers fill these three. `Provenance` says what they mean.
         self.binarized: set[str] = set()
         self.zeroed: set[str] = set()
         self.zeroed_cells: set[str] = set()
+        self._expected = expected
         self._headers: dict[tuple[str, ...], Header] = {}
-        column = canonical(options.label_column or "").removeprefix("is_")
-        if column in BENIGN_WORDS - {"0", "n"} and options.labels and not options.positive:
-            warn(
-                f"In the column {quoted(options.label_column)}, 1 is read as malicious. If it "
-                "means benign there, give --positive 0."
-            )
+        _warn_if_labels_may_be_inverted(options)
 
     @property
     def model_features(self) -> set[str]:
-        """Columns with these names are features, even if they are named like a label or an id."""
+        """The names that the models know. Such a column is a feature even if it is named `y`."""
         return {name for expected in self._expected for name in expected.known}
 
     @property
     def provenance(self) -> Provenance:
+        """The headers that were seen and the conversions that were made."""
         return Provenance(
             headers=tuple(self._headers.values()),
             binarized=frozenset(self.binarized),
@@ -48,34 +54,51 @@ class Reading:
             allow_missing_columns=self.options.allow_missing_columns,
         )
 
-    def label_of(self, cell: object) -> int | None:
-        return self.labels(cell) if self.options.labels else None
+    def read_label(self, cell: object) -> int | None:
+        """Return 1 for malicious, 0 for benign, or None if the label is missing or not needed."""
+        return self.label_reader.read(cell) if self.options.labels else None
 
-    def declare(self, path: Path, names: Iterable[str]) -> None:
-        """Record a file's feature columns, and check them against the models and earlier files."""
-        header = Header(path_text(path.name), tuple(names))
+    def declare_columns(self, path: Path, names: Iterable[str]) -> None:
+        """Record a file's feature columns, and check them against the models or earlier files."""
+        header = Header(source=path_text(path.name), columns=tuple(names))
         if header.columns in self._headers:
             return
         for expected in self._expected:
             expected.check(header, self.options.allow_missing_columns)
         if self._headers and not self._expected:
-            self._warn_of_other_columns(path, header.columns)
+            self._warn_if_columns_differ(path, header.columns)
         self._headers[header.columns] = header
-        self.declared |= dict.fromkeys(header.columns)
+        self.declared_columns |= dict.fromkeys(header.columns)
 
-    def _warn_of_other_columns(self, path: Path, columns: tuple[str, ...]) -> None:
-        """With a file for each class, a column that one of them lacks gives the label away."""
-        own = set(columns)
-        lacking = [name for name in self.declared if name not in own]
-        further = [name for name in columns if name not in self.declared]
-        if pairs := similar_names(lacking, further):
+    def _warn_if_columns_differ(self, path: Path, columns: tuple[str, ...]) -> None:
+        """Warn if a file's columns are not those of the earlier files.
+
+        If each class has its own file, a column that one of them lacks gives the label away.
+        """
+        column_set = set(columns)
+        missing = [name for name in self.declared_columns if name not in column_set]
+        new = [name for name in columns if name not in self.declared_columns]
+        if pairs := similar_names(missing, new):
+            earlier_name, new_name = pairs[0]
             warn(
-                f"{path} has the column {quoted(pairs[0][1])} where an earlier file has "
-                f"{quoted(pairs[0][0])}. They are read as two features. If they are one, spell "
-                "them alike."
+                f"{path} has the column {quoted(new_name)} where an earlier file has "
+                f"{quoted(earlier_name)}. They are read as two features. If they are the same "
+                "feature, give them the same name."
             )
-        elif odd := lacking + further:
+        elif missing or new:
             warn(
-                f"{path} and an earlier file do not have the same columns: {format_list(odd)}. A "
-                "missing column is read as 0, which is right only if no row of that file has it."
+                f"{path} and an earlier file do not have the same columns: "
+                f"{format_list(missing + new)}. A missing column is read as 0, which is right "
+                "only if no sample in that file has the feature."
             )
+
+
+def _warn_if_labels_may_be_inverted(options: ReadOptions) -> None:
+    """Warn if the label column has a name such as `is_benign`, in which 1 would mean benign."""
+    word = fold_name(options.label_column or "").removeprefix("is_")
+    names_benign_class = word in BENIGN_WORDS - {"0", "n"}
+    if names_benign_class and options.labels and not options.positive:
+        warn(
+            f"In the column {quoted(options.label_column)}, 1 is read as malicious. If it "
+            "means benign there, give --positive 0."
+        )

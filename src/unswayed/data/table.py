@@ -1,4 +1,8 @@
-"""Many rows as one sparse matrix with named columns."""
+"""The `Table`, which holds many samples as one sparse matrix with named columns.
+
+Training and audits work on tables. The functions here convert between a table and `Row` objects,
+and derive the matrices that models are given.
+"""
 
 import hashlib
 from array import array
@@ -18,14 +22,55 @@ from unswayed.data.rows import Row
 from unswayed.util.arrays import binary_csr, index_map
 
 UNLABELLED = -1
+"""The label of a sample that is not known to be benign or malicious."""
+
 Rows = tuple[csr_matrix, NDArray[np.int64]]
+"""A 0/1 matrix of shape (n_samples, n_features), and a label for each of its rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """`X` is a CSR matrix of ones, with a row for each of `ids` and a column for each of `names`.
+    """Samples as a sparse 0/1 matrix, with their labels, their ids and the features' names.
 
-    `y` is 1 for malicious, 0 for benign, and -1 where a row is unlabelled or unreadable.
+    `read_table` returns one. Give the table itself, not its `X`, to a `Detector`, a `Normalizer`
+    or `audit`, so that features are matched by name. Indexing a table selects samples.
+
+    Parameters
+    ----------
+    X : scipy.sparse.csr_matrix of shape (n_samples, n_features)
+        A 1 for each feature that is present in a sample. No other values are stored.
+    y : ndarray of shape (n_samples,)
+        1 for malicious, 0 for benign, and -1 for a sample that is unlabelled or unreadable.
+    names : list of str
+        The name of each column.
+    ids : list of str
+        The id of each sample.
+    details : list, optional
+        For each sample that has a digest or a time, or that is unreadable, its row without the
+        features. The other samples have None.
+    provenance : Provenance, optional
+        The headers that the reader saw, and the values that it converted. A table that is made
+        by hand has none.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The number of samples and the number of features.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy.sparse import csr_matrix
+    >>> table = Table(
+    ...     X=csr_matrix([[1, 1], [0, 1], [0, 0]]),
+    ...     y=np.array([1, 0, 0]),
+    ...     names=["SEND_SMS", "INTERNET"],
+    ...     ids=["a.apk", "b.apk", "c.apk"],
+    ... )
+    >>> table.features(0)
+    ['SEND_SMS', 'INTERNET']
+    >>> table[table.y == 0]
+    Table(2 rows, 2 features)
     """
 
     X: csr_matrix
@@ -33,82 +78,134 @@ class Table:
     names: list[str]
     ids: list[str]
     details: list[Row | None] | None = None
-    """For each row with a digest, a time or a fault, the row without its features."""
     provenance: Provenance | None = None
-    """What the reader saw and changed. A table that is made by hand has none."""
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of samples and the number of features."""
         return len(self.ids), len(self.names)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: Any) -> "Table":
-        """Some rows, as a table. This is what scikit-learn's splitters ask for."""
-        chosen = np.atleast_1d(np.arange(len(self))[rows])
-        ids, details = [self.ids[i] for i in chosen], self.details
-        details = details and [details[i] for i in chosen]
-        return Table(self.X[chosen], self.y[chosen], self.names, ids, details, self.provenance)
+        """Select samples. This is what lets scikit-learn's splitters divide a table.
+
+        Parameters
+        ----------
+        rows : int, slice, array of int or array of bool
+            The samples to select, as they would index a NumPy array.
+
+        Returns
+        -------
+        Table
+            Those samples, with all columns.
+        """
+        indices = np.atleast_1d(np.arange(len(self))[rows])
+        return Table(
+            X=self.X[indices],
+            y=self.y[indices],
+            names=self.names,
+            ids=[self.ids[i] for i in indices],
+            details=self.details and [self.details[i] for i in indices],
+            provenance=self.provenance,
+        )
 
     def __repr__(self) -> str:
         return f"Table({len(self):,} rows, {len(self.names):,} features)"
 
     def features(self, row: int) -> list[str]:
-        """The names that one row has."""
+        """Return the names of the features that are present in one sample.
+
+        Parameters
+        ----------
+        row : int
+            The sample's position in the table, from 0.
+
+        Returns
+        -------
+        list of str
+            The names of the columns in which that row has a 1.
+        """
         start, end = self.X.indptr[row : row + 2]
         return [self.names[column] for column in self.X.indices[start:end]]
 
 
 def headers_of(table: Table) -> tuple[Header, ...]:
-    """Return the feature columns of each file or DataFrame that the rows came from."""
-    return table.provenance.headers if table.provenance else (Header("X", tuple(table.names)),)
+    """Return the feature columns of each file or DataFrame that the samples came from."""
+    if table.provenance:
+        return table.provenance.headers
+    return (Header(source="X", columns=tuple(table.names)),)
 
 
 def rows_of(table: Table) -> Iterator[Row]:
-    for number, (id_, label) in enumerate(zip(table.ids, table.y.tolist(), strict=True)):
-        row = (table.details[number] if table.details else None) or Row(id_)
-        features = None if row.unreadable else table.features(number)
-        yield replace(row, label=None if label == UNLABELLED else label, features=features)
+    """Yield a `Row` for each sample of a table. This undoes `table_of`."""
+    for index, (sample_id, label) in enumerate(zip(table.ids, table.y.tolist(), strict=True)):
+        details = table.details[index] if table.details else None
+        row = details or Row(sample_id)
+        yield replace(
+            row,
+            label=None if label == UNLABELLED else label,
+            features=None if row.unreadable else table.features(index),
+        )
 
 
 def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
-    """Columns are the `declared` names, which may grow while `rows` is read, then others sorted."""
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    ids, labels, starts, columns = [], [], [0], array("i")
+    """Collect rows into a table.
+
+    The first columns are the `declared` names, and all other names follow in sorted order.
+    `declared` is not iterated until `rows` is exhausted, so a reader can add to it as it goes.
+    """
+    # Each name gets a provisional number when it is first seen, so that one pass is enough.
+    provisional: dict[str, int] = defaultdict(count().__next__)
+    columns = array("i")
+    row_starts = [0]
+    ids = []
+    labels = []
     details: list[Row | None] = []
     for row in rows:
-        columns.fromlist(list(map(numbers.__getitem__, row.features or ())))
-        starts.append(len(columns))
+        columns.fromlist(list(map(provisional.__getitem__, row.features or ())))
+        row_starts.append(len(columns))
         ids.append(row.id)
         has_details = row.sha256 or row.unreadable or row.time is not None
         details.append(replace(row, features=None) if has_details else None)
         labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
-    names = list(dict.fromkeys(chain(declared, sorted(numbers))))
-    position = index_map(names)
-    renumber = np.array([position[name] for name in numbers], np.int32)
-    matrix = binary_csr(renumber[columns], starts, len(names))
-    kept = details if any(details) else None
-    return Table(matrix, np.array(labels, np.int64), names, ids, kept, Provenance())
+
+    names = list(dict.fromkeys(chain(declared, sorted(provisional))))
+    column_of = index_map(names)
+    final_columns = np.array([column_of[name] for name in provisional], np.int32)
+    return Table(
+        X=binary_csr(final_columns[columns], row_starts, len(names)),
+        y=np.array(labels, np.int64),
+        names=names,
+        ids=ids,
+        details=details if any(details) else None,
+        provenance=Provenance(),
+    )
 
 
-def table_of_names(rows: Iterable[Iterable[str]]) -> Table:
-    """Rows that an attacker made: malicious, and without ids."""
-    return table_of(Row("", 1, features=list(names)) for names in rows)
+def table_of_names(samples: Iterable[Iterable[str]]) -> Table:
+    """Create a table of perturbed samples from their feature names. All are labelled malicious."""
+    return table_of(Row(id="", label=1, features=list(names)) for names in samples)
 
 
 def merge_columns(
-    table: Table, group_of: Callable[[str], str], groups: Mapping[str, int], width: int = 0
+    table: Table, group_of: Callable[[str], str], groups: Mapping[str, int], n_columns: int = 0
 ) -> csr_matrix:
-    """A column for each of `groups`, set where a row has any name of it. Other names drop out."""
-    target = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
-    return binary_csr(target[table.X.indices], table.X.indptr, width or len(groups))
+    """Return a 0/1 matrix with a column for each group of feature names.
+
+    `group_of` gives a name's group, and `groups` gives a group's column. A sample has a 1 there if
+    it has any name of the group. Names whose group is not in `groups` are dropped. `n_columns` is
+    the number of groups by default.
+    """
+    new_columns = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
+    return binary_csr(new_columns[table.X.indices], table.X.indptr, n_columns or len(groups))
 
 
-def fingerprint(task: bytes, *parts: Rows) -> bytes:
-    """Tells stored progress on one task and these rows from any other."""
+def fingerprint(task: bytes, *datasets: Rows) -> bytes:
+    """Return a digest of a task and its data, so that a checkpoint is resumed only for the same."""
     digest = hashlib.sha256(task)
-    for X, y in parts:
+    for X, y in datasets:
         for values in X.indptr, X.indices, y:
             digest.update(values.astype("<i8").tobytes())
     return digest.digest()

@@ -1,4 +1,8 @@
-"""The order of rows in time. A time is read only when that order is asked for."""
+"""Putting samples in order of time, for a split that validates on the newest ones.
+
+Readers keep a sample's time as it was written. It is parsed here, and only when the order is
+needed, so that an unusual date format is no obstacle to anything else.
+"""
 
 import math
 import re
@@ -13,44 +17,59 @@ from unswayed.errors import UnswayedError
 from unswayed.util.text import quoted
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?", re.I)
-_FORMS = "Write dates with the year first, such as 2024-03-01 or 2024-03-01T12:00Z, or numbers."
 
 
 def time_of(table: Table, row: int) -> str:
-    """As it was written. Empty where the row has none."""
-    detail = table.details and table.details[row]
-    return "" if not detail or detail.time is None else str(detail.time).strip()
+    """Return a sample's time as it was written, or an empty string if it has none."""
+    details = table.details[row] if table.details else None
+    if details is None or details.time is None:
+        return ""
+    return str(details.time).strip()
 
 
 def instants(table: Table) -> NDArray[np.float64]:
-    """A number for each row that grows with its time."""
+    """Return a number for each sample that increases with its time.
+
+    The times must be all numbers, or all dates with the year first. A date without a time zone is
+    taken to be in UTC.
+
+    Raises
+    ------
+    UnswayedError
+        If a sample has no time, or one that cannot be compared with the others.
+    """
     texts = [time_of(table, row) for row in range(len(table))]
     if "" in texts:
         raise UnswayedError(
             f"The row {quoted(table.ids[texts.index('')])} has no time. To split by time, give "
             "each row one, in a key or column named `time`."
         )
-    values, are_numbers = {}, _NUMBER.fullmatch(texts[0]) is not None
+    are_numbers = bool(_NUMBER.fullmatch(texts[0]))
+    parse = _parse_number if are_numbers else _parse_date
+    value_of = {}
     for text in dict.fromkeys(texts):
         try:
-            if are_numbers != bool(_NUMBER.fullmatch(text)):
+            if bool(_NUMBER.fullmatch(text)) != are_numbers:
                 raise ValueError(f"the first row has {quoted(texts[0])}")
-            values[text] = _finite(text) if are_numbers else _seconds(text)
+            value_of[text] = parse(text)
         except (ValueError, OverflowError) as error:
             raise UnswayedError(
                 f"The row {quoted(table.ids[texts.index(text)])} has the time {quoted(text)}, "
-                f"which cannot be put in order ({error}). {_FORMS}"
+                f"which cannot be put in order ({error}). Write all times as numbers, or as dates "
+                "with the year first, such as 2024-03-01 or 2024-03-01T12:00Z."
             ) from error
-    return np.array([values[text] for text in texts])
+    return np.array([value_of[text] for text in texts])
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+def _parse_number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError("it is too large")
     return number
 
 
-def _seconds(text: str) -> float:
+def _parse_date(text: str) -> float:
+    """Convert a date to seconds since 1970."""
     if not text[:4].isdigit():
         raise ValueError("it does not start with a year")
     moment = isoparse(text.replace("/", "-"))

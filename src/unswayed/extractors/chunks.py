@@ -1,4 +1,8 @@
-"""Inputs cut into pieces that can travel to a worker, which then does most of the reading."""
+"""Splitting a command's inputs into chunks that the workers of a Dask cluster can read.
+
+The main process would be the bottleneck if it parsed everything. So sample files are sent as paths,
+and JSON Lines as unparsed text. Only the other table formats are parsed before they are sent.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -7,60 +11,91 @@ from pathlib import Path
 from typing import TypeVar
 
 from unswayed.data.expected import ExpectedColumns
-from unswayed.data.formats.jsonl import read_json_lines
-from unswayed.data.readers import read_rows
+from unswayed.data.formats.base import TableFile
+from unswayed.data.formats.jsonl import JsonLinesFormat, parse_json_lines
+from unswayed.data.options import ReadOptions
+from unswayed.data.readers import detect_format, read_rows
 from unswayed.data.reading import Reading
-from unswayed.data.rows import ReadOptions, Row
-from unswayed.extractors.inputs import by_kind
-from unswayed.extractors.pool import read_on_worker
+from unswayed.data.rows import Row
+from unswayed.extractors.inputs import group_inputs
+from unswayed.extractors.pool import extract_on_worker, registered_reader
 
 Chunk = Callable[[], Iterable[Row]]
+"""A picklable function that a worker calls to get some consecutive rows."""
+
 Item = TypeVar("Item")
-_FILES, _CHARACTERS, _FEATURES = 256, 8 << 20, 250_000
+
+_FILES = 256
+_CHARACTERS = 8 << 20
+_FEATURES = 250_000
+# Each row counts for this much more than its length, so that a chunk of tiny rows is bounded too.
+_CHARACTERS_OVERHEAD = 500
+_FEATURES_OVERHEAD = 20
 
 
 def split_inputs(
     inputs: Sequence[Path], options: ReadOptions, expected: Sequence[ExpectedColumns]
 ) -> Iterator[Chunk]:
-    reading = Reading(options, expected)
-    for are_tables, paths in by_kind(inputs, options):
-        if not are_tables:
-            yield from split_programs(paths)
-            continue
-        for path in paths:
-            yield from _pieces_of_table(path, reading)
+    """Yield chunks whose rows, taken in order, are those that `read_inputs` would give."""
+    context = Reading(options, expected)
+    for group in group_inputs(inputs, options):
+        if group.are_tables:
+            for path in group.paths:
+                yield from _split_table(path, context)
+        else:
+            yield from split_samples(group.paths)
 
 
-def split_programs(paths: Iterable[Path]) -> Iterator[Chunk]:
-    """Only the paths travel, so workers must see the same folders."""
-    rest = iter(paths)
-    while some := list(islice(rest, _FILES)):
-        yield partial(read_on_worker, Path.cwd(), some)
+def split_samples(paths: Iterable[Path]) -> Iterator[Chunk]:
+    """Yield chunks of sample files. Only paths are sent, so workers must see the same folders."""
+    read = registered_reader()
+    remaining = iter(paths)
+    while chunk_paths := list(islice(remaining, _FILES)):
+        yield partial(extract_on_worker, Path.cwd(), chunk_paths, read)
 
 
-def _pieces_of_table(path: Path, reading: Reading) -> Iterator[Chunk]:
-    unparsed: list[Iterator[str]] = []
-
-    def set_aside(_: Path, lines: Iterator[str], __: Reading) -> Iterator[Row]:
-        unparsed.append(lines)
-        return iter(())
-
-    rows = read_rows(path, reading, set_aside)
-    for some in _lots(rows, lambda row: 20 + len(row.features or ()), _FEATURES):
-        yield partial(list, some)
-    for text in unparsed:
-        first = 1
-        for lines in _lots(text, lambda line: 500 + len(line), _CHARACTERS):
-            yield partial(read_json_lines, path, lines, Reading(reading.options), first)
-            first += len(lines)
+def _split_table(path: Path, context: Reading) -> Iterator[Chunk]:
+    if path.is_dir():
+        return _split_rows(read_rows(path, context))
+    context.label_reader.start_file()
+    file = TableFile(path)
+    table_format = detect_format(file)
+    if isinstance(table_format, JsonLinesFormat):
+        return _split_json_lines(file, context.options)
+    return _split_rows(table_format.read(file, context))
 
 
-def _lots(items: Iterable[Item], weight: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
-    lot, total = [], 0
+def _split_rows(rows: Iterable[Row]) -> Iterator[Chunk]:
+    def size(row: Row) -> int:
+        return _FEATURES_OVERHEAD + len(row.features or ())
+
+    for batch in _batch_by_size(rows, size, _FEATURES):
+        yield partial(list, batch)
+
+
+def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[Chunk]:
+    def size(line: str) -> int:
+        return _CHARACTERS_OVERHEAD + len(line)
+
+    row_number = 1
+    for lines in _batch_by_size(file.lines, size, _CHARACTERS):
+        context = Reading(options)
+        yield partial(parse_json_lines, file.path, lines, context, first_row_number=row_number)
+        row_number += len(lines)
+
+
+def _batch_by_size(
+    items: Iterable[Item], size: Callable[[Item], int], target_size: int
+) -> Iterator[list[Item]]:
+    """Yield consecutive items in batches, ending each once its sizes add up to `target_size`."""
+    batch = []
+    total = 0
     for item in items:
-        lot.append(item)
-        if (total := total + weight(item)) >= most:
-            yield lot
-            lot, total = [], 0
-    if lot:
-        yield lot
+        batch.append(item)
+        total += size(item)
+        if total >= target_size:
+            yield batch
+            batch = []
+            total = 0
+    if batch:
+        yield batch

@@ -1,20 +1,30 @@
-"""Rows from whatever a user names: tables, Windows programs and folders of them."""
+"""Reading rows from a command's arguments, which can mix tables, sample files and folders."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from unswayed.data.expected import ExpectedColumns
-from unswayed.data.readers import format_of, read_rows
+from unswayed.data.options import ReadOptions
+from unswayed.data.readers import format_of, is_parquet, read_rows
 from unswayed.data.reading import Reading
-from unswayed.data.rows import ReadOptions, Row
+from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.pool import read_programs
-from unswayed.extractors.programs import find_programs, may_be_program
+from unswayed.extractors.pool import extract_files
+from unswayed.extractors.programs import find_programs, may_be_sample
 from unswayed.util.files import STANDARD_STREAM
 
 
+class InputGroup(NamedTuple):
+    """Consecutive inputs that are all tables, or all sample files."""
+
+    are_tables: bool
+    paths: Iterator[Path]
+
+
 def check_inputs(inputs: Sequence[Path]) -> None:
+    """Raise UnswayedError if an input does not exist, before any time is spent on the others."""
     for path in inputs:
         if not (path.exists() or path == STANDARD_STREAM):
             raise UnswayedError(f"{path}: there is no such file or folder.")
@@ -26,36 +36,47 @@ def read_inputs(
     jobs: int | None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> Iterator[Row]:
+    """Yield the rows of all inputs, in order.
+
+    `jobs` processes parse the sample files. Each table's header is checked against the models'
+    columns in `expected`.
+    """
     return read_more_inputs(inputs, Reading(options, expected), jobs)
 
 
-def read_more_inputs(inputs: Sequence[Path], reading: Reading, jobs: int | None) -> Iterator[Row]:
-    reading.expects_labels = False  # programs have none, so a table among them needs none either
-    for are_tables, paths in by_kind(inputs, reading.options):
-        if are_tables:
-            for path in paths:
-                yield from read_rows(path, reading)
+def read_more_inputs(inputs: Sequence[Path], context: Reading, jobs: int | None) -> Iterator[Row]:
+    """Yield the rows of all inputs, as a continuation of a table that is already being read."""
+    # Sample files have no labels, so a table that is given in their place needs none either.
+    context.warn_if_unlabelled = False
+    for group in group_inputs(inputs, context.options):
+        if group.are_tables:
+            for path in group.paths:
+                yield from read_rows(path, context)
         else:
-            yield from read_programs(paths, jobs)
+            yield from extract_files(group.paths, jobs)
 
 
-def by_kind(inputs: Sequence[Path], options: ReadOptions) -> Iterator[tuple[bool, Iterator[Path]]]:
-    """Runs of tables, marked True, and of programs, with folders searched."""
+def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[InputGroup]:
+    """Group consecutive inputs of the same kind, and replace each folder by the samples in it."""
     check_inputs(inputs)
-    for are_tables, run in groupby(inputs, lambda path: _is_table(path, options)):
-        paths = iter(list(run))
-        yield are_tables, paths if are_tables else chain.from_iterable(map(find_programs, paths))
+    for are_tables, group in groupby(inputs, lambda path: _is_table(path, options)):
+        paths: Iterator[Path] = iter(list(group))
+        if not are_tables:
+            paths = chain.from_iterable(map(find_programs, paths))
+        yield InputGroup(are_tables=are_tables, paths=paths)
 
 
 def warn_if_unreadable(row: Row) -> None:
+    """Give a warning with the reason, if a row's file could not be read."""
     if row.unreadable:
         warn(f"{row.id} is unreadable: {row.unreadable}.")
 
 
 def _is_table(path: Path, options: ReadOptions) -> bool:
-    """A program stays a program whatever its author has named it."""
+    """Return whether an input is a table. A sample is never one, even if it is named `a.csv`."""
     if path in (STANDARD_STREAM, Path("/dev/stdin")):
         return True
     if path.is_dir():
-        return format_of(path) == "parquet" and not any(map(may_be_program, path.iterdir()))
-    return bool(format_of(path) or options.feature_names) and not may_be_program(path)
+        return is_parquet(path) and not any(map(may_be_sample, path.iterdir()))
+    # With --feature-names, a file without a known suffix is taken to be svmlight.
+    return bool(format_of(path) or options.feature_names) and not may_be_sample(path)

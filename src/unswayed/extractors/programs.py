@@ -1,86 +1,124 @@
-"""Finding Windows programs in folders, and the row of one."""
+"""Finding the sample files in a folder, and making the row of one file.
+
+A file's content counts before its name, since an attacker can choose any name. A file that cannot
+be read still gets a row, with the reason, so that it cannot drop out of a scan unnoticed.
+"""
 
 import hashlib
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.base import (
+    EXTRACTORS,
+    HEADER_BYTES,
+    Extractor,
+    UnreadableError,
+    describe_sample_kinds,
+)
 from unswayed.util.files import DRAFT_PREFIX, path_text
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, MAX_PROGRAM_BYTES, size_text
 from unswayed.util.text import format_count
 
-FEW_IMPORTS = 10
-PROGRAM_SUFFIXES = (".exe", ".dll", ".sys", ".pyd", ".ocx", ".scr", ".cpl", ".drv", ".efi")
-
 
 def find_programs(path: Path) -> Iterator[Path]:
-    """A file itself, or in a folder whatever is named or starts like a Windows program."""
+    """Yield a file itself, or each file under a folder that is named or starts like a sample.
+
+    A subfolder that cannot be listed is yielded too, so that it is reported as unreadable. Links to
+    folders are not followed. A warning counts all that was skipped.
+    """
     if not path.exists():
         raise UnswayedError(f"{path}: there is no such file or folder.")
     if not path.is_dir():
         yield path
         return
-    closed: list[OSError] = []
-    others = 0
-    for folder, subfolders, names in os.walk(path, onerror=closed.append):
+    suffixes = sample_suffixes()
+    listing_errors: list[OSError] = []
+    n_skipped = 0
+    for folder, subfolders, names in os.walk(path, onerror=listing_errors.append):
         subfolders.sort()
-        others += sum(Path(folder, name).is_symlink() for name in subfolders)
-        for file in (Path(folder, name) for name in sorted(names)):
-            if file.suffix.lower() in PROGRAM_SUFFIXES or may_be_program(file):
+        n_skipped += sum(Path(folder, name).is_symlink() for name in subfolders)
+        for name in sorted(names):
+            file = Path(folder, name)
+            if file.suffix.lower() in suffixes or may_be_sample(file):
                 yield file
-            elif not file.name.startswith(DRAFT_PREFIX):  # our own output, being written
-                others += 1
-    yield from (Path(error.filename) for error in closed)  # to be reported as unreadable
-    if others:
-        warn(f"{path}: passed over {format_count(others, 'file')} other than Windows programs.")
+            elif not name.startswith(DRAFT_PREFIX):  # That would be our own unfinished output.
+                n_skipped += 1
+    for error in listing_errors:
+        yield Path(error.filename)
+    if n_skipped:
+        skipped = format_count(n_skipped, "file")
+        warn(f"{path}: passed over {skipped} other than {describe_sample_kinds()}.")
 
 
-def may_be_program(path: Path) -> bool:
+def sample_suffixes() -> set[str]:
+    """Return the usual suffixes of all kinds of sample file."""
+    return {suffix for extractor in EXTRACTORS for suffix in extractor.suffixes}
+
+
+def sniff_file(path: Path) -> Extractor | None:
+    """Return the extractor that recognises the start of a file, if any. This may raise OSError."""
+    with path.open("rb") as file:
+        header = file.read(HEADER_BYTES)
+    return next((extractor for extractor in EXTRACTORS if extractor.sniff(header)), None)
+
+
+def may_be_sample(path: Path) -> bool:
+    """Return whether a file starts like a sample, or cannot be opened to find out."""
     try:
-        return path.is_file() and starts_like_a_program(path)
+        return path.is_file() and sniff_file(path) is not None
     except OSError:
         return True
 
 
-def starts_like_a_program(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(64)
-    return start.startswith(b"MZ") and (b"\0" in start or len(start) < 64)
+def extract_file(path: Path, extractors: Sequence[Extractor]) -> Row:
+    """Return the row of one file, which is marked unreadable if the file cannot be read in full.
 
-
-def read_program(path: Path) -> Row:
-    # LIEF is slow to load, and only workers need it.
-    from unswayed.extractors.pe import read_imports
-    from unswayed.extractors.pe_image import Unreadable
-
+    This parses the file in the calling process. Use `pool` for files that an attacker may have
+    written. `extractors` are in order of priority.
+    """
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
-            raise Unreadable("it is not a regular file")
+            raise UnreadableError("it is not a regular file")  # Opening a pipe could wait for ever.
         with path.open("rb") as file:
-            if not (size := os.fstat(file.fileno()).st_size):
-                raise Unreadable("the file is empty")
+            size = os.fstat(file.fileno()).st_size
+            if not size:
+                raise UnreadableError("the file is empty")
             if size > MAX_PROGRAM_BYTES:
-                raise Unreadable(f"it has over {size_text(MAX_PROGRAM_BYTES)}, the limit")
+                raise UnreadableError(f"it has over {size_text(MAX_PROGRAM_BYTES)}, the limit")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                imports = read_imports(data)
+                extractor = _choose_extractor(path, data[:HEADER_BYTES], extractors)
+                extraction = extractor.extract(data)
                 sha256 = hashlib.sha256(data).hexdigest()
-    except Unreadable as error:
-        return unreadable(path, str(error))
+    except UnreadableError as error:
+        return unreadable_row(path, str(error))
     except OSError as error:
-        return unreadable(path, f"it cannot be opened: {error.strerror}")
-    if len(imports.names) > MAX_FEATURES_PER_ROW:
-        return unreadable(path, f"it has over {MAX_FEATURES_PER_ROW:,} imports, the limit")
-    note = None
-    if len(imports.names) < FEW_IMPORTS:
-        kind = "a .NET assembly" if imports.dotnet else "perhaps packed"
-        note = (
-            f"{format_count(len(imports.names), 'import')} ({kind}), so the verdict rests on little"
-        )
-    return Row(path_text(path), sha256=sha256, features=imports.names, note=note)
+        return unreadable_row(path, f"it cannot be opened: {error.strerror}")
+    if len(extraction.features) > MAX_FEATURES_PER_ROW:
+        return unreadable_row(path, f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit")
+    return Row(
+        id=path_text(path), sha256=sha256, features=extraction.features, note=extraction.note
+    )
 
 
-def unreadable(path: Path, reason: str) -> Row:
-    return Row(path_text(path), unreadable=reason)
+def unreadable_row(path: Path, reason: str) -> Row:
+    """Return the row of a file that could not be read. Its verdict will be `unreadable`."""
+    return Row(id=path_text(path), unreadable=reason)
+
+
+def _choose_extractor(path: Path, header: bytes, extractors: Sequence[Extractor]) -> Extractor:
+    """Choose an extractor by a file's content, or else by its suffix.
+
+    A file that matches in neither way was named by the user, or could not be opened while its
+    folder was searched. It goes to the first extractor, which reads it or says why it cannot.
+    """
+    for extractor in extractors:
+        if extractor.sniff(header):
+            return extractor
+    for extractor in extractors:
+        if path.suffix.lower() in extractor.suffixes:
+            return extractor
+    return extractors[0]

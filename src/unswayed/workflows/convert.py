@@ -1,95 +1,106 @@
-"""Rows from one format to another."""
+"""The work behind `unswayed convert`: reading tables, and writing their rows in another format."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unswayed.data.destinations import check_output
-from unswayed.data.formats.delimited import write_delimited
-from unswayed.data.formats.matrix import write_matrix
-from unswayed.data.formats.names import beside, read_feature_names
-from unswayed.data.formats.parquet import write_parquet
-from unswayed.data.formats.svmlight import write_svmlight
-from unswayed.data.formats.workbook import write_workbook
-from unswayed.data.readers import BINARY, FORMATS, format_of, read_rows
+from unswayed.data.formats.base import FORMATS, MatrixFormat, RowFormat, format_by_suffix
+from unswayed.data.formats.jsonl import JsonLinesFormat
+from unswayed.data.formats.names import companion_path, read_feature_names
+from unswayed.data.options import ReadOptions
+from unswayed.data.readers import read_rows
 from unswayed.data.reading import Reading
-from unswayed.data.rows import ReadOptions, Row
+from unswayed.data.rows import Row
 from unswayed.data.table import Table, table_of
 from unswayed.errors import UnswayedError, warn
-from unswayed.report.json_output import json_lines
-from unswayed.util.files import COMPRESSED, STANDARD_STREAM, deliver_lines
+from unswayed.util.files import COMPRESSED, STANDARD_STREAM
 from unswayed.util.progress import progress
 from unswayed.util.text import format_count, format_list
 
-# These need all columns before the first row, and have no place for an unreadable file.
-_WITH_COLUMNS: dict[str, Callable[[Path, Table], None]] = {
-    "csv": partial(write_delimited, separator=","),
-    "tsv": partial(write_delimited, separator="\t"),
-    "xlsx": write_workbook,
-    "svmlight": write_svmlight,
-    "npz": write_matrix,
-}
-
 
 def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counter[str]:
-    """How many rows were `written`, and how many were `unreadable`."""
-    kind, reading, counts = _format(output), Reading(options), Counter[str]()
+    """Write the rows of `paths` in the format of the output's suffix, or as JSON Lines for `-`.
+
+    The result counts the rows that were "written", and those that are marked "unreadable". Formats
+    with a column for each feature leave the latter out.
+    """
+    output_format = _output_format(output)
+    context = Reading(options)
     if output != STANDARD_STREAM:
         check_output(output, [*paths, *options.files])
-    if kind == "svmlight":
-        check_output(beside(output, ".names"), options.files)
+    if isinstance(output_format, MatrixFormat) and output_format.writes_names_file:
+        check_output(companion_path(output, ".names"), options.files)
+    counts = Counter[str]()
 
-    def rows() -> Iterator[Row]:
+    def rows(*, keep_unreadable: bool) -> Iterator[Row]:
         with progress("Converting", "rows") as advance:
-            for row in (row for path in paths for row in read_rows(path, reading)):
-                advance(1)
-                counts["unreadable"] += bool(row.unreadable)
-                if not (row.unreadable and kind in _WITH_COLUMNS):
-                    counts["written"] += 1
-                    yield row
+            for path in paths:
+                for row in read_rows(path, context):
+                    advance(1)
+                    if row.unreadable:
+                        counts["unreadable"] += 1
+                    if keep_unreadable or not row.unreadable:
+                        counts["written"] += 1
+                        yield row
         if not counts["written"]:
             raise UnswayedError("There is no row to write.")
 
-    if kind == "parquet":
-        write_parquet(output, rows())
-    elif kind == "jsonl":
-        deliver_lines(output, (json_lines([row]) for row in rows()))
-    else:
-        table = table_of(rows(), reading.declared)
-        try:
-            if kind == "svmlight":
-                _check_names_file(output, table.names, paths)
-            _WITH_COLUMNS[kind](output, table)
-        except UnswayedError as error:
-            raise UnswayedError(f"{output}: {str(error).removeprefix(f'{output}: ')}") from error
-        if counts["unreadable"]:
-            count = format_count(counts["unreadable"], "unreadable row")
-            warn(f"Left out {count}: {kind} has no place for one.")
-        if table.details and kind in ("svmlight", "npz"):
-            warn(f"Left out the rows' times and digests: {kind} has no place for them.")
+    if isinstance(output_format, RowFormat):
+        output_format.write_rows(output, rows(keep_unreadable=True))
+        return counts
+
+    table = table_of(rows(keep_unreadable=False), context.declared_columns)
+    _write_table(output_format, output, table, paths)
+    if counts["unreadable"]:
+        left_out = format_count(counts["unreadable"], "unreadable row")
+        warn(f"Left out {left_out}, which {output_format.name} cannot store.")
+    if table.details and not output_format.stores_details:
+        warn(f"Left out the rows' times and digests, which {output_format.name} cannot store.")
     return counts
 
 
-def _format(output: Path) -> str:
-    kind = "jsonl" if output == STANDARD_STREAM else format_of(output)
-    if kind is None:
+def _output_format(output: Path) -> RowFormat | MatrixFormat:
+    if output == STANDARD_STREAM:
+        return JsonLinesFormat()
+    output_format = format_by_suffix(output)
+    if output_format is None:
+        suffixes = [suffix for table_format in FORMATS for suffix in table_format.suffixes]
         raise UnswayedError(
-            f"{output}: end it in the suffix of a format: {format_list(FORMATS, 12)}."
+            f"{output}: the suffix chooses the format. End the name in one of "
+            f"{format_list(suffixes, len(suffixes))}."
         )
-    if kind in BINARY and output.suffix.lower() in COMPRESSED:
-        raise UnswayedError(f"{output}: {kind} is compressed already. Leave out {output.suffix}.")
-    return kind
+    if output_format.is_binary and output.suffix.lower() in COMPRESSED:
+        raise UnswayedError(
+            f"{output}: {output_format.name} is compressed already. Leave out {output.suffix}."
+        )
+    return output_format
+
+
+def _write_table(
+    output_format: MatrixFormat, output: Path, table: Table, inputs: Sequence[Path]
+) -> None:
+    """Write a table, and make sure that any error's message starts with the output's path."""
+    try:
+        if output_format.writes_names_file:
+            _check_names_file(output, table.names, inputs)
+        output_format.write_table(output, table)
+    except UnswayedError as error:
+        prefix = f"{output}: "
+        raise UnswayedError(prefix + str(error).removeprefix(prefix)) from error
 
 
 def _check_names_file(output: Path, names: list[str], inputs: Sequence[Path]) -> None:
-    """Other names would change what another table of the same stem says."""
-    path = beside(output, ".names")
-    if not path.is_file() or read_feature_names(path) == names:
+    """Refuse to change a `.names` file that another table with the same stem depends on."""
+    names_file = companion_path(output, ".names")
+    if not names_file.is_file() or read_feature_names(names_file) == names:
         return
-    for other in path.parent.iterdir():
-        is_nameless = format_of(other) in ("svmlight", "npz") or (
-            other in inputs and not format_of(other)
-        )
-        if is_nameless and other != output and beside(other, ".names") == path:
-            raise UnswayedError(f"{path} names the columns of {other}. Choose another stem.")
+    for other in names_file.parent.iterdir():
+        other_format = format_by_suffix(other)
+        # A file without a known suffix counts as a table only if it was given as one.
+        needs_names = other_format.has_numbered_columns if other_format else other in inputs
+        if needs_names and other != output and companion_path(other, ".names") == names_file:
+            raise UnswayedError(
+                f"{names_file} names the columns of {other}, and would be overwritten. Give the "
+                "output another name before its suffix."
+            )

@@ -1,1 +1,1 @@
-"""A module for each format of rows, with its reader and its writer."""
+"""The file formats of tables. `base` has the interface, and each other module has a format."""

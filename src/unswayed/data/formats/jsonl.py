@@ -1,59 +1,105 @@
-"""Rows as JSON Lines, our own or EMBER's."""
+"""JSON Lines, with one object for each sample. This is Unswayed's own format, and also EMBER's."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from unswayed.data.formats.ember import from_ember, is_ember
-from unswayed.data.formats.records import EXAMPLE, announce_roles, roles_of, row_of
+from unswayed.data.column_names import fold_name
+from unswayed.data.formats.base import FORMATS, RowFormat, TableFile
+from unswayed.data.json_encoding import json_lines
+from unswayed.data.parsing.ember import ember_fields, is_ember_record
+from unswayed.data.parsing.records import EXAMPLE_ROW, match_keys, report_keys, row_from_fields
 from unswayed.data.reading import Reading
-from unswayed.data.rows import Row, at_row, canonical, default_id
+from unswayed.data.rows import Row, default_id, row_error
 from unswayed.errors import UnswayedError, warn
+from unswayed.util.files import deliver_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
 from unswayed.util.text import format_list
 
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+# This also matches a JSON array and indented JSON, so that they get an error about JSON, not CSV.
+_JSON_START = re.compile(r'\s*+(\[?\s*+\{\s*+"|[\[{]$)')
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def read_jsonl(path: Path, lines: Iterable[str], reading: Reading) -> Iterator[Row]:
-    """Read a whole file, and warn of an --ignore-column that matched nothing in it."""
-    matched: set[str] = set()
-    yield from read_json_lines(path, lines, reading, 1, matched)
-    if idle := [name for name in reading.options.ignore_columns if name not in matched]:
-        warn(f"{path} has no key or feature {format_list(idle)} to ignore.")
+class JsonLinesFormat(RowFormat):
+    """One JSON object on each line, whose keys are the fields of a `Row`."""
+
+    name = "jsonl"
+    suffixes = (".jsonl", ".ndjson", ".json")
+    priority = 10
+    overrides_suffix = True
+
+    def sniff(self, first_line: str) -> bool:
+        return bool(_JSON_START.match(first_line))
+
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+        ignored_and_found: set[str] = set()
+        yield from parse_json_lines(
+            file.path, file.lines, context, ignored_and_found=ignored_and_found
+        )
+        not_found = [
+            name for name in context.options.ignore_columns if name not in ignored_and_found
+        ]
+        if not_found:
+            warn(f"{file.path} has no key or feature {format_list(not_found)} to ignore.")
+
+    def write_rows(self, path: Path, rows: Iterable[Row]) -> None:
+        """Write the rows to a file, or to standard output if the path is `-`."""
+        deliver_lines(path, (json_lines([row]) for row in rows))
 
 
-def read_json_lines(
-    path: Path, lines: Iterable[str], reading: Reading, first: int, matched: set[str] | None = None
+FORMATS.register(JsonLinesFormat())
+
+
+def parse_json_lines(
+    path: Path,
+    lines: Iterable[str],
+    context: Reading,
+    *,
+    first_row_number: int = 1,
+    ignored_and_found: set[str] | None = None,
 ) -> Iterator[Row]:
-    """Read lines that are numbered from `first`. `matched` collects the ignored names they had."""
-    layouts: dict[tuple[str, ...], dict[str, str]] = {}
-    ignored, matched = set(reading.options.ignore_columns), set() if matched is None else matched
-    for number, line in enumerate(lines, first):
+    """Convert lines of JSON to rows. The lines may be a chunk from the middle of a file.
+
+    The names of --ignore-column that occur as a key or a feature are added to `ignored_and_found`.
+    """
+    if ignored_and_found is None:
+        ignored_and_found = set()
+    ignored = set(context.options.ignore_columns)
+    # Nearly all lines have the keys of the line before, so they are matched only on a change.
+    previous_keys: tuple[str, ...] | None = None
+    key_of: dict[str, str] = {}
+    for row_number, line in enumerate(lines, first_row_number):
         if line.isspace():
             continue
         try:
             check_nesting(line)
-            record = _decode(line)
+            record = _decode_object(line)
             keys = tuple(record)
-            if keys not in layouts:
-                is_first, layouts = not layouts, {keys: roles_of(keys, reading.options)}
-                matched.update(n for n in ignored if canonical(n) in map(canonical, keys))
-                if is_first:
-                    announce_roles(path, layouts[keys])
-            fields = {role: record[key] for role, key in layouts[keys].items()}
-            if "features" not in fields and is_ember(record):
-                fields |= from_ember(record)
-            row = row_of(fields, reading.label_of(fields.get("label")), default_id(path, number))
+            if keys != previous_keys:
+                key_of = match_keys(keys, context.options)
+                ignored_and_found.update(
+                    name for name in ignored if fold_name(name) in map(fold_name, keys)
+                )
+                if previous_keys is None:
+                    report_keys(path, key_of)
+                previous_keys = keys
+            fields = {field: record[key] for field, key in key_of.items()}
+            if "features" not in fields and is_ember_record(record):
+                fields |= ember_fields(record)
+            label = context.read_label(fields.get("label"))
+            row = row_from_fields(fields, label, default_id(path, row_number))
             if len(row.features or ()) > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
         except UnswayedError as error:
-            raise at_row(path, number, error) from error
+            raise row_error(path, row_number, error) from error
         except msgspec.MsgspecError as error:
-            raise at_row(path, number, f"{str(error).replace('$.', '')}. {EXAMPLE}") from error
+            cause = str(error).replace("$.", "")  # msgspec writes a key as `$.features`.
+            raise row_error(path, row_number, f"{cause}. {EXAMPLE_ROW}") from error
         if ignored and row.features:
-            matched.update(ignored.intersection(row.features))
+            ignored_and_found.update(ignored.intersection(row.features))
             row.features = [name for name in row.features if name not in ignored]
         yield row

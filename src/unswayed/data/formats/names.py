@@ -1,4 +1,9 @@
-"""The lists that go with numbered columns: their names, and the rows' labels."""
+"""Reading the files that give the column names of a table with numbered columns.
+
+svmlight and .npz files number their columns. The names come from --feature-names, or from a
+companion file with the same stem, such as `rows.names` for `rows.svm`. A stray header line in such
+a file would shift every name by one, so this module also recognises those.
+"""
 
 import re
 from collections import Counter
@@ -6,31 +11,37 @@ from pathlib import Path
 
 import msgspec
 
-from unswayed.data.rows import ReadOptions
+from unswayed.data.options import ReadOptions
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.files import plain_name, read_lines
 from unswayed.util.limits import MAX_LIST_BYTES, check_size
 from unswayed.util.text import format_list
 
-# The first line that pandas, R or a person would put above a list of names.
-_HEADER_WORD = (
+# The parts of a line that pandas, R or a person would put above a list of names.
+_HEADER_TOKEN = (
     r"""(?:[\s#"',;:_-]|\b[0x]\b|index|id|(?:feature|name|column|word|token|api|call)s?)"""
 )
-_HEADER = re.compile(f"{_HEADER_WORD}++", re.I)
+_HEADER = re.compile(f"{_HEADER_TOKEN}++", re.I)
+
+
+def companion_path(path: Path, suffix: str) -> Path:
+    """Return the path of a companion file, such as `rows.names` for `rows.svm.gz`."""
+    return plain_name(path).with_suffix(suffix)
 
 
 def looks_like_a_header(line: str) -> bool:
+    """Return whether the first line of a list of names seems to be a title, such as "name"."""
     return bool(_HEADER.fullmatch(line))
 
 
-def without_header(names: list[str], width: int | None) -> list[str]:
-    """Drop a first line that reads like a header, if exactly `width` names then remain."""
-    has_header = width == len(names) - 1 and looks_like_a_header(names[0])
+def without_header(names: list[str], n_features: int | None) -> list[str]:
+    """Drop a first line that looks like a header, if exactly `n_features` names then remain."""
+    has_header = n_features == len(names) - 1 and looks_like_a_header(names[0])
     return names[1:] if has_header else names
 
 
 def read_feature_names(path: Path) -> list[str]:
-    """A JSON array in a .json file, and otherwise a name a line."""
+    """Read a list of names: a JSON array from a .json file, and otherwise one from each line."""
     check_size(path, MAX_LIST_BYTES, "a list")
     lines = read_lines(path, MAX_LIST_BYTES)
     if plain_name(path).suffix.lower() != ".json":
@@ -41,24 +52,33 @@ def read_feature_names(path: Path) -> list[str]:
         raise UnswayedError(f"{path}: this must be a JSON array of names: {error}.") from error
 
 
-def beside(path: Path, suffix: str) -> Path:
-    """rows.names for rows.svm or rows.svm.gz."""
-    return plain_name(path).with_suffix(suffix)
+def find_column_names(
+    path: Path, options: ReadOptions, stored_names: list[str] | None = None
+) -> list[str]:
+    """Return the names of a file's numbered columns.
 
+    Names that are stored in the file come first, and then those in its companion file.
+    --feature-names comes last, because it may be meant for an audited model and not for the table.
 
-def column_names(path: Path, options: ReadOptions, own: list[str] | None = None) -> list[str]:
-    """A file's own names come first, as --feature-names may be meant for a model."""
-    if own is None and beside(path, ".names").is_file():
-        own = read_feature_names(beside(path, ".names"))
-    given = read_feature_names(options.feature_names) if options.feature_names else None
-    names = given if own is None else own
+    Raises
+    ------
+    UnswayedError
+        If there are no names, or if a name is repeated.
+    """
+    names_file = companion_path(path, ".names")
+    if stored_names is None and names_file.is_file():
+        stored_names = read_feature_names(names_file)
+    option_names = read_feature_names(options.feature_names) if options.feature_names else None
+    names = option_names if stored_names is None else stored_names
     if not names:
         raise UnswayedError(
-            f"{path}: its columns have no names. List them in order, a name a line, in "
-            f"{beside(path, '.names')} or in the file of --feature-names."
+            f"{path}: its columns have no names. List them in order, one on each line, in "
+            f"{names_file} or in a file that you give as --feature-names."
         )
-    if given is not None and given != names:
+    if option_names is not None and option_names != names:
         warn(f"{path} is read with its own names, not with those in {options.feature_names}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UnswayedError(f"{path}: the column {format_list(repeated)} stands twice. Rename one.")
+        raise UnswayedError(
+            f"{path}: the column {format_list(repeated)} appears twice. Rename one."
+        )
     return names

@@ -1,22 +1,28 @@
-"""Parquet, with a column that lists each row's names, or with a 0/1 column for each feature."""
+"""Parquet, which is read and written through DuckDB.
+
+A file can have one column that lists the features of each sample, which is how it is written here.
+It can also have a 0/1 column for each feature, and is then read like a CSV file.
+"""
 
 import glob
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from unswayed.data.formats.columns import is_index
-from unswayed.data.formats.database import DatabaseError, database
-from unswayed.data.formats.grid import read_grid
-from unswayed.data.formats.records import announce_roles, roles_of, row_of
+from unswayed.data.column_names import fold_name
+from unswayed.data.formats.base import FORMATS, RowFormat, TableFile
+from unswayed.data.formats.database import DuckDBError, database
+from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.columns import is_index_name
+from unswayed.data.parsing.grid import read_grid
+from unswayed.data.parsing.records import match_keys, report_keys, row_from_fields
 from unswayed.data.reading import Reading
-from unswayed.data.rows import ReadOptions, Row, at_row, canonical, default_id
+from unswayed.data.rows import Row, default_id, row_error
 from unswayed.errors import UnswayedError
 from unswayed.util.files import atomic_write
 from unswayed.util.limits import (
@@ -28,130 +34,197 @@ from unswayed.util.limits import (
 )
 from unswayed.util.text import format_list, quoted
 
-_FILE = "read_parquet($1, binary_as_string = true, hive_partitioning = false)"
-_UNPACKED = """
+_FROM_FILE = "from read_parquet($1, binary_as_string = true, hive_partitioning = false)"
+_UNPACKED_SIZE_QUERY = """
     select coalesce(sum(greatest(total_uncompressed_size, num_values // 8)), 0)
     from parquet_metadata($1)
 """
-# A few bytes of a dictionary can stand for gigabytes of names, so DuckDB measures a list first.
-_CHECKED_LIST = f"""
-    case when len(@) <= {MAX_FEATURES_PER_ROW}
-        and coalesce(list_sum([strlen(name) for name in @]), 0) <= {MAX_LINE_BYTES} then @
-    end, len(@)
-"""
-_WRITE = f"""
+_SCHEMA_QUERY = "select name, coalesce(num_children, 0) from parquet_schema($1)"
+_WRITE_QUERY = f"""
     copy (from read_json($1, format = 'newline_delimited',
         maximum_object_size = {2 * MAX_LINE_BYTES},
         columns = {{id: varchar, label: tinyint, features: 'varchar[]', sha256: varchar,
             "time": varchar, note: varchar, unreadable: varchar}}
     )) to $2 (format parquet, compression zstd, row_group_size 8192)
 """
-_NUMERIC = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?[A-Z]*INT(EGER)?|DECIMAL\(.*\)")
-_ROWS_AT_ONCE = 64
+_NUMERIC_TYPE = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?[A-Z]*INT(EGER)?|DECIMAL\(.*\)")
+_FETCH_BATCH_SIZE = 64
 
 
-def read_parquet(path: Path, reading: Reading) -> Iterator[Row]:
-    source = [glob.escape(str(path.absolute()))]
+class ParquetFormat(RowFormat):
+    """A Parquet file. `read_rows` handles a table that is a folder of such files."""
 
-    def select(columns: Iterable[str]) -> Iterator[tuple[int, Any]]:
-        result = connection.execute(f"select {', '.join(columns)} from {_FILE}", source)
-        return enumerate(chain.from_iterable(iter(lambda: result.fetchmany(_ROWS_AT_ONCE), [])), 1)
+    name = "parquet"
+    suffixes = (".parquet", ".pq")
+    priority = 30
+    is_binary = True
 
-    try:
-        with database() as connection:
-            check_unpacked(
-                path, connection.execute(_UNPACKED, source).fetchone()[0], path.stat().st_size
-            )
-            names = _column_names(connection, source)
-            described = connection.execute(f"describe from {_FILE}", source).fetchall()
-            try:
-                roles = _roles(names, [column[1] for column in described], reading.options)
-            except UnswayedError as error:
-                raise UnswayedError(f"{path}: {error}") from error
-            if roles:
-                announce_roles(path, {role: names[place] for role, place in roles.items()})
-                columns = [f"#{place + 1}::varchar" for place in roles.values()]
-                columns[-1] = _CHECKED_LIST.replace("@", f"#{roles['features'] + 1}")
-                yield from _listed_rows(path, list(roles), select(columns), reading)
-            else:
-                cells = (f"coalesce(#{place + 1}::varchar, '')" for place in range(len(names)))
-                records = (record for record in select(cells) if any(record[1]))
-                yield from read_grid(path, records, reading, names)
-    except DatabaseError as error:
-        raise UnswayedError(
-            f"{path}: this is not a Parquet file, or it is damaged: {error}."
-        ) from error
-
-
-def write_parquet(path: Path, rows: Iterable[Row]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        lines, table = Path(folder, "rows.jsonl"), Path(folder, "rows.parquet")
-        with lines.open("wb") as stream:
-            stream.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
         try:
             with database() as connection:
-                connection.execute(_WRITE, [glob.escape(str(lines)), str(table)])
-        except DatabaseError as error:
-            raise UnswayedError(f"{path}: cannot be written: {error}.") from error
-        with table.open("rb") as written, atomic_write(path) as output:
-            shutil.copyfileobj(written, output)
-
-
-def _column_names(connection: Any, source: list[str]) -> list[str]:
-    """As the file has them. DuckDB renames a column that repeats another in any letter case."""
-    query = "select name, coalesce(num_children, 0) from parquet_schema($1)"
-    names, nested = [], 0
-    for name, children in connection.execute(query, source).fetchall()[1:]:
-        if not nested:
-            names.append(name)
-        nested += children - bool(nested)
-    return names
-
-
-def _roles(names: list[str], types: list[str], options: ReadOptions) -> dict[str, int]:
-    """Where a column lists the features: the place of each field, and that column's last."""
-    ignored = set(map(canonical, options.ignore_columns))
-    kept = {
-        name: kind
-        for name, kind in zip(names, types, strict=False)
-        if canonical(name) not in ignored
-    }
-    lists = [name for name, kind in kept.items() if kind.endswith("]")]
-    if not lists:
-        return {}
-    roles = roles_of(list(kept), options)
-    if (features := roles.pop("features", None)) is None:
-        unused = [n for n in kept if n not in roles.values() and not is_index(n)]
-        features, *rivals = lists + [name for name in unused if _NUMERIC.fullmatch(kept[name])]
-        if rivals:
+                yield from _ParquetReader(connection, file.path, context).rows()
+        except DuckDBError as error:
             raise UnswayedError(
-                f"the features could be listed in {quoted(features)}, or be {format_list(rivals)}. "
-                "Name the list `features`, or give --ignore-column for what is no feature."
-            )
-    if kept[features] != "VARCHAR[]":
-        raise UnswayedError(
-            f"the column {quoted(features)} must list names, and has the type "
-            f"{quoted(kept[features])}. Save names, or a 0/1 column for each feature."
-        )
-    return {role: names.index(name) for role, name in (*roles.items(), ("features", features))}
+                f"{file.path}: this is not a Parquet file, or it is damaged: {error}."
+            ) from error
+
+    def write_rows(self, path: Path, rows: Iterable[Row]) -> None:
+        """Write the rows to a temporary JSON Lines file, and have DuckDB convert that."""
+        with tempfile.TemporaryDirectory() as folder:
+            json_path = Path(folder, "rows.jsonl")
+            parquet_path = Path(folder, "rows.parquet")
+            with json_path.open("wb") as stream:
+                stream.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
+            arguments = [glob.escape(str(json_path)), str(parquet_path)]
+            try:
+                with database() as connection:
+                    connection.execute(_WRITE_QUERY, arguments)
+            except DuckDBError as error:
+                raise UnswayedError(f"{path}: cannot be written: {error}.") from error
+            with parquet_path.open("rb") as written, atomic_write(path) as output:
+                shutil.copyfileobj(written, output)
 
 
-def _listed_rows(
-    path: Path, roles: list[str], records: Iterable[tuple[int, Any]], reading: Reading
-) -> Iterator[Row]:
-    ignored = set(reading.options.ignore_columns)
-    for number, (*values, count) in records:
-        fields = dict(zip(roles, values, strict=True))
+FORMATS.register(ParquetFormat())
+
+
+class _ParquetReader:
+    """The queries that read one file.
+
+    They refer to a column by its position, as `#1`, so no name from the file becomes part of SQL.
+    """
+
+    def __init__(self, connection: Any, path: Path, context: Reading) -> None:
+        self._connection = connection
+        self._path = path
+        self._context = context
+        self._pattern = glob.escape(str(path.absolute()))  # DuckDB expands wildcards in a path.
+
+    def rows(self) -> Iterator[Row]:
+        """Yield the file's rows, in whichever of the two layouts it has."""
+        unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
+        check_unpacked(self._path, unpacked_size, self._path.stat().st_size)
+        names = self._column_names()
+        types = [column[1] for column in self._execute(f"describe {_FROM_FILE}").fetchall()]
         try:
-            if count and fields["features"] is None:
-                too_long = f"its names take over {size_text(MAX_LINE_BYTES)}, the limit for a row."
-                raise UnswayedError(TOO_MANY_FEATURES if count > MAX_FEATURES_PER_ROW else too_long)
-            if any(value is not None for value in values):
-                label = reading.label_of(fields.get("label"))
+            column_of = _match_columns(names, types, self._context.options)
+        except UnswayedError as error:
+            raise UnswayedError(f"{self._path}: {error}") from error
+        if column_of is None:
+            yield from self._grid_rows(names)
+        else:
+            report_keys(self._path, {field: names[column] for field, column in column_of.items()})
+            yield from self._listed_rows(column_of)
+
+    def _grid_rows(self, names: list[str]) -> Iterator[Row]:
+        """Read a file with a column for each feature, as cells of text."""
+        cells = [f"coalesce(#{column + 1}::varchar, '')" for column in range(len(names))]
+        non_empty = ((number, row) for number, row in self._select(cells) if any(row))
+        return read_grid(self._path, non_empty, self._context, names)
+
+    def _listed_rows(self, column_of: dict[str, int]) -> Iterator[Row]:
+        """Read a file in which one column lists the features."""
+        other_fields = [field for field in column_of if field != "features"]
+        field_names = [*other_fields, "features"]
+        list_column = f"#{column_of['features'] + 1}"
+        expressions = [f"#{column_of[field] + 1}::varchar" for field in other_fields]
+        expressions += [_list_or_null_if_too_large(list_column), f"len({list_column})"]
+        ignored = set(self._context.options.ignore_columns)
+        for row_number, (*values, n_features) in self._select(expressions):
+            fields = dict(zip(field_names, values, strict=True))
+            try:
+                if n_features and fields["features"] is None:
+                    raise _too_large_error(n_features)
+                if all(value is None for value in values):
+                    continue
+                label = self._context.read_label(fields.get("label"))
                 if ignored and fields["features"]:
                     fields["features"] = [n for n in fields["features"] if n not in ignored]
-                yield row_of(fields, label, default_id(path, number))
-        except UnswayedError as error:
-            raise at_row(path, number, error) from error
-        except msgspec.ValidationError as error:
-            raise at_row(path, number, "its list holds a null. Leave that out.") from error
+                yield row_from_fields(fields, label, default_id(self._path, row_number))
+            except UnswayedError as error:
+                raise row_error(self._path, row_number, error) from error
+            except msgspec.ValidationError as error:
+                cause = "its list holds a null. Remove the null, so that it holds only names."
+                raise row_error(self._path, row_number, cause) from error
+
+    def _column_names(self) -> list[str]:
+        """Return the names of the top-level columns, exactly as the file has them.
+
+        A query's result would not do: DuckDB renames a column that repeats another's name in any
+        letter case. The schema lists its root, and then each column followed by its descendants.
+        """
+        names = []
+        descendants_left = 0
+        for name, n_children in self._execute(_SCHEMA_QUERY).fetchall()[1:]:
+            if descendants_left:
+                descendants_left -= 1
+            else:
+                names.append(name)
+            descendants_left += n_children
+        return names
+
+    def _select(self, expressions: list[str]) -> Iterator[tuple[int, Any]]:
+        """Yield each row's number, counted from 1, with the values of some SQL expressions."""
+        result = self._execute(f"select {', '.join(expressions)} {_FROM_FILE}")
+        row_number = 1
+        while batch := result.fetchmany(_FETCH_BATCH_SIZE):
+            yield from enumerate(batch, row_number)
+            row_number += len(batch)
+
+    def _execute(self, query: str) -> Any:
+        return self._connection.execute(query, [self._pattern])
+
+
+def _match_columns(
+    names: list[str], types: list[str], options: ReadOptions
+) -> dict[str, int] | None:
+    """Return the column that holds each field of a `Row`, or None if no column holds lists."""
+    ignored = set(map(fold_name, options.ignore_columns))
+    type_of = {
+        name: column_type
+        for name, column_type in zip(names, types, strict=False)
+        if fold_name(name) not in ignored
+    }
+    list_names = [name for name, column_type in type_of.items() if column_type.endswith("]")]
+    if not list_names:
+        return None
+    name_of = match_keys(list(type_of), options)
+    if "features" not in name_of:
+        # A list under another name is taken only if no other column could hold features.
+        unused = [
+            name for name in type_of if name not in name_of.values() and not is_index_name(name)
+        ]
+        numeric = [name for name in unused if _NUMERIC_TYPE.fullmatch(type_of[name])]
+        if alternatives := list_names[1:] + numeric:
+            raise UnswayedError(
+                f"the features could be listed in {quoted(list_names[0])}, or be "
+                f"{format_list(alternatives)}. Name the list `features`, or give --ignore-column "
+                "for each column that holds no features."
+            )
+        name_of["features"] = list_names[0]
+    list_name = name_of["features"]
+    if type_of[list_name] != "VARCHAR[]":
+        raise UnswayedError(
+            f"the column {quoted(list_name)} must list names, and has the type "
+            f"{quoted(type_of[list_name])}. Save names, or a 0/1 column for each feature."
+        )
+    return {field: names.index(name) for field, name in name_of.items()}
+
+
+def _list_or_null_if_too_large(column: str) -> str:
+    """Return SQL that selects a list of names only if it is within the limits for a row.
+
+    A few bytes of a Parquet dictionary can stand for gigabytes of names, so DuckDB measures a list
+    before Python receives it.
+    """
+    return f"""
+        case when len({column}) <= {MAX_FEATURES_PER_ROW}
+            and coalesce(list_sum([strlen(name) for name in {column}]), 0) <= {MAX_LINE_BYTES}
+        then {column} end
+    """
+
+
+def _too_large_error(n_features: int) -> UnswayedError:
+    if n_features > MAX_FEATURES_PER_ROW:
+        return UnswayedError(TOO_MANY_FEATURES)
+    return UnswayedError(f"its names take over {size_text(MAX_LINE_BYTES)}, the limit for a row.")

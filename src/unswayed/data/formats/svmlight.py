@@ -1,124 +1,213 @@
-"""svmlight: `1 3:1 17:1 # id`. The format leaves open where columns start, and what -1 means."""
+"""The svmlight or LIBSVM format, whose lines look like `1 3:1 17:1 # id`.
+
+The format leaves two things open: whether columns are numbered from 0 or from 1, and whether the
+label -1 means benign or unlabelled. The files that we write state both in comments. For other
+files, a first pass over the rows finds out, and a numbering that stays in doubt is refused.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
-from unswayed.data.formats.cells import Bits
-from unswayed.data.formats.names import beside, column_names, looks_like_a_header
+from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
+from unswayed.data.formats.cells import CellReader
+from unswayed.data.formats.names import companion_path, find_column_names, looks_like_a_header
 from unswayed.data.labels import label_word
 from unswayed.data.reading import Reading
-from unswayed.data.rows import Row, at_row, default_id
+from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.files import atomic_write, read_lines, write_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.text import format_list, printable, quoted
 
-_ROW = re.compile(r"\s*[+-]?[0-9.]+\s+(qid|[0-9]+):[0-9.e+-]+\s")
-# scikit-learn's words.
-_BASE = re.compile(r"\s*#\s*Column indices are (zero|one)-based", re.I)
-_UNLABELLED = "# Label -1 is unlabelled\n"
-_HEADER_LINES = 10
+_ROW_START = re.compile(r"\s*[+-]?[0-9.]+\s+(qid|[0-9]+):[0-9.e+-]+\s")
+# This is the comment that scikit-learn's dump_svmlight_file writes.
+_BASE_COMMENT = re.compile(r"\s*#\s*Column indices are (zero|one)-based", re.I)
+_UNLABELLED_COMMENT = "# Label -1 is unlabelled\n"
+_MAX_HEADER_LINES = 10
 
 
-def looks_like_svmlight(line: str) -> bool:
-    return bool(_ROW.match(line) or _BASE.match(line) or "dump_svmlight_file" in line)
+class _Conventions(NamedTuple):
+    """How one file settles what the format leaves open."""
+
+    first_column: int
+    """The number of the column that has the first name: 0 or 1."""
+    minus_one: str | None
+    """The label that -1 is read as: "0", None for unlabelled, or "-1" if an option names it."""
 
 
-def read_svmlight(path: Path, lines: Iterator[str], reading: Reading) -> Iterator[Row]:
-    names = column_names(path, reading.options)
-    head = list(islice(lines, _HEADER_LINES))
-    stated = [int(found[1].lower() == "one") for line in head if (found := _BASE.match(line))]
-    rows: Iterable[str] = chain(head, lines)
-    if stated and _UNLABELLED in head:
-        first, minus_one = stated[0], None
-    else:
-        rows = rows if path.is_file() else list(rows)  # a pipe cannot be read twice
-        used, has_zero = _survey(read_lines(path) if path.is_file() else rows, len(names))
-        first = _first_column(path, stated, used, names)
-        minus_one = "-1" if reading.labels.is_named("-1") else None if has_zero else "0"
+class _Survey(NamedTuple):
+    """What a first pass over a file's rows found."""
 
-    name_of = {str(number): name for number, name in enumerate(names, first)}
-    ignored = set(reading.options.ignore_columns)
+    used_columns: set[int]
+    """Which of column 0 and the last three possible columns occur in any row."""
+    has_label_zero: bool
+
+
+class SvmlightFormat(MatrixFormat):
+    """Sparse rows as text, with the column names in a companion file."""
+
+    name = "svmlight"
+    suffixes = (".svm", ".svmlight", ".libsvm")
+    priority = 20
+    has_numbered_columns = True
+    stores_details = False
+    writes_names_file = True
+
+    def sniff(self, first_line: str) -> bool:
+        return bool(
+            _ROW_START.match(first_line)
+            or _BASE_COMMENT.match(first_line)
+            or "dump_svmlight_file" in first_line
+        )
+
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+        path = file.path
+        names = find_column_names(path, context.options)
+        head = list(islice(file.lines, _MAX_HEADER_LINES))
+        lines: Iterable[str] = chain(head, file.lines)
+        stated_first = _stated_first_column(head)
+        if stated_first is not None and _UNLABELLED_COMMENT in head:
+            conventions = _Conventions(first_column=stated_first, minus_one=None)
+        else:
+            if path.is_file():
+                survey = _survey(read_lines(path), len(names))
+            else:
+                lines = list(lines)  # A pipe cannot be read twice.
+                survey = _survey(lines, len(names))
+            conventions = _Conventions(
+                first_column=_infer_first_column(path, stated_first, survey.used_columns, names),
+                minus_one=_infer_minus_one(survey, context),
+            )
+        yield from _parse_rows(path, lines, names, conventions, context)
+
+    def write_table(self, path: Path, table: Table) -> None:
+        unwritable = [
+            name
+            for name in table.names
+            if not name or name != name.strip() or not name.isprintable()
+        ]
+        if unwritable:
+            raise UnswayedError(
+                f"the feature {format_list(unwritable)} cannot be written as a line of a .names "
+                "file. Write JSON Lines or Parquet."
+            )
+        # The writes are nested so that both files are complete before either replaces an old one.
+        with atomic_write(companion_path(path, ".names")) as stream:
+            stream.write("".join(f"{name}\n" for name in table.names).encode())
+            stream.flush()
+            write_lines(path, map(str.encode, _format_lines(table)))
+
+
+FORMATS.register(SvmlightFormat())
+
+
+def _format_lines(table: Table) -> Iterator[str]:
+    yield "# Column indices are one-based\n"
+    yield _UNLABELLED_COMMENT
+    X = table.X
+    pair_of_column = [f"{column}:1" for column in range(1, len(table.names) + 1)]
+    for index, (label, sample_id) in enumerate(zip(table.y.tolist(), table.ids, strict=True)):
+        columns = X.indices[X.indptr[index] : X.indptr[index + 1]].tolist()
+        pairs = map(pair_of_column.__getitem__, columns)
+        yield " ".join([str(label), *pairs, f"# {printable(sample_id)}\n"])
+
+
+def _parse_rows(
+    path: Path,
+    lines: Iterable[str],
+    names: list[str],
+    conventions: _Conventions,
+    context: Reading,
+) -> Iterator[Row]:
+    """Convert a file's lines to rows, once its conventions are known. A comment gives the id."""
+    first_column = conventions.first_column
+    name_of = {str(column): name for column, name in enumerate(names, first_column)}
+    ignored = set(context.options.ignore_columns)
     if unknown := ignored.difference(names):
         raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
-    reading.declare(path, (name for name in names if name not in ignored))
-    bits = Bits(reading)
-    for number, line in enumerate(rows, 1):
-        word, pairs, comment = _parts(line)
+    context.declare_columns(path, (name for name in names if name not in ignored))
+    cell_reader = CellReader(context)
+    for row_number, line in enumerate(lines, 1):
+        word, pairs, comment = _split_line(line)
         if word is None and not pairs:
             continue
         try:
             if len(pairs) > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
-            split = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
+            entries = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
             if ignored:
-                split = [pair for pair in split if name_of[pair[0]] not in ignored]
-            features = bits.present([name_of[p[0]] for p in split], [p[2] for p in split])
-            label = reading.label_of(minus_one if word == "-1" else word)
+                entries = [entry for entry in entries if name_of[entry[0]] not in ignored]
+            features = cell_reader.present_features(
+                [name_of[column] for column, _, _ in entries], [value for _, _, value in entries]
+            )
+            label = context.read_label(conventions.minus_one if word == "-1" else word)
         except KeyError as error:
-            raise at_row(
+            raise row_error(
                 path,
-                number,
-                f"{quoted(error.args[0])} is no column: the names cover {first} to "
-                f"{first + len(names) - 1:,}. Give the names that belong to this file.",
+                row_number,
+                f"there is no column {quoted(error.args[0])}: the names cover {first_column} to "
+                f"{first_column + len(names) - 1:,}. Give the names that belong to this file.",
             ) from error
         except UnswayedError as error:
-            raise at_row(path, number, error) from error
-        yield Row(comment or default_id(path, number), label, features=features)
+            raise row_error(path, row_number, error) from error
+        yield Row(id=comment or default_id(path, row_number), label=label, features=features)
 
 
-def write_svmlight(path: Path, table: Table) -> None:
-    if odd := [n for n in table.names if not n or n != n.strip() or not n.isprintable()]:
-        raise UnswayedError(
-            f"the feature {format_list(odd)} cannot stand on a line. Write JSON Lines or Parquet."
-        )
-    cells, X = [f"{column}:1" for column in range(1, len(table.names) + 1)], table.X
-
-    def lines() -> Iterator[str]:
-        yield from ("# Column indices are one-based\n", _UNLABELLED)
-        for row, (label, id_) in enumerate(zip(table.y.tolist(), table.ids, strict=True)):
-            pairs = map(cells.__getitem__, X.indices[X.indptr[row] : X.indptr[row + 1]].tolist())
-            yield " ".join([str(label), *pairs, f"# {printable(id_)}\n"])
-
-    # Both are whole on the disk before either takes an earlier file's place.
-    with atomic_write(beside(path, ".names")) as stream:
-        stream.write("".join(f"{name}\n" for name in table.names).encode())
-        stream.flush()
-        write_lines(path, map(str.encode, lines()))
+def _split_line(line: str) -> tuple[str | None, list[str], str]:
+    """Split a line into its label (None if it has none), its `column:value` pairs and comment."""
+    data, _, comment = line.partition("#")
+    tokens = data.split()
+    label = label_word(tokens.pop(0)) if tokens and ":" not in tokens[0] else None
+    return label, tokens, comment.strip()
 
 
-def _parts(line: str) -> tuple[str | None, list[str], str]:
-    cells, _, comment = line.partition("#")
-    words = cells.split()
-    label = label_word(words.pop(0)) if words and ":" not in words[0] else None
-    return label, words, comment.strip()
+def _stated_first_column(head: list[str]) -> int | None:
+    """Return the number of the first column, if a comment at the top of the file states it."""
+    for line in head:
+        if match := _BASE_COMMENT.match(line):
+            return 1 if match[1].lower() == "one" else 0
+    return None
 
 
-def _survey(lines: Iterable[str], width: int) -> tuple[set[int], bool]:
-    """Find which of the first and last possible columns are used, and whether a label is 0."""
-    marks = {column: f" {column}:" for column in (0, width - 2, width - 1, width)}
-    used, has_zero = set[int](), False
+def _survey(lines: Iterable[str], n_names: int) -> _Survey:
+    """Look through the rows for evidence of the conventions, and stop once it is conclusive."""
+    markers = {column: f" {column}:" for column in (0, n_names - 2, n_names - 1, n_names)}
+    used: set[int] = set()
+    has_label_zero = False
     for line in lines:
-        label, pairs, _ = _parts(line)
-        has_zero |= label == "0"
-        cells = f" {' '.join(pairs)}"
-        used |= {column for column, mark in marks.items() if mark in cells}
-        if has_zero and (width in used or {0, width - 1} <= used):
+        label, pairs, _ = _split_line(line)
+        has_label_zero |= label == "0"
+        text = f" {' '.join(pairs)}"
+        used |= {column for column, marker in markers.items() if marker in text}
+        if has_label_zero and (n_names in used or {0, n_names - 1} <= used):
             break
-    return used, has_zero
+    return _Survey(used_columns=used, has_label_zero=has_label_zero)
 
 
-def _first_column(path: Path, stated: list[int], used: set[int], names: list[str]) -> int:
+def _infer_minus_one(survey: _Survey, context: Reading) -> str | None:
+    """Decide what the label -1 means: benign as in LIBSVM, unless the file also has 0 for that."""
+    if context.label_reader.is_named("-1"):
+        return "-1"
+    return None if survey.has_label_zero else "0"
+
+
+def _infer_first_column(path: Path, stated: int | None, used: set[int], names: list[str]) -> int:
     """Decide whether the first name is that of column 0 or of column 1.
 
-    A header above the names would shift them all. Only the use of the last name rules one out.
+    A header line above the names would shift them all by one. That is ruled out only if some row
+    uses the column of the last name.
     """
-    width = len(names)
-    first = stated[0] if stated else 0 if 0 in used else 1 if width in used else None
-    if first is not None and first + width - 1 in used:
+    n_names = len(names)
+    first = stated
+    if first is None and 0 in used:
+        first = 0
+    elif first is None and n_names in used:
+        first = 1
+    if first is not None and first + n_names - 1 in used:
         return first
     if looks_like_a_header(names[0]):
         raise UnswayedError(
@@ -128,14 +217,14 @@ def _first_column(path: Path, stated: list[int], used: set[int], names: list[str
         )
     if first is None:
         raise UnswayedError(
-            f"{path}: neither column 0 nor column {width:,} is used, so the first name could be "
-            f"that of 0 or of 1. Check that {quoted(names[0])} is a feature and no header. Then "
-            "start the file with the line `# Column indices are zero-based`, as for scikit-learn, "
-            "or `# Column indices are one-based`, as for LIBSVM."
+            f"{path}: neither column 0 nor column {n_names:,} is used, so the columns could be "
+            f"numbered from 0 or from 1. Check that {quoted(names[0])} is a feature and not a "
+            "header. Then start the file with the line `# Column indices are zero-based`, as for "
+            "scikit-learn, or `# Column indices are one-based`, as for LIBSVM."
         )
-    if first + width - 2 in used:
+    if first + n_names - 2 in used:
         warn(
             f"{path} uses one column fewer than there are names. If {quoted(names[0])} is a header "
-            "and no feature, remove it from the list: it shifts every name by one."
+            "and not a feature, remove it from the list: it shifts every name by one."
         )
     return first

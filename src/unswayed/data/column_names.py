@@ -1,0 +1,35 @@
+"""Comparing column names, which different tools and people spell in slightly different ways."""
+
+import re
+from collections.abc import Iterable
+
+TIME_NAMES = ("time", "timestamp", "date")
+"""The folded names of a column or key that holds a sample's time, in order of preference."""
+
+_FIRST_TO_LAST_ALPHANUMERIC = re.compile(r"[^\W_](?:.*[^\W_])?", re.S)
+_WORD_SEPARATORS = re.compile(r"[ ._-]")
+
+
+def fold_name(name: str) -> str:
+    """Return a column's name in lower case and with underscores, as "file_name" for "File Name".
+
+    This is used only to recognise the label, the id and the like. Features keep their spelling.
+    """
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")
+
+
+def similar_names(first: Iterable[str], second: Iterable[str]) -> list[tuple[str, str]]:
+    """Pair names that differ only in letter case, or in punctuation around or between words.
+
+    Each pair holds a name from `first` and then one from `second`.
+    """
+    first_by_key = {key: name for name in first if (key := _similarity_key(name))}
+    if not first_by_key:
+        return []
+    keyed_names = ((_similarity_key(name), name) for name in second)
+    return [(first_by_key[key], name) for key, name in keyed_names if key in first_by_key]
+
+
+def _similarity_key(name: str) -> str:
+    match = _FIRST_TO_LAST_ALPHANUMERIC.search(name)
+    return _WORD_SEPARATORS.sub("_", match[0]).casefold() if match else ""

@@ -1,0 +1,133 @@
+"""The interface of a table format, and the registry of all formats.
+
+To add a format, put a module in this package that subclasses `RowFormat` or `MatrixFormat` and
+calls `FORMATS.register`. Every command can then read the format, and `convert` can write it. All
+of these modules are imported together, so import a slow library inside the function that needs it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import chain, repeat
+from pathlib import Path
+from typing import NamedTuple
+
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row, row_error
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError
+from unswayed.util.files import plain_name, read_lines
+from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
+from unswayed.util.registry import DEFAULT_PRIORITY, Registry
+
+
+class _OpenText(NamedTuple):
+    first_line: str
+    lines: Iterator[str]
+
+
+class TableFile:
+    """A file that is about to be read as a table.
+
+    A binary format uses only `path`. A text format reads `lines`, because the file may be
+    compressed, or may be a pipe that cannot be opened again after its first line was looked at.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def first_line(self) -> str:
+        """The first line that is not blank. UnswayedError is raised if there is none."""
+        return self._text.first_line
+
+    @property
+    def lines(self) -> Iterator[str]:
+        """All lines, from the start of the file. They can be iterated only once."""
+        return self._text.lines
+
+    @cached_property
+    def _text(self) -> _OpenText:
+        lines = _checked_lines(self.path)
+        for n_blank, line in enumerate(lines):
+            if not line.isspace():
+                # The blank lines are put back so that row numbers match the file.
+                all_lines = chain(repeat("\n", n_blank), [line], lines)
+                return _OpenText(first_line=line, lines=all_lines)
+        raise UnswayedError(f"{self.path}: the file is empty.")
+
+
+def _checked_lines(path: Path) -> Iterator[str]:
+    """Yield a file's lines, refusing one with far too many cells before a parser splits it."""
+    max_separators = 2 * MAX_FEATURES_PER_ROW
+    for row_number, line in enumerate(read_lines(path), 1):
+        if len(line) > max_separators and max(map(line.count, ",;|\t ")) > max_separators:
+            raise row_error(path, row_number, TOO_MANY_FEATURES)
+        yield line
+
+
+class TableFormat(ABC):
+    """A file format for tables. Its two subclasses differ in how a file is written."""
+
+    name: str
+    """The format's name in messages, such as "csv"."""
+    suffixes: tuple[str, ...]
+    """The file suffixes that select the format, in lower case and with their dot."""
+    priority: int = DEFAULT_PRIORITY
+    """Formats with a lower number are sniffed first, and are listed first in messages."""
+    is_binary: bool = False
+    """Whether a file is opened by its path. It can then be neither compressed nor piped."""
+    overrides_suffix: bool = False
+    """Whether `sniff` is certain enough to overrule the suffix of another text format."""
+    has_numbered_columns: bool = False
+    """Whether the column names may come from a companion file or from --feature-names."""
+
+    def sniff(self, first_line: str) -> bool:
+        """Return whether a text file whose first non-blank line is this one has this format."""
+        return False
+
+    @abstractmethod
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+        """Yield a file's rows, honouring every option in `context` or raising UnswayedError."""
+
+
+class RowFormat(TableFormat):
+    """A format in which each row lists its own features, and so can be written as it arrives."""
+
+    @abstractmethod
+    def write_rows(self, path: Path, rows: Iterable[Row]) -> None:
+        """Write all fields of the rows, including those of unreadable files."""
+
+
+class MatrixFormat(TableFormat):
+    """A format with a column for each feature, so all rows must be known before any is written.
+
+    It cannot store the row of an unreadable file, which would look like a sample without features.
+    """
+
+    stores_details: bool = True
+    """Whether the samples' digests and times are written."""
+    writes_names_file: bool = False
+    """Whether the column names are written to a companion `.names` file."""
+
+    @abstractmethod
+    def write_table(self, path: Path, table: Table) -> None:
+        """Write a table, or raise UnswayedError if it would not be read back the same."""
+
+
+FORMATS: Registry[RowFormat | MatrixFormat] = Registry("table format", "unswayed.data.formats")
+
+
+def format_by_suffix(path: Path) -> RowFormat | MatrixFormat | None:
+    """Return the format that a path's suffix stands for, ignoring a further one such as .gz."""
+    suffix = plain_name(path).suffix.lower()
+    return next((candidate for candidate in FORMATS if suffix in candidate.suffixes), None)
+
+
+def may_use_companion_files(path: Path) -> bool:
+    """Return whether a table may take its column names or labels from files next to it.
+
+    That includes a file without a known suffix, which can turn out to be svmlight.
+    """
+    table_format = format_by_suffix(path)
+    return table_format is None or table_format.has_numbered_columns

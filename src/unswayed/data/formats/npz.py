@@ -1,0 +1,232 @@
+"""SciPy's sparse .npz format.
+
+`scipy.sparse.save_npz` stores only the matrix. The column names, labels and ids can be further
+arrays in the same file, which is how they are written here. Names and labels can also come from
+companion files, or from --feature-names and --labels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix, load_npz
+
+from unswayed.data.column_names import fold_name
+from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
+from unswayed.data.formats.cells import CellReader
+from unswayed.data.formats.names import companion_path, find_column_names, without_header
+from unswayed.data.labels import LABEL_NAMES, label_word
+from unswayed.data.options import ReadOptions
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row, default_id, row_error
+from unswayed.data.table import UNLABELLED, Table
+from unswayed.errors import UnswayedError
+from unswayed.util.files import atomic_write, parsing, read_lines, zip_members
+from unswayed.util.limits import (
+    MAX_FEATURES_PER_ROW,
+    MAX_LIST_BYTES,
+    TOO_MANY_FEATURES,
+    check_size,
+    check_unpacked,
+)
+from unswayed.util.text import format_list, quoted
+
+_BYTES_PER_ROW_POINTER = 8
+_BYTES_PER_CHARACTER = 4
+# An array of strings may be this many times as long as its text, plus MAX_LIST_BYTES.
+_MAX_PADDING_FACTOR = 100
+
+
+@dataclass
+class _Contents:
+    """A file's matrix, and those lists that the file stores with it."""
+
+    X: csr_matrix
+    marks_unlabelled: bool
+    """Whether the file says that the label -1 means unlabelled, as those that we write do."""
+    names: list[str] | None = None
+    labels: list[str] | None = None
+    ids: list[str] | None = None
+
+
+class NpzFormat(MatrixFormat):
+    """A sparse matrix with a row for each sample, which `scipy.sparse.load_npz` can load."""
+
+    name = "npz"
+    suffixes = (".npz",)
+    priority = 70
+    is_binary = True
+    has_numbered_columns = True
+    stores_details = False
+
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+        path = file.path
+        options = context.options
+        contents = _load(path)
+        X = contents.X
+        n_samples, n_features = X.shape
+        names = without_header(find_column_names(path, options, contents.names), n_features)
+        labels = contents.labels
+        if labels is None and options.labels:
+            labels = _read_label_file(path, options)
+        _check_length(path, names, "names", n_features, "columns")
+        _check_length(path, labels, "labels", n_samples, "rows")
+        _check_length(path, contents.ids, "ids", n_samples, "rows")
+
+        ignored = set(options.ignore_columns)
+        if unknown := ignored.difference(names):
+            raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
+        if ignored:
+            X = X[:, [name not in ignored for name in names]]
+            names = [name for name in names if name not in ignored]
+
+        words = [label_word(label) for label in labels or ()]
+        # Beside a 0, the label -1 means unlabelled unless an option says otherwise.
+        if contents.marks_unlabelled or ("0" in words and not context.label_reader.is_named("-1")):
+            words = ["" if word == "-1" else word for word in words]
+
+        context.declare_columns(path, names)
+        cell_reader = CellReader(context)
+        for index in range(n_samples):
+            try:
+                features = _row_features(X, index, names, cell_reader)
+                label = context.read_label(words[index]) if words else None
+            except UnswayedError as error:
+                raise row_error(path, index + 1, error) from error
+            sample_id = contents.ids[index] if contents.ids else default_id(path, index + 1)
+            yield Row(id=sample_id, label=label, features=features)
+
+    def write_table(self, path: Path, table: Table) -> None:
+        _check_storable(table.names)
+        _check_storable(table.ids)
+        with atomic_write(path) as stream:
+            np.savez_compressed(
+                stream,
+                data=table.X.data,
+                unlabelled=UNLABELLED,
+                format=b"csr",
+                shape=table.X.shape,
+                indices=table.X.indices,
+                indptr=table.X.indptr,
+                names=np.array(table.names, str),
+                ids=np.array(table.ids, str),
+                y=table.y,
+            )
+
+
+FORMATS.register(NpzFormat())
+
+
+def _load(path: Path) -> _Contents:
+    with parsing(path, "a sparse matrix of plain arrays from scipy.sparse.save_npz"):
+        X = _load_matrix(path)
+        with np.load(path) as arrays:
+            contents = _Contents(X=X, marks_unlabelled="unlabelled" in arrays)
+            for key in arrays:
+                folded_key = fold_name(key)
+                if folded_key in ("names", "feature_names"):
+                    contents.names = _as_strings(arrays[key])
+                elif folded_key in LABEL_NAMES:
+                    contents.labels = _as_strings(arrays[key])
+                elif folded_key in ("ids", "id"):
+                    contents.ids = _as_strings(arrays[key])
+    return contents
+
+
+def _load_matrix(path: Path) -> csr_matrix:
+    """Load the matrix as CSR, after checking that converting it is safe."""
+    if "format.npy" not in zip_members(path):
+        raise UnswayedError(
+            f"{path}: this is not a sparse matrix. Save a table with scipy.sparse.save_npz. If the "
+            "file holds images, give an Lp-ball threat, such as linf:0.3."
+        )
+    X = load_npz(path)
+    if X.format not in ("csr", "csc", "coo") or X.ndim != 2 or X.dtype.kind not in "buif":
+        raise UnswayedError(
+            f"{path}: the matrix must hold real numbers in two dimensions, as CSR, CSC or COO. "
+            "Convert it with X.tocsr()."
+        )
+    # A tiny file can claim any number of rows, and CSR needs a pointer for each.
+    check_unpacked(path, _BYTES_PER_ROW_POINTER * int(X.shape[0]), path.stat().st_size)
+    if X.format != "coo":
+        # SciPy follows the indices blindly, and checks none if the last pointer is under 1.
+        if (X.indptr[1:] < X.indptr[:-1]).any():
+            raise ValueError("its pointers are out of order")
+        X.check_format()
+    X = csr_matrix(X)
+    X.sum_duplicates()
+    return X
+
+
+def _row_features(
+    X: csr_matrix, index: int, names: list[str], cell_reader: CellReader
+) -> list[str]:
+    """Return the names of the features that are present in one row of the matrix."""
+    stored = slice(X.indptr[index], X.indptr[index + 1])
+    if stored.stop - stored.start > MAX_FEATURES_PER_ROW:
+        raise UnswayedError(TOO_MANY_FEATURES)
+    features = list(map(names.__getitem__, X.indices[stored].tolist()))
+    if (X.data[stored] != 1).any():
+        return cell_reader.present_features(features, list(map(str, X.data[stored].tolist())))
+    return features
+
+
+def _read_label_file(path: Path, options: ReadOptions) -> list[str] | None:
+    """Read a matrix's labels from its companion file or else from --labels, if there is either."""
+    source = companion_path(path, ".labels")
+    if not source.is_file():
+        if not options.label_file:
+            return None
+        first_matrix = options.matrix_of_label_file.setdefault(options.label_file, path)
+        if first_matrix != path:
+            raise UnswayedError(
+                f"{path}: --labels can label only one matrix, and it was used for "
+                f"{quoted(first_matrix)}. Put the labels of this one in {source}."
+            )
+        source = options.label_file
+    check_size(source, MAX_LIST_BYTES, "a list")
+    if source.suffix.lower() == ".npy":
+        with parsing(source, "a plain array from numpy.save"):
+            return _as_strings(np.load(source))
+    labels = list(filter(None, map(str.strip, read_lines(source, MAX_LIST_BYTES))))
+    has_header = labels and fold_name(labels[0]) in LABEL_NAMES
+    return labels[1:] if has_header else labels
+
+
+def _check_length(path: Path, values: list[str] | None, noun: str, size: int, axis: str) -> None:
+    """Refuse a list that does not have one value for each of the matrix's rows or columns."""
+    if values is not None and len(values) != size:
+        raise UnswayedError(
+            f"{path}: it has {size:,} {axis}, and there are {len(values):,} {noun}. Give the "
+            f"{noun} that belong to this matrix."
+        )
+
+
+def _as_strings(values: Any) -> list[str]:
+    if values.dtype.kind not in "buifSU" or not values.itemsize:
+        raise ValueError("a list holds neither text nor numbers")
+    return [
+        value.decode() if isinstance(value, bytes) else str(value)
+        for value in values.ravel().tolist()
+    ]
+
+
+def _check_storable(texts: list[str]) -> None:
+    """Refuse strings that a NumPy array cannot hold well.
+
+    NumPy pads every string to the longest one with NUL characters. So a single very long string
+    makes the array huge, and a NUL at the end of a string is lost.
+    """
+    longest = max(texts, key=len, default="")
+    excess_characters = len(longest) * len(texts) - _MAX_PADDING_FACTOR * sum(map(len, texts))
+    if _BYTES_PER_CHARACTER * excess_characters > MAX_LIST_BYTES:
+        unstorable = [longest]
+    else:
+        unstorable = [text for text in texts if text.endswith("\0")]
+    if unstorable:
+        raise UnswayedError(
+            f"{format_list(unstorable)} cannot be stored in a NumPy array of strings. Write JSON "
+            "Lines or Parquet."
+        )

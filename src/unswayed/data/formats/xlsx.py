@@ -1,0 +1,103 @@
+"""Excel's .xlsx workbooks, which are read and written through openpyxl.
+
+One sheet is read: the visible one with the most data. A formula is never evaluated, and is read as
+the value that Excel last showed for it.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
+from unswayed.data.parsing.grid import PREVIEW_ROWS, NumberedCells, read_grid, table_to_grid
+from unswayed.data.reading import Reading
+from unswayed.data.rows import Row
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.files import atomic_write, parsing, zip_members
+from unswayed.util.text import format_list, quoted
+
+# These are Excel's own limits for a sheet.
+_MAX_ROWS = 1 << 20
+_MAX_COLUMNS = 1 << 14
+_MAX_CELL_LENGTH = (1 << 15) - 1
+
+
+class XlsxFormat(MatrixFormat):
+    """A workbook in which one sheet holds a header and a row for each sample."""
+
+    name = "xlsx"
+    suffixes = (".xlsx",)
+    priority = 60
+    is_binary = True
+
+    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+        return read_grid(file.path, _read_fullest_sheet(file.path), context)
+
+    def write_table(self, path: Path, table: Table) -> None:
+        from openpyxl import Workbook
+        from openpyxl.cell import WriteOnlyCell
+
+        grid = table_to_grid(table)
+        header = next(grid)
+        longest = max(map(len, chain(table.names, table.ids)))
+        if len(table) >= _MAX_ROWS or len(header) > _MAX_COLUMNS or longest > _MAX_CELL_LENGTH:
+            raise UnswayedError(
+                f"this {table} does not fit a sheet, which holds {_MAX_ROWS:,} rows of "
+                f"{_MAX_COLUMNS:,} cells of {_MAX_CELL_LENGTH:,} characters. Write JSON Lines or "
+                "Parquet."
+            )
+        workbook = Workbook(write_only=True)
+        sheet = workbook.create_sheet("rows")
+
+        def text_cell(text: str) -> Any:
+            cell = WriteOnlyCell(sheet, text)
+            cell.data_type = "s"  # Otherwise "=1+1" would become a formula.
+            return cell
+
+        for cells in chain([header], grid):
+            sheet.append([text_cell(cell) if isinstance(cell, str) else cell for cell in cells])
+        with atomic_write(path) as stream:
+            workbook.save(stream)
+
+
+FORMATS.register(XlsxFormat())
+
+
+def _read_fullest_sheet(path: Path) -> Iterator[NumberedCells]:
+    """Yield the rows of the sheet with the most data, so not those of a cover sheet or of notes."""
+    from openpyxl import load_workbook
+
+    with parsing(path, "an .xlsx workbook"), path.open("rb") as stream:
+        zip_members(path)  # This refuses an archive that unpacks to too much.
+        with warnings.catch_warnings(action="ignore"):  # They concern styles, which are not read.
+            workbook = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        with closing(workbook):
+            visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            cell_counts = {sheet: _count_preview_cells(sheet) for sheet in visible}
+            non_empty = [sheet for sheet in visible if cell_counts[sheet]]
+            if not non_empty:
+                return
+            fullest = max(non_empty, key=cell_counts.__getitem__)
+            if others := [sheet.title for sheet in non_empty if sheet is not fullest]:
+                warn(f"{path}: read the sheet {quoted(fullest.title)}, not {format_list(others)}.")
+            yield from _sheet_rows(fullest)
+
+
+def _count_preview_cells(sheet: Any) -> int:
+    """Count the filled cells in the first rows of a sheet."""
+    return sum(sum(map(bool, cells)) for _, cells in islice(_sheet_rows(sheet), PREVIEW_ROWS))
+
+
+def _sheet_rows(sheet: Any) -> Iterator[NumberedCells]:
+    """Yield the non-empty rows of a sheet as text, each padded to the longest row so far."""
+    sheet.reset_dimensions()  # Some programs record a sheet's size wrongly.
+    n_columns = 0
+    for row_number, values in enumerate(islice(sheet.values, _MAX_ROWS), 1):
+        cells = ["" if value is None else str(value) for value in values]
+        if any(map(str.strip, cells)):
+            n_columns = max(n_columns, len(cells))
+            yield row_number, cells + [""] * (n_columns - len(cells))

@@ -1,0 +1,24 @@
+"""The feature names of Windows imports, such as "kernel32.dll:Sleep".
+
+The PE extractor and the reader of EMBER's tables both use these functions, so a model that was
+trained on one source recognises the features of the other.
+"""
+
+from urllib.parse import quote_from_bytes
+
+from unswayed.threats.windows_aliases import ordinals
+
+# Printable ASCII, less three characters. ":" ends the DLL's name in a feature, "@" starts the
+# features that are not imports, and "%" is the escape character.
+_UNESCAPED_BYTES = bytes(byte for byte in range(0x20, 0x7F) if byte not in b":@%")
+
+
+def dll_name(raw_name: bytes) -> str:
+    """Return a DLL's name in lower case, escaped so that it cannot imitate another feature."""
+    return quote_from_bytes(raw_name.lower(), _UNESCAPED_BYTES)
+
+
+def ordinal_name(dll: str, ordinal: int) -> str:
+    """Return the feature for an import by ordinal: its function if that is known, or "dll:#17"."""
+    function = f"#{ordinal}"
+    return f"{dll}:{ordinals().get((dll, function), function)}"

@@ -1,0 +1,74 @@
+"""The options with which a user says how to read a table."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unswayed.util.files import StrPath
+
+OneOrMore = str | int | Collection[str] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The table options of a command or of `read_table`, whose docstring explains each of them."""
+
+    label_column: str | None = None
+    id_column: str | None = None
+    positive: Collection[str] = ()
+    absent: Collection[str] = ()
+    ignore_columns: Collection[str] = ()
+    binarize: bool = False
+    feature_names: Path | None = None
+    label_file: Path | None = None
+    negative: Collection[str] = ()
+    allow_missing_columns: bool = False
+    labels: bool = True
+    """If False, as in a scan, labels are not read, so an unclear one causes no error."""
+    matrix_of_label_file: dict[Path, Path] = field(default_factory=dict, compare=False)
+    """The .npz file that `label_file` was used for, so that it cannot label a second one.
+
+    It is kept here because a command's training and validation tables share only their options.
+    """
+
+    @classmethod
+    def from_arguments(
+        cls,
+        *,
+        label_column: str | None,
+        id_column: str | None,
+        positive: OneOrMore,
+        negative: OneOrMore,
+        absent: OneOrMore,
+        ignore_column: OneOrMore,
+        binarize: bool,
+        feature_names: StrPath | None,
+        labels: StrPath | None,
+        allow_missing_columns: bool = False,
+    ) -> "ReadOptions":
+        """Create the options from a user's values. The keywords are the command's flags."""
+        return cls(
+            label_column=label_column,
+            id_column=id_column,
+            positive=_as_strings(positive),
+            negative=_as_strings(negative),
+            absent=_as_strings(absent),
+            ignore_columns=_as_strings(ignore_column),
+            binarize=binarize,
+            feature_names=Path(feature_names) if feature_names else None,
+            label_file=Path(labels) if labels else None,
+            allow_missing_columns=allow_missing_columns,
+        )
+
+    of = from_arguments
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the options name. They are inputs, so no output may replace them."""
+        return [path for path in (self.feature_names, self.label_file) if path]
+
+
+def _as_strings(values: OneOrMore) -> list[str]:
+    if isinstance(values, str | int):
+        return [str(values)]
+    return list(map(str, values or ()))

@@ -1,0 +1,304 @@
+"""Deciding which columns of a grid are the features, the label, the id, the digest and the time.
+
+The decision rests on the user's options, the columns' names, and the cells of the first rows. A
+column that is mistaken for a feature can leak the label, so the choice is reported to the user,
+and a choice that is in doubt gives a warning or an error.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from unswayed.data.column_names import TIME_NAMES, fold_name
+from unswayed.data.formats.cells import bit_of
+from unswayed.data.labels import (
+    AMBIGUOUS_LABEL_NAMES,
+    LABEL_NAMES,
+    MISSING_WORDS,
+    could_name_a_label,
+)
+from unswayed.data.options import ReadOptions
+from unswayed.data.reading import Reading
+from unswayed.errors import UnswayedError, warn
+from unswayed.util.progress import note
+from unswayed.util.text import format_list, quoted
+
+# Such columns are not features. The first of them that a table has gives the id.
+_ID_NAMES = [
+    "id", "sample_id", "app_id", "row_id", "file_id", "sha256", "sha_256", "sha1", "md5", "hash",
+    "file_hash",
+]  # fmt: skip
+# These are also ordinary words, so such a column is a feature if it holds only 0 and 1.
+_AMBIGUOUS_ID_NAMES = [
+    "filename", "file_name", "file", "path", "name", "sample", "apk", "apk_name", "app", "package",
+]  # fmt: skip
+_AMBIGUOUS_METADATA_NAMES = {*_AMBIGUOUS_ID_NAMES, *TIME_NAMES, "row", "no", "no."}
+# The names under which pandas and others save the row numbers. The empty name is one of them.
+_INDEX_NAME = re.compile(r"|#|index|idx|level_0|unnamed:_\d+(\.\d+)*|__index_level_\d+__")
+# A name such as "17" or "api_17", or none.
+_NUMBERED_NAME = re.compile(r"(\D*\d+)?")
+_SHA256 = re.compile(r"[0-9a-f]{64}", re.I)
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """The position of the column that has each role, or None if no column has it."""
+
+    label: int | None
+    id: int | None
+    sha256: int | None
+    time: int | None
+    features: list[int]
+    cells_are_names: bool
+    """Whether each feature cell holds a name, as in lists of API calls, in place of 0 or 1."""
+
+
+def is_index_name(name: str) -> bool:
+    """Return whether a column is named like one that only numbers the rows."""
+    return bool(_INDEX_NAME.fullmatch(fold_name(name)))
+
+
+def has_label_name(cells: Sequence[str], options: ReadOptions) -> bool:
+    """Return whether a row holds the name of a label column, which suggests it is the header."""
+    label_names = {fold_name(options.label_column)} if options.label_column else LABEL_NAMES
+    return any(fold_name(cell) in label_names for cell in cells)
+
+
+def find_column_roles(
+    header: list[str],
+    first_rows: Sequence[Sequence[str]],
+    options: ReadOptions,
+    model_features: Container[str] = (),
+) -> ColumnRoles:
+    """Give each column its role.
+
+    A 0/1 column that is in `model_features` is a feature whatever its name, unless an option
+    gives it another role.
+
+    Raises
+    ------
+    UnswayedError
+        If an option names a column that does not exist, if several columns could be the label, or
+        if the feature columns are missing or have the same name.
+    """
+    return _RoleFinder(header, first_rows, options, model_features).find()
+
+
+class _RoleFinder:
+    """The steps of `find_column_roles`. Columns are given by their positions throughout."""
+
+    def __init__(
+        self,
+        header: list[str],
+        first_rows: Sequence[Sequence[str]],
+        options: ReadOptions,
+        model_features: Container[str],
+    ) -> None:
+        self._header = header
+        self._folded = list(map(fold_name, header))
+        self._first_rows = first_rows
+        self._options = options
+        self._ignored = set(map(self._position, options.ignore_columns))
+        self._given_ids = [self._position(options.id_column)] if options.id_column else []
+        # The columns whose names may give them a role other than that of a feature.
+        self._candidates = {
+            column: name
+            for column, name in enumerate(self._folded)
+            if column not in self._ignored
+            and (header[column] not in model_features or self._holds_text(column))
+        }
+
+    def find(self) -> ColumnRoles:
+        labels = self._label_columns()
+        ids = self._id_columns()
+        non_features = {*labels, *ids, *self._ignored}
+        non_features.update(
+            column
+            for column, name in enumerate(self._folded)
+            if name in _AMBIGUOUS_METADATA_NAMES and self._holds_text(column)
+        )
+        features, cells_are_names = self._feature_columns(non_features)
+
+        ids = [column for column in ids if column not in labels and column not in self._ignored]
+        digests = [column for column in ids if self._holds_digests(column)]
+        metadata = non_features - self._ignored
+        times = [column for column in self._columns_named(TIME_NAMES) if column in metadata]
+        return ColumnRoles(
+            label=_first(labels),
+            id=_first(ids),
+            sha256=_first(digests),
+            time=_first(times),
+            features=features,
+            cells_are_names=cells_are_names,
+        )
+
+    def _label_columns(self) -> list[int]:
+        """Return the label's column, if any. There may be several only if labels are not read."""
+        if self._options.label_column:
+            return [self._position(self._options.label_column)]
+        candidates = {
+            column: name
+            for column, name in self._candidates.items()
+            if column not in self._given_ids
+        }
+        labels = [column for column, name in candidates.items() if name in LABEL_NAMES]
+        if not self._options.labels:
+            return labels
+        if labels and self._folded[labels[0]] in AMBIGUOUS_LABEL_NAMES:
+            # In a table of words, `class` may be a feature and a 0/1 column `spam` the label.
+            alternatives = [
+                column
+                for column, name in candidates.items()
+                if could_name_a_label(name) and not self._holds_text(column)
+            ]
+            labels = sorted({*labels, *alternatives})
+        if len(labels) > 1:
+            names = [self._header[column] for column in labels]
+            raise UnswayedError(
+                f"{format_list(names)} could each be the label. Choose one with --label-column, "
+                "and give --ignore-column for any other that is not a feature."
+            )
+        return labels
+
+    def _id_columns(self) -> list[int]:
+        """Return all columns that could be the id, with the best first."""
+        return [
+            *self._given_ids,
+            *(column for column in self._columns_named(_ID_NAMES) if column in self._candidates),
+            *filter(self._holds_text, self._columns_named(_AMBIGUOUS_ID_NAMES)),
+        ]
+
+    def _feature_columns(self, non_features: set[int]) -> tuple[list[int], bool]:
+        """Return the feature columns, and whether their cells are names."""
+        remaining = [column for column in range(len(self._header)) if column not in non_features]
+        named = [
+            column
+            for column in remaining
+            if column not in self._candidates or not is_index_name(self._header[column])
+        ]
+        if not named:
+            raise UnswayedError(
+                f"no column is left for features among {format_list(self._header)}."
+            )
+        if self._cells_are_names(named):
+            # The header may run out before the rows do, so later unnamed columns count too.
+            return [column for column in remaining if column >= named[0]], True
+
+        name_counts = Counter(self._header[column] for column in named)
+        if repeated := [name for name, count in name_counts.items() if count > 1]:
+            raise UnswayedError(
+                f"the column {format_list(repeated)} appears twice. Rename or drop one."
+            )
+        unnamed = [
+            column + 1
+            for column in remaining
+            if column > named[0] and not self._folded[column] and self._distinct_cells(column)
+        ]
+        if unnamed:
+            warn(f"Column {format_list(unnamed)} has no name, so it is not read as a feature.")
+        return named, False
+
+    def _cells_are_names(self, columns: list[int]) -> bool:
+        """Return whether the columns are numbered, and each of their cells names a feature."""
+        if not all(_NUMBERED_NAME.fullmatch(self._folded[column]) for column in columns):
+            return False
+        rows = [
+            [row[column].strip() for column in columns if column < len(row)]
+            for row in self._first_rows
+        ]
+        return _are_name_lists(rows, self._options.absent)
+
+    def _position(self, name: str) -> int:
+        """Return the column that an option names. An exact match comes before a folded one."""
+        if name in self._header:
+            return self._header.index(name)
+        if fold_name(name) not in self._folded:
+            raise UnswayedError(
+                f"there is no column {quoted(name)}, only {format_list(self._header, 8)}."
+            )
+        return self._folded.index(fold_name(name))
+
+    def _columns_named(self, folded_names: Sequence[str]) -> list[int]:
+        """Return the columns that have any of these names, in the order of the names."""
+        return [
+            column
+            for wanted in folded_names
+            for column, name in enumerate(self._folded)
+            if name == wanted
+        ]
+
+    def _distinct_cells(self, column: int) -> set[str]:
+        cells = {row[column].strip() for row in self._first_rows if column < len(row)}
+        return cells - {"", *self._options.absent}
+
+    def _holds_text(self, column: int) -> bool:
+        """Return whether a column holds anything other than 0 and 1."""
+        return any(bit_of(cell) is None for cell in self._distinct_cells(column))
+
+    def _holds_digests(self, column: int) -> bool:
+        if self._folded[column] in ("sha256", "sha_256"):
+            return True
+        cells = self._distinct_cells(column)
+        return bool(cells) and all(map(_SHA256.fullmatch, cells))
+
+
+def _first(columns: list[int]) -> int | None:
+    return columns[0] if columns else None
+
+
+def _are_name_lists(rows: list[list[str]], absent: Container[str]) -> bool:
+    """Tell rows that list feature names from rows with a value, such as Y or N, in each cell."""
+    filled_rows = [
+        [cell for cell in row if cell.casefold() not in MISSING_WORDS and cell not in absent]
+        for row in rows
+    ]
+    distinct = set().union(*filled_rows)
+    # Two words that repeat within a row, such as "on" and "off", are values.
+    if len(distinct) <= 2 and any(len(row) > len(set(row)) for row in filled_rows):
+        return False
+    bits = {cell for cell in distinct if bit_of(cell) is not None}
+    # A single letter, such as "y", is a name like any other if there are further names.
+    if bits == distinct or any(len(cell) > 1 for cell in bits) or any(map(str.isdigit, distinct)):
+        return False
+    return any(character.isalpha() for cell in distinct for character in cell)
+
+
+def report_column_roles(
+    path: Path, header: list[str], roles: ColumnRoles, context: Reading
+) -> None:
+    """Say which columns are not features, and warn if the label is missing or in doubt."""
+    column_of = {"label": roles.label, "id": roles.id, "time": roles.time}
+    clauses = [
+        f"the {role} is {quoted(header[column])}"
+        for role, column in column_of.items()
+        if column is not None
+    ]
+    used = {*roles.features, *column_of.values()}
+    if unused := [name for column, name in enumerate(header) if column not in used and name]:
+        clauses.append(f"left out: {format_list(unused)}")
+    if clauses:
+        note(f"{path}: {'; '.join(clauses)}.")
+
+    if context.options.label_column or not context.options.labels:
+        return
+    if roles.label is None:
+        if context.warn_if_unlabelled:
+            _warn_of_missing_label(path, [header[column] for column in roles.features])
+        return
+    is_among_features = roles.features[0] < roles.label < roles.features[-1]
+    if is_among_features and fold_name(header[roles.label]) in AMBIGUOUS_LABEL_NAMES:
+        warn(
+            f"{path}: {quoted(header[roles.label])} is read as the label, though it lies between "
+            "feature columns. If it is a feature, name the real label with --label-column."
+        )
+
+
+def _warn_of_missing_label(path: Path, feature_names: list[str]) -> None:
+    likely = [name for name in feature_names if could_name_a_label(fold_name(name))]
+    candidate = format_list(likely) if likely else "one column"
+    warn(
+        f"{path}: no column has a label's usual name, so the rows are unlabelled. If {candidate} "
+        "is the label, name it with --label-column, or it is read as a feature."
+    )

@@ -1,0 +1,88 @@
+"""Converting a record with named fields to a `Row`.
+
+JSON Lines has such records, and so does a Parquet file in which one column lists the features.
+Their keys need not be spelt exactly like the fields of a `Row`, so each file's keys are matched to
+the fields first.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from unswayed.data.column_names import TIME_NAMES, fold_name
+from unswayed.data.labels import LABEL_NAMES
+from unswayed.data.options import ReadOptions
+from unswayed.data.rows import Row
+from unswayed.errors import UnswayedError
+from unswayed.util.progress import note
+from unswayed.util.text import format_list, quoted
+
+EXAMPLE_ROW = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
+_BITS_AS_TEXT = frozenset(["0", "1", "0.0", "1.0"])
+
+
+def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
+    """Return the key that holds each field of a `Row`, for the fields that the record has.
+
+    Raises
+    ------
+    UnswayedError
+        If several keys could be the label, or if an option names a key that does not exist.
+    """
+    ignored = set(map(fold_name, options.ignore_columns))
+    by_name = {fold_name(key): key for key in keys if fold_name(key) not in ignored}
+    key_of = {field: by_name[field] for field in Row.__struct_fields__ if field in by_name}
+    if "id" not in key_of and "sha256" in key_of:
+        key_of["id"] = key_of["sha256"]
+    if time_keys := [by_name[name] for name in TIME_NAMES if name in by_name]:
+        key_of["time"] = time_keys[0]
+    if "label" not in key_of and options.labels and not options.label_column:
+        label_keys = [key for name, key in by_name.items() if name in LABEL_NAMES]
+        if len(label_keys) > 1:
+            raise UnswayedError(
+                f"{format_list(label_keys)} could each be the label. Give --label-column."
+            )
+        if label_keys:
+            key_of["label"] = label_keys[0]
+    for field, given in {"label": options.label_column, "id": options.id_column}.items():
+        if not given:
+            continue
+        if fold_name(given) not in by_name:
+            raise UnswayedError(f"there is no key {quoted(given)}, only {format_list(keys)}.")
+        key_of[field] = by_name[fold_name(given)]
+    return key_of
+
+
+def report_keys(path: Path, key_of: dict[str, str]) -> None:
+    """Say which keys were taken as the label and the id, if the label's key is not `label`."""
+    if key_of.get("label", "label") != "label":
+        fields = [field for field in ("label", "id") if field in key_of]
+        clauses = (f"the {field} is {quoted(key_of[field])}" for field in fields)
+        note(f"{path}: {'; '.join(clauses)}.")
+
+
+def row_from_fields(fields: dict[str, Any], label: int | None, fallback_id: str) -> Row:
+    """Create a row from the values of its fields. The id and label in `fields` are overwritten.
+
+    Raises
+    ------
+    msgspec.ValidationError
+        If a value has the wrong type.
+    UnswayedError
+        If the row is not marked unreadable, and yet has no list of feature names.
+    """
+    given_id = fields.get("id")
+    fields["id"] = fallback_id if given_id is None else str(given_id)
+    fields["label"] = label
+    row = msgspec.convert(fields, Row)
+    features = row.features
+    if row.unreadable:
+        row.features = None
+    elif features is None:
+        raise UnswayedError(f"there is no list of features. {EXAMPLE_ROW}")
+    # Testing the first name alone is quick, and settles nearly every row.
+    elif len(features) > 2 and features[0] in _BITS_AS_TEXT and _BITS_AS_TEXT.issuperset(features):
+        raise UnswayedError(f"its features must be names, and are 0s and 1s. {EXAMPLE_ROW}")
+    return row

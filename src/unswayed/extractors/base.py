@@ -1,0 +1,98 @@
+"""The interface that turns one kind of file into features, and the registry of all such kinds.
+
+To support another kind of file, put a module in this package that subclasses `Extractor` and calls
+`EXTRACTORS.register`. `pe.py` is an example. All modules of this package are imported whenever
+files are looked for, so import a slow or optional parser inside `extract`.
+"""
+
+import mmap
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from unswayed.util.registry import DEFAULT_PRIORITY, Registry
+
+HEADER_BYTES = 4096
+"""How much of the start of a file `Extractor.sniff` is given."""
+
+Buffer = bytes | mmap.mmap
+"""The contents of a file. Slicing either type gives bytes."""
+
+
+class UnreadableError(Exception):
+    """A file cannot be read in full.
+
+    The message completes the sentence "a.exe is unreadable: ...", and has no full stop.
+    """
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What an extractor found in a file that it could read in full."""
+
+    features: list[str]
+    """The names of the features that are present, sorted and without repeats."""
+    note: str | None = None
+    """Set if the file has too few features for a reliable verdict. It is shown with the verdict."""
+
+
+class Extractor(ABC):
+    """Reads the features of one kind of file, such as the imports of a Windows program.
+
+    This interface keeps knowledge of file formats out of the rest of Unswayed. Searching folders,
+    parsing in child processes or on a cluster, and the commands `extract`, `train`, `calibrate`,
+    `diff` and `scan` know only these two methods, so a new kind of file needs no change to them.
+
+    A certificate says that no allowed change to a sample's *features* overturns its verdict. That
+    says something about the *file* only if its extractor keeps two promises:
+
+    1. Adding content to a file, such as an import or a word, never removes a feature. So there may
+       be no cap on how much is read, and no feature that spans two such items.
+    2. A file that cannot be read in full is never called benign. So `extract` raises
+       `UnreadableError`, and never returns the features that it found up to the fault.
+
+    Attackers write these files. An extractor must never run one, and should bound its own work.
+    Instances are pickled and sent to other processes, so they should hold no open resources.
+    """
+
+    name: str
+    """A short name that no other extractor has, such as "pe"."""
+    description: str
+    """What messages call such files, in the plural, such as "Windows programs"."""
+    suffixes: tuple[str, ...] = ()
+    """The usual file suffixes, in lower case and with their dot.
+
+    In a folder, a file with such a suffix is a sample even if `sniff` rejects it. A damaged sample
+    is therefore reported as unreadable, and not silently skipped.
+    """
+    priority: int = DEFAULT_PRIORITY
+    """If several extractors recognise a file, the one with the lowest number reads it."""
+
+    @abstractmethod
+    def sniff(self, header: bytes) -> bool:
+        """Return whether a file that starts with these bytes is of this kind.
+
+        `header` holds the first `HEADER_BYTES` bytes, or the whole file if that is shorter. The
+        answer overrules the file's name, so it must be False for tables. This method runs in the
+        main process for every file in a folder, so it should be quick and must not raise.
+        """
+
+    @abstractmethod
+    def extract(self, data: Buffer) -> Extraction:
+        """Return the features of a whole file, which is never empty.
+
+        This runs in a child process. If it crashes, hangs or raises any exception, the file is
+        reported as unreadable.
+
+        Raises
+        ------
+        UnreadableError
+            If the file is damaged or ambiguous, or is not of this kind after all.
+        """
+
+
+EXTRACTORS: Registry[Extractor] = Registry("extractor", "unswayed.extractors")
+
+
+def describe_sample_kinds() -> str:
+    """Return the kinds of file that can be read, for messages, such as "Windows programs"."""
+    return " or ".join(extractor.description for extractor in EXTRACTORS)
