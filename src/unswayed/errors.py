@@ -1,19 +1,51 @@
-"""What Unswayed raises and warns with, and how names appear in those messages."""
+"""The exceptions that Unswayed raises, and the category of its warnings."""
 
 import warnings
 
 
 class UnswayedError(ValueError):
-    """A bad call or input. The message names the cause and the remedy."""
+    """The error raised for an invalid argument, an invalid input file or an unusable model.
+
+    The message gives the cause and, where there is one, a remedy. The command line prints the
+    message without a traceback and exits with status 2. This is a subclass of `ValueError`, so
+    code that catches `ValueError` catches it too.
+
+    Examples
+    --------
+    >>> import unswayed
+    >>> try:
+    ...     unswayed.make_network("vgg", shape=(3, 32, 32), classes=10)
+    ... except unswayed.UnswayedError as error:
+    ...     print(error)
+    The network 'vgg' is not one of 'cnn', 'resnet18', 'wrn-34-10', 'mlp'.
+    """
 
 
 class UnswayedWarning(UserWarning):
-    """The work was done, but its result needs a caveat."""
+    """The warning given when a call succeeded but its result could be misleading.
 
+    For example, an attack warns if the model gave it no gradient, because the model then looks
+    more robust than it may be. Use the standard `warnings` filters to silence these warnings or
+    to turn them into errors.
 
-def warn(message: str) -> None:
-    warnings.warn(message, UnswayedWarning, stacklevel=3)
+    Examples
+    --------
+    >>> import warnings
+    >>> import unswayed
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", unswayed.UnswayedWarning)
+    ...     threat = unswayed.Threat.load("add")  # any warning in this block would be raised
+    """
 
 
 class UnsupportedModelError(Exception):
-    """The model is sound, but is of a kind that we cannot read. The message says why."""
+    """The model works, but it cannot be converted to a form that the verifiers accept.
+
+    This is an internal signal, and not an `UnswayedError`: an audit catches it and goes on without
+    proofs. The message gives the reason, which the audit's report repeats.
+    """
+
+
+def warn(message: str) -> None:
+    """Issue an `UnswayedWarning`, attributed to the caller of the function that calls this one."""
+    warnings.warn(message, UnswayedWarning, stacklevel=3)

@@ -1,8 +1,9 @@
-"""Running the command as a process of its own."""
+"""Helpers for running the command in a separate process."""
 
 import resource
 
-EACH_CALL = """
+# A script for `python -c` that runs each of its arguments as a command line of Unswayed.
+RUN_EACH_COMMAND = """
 import contextlib, sys
 from unswayed.cli import main
 for call in sys.argv[1:]:
@@ -11,5 +12,6 @@ for call in sys.argv[1:]:
 """
 
 
-def capped(kind, most):
-    return lambda: resource.setrlimit(kind, (most, most))
+def resource_limiter(kind, limit):
+    """Return a `preexec_fn` that limits one resource of the child process."""
+    return lambda: resource.setrlimit(kind, (limit, limit))

@@ -1,4 +1,7 @@
-"""Real worker processes give what one process gives, also when one of them is killed."""
+"""Tests of running commands on a local Dask cluster, and under torchrun.
+
+Real worker processes must give the same results as one process, even if one of them is killed.
+"""
 
 import itertools
 import json
@@ -30,6 +33,7 @@ def cluster():
 
 @pytest.fixture
 def on_cluster(cluster, monkeypatch):
+    """Return the flags that use the cluster, and make chunks small so that there are many."""
     for name, size in ("_FILES", 3), ("_CHARACTERS", 50_000), ("_FEATURES", 5_000):
         monkeypatch.setattr(pieces, name, size)
     cluster.wait_for_workers(2, 60)
@@ -38,19 +42,17 @@ def on_cluster(cluster, monkeypatch):
 
 @pytest.fixture
 def kill_a_worker(cluster, on_cluster, monkeypatch):
-    """As the second result is awaited, with further tasks under way."""
-    victim, calls, result = (
-        min(cluster.run(os.getpid).values()),
-        itertools.count(1),
-        distributed.Future.result,
-    )
+    """Kill a worker while the second result is awaited and further tasks are pending."""
+    victim = min(cluster.run(os.getpid).values())
+    calls = itertools.count(1)
+    original_result = distributed.Future.result
 
-    def fatal(future, timeout=None):
+    def kill_and_get_result(future, timeout=None):
         if next(calls) == 2:
             os.kill(victim, signal.SIGKILL)
-        return result(future, timeout)
+        return original_result(future, timeout)
 
-    monkeypatch.setattr(distributed.Future, "result", fatal)
+    monkeypatch.setattr(distributed.Future, "result", kill_and_get_result)
     yield
     assert next(calls) > 4
     cluster.wait_for_workers(2, 60)
@@ -59,6 +61,7 @@ def kill_a_worker(cluster, on_cluster, monkeypatch):
 
 @pytest.fixture
 def programs(run, table):
+    """Write a folder of 20 Windows programs, one of which is truncated."""
     Path("files").mkdir()
     for row in range(20):
         imports = [
@@ -69,16 +72,19 @@ def programs(run, table):
 
 
 @pytest.mark.slow
-def test_a_scan_outlasts_a_worker(run, on_cluster, kill_a_worker, model_file, rows_file, programs):
+def test_a_scan_survives_the_loss_of_a_worker(
+    run, on_cluster, kill_a_worker, model_file, rows_file, programs
+):
     run("convert", rows_file, "-o", "rows.csv")
     call = "scan", model_file, rows_file, programs, "rows.csv", "--json", "--explain"
-    alone, shared = run(*call), run(*call, *on_cluster)
-    assert (shared.status, shared.out) == (alone.status, alone.out)
+    alone = run(*call)
+    clustered = run(*call, *on_cluster)
+    assert (clustered.status, clustered.out) == (alone.status, alone.out)
     assert (alone.status, len(alone.lines)) == (3, 2420)
 
 
 @pytest.mark.slow
-def test_an_audit_outlasts_a_worker(run, on_cluster, kill_a_worker, table, rows_file):
+def test_an_audit_survives_the_loss_of_a_worker(run, on_cluster, kill_a_worker, table, rows_file):
     light().fit(table.X, table.y).booster_.save_model("m.txt")
     Path("names").write_text("\n".join(table.names))
     Path("t.toml").write_text("[add]\nbudget = 1")
@@ -99,7 +105,9 @@ def test_an_audit_outlasts_a_worker(run, on_cluster, kill_a_worker, table, rows_
 
 
 @pytest.mark.slow
-def test_an_audit_of_a_graph_under_rewrites(run, on_cluster, model_file, rows_file):
+def test_an_audit_of_an_onnx_model_under_rewrites_is_the_same_on_a_cluster(
+    run, on_cluster, model_file, rows_file
+):
     run("export", model_file, "--onnx", "-o", "m.onnx")
     Path("t.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:60]))
     rewrite = '[[rewrite]]\nfrom = ["WinExec"]\nto = ["Sleep"]'
@@ -119,7 +127,7 @@ def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, 
                 time.sleep(0.05)
         return number
 
-    monkeypatch.setattr("unswayed.util.cluster._SECONDS_BEFORE_RESUBMITTING", 1)
+    monkeypatch.setattr("unswayed.util.cluster._RESUBMIT_AFTER_SECONDS", 1)
     try:
         assert list(distributed_map(stuck_the_first_time, cluster)([7])) == [7]
     finally:
@@ -128,21 +136,21 @@ def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, 
 
 def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
     with connected("local", 1) as client:
-        monkeypatch.setattr("unswayed.util.cluster._SECONDS_BEFORE_RESUBMITTING", 0.2)
-        monkeypatch.setattr("unswayed.util.cluster._SECONDS_FOR_A_WORKER", 0.2)
+        monkeypatch.setattr("unswayed.util.cluster._RESUBMIT_AFTER_SECONDS", 0.2)
+        monkeypatch.setattr("unswayed.util.cluster._WORKER_TIMEOUT_SECONDS", 0.2)
         client.retire_workers(list(client.nthreads()), close_workers=True)
         with pytest.raises(unswayed.UnswayedError, match="lost all of its workers"):
             list(distributed_map(abs, client)([1]))
 
 
 @pytest.mark.slow
-def test_extract(run, on_cluster, programs):
+def test_extraction_is_the_same_on_a_cluster(run, on_cluster, programs):
     assert run("extract", programs, "--label", 1, "-o", "alone").status == 3
     assert run("extract", programs, "--label", 1, "-o", "spread", *on_cluster).status == 3
     assert Path("spread").read_text() == Path("alone").read_text()
 
 
-def test_a_fault_on_a_worker_names_its_row(run, on_cluster, model_file, rows_file):
+def test_an_error_on_a_worker_names_its_row(run, on_cluster, model_file, rows_file):
     Path("t.jsonl").write_text(rows_file.read_text() + "\n{oops\n")
     result = run("scan", model_file, "t.jsonl", *on_cluster)
     assert (result.status, "t.jsonl, row 1202" in result.err) == (2, True)
@@ -171,9 +179,9 @@ def test_trees_from_two_workers_stop_early_and_are_certified(
     )
 
 
-def test_a_local_cluster_listens_on_loopback_alone(cluster):
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    sockets = [c for p in family if p.status() != "zombie" for c in p.net_connections()]
+def test_a_local_cluster_listens_only_on_loopback(cluster):
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [c for p in processes if p.status() != "zombie" for c in p.net_connections()]
     assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}
 
 
@@ -190,7 +198,7 @@ def test_without_a_scheduler_nothing_listens_or_connects(
     assert run("train", rows_file, "--threat", "add", "-o", "m").status == 0
 
 
-def test_a_scheduler_that_does_not_answer(run, model_file, rows_file):
+def test_a_scheduler_that_does_not_answer_is_an_error(run, model_file, rows_file):
     import dask
 
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
@@ -201,7 +209,8 @@ def test_a_scheduler_that_does_not_answer(run, model_file, rows_file):
     assert (result.status, "No Dask scheduler answers" in result.err) == (2, True)
 
 
-EACH_PROCESS = """
+# Each torchrun process runs this script, which saves its weights and its losses for comparison.
+TORCHRUN_SCRIPT = """
 import contextlib, os, sys, torch
 from unswayed.cli import main
 from unswayed.models import mlp
@@ -224,12 +233,12 @@ torch.save([kept, shares], "weights-" + os.environ["RANK"])
 
 
 @pytest.mark.slow
-def test_two_torchrun_processes_see_other_rows_and_end_with_equal_weights(run, rows_file):
+def test_two_torchrun_processes_see_different_samples_and_end_with_equal_weights(run, rows_file):
     import torch
 
     images = np.random.default_rng(0).random((75, 4, 4), np.float32)
     np.savez("i.npz", x=images, y=images.mean(axis=(1, 2)) > 0.5)
-    Path("each.py").write_text(EACH_PROCESS)
+    Path("each.py").write_text(TORCHRUN_SCRIPT)
     calls = (
         f"train {rows_file} --threat windows-api --model mlp --free-share 0 --epochs 2 -o m",
         "train i.npz --threat linf:0.1 --method trades --batch-size 9 --steps 1 --epochs 2 -o i",

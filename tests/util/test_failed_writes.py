@@ -1,4 +1,4 @@
-"""A full disk or a signal leaves the earlier file as it was."""
+"""Tests that a write which is stopped by a full disk or a signal leaves an existing file intact."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.processes import EACH_CALL, capped
+from support.processes import RUN_EACH_COMMAND, resource_limiter
 from support.tables import JSONL
 
 COMMAND = sys.executable, "-m", "unswayed"
@@ -30,18 +30,21 @@ COMMAND = sys.executable, "-m", "unswayed"
     ],
 )
 def test_a_full_disk_leaves_the_earlier_file_and_nothing_else(run, monkeypatch, model_file, call):
-    def full(_):
+    def fail_as_if_full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     Path("rows.jsonl").write_text(JSONL.replace('"b c"', '"kernel32.dll:Sleep"'))
-    (old := Path(call.split()[-1])).write_text("earlier")
-    monkeypatch.setattr(os, "fsync", full)
+    old = Path(call.split()[-1])
+    old.write_text("earlier")
+    monkeypatch.setattr(os, "fsync", fail_as_if_full)
     result = run(*call.format(model=model_file, rows="rows.jsonl").split())
     assert (result.status, "cannot be written: No space" in result.err) == (2, True)
     assert (old.read_text(), len(list(Path().iterdir()))) == ("earlier", 2)
 
 
-def test_a_write_that_fails_midway_and_a_full_standard_output(run, model_file, rows_file):
+def test_a_write_that_fails_midway_or_to_a_full_standard_output_is_an_error(
+    run, model_file, rows_file
+):
     Path("old.jsonl").write_text("earlier")
     calls = (
         f"convert {rows_file} -o old.jsonl",
@@ -50,11 +53,11 @@ def test_a_write_that_fails_midway_and_a_full_standard_output(run, model_file, r
     )
     with Path("/dev/full").open("w") as full:
         done = subprocess.run(
-            [sys.executable, "-c", EACH_CALL, *calls],
+            [sys.executable, "-c", RUN_EACH_COMMAND, *calls],
             stdout=full,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=capped(resource.RLIMIT_FSIZE, 10_000),
+            preexec_fn=resource_limiter(resource.RLIMIT_FSIZE, 10_000),
         )
     assert [line.partition(":")[0] for line in done.stderr.splitlines()] == ["error"] * 3
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [
@@ -64,15 +67,16 @@ def test_a_write_that_fails_midway_and_a_full_standard_output(run, model_file, r
 
 def wait_for(condition):
     deadline = time.monotonic() + 60
-    while not (found := condition()):
+    while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
-    return found
 
 
-@pytest.mark.parametrize(("blow", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
-def test_a_run_that_is_stopped_while_it_writes_spares_the_earlier_file(
-    run, rows_file, blow, status
+@pytest.mark.parametrize(
+    ("signal_name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)]
+)
+def test_a_run_that_is_stopped_while_it_writes_keeps_the_earlier_file(
+    run, rows_file, signal_name, status
 ):
     Path("old.jsonl").write_text("earlier")
     with subprocess.Popen(
@@ -84,7 +88,8 @@ def test_a_run_that_is_stopped_while_it_writes_spares_the_earlier_file(
         process.stdin.write(rows_file.read_bytes())
         process.stdin.flush()
         wait_for(lambda: [path for path in Path().glob(".unswayed-*") if path.stat().st_size])
-        process.send_signal(signal.Signals[blow])
+        process.send_signal(signal.Signals[signal_name])
         assert (process.wait(), process.stderr.read()) == (status, b"")
     assert Path("old.jsonl").read_text() == "earlier"
-    assert len(list(Path().iterdir())) == 1 + (blow == "SIGKILL")
+    # A killed process has no chance to delete its temporary file.
+    assert len(list(Path().iterdir())) == (2 if signal_name == "SIGKILL" else 1)

@@ -1,4 +1,4 @@
-"""Writing to standard streams, and replacing a file."""
+"""Tests of writing to the standard streams, and of replacing an existing file."""
 
 import os
 import stat
@@ -11,9 +11,12 @@ from support.platforms import on_posix
 
 
 @on_posix
-def test_standard_streams_are_files_too(run, model_file, rows_file):
+def test_standard_output_is_appended_to_and_standard_input_is_not_overwritten(
+    run, model_file, rows_file
+):
     Path("log").write_text("earlier\n")
-    Path("in.jsonl").write_text(row := rows_file.read_text().splitlines(True)[0])
+    row = rows_file.read_text().splitlines(True)[0]
+    Path("in.jsonl").write_text(row)
     command = sys.executable, "-m", "unswayed", "scan", model_file
     with Path("log").open("a") as log:
         subprocess.run([*command, "in.jsonl", "-o", "/dev/stdout"], stdout=log, check=True)

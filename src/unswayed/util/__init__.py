@@ -1,1 +1,1 @@
-"""Small helpers that every layer uses."""
+"""Small helpers that every layer uses. They know nothing about threats, models or audits."""

@@ -1,4 +1,8 @@
-"""Rows of 0 and 1: sparse for storing and scoring, dense for a search."""
+"""Array types, and helpers for matrices of 0/1 features.
+
+Such a matrix has a row for each sample and a column for each feature. It is a sparse CSR matrix
+when it is stored or scored, and a dense Boolean array while an attack changes it.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,55 +12,67 @@ from scipy.sparse import csr_matrix
 
 BoolArray = NDArray[np.bool_]
 FloatArray = NDArray[np.float64]
+IndexArray = NDArray[np.intp]
 
 
 def to_dense(X: csr_matrix) -> BoolArray:
+    """Convert a sparse matrix to a Boolean array that is True where the matrix is not zero."""
     rows: BoolArray = X.astype(bool).toarray()
     return rows
 
 
-def flip_signs(rows: BoolArray) -> NDArray[np.int8]:
-    """What a flip adds to each cell: 1 where it is clear, and -1 where it is set."""
-    signs: NDArray[np.int8] = 1 - 2 * rows.view(np.int8)
-    return signs
-
-
 def to_sparse(rows: BoolArray) -> csr_matrix:
+    """Convert a Boolean array to a CSR matrix of float32 ones."""
     row, column = np.divmod(np.flatnonzero(rows), max(rows.shape[1], 1))
-    starts = np.searchsorted(row, np.arange(len(rows) + 1))
-    return csr_matrix((np.ones(len(row), np.float32), column, starts), shape=rows.shape)
+    row_starts = np.searchsorted(row, np.arange(len(rows) + 1))
+    return csr_matrix((np.ones(len(row), np.float32), column, row_starts), shape=rows.shape)
 
 
-IndexArray = NDArray[np.intp]
+def binary_csr(columns: NDArray[np.int32], starts: Sequence[int], n_features: int) -> csr_matrix:
+    """Build a CSR matrix of float32 ones from the column indices of each row.
 
-
-def top_k_mask(wanted: BoolArray, worth: FloatArray, count: float | IndexArray) -> BoolArray:
-    """In each line, the `count` worthiest cells of those wanted."""
-    over = np.flatnonzero(wanted.sum(axis=1) > count)
-    if not len(over):
-        return wanted
-    counts = np.broadcast_to(count, len(wanted))[over].astype(np.intp)
-    rank = np.where(wanted[over], -worth[over], np.inf)
-    best = rank.argpartition(counts.max(), axis=1)[:, : counts.max()]
-    best = np.take_along_axis(best, np.take_along_axis(rank, best, 1).argsort(axis=1), 1)
-    line, place = np.nonzero(np.arange(counts.max()) < counts[:, None])
-    kept = wanted.copy()
-    kept[over] = False
-    kept[over[line], best[line, place]] = True
-    return kept
-
-
-def index_map(names: Iterable[str]) -> dict[str, int]:
-    return {name: position for position, name in enumerate(names)}
-
-
-def binary_csr(columns: NDArray[np.int32], starts: Sequence[int], width: int) -> csr_matrix:
-    """Negative columns drop out, and a repeated one counts once."""
-    # Cells are bytes until the end: a corpus has a hundred million of them.
+    Row i has the columns `columns[starts[i]:starts[i + 1]]`. Negative indices are dropped, and an
+    index that is repeated within a row counts once.
+    """
+    # The values stay one byte each until the end, because a corpus has a hundred million of them.
     matrix = csr_matrix(
-        (columns >= 0, np.maximum(columns, 0), np.array(starts)), shape=(len(starts) - 1, width)
+        (columns >= 0, np.maximum(columns, 0), np.array(starts)),
+        shape=(len(starts) - 1, n_features),
     )
     matrix.eliminate_zeros()
     matrix.sum_duplicates()
     matrix.data = np.ones(matrix.nnz, np.float32)
     return matrix
+
+
+def flip_signs(rows: BoolArray) -> NDArray[np.int8]:
+    """Return what flipping each entry would add to it: 1 where it is False and -1 where True."""
+    signs: NDArray[np.int8] = 1 - 2 * rows.view(np.int8)
+    return signs
+
+
+def top_k_mask(candidates: BoolArray, values: FloatArray, k: float | IndexArray) -> BoolArray:
+    """Return a mask of the `k` candidates with the highest values in each row.
+
+    `k` is one number, which may be infinite, or a number for each row. If no row has more than
+    `k` candidates, the result is `candidates` itself and not a copy.
+    """
+    over_limit = np.flatnonzero(candidates.sum(axis=1) > k)
+    if not len(over_limit):
+        return candidates
+    limits = np.broadcast_to(k, len(candidates))[over_limit].astype(np.intp)
+    max_limit = limits.max()
+    sort_keys = np.where(candidates[over_limit], -values[over_limit], np.inf)
+    # Partition first, so that only the best few columns of each row have to be sorted.
+    best = sort_keys.argpartition(max_limit, axis=1)[:, :max_limit]
+    best = np.take_along_axis(best, np.take_along_axis(sort_keys, best, 1).argsort(axis=1), 1)
+    row, rank = np.nonzero(np.arange(max_limit) < limits[:, None])
+    mask = candidates.copy()
+    mask[over_limit] = False
+    mask[over_limit[row], best[row, rank]] = True
+    return mask
+
+
+def index_map(names: Iterable[str]) -> dict[str, int]:
+    """Return a mapping from each name to its position."""
+    return {name: position for position, name in enumerate(names)}

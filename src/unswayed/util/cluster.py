@@ -1,4 +1,9 @@
-"""Work spread over a Dask cluster. Dask schedules it, and repeats what a lost worker held."""
+"""Running tasks on a Dask cluster, for the commands that take `--scheduler`.
+
+`connected` opens the cluster, and `distributed_map` applies a function to tasks on it. Dask
+schedules the tasks, and repeats those of a worker that is lost. Dask is an optional dependency, so
+it is imported only once a cluster has been asked for.
+"""
 
 import logging
 import os
@@ -25,29 +30,50 @@ Result = TypeVar("Result")
 Cluster = Any
 """A `distributed.Client`."""
 
-_TASKS_FOR_A_THREAD = 3
-_SECONDS_FOR_A_WORKER = 120
-_SECONDS_BEFORE_RESUBMITTING: float = 90
-_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
-_LOCAL_SETTINGS = {
+_PENDING_TASKS_PER_THREAD = 3
+_WORKER_TIMEOUT_SECONDS = 120
+_RESUBMIT_AFTER_SECONDS: float = 90
+_DASK_CONFIG = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+_LOCAL_DASK_CONFIG = {
     "distributed.worker.profile.enabled": False,
-    # By default a lost worker is given up for good if it happens to be down 15 seconds later.
+    # By default, Dask gives up on a lost worker if it happens to be down 15 seconds later.
     "distributed.deploy.lost-worker-timeout": "365d",
-    # Dask's default hands NumPy's temporaries back to the system at once, which is slow.
+    # By default, the memory of NumPy's temporary arrays goes back to the system at once, which is
+    # slow.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 1 << 28,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 1 << 25,
 }
-# On a worker: the work of the latest command, with all that it has cached.
-_unpacked: dict[str, Any] = {}
+_STDOUT_DESCRIPTOR = 1
+
+# A worker keeps the latest function here, under its token. The function is then unpickled only
+# once, and whatever it has cached lasts from one task to the next.
+_function_cache: dict[str, Any] = {}
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
 def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]:
-    """Without an address, nothing listens or connects."""
+    """Connect to a Dask cluster, and yield its client.
+
+    Parameters
+    ----------
+    address : str or None
+        The address of a scheduler, or "local" to start a cluster on this machine. If it is None,
+        None is yielded, and no port is opened and no connection is made.
+    jobs : int or None
+        The number of workers of a local cluster. The default is one for each core.
+
+    Raises
+    ------
+    UnswayedError
+        If the cluster cannot be reached, has no suitable workers, or fails while it is in use.
+    """
     if address is None:
         yield None
         return
@@ -57,132 +83,152 @@ def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]
     from distributed.client import FutureCancelledError
     from distributed.comm.core import CommClosedError
 
-    for talker in "distributed", "asyncio":
-        logging.getLogger(talker).setLevel(logging.CRITICAL)
+    for logger_name in "distributed", "asyncio":
+        logging.getLogger(logger_name).setLevel(logging.CRITICAL)
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_SETTINGS))
-        client = (
-            _local(stack, jobs or cores())
-            if address.lower() == "local"
-            else _client(stack, address)
-        )
+        stack.enter_context(dask.config.set(_DASK_CONFIG))
+        if address.lower() == "local":
+            client = _start_local_cluster(stack, jobs or cores())
+        else:
+            client = _open_client(stack, address)
         try:
             _check_workers(client)
             yield client
         except (KilledWorker, FutureCancelledError, CommClosedError) as error:
             raise UnswayedError(
                 f"The cluster at {quoted(address)} lost its scheduler, or a worker whose task "
-                "cannot be done again. Look in their logs, above all for a lack of memory."
+                "cannot be repeated. Check their logs, above all for a lack of memory."
             ) from error
 
 
 def distributed_map(
-    work: Callable[[Task], Result], cluster: Cluster | None
+    function: Callable[[Task], Result], cluster: Cluster | None
 ) -> Callable[[Iterable[Task]], Iterator[Result]]:
-    """Like `map`, in order and with few tasks under way. `work` travels to each worker once."""
+    """Return the equivalent of `partial(map, function)` that runs on a cluster, if there is one.
+
+    Results come in the order of the tasks. Only a few tasks for each thread are pending at a time,
+    so the tasks may be a long stream. `function` is sent to each worker once. It must have no side
+    effects, because a task may run more than once. Any `UnswayedWarning` that it gives on a worker
+    is given again in this process.
+    """
     if cluster is None:
-        return partial(map, work)
+        return partial(map, function)
     import cloudpickle
 
-    token, pickled_work = secrets.token_hex(), cloudpickle.dumps(work)
+    token = secrets.token_hex()
+    pickled_function = cloudpickle.dumps(function)
 
-    def send_work() -> Any:
-        """As a task's result, not scattered, so that Dask can make it again."""
-        return cluster.submit(bytes, pickled_work, pure=False)
+    def send_function() -> Any:
+        # Dask can compute a task's result again after losing a worker, but not scattered data.
+        return cluster.submit(bytes, pickled_function, pure=False)
 
-    def submit(task: bytes, sent: Any) -> Any:
-        return cluster.submit(_run, token, sent, task, pure=False)
+    def submit(pickled_task: bytes, function_future: Any) -> Any:
+        return cluster.submit(_run_task, token, function_future, pickled_task, pure=False)
 
-    def resubmit(task: bytes) -> Any:
-        return submit(task, send_work())
+    def resubmit(pickled_task: bytes) -> Any:
+        return submit(pickled_task, send_function())
 
-    sent = send_work()
+    function_future = send_function()
 
-    def results(tasks: Iterable[Task]) -> Iterator[Result]:
-        submitted = ((task, submit(task, sent)) for task in map(pickle.dumps, tasks))
-        running = deque(islice(submitted, _TASKS_FOR_A_THREAD * max(1, threads(cluster))))
-        while running:
-            task, future = running.popleft()
-            result, caveats = pickle.loads(_await(cluster, future, partial(resubmit, task)))
-            running += islice(submitted, 1)
-            for caveat in caveats:
-                warn(caveat)
+    def map_tasks(tasks: Iterable[Task]) -> Iterator[Result]:
+        # This generator submits a task each time that it is advanced.
+        submissions = ((task, submit(task, function_future)) for task in map(pickle.dumps, tasks))
+        max_pending = _PENDING_TASKS_PER_THREAD * max(1, _count_threads(cluster))
+        pending = deque(islice(submissions, max_pending))
+        while pending:
+            pickled_task, future = pending.popleft()
+            reply = _wait_for_result(cluster, future, partial(resubmit, pickled_task))
+            result, warning_messages = pickle.loads(reply)
+            pending.extend(islice(submissions, 1))
+            for message in warning_messages:
+                warn(message)
             yield result
 
-    return results
+    return map_tasks
 
 
-def _await(cluster: Cluster, future: Any, resubmit: Callable[[], Any]) -> bytes:
-    """Wait for a task's result, but never for good.
+def _run_task(token: str, pickled_function: bytes, pickled_task: bytes) -> bytes:
+    """Run one task on a worker, and return its result and its warnings as a pickled pair."""
+    function = _function_cache.get(token)
+    if function is None:
+        _function_cache.clear()
+        function = pickle.loads(pickled_function)
+        _function_cache[token] = function
+    with warnings.catch_warnings(record=True) as caught:
+        result = function(pickle.loads(pickled_task))
+    messages = [
+        str(warning.message) for warning in caught if issubclass(warning.category, UnswayedWarning)
+    ]
+    return pickle.dumps((result, messages))
 
-    Dask waits without end for a task that no worker can take, or that is stuck on one. So an
-    overdue task is submitted again, and the first result counts. Tasks have no side effects.
+
+def _wait_for_result(cluster: Cluster, future: Any, resubmit: Callable[[], Any]) -> bytes:
+    """Wait for a task's result, and submit the task again whenever it is overdue.
+
+    Dask itself would wait for ever for a task that no worker can take, or that is stuck on one.
+    The first attempt to finish gives the result, and the waiting time doubles with each attempt.
     """
     from distributed import wait
 
-    attempts, seconds = [future], _SECONDS_BEFORE_RESUBMITTING
+    attempts = [future]
+    timeout = _RESUBMIT_AFTER_SECONDS
     while True:
         try:
-            done = wait(attempts, seconds, return_when="FIRST_COMPLETED").done
-            result: bytes = next(iter(done), future).result(seconds)
+            done = wait(attempts, timeout, return_when="FIRST_COMPLETED").done
+            result: bytes = next(iter(done), future).result(timeout)
             return result
         except TimeoutError:
-            if any(attempt.status == "error" for attempt in attempts):  # the task's own error
-                raise
-        _wait_for_a_worker(cluster, "The cluster has lost all of its workers. Look in their logs.")
+            if any(attempt.status == "error" for attempt in attempts):
+                raise  # The task itself raised the TimeoutError.
+        _wait_for_a_worker(cluster, "The cluster has lost all of its workers. Check their logs.")
         attempts.append(resubmit())
-        seconds *= 2
+        timeout *= 2
 
 
-def _wait_for_a_worker(client: Cluster, complaint: str) -> None:
+def _wait_for_a_worker(client: Cluster, timeout_message: str) -> None:
     try:
-        client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+        client.wait_for_workers(1, _WORKER_TIMEOUT_SECONDS)
     except TimeoutError as error:
-        raise UnswayedError(complaint) from error
+        raise UnswayedError(timeout_message) from error
 
 
-def threads(cluster: Cluster) -> int:
+def _count_threads(cluster: Cluster) -> int:
     return int(sum(cluster.nthreads().values()))
 
 
-def _run(token: str, work: bytes, task: bytes) -> bytes:
-    if (function := _unpacked.get(token)) is None:
-        _unpacked.clear()
-        _unpacked[token] = function = pickle.loads(work)
-    with warnings.catch_warnings(record=True) as caught:
-        result = function(pickle.loads(task))
-    caveats = [str(w.message) for w in caught if issubclass(w.category, UnswayedWarning)]
-    return pickle.dumps((result, caveats))
-
-
-def _local(stack: ExitStack, workers: int) -> Cluster:
+def _start_local_cluster(stack: ExitStack, n_workers: int) -> Cluster:
+    """Start worker processes that listen only on the loopback interface. `stack` stops them."""
     import dask.config
     from distributed import LocalCluster
 
-    stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+    stack.enter_context(dask.config.set(_LOCAL_DASK_CONFIG))
     cluster = LocalCluster(
-        n_workers=workers,
+        n_workers=n_workers,
         threads_per_worker=1,
         host="127.0.0.1",
         scheduler_port=0,
-        dashboard_address="127.0.0.1:0",  # None would still serve HTTP, on a fixed port
+        dashboard_address="127.0.0.1:0",  # With None, Dask would still serve HTTP on a fixed port.
         scheduler_kwargs={"dashboard": False},
         memory_limit=0,
         silence_logs=logging.CRITICAL,
         local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
     )
-    client = _client(stack, stack.enter_context(cluster))
-    client.run(_leave_the_terminal)
+    client = _open_client(stack, stack.enter_context(cluster))
+    client.run(_detach_from_terminal)
     return client
 
 
-def _leave_the_terminal() -> None:
-    """Ctrl-C is for the command to answer, and standard output for results, not LightGBM's log."""
+def _detach_from_terminal() -> None:
+    """Make a local worker ignore Ctrl-C and discard its standard output.
+
+    The main process handles Ctrl-C. Standard output is for results, and not for LightGBM's log.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT_DESCRIPTOR)
 
 
-def _client(stack: ExitStack, target: Any) -> Cluster:
+def _open_client(stack: ExitStack, target: Any) -> Cluster:
+    """Connect to `target`, which is an address or a local cluster. `stack` closes the client."""
     from distributed import Client
 
     try:
@@ -195,9 +241,16 @@ def _client(stack: ExitStack, target: Any) -> Cluster:
 
 
 def _check_workers(client: Cluster) -> None:
-    """Another release might give a name another normal form."""
+    """Check that the cluster has a worker, and that every worker has this release of Unswayed.
+
+    Another release might give a feature name a different normal form.
+    """
     _wait_for_a_worker(client, "The scheduler has no worker. Start one with `dask worker`.")
-    own, found = version("unswayed"), client.run(version, "unswayed", on_error="return")
-    if strangers := [worker for worker, release in found.items() if release != own]:
-        raise UnswayedError(f"The worker {strangers[0]} lacks Unswayed {own}. Install it there.")
-    note(f"Working on {format_count(len(found), 'worker')}.")
+    our_release = version("unswayed")
+    releases = client.run(version, "unswayed", on_error="return")
+    for worker, release in releases.items():
+        if release != our_release:
+            raise UnswayedError(
+                f"The worker {worker} does not have Unswayed {our_release}. Install it there."
+            )
+    note(f"Running on {format_count(len(releases), 'worker')}.")

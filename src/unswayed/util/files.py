@@ -1,4 +1,8 @@
-"""Opening files so that a fault names the file and a failed write loses nothing."""
+"""Reading and writing files safely.
+
+Any failure becomes an `UnswayedError` that names the file. Reading enforces the size limits of
+`unswayed.util.limits`. Writing is atomic, so a failed write leaves an existing file as it was.
+"""
 
 import io
 import os
@@ -18,35 +22,50 @@ from unswayed.util.limits import MAX_TABLE_BYTES, check_unpacked
 from unswayed.util.streams import CountingReader, LimitedReader
 
 StrPath = str | os.PathLike[str]
+
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+# The path that stands for standard input when reading, and for standard output when writing.
 STANDARD_STREAM = Path("-")
+# The names of the temporary files of `atomic_write` start with this.
 DRAFT_PREFIX = ".unswayed-"
-_MOST_LINKS = 40
-_BLOCK = 1 << 16  # the limits are checked in Python, once for each
+
+_MAX_SYMLINK_DEPTH = 40
+# The limits are checked in Python once for each block, so small blocks would be slow.
+_READ_BLOCK_BYTES = 1 << 16
+# How much of another library's error message is repeated in ours.
+_MAX_CAUSE_LENGTH = 200
 
 
 def path_text(path: StrPath) -> str:
-    """A name whose bytes are no UTF-8 must still go into JSON."""
+    """Convert a path to text that JSON can hold, escaping any bytes that are not UTF-8."""
     return os.fsencode(path).decode("utf-8", "backslashreplace")
 
 
 def base_names(paths: Iterable[Path]) -> list[str]:
-    """For a model's record of its rows, which should not tell where they lay."""
+    """Return the last component of each path.
+
+    A model file records these for its training data, and should not reveal the folders.
+    """
     return [path_text(path.name or path.resolve().name) for path in paths]
 
 
-def read_error(path: StrPath, error: OSError) -> UnswayedError:
-    return UnswayedError(f"{path}: cannot be read: {error.strerror or error}.")
-
-
 def plain_name(path: Path) -> Path:
-    """Without the suffix of a compression."""
+    """Return the path without its compression suffix, so that "a.csv.gz" gives "a.csv"."""
     return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+def read_error(path: StrPath, error: OSError) -> UnswayedError:
+    """Return the error to raise when the operating system cannot read a file."""
+    return UnswayedError(f"{path}: cannot be read: {error.strerror or error}.")
 
 
 @contextmanager
 def parsing(path: StrPath, kind: str) -> Iterator[None]:
-    """Each library has its own ways to object to a damaged file."""
+    """Turn any exception in the block into an `UnswayedError` that names the file.
+
+    Every exception is caught, because each library raises its own kinds for a damaged file.
+    `kind` describes the expected format, as in "an .xlsx workbook".
+    """
     try:
         yield
     except UnswayedError:
@@ -54,20 +73,24 @@ def parsing(path: StrPath, kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise read_error(path, error) from error
-        cause = str(error).partition("\n")[0][:200].rstrip(". ") or type(error).__name__
+        first_line = str(error).partition("\n")[0]
+        cause = first_line[:_MAX_CAUSE_LENGTH].rstrip(". ") or type(error).__name__
         raise UnswayedError(f"{path}: this is not {kind}, or it is damaged: {cause}.") from error
 
 
-def read_lines(path: StrPath, largest: int = MAX_TABLE_BYTES) -> Iterator[str]:
-    """UTF-8 text, plain or compressed, from a file or from standard input."""
-    with parsing(path, "text, plain or compressed"), ExitStack() as stack:
-        is_piped = Path(path) == STANDARD_STREAM
-        source = sys.stdin.buffer if is_piped else stack.enter_context(Path(path).open("rb"))
-        packed = CountingReader(source)
-        unpacked = stack.enter_context(xopen(io.BufferedReader(packed), "rb", threads=0))
-        limited = io.BufferedReader(LimitedReader(unpacked, packed, path, largest))
+def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]:
+    """Yield the lines of a UTF-8 text file, or of standard input if `path` is "-".
+
+    Compression is recognised by the content and undone. `max_bytes` limits the decompressed size.
+    """
+    with parsing(path, "a plain or compressed text file"), ExitStack() as stack:
+        is_stdin = Path(path) == STANDARD_STREAM
+        source = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
+        compressed = CountingReader(source)
+        decompressed = stack.enter_context(xopen(io.BufferedReader(compressed), "rb", threads=0))
+        limited = io.BufferedReader(LimitedReader(decompressed, compressed, path, max_bytes))
         text = io.TextIOWrapper(limited, "utf-8-sig")
-        text._CHUNK_SIZE = _BLOCK  # type: ignore[attr-defined]
+        text._CHUNK_SIZE = _READ_BLOCK_BYTES  # type: ignore[attr-defined]
         try:
             yield from text
         except UnicodeDecodeError as error:
@@ -75,104 +98,122 @@ def read_lines(path: StrPath, largest: int = MAX_TABLE_BYTES) -> Iterator[str]:
 
 
 def zip_members(path: Path) -> list[str]:
-    """Refuses an archive that unpacks to too much. zipfile holds a member to its stated size."""
+    """Return the names in a zip archive, after checking that it is not a decompression bomb.
+
+    The sizes that the archive declares can be relied on, because `zipfile` never unpacks more.
+    """
     with zipfile.ZipFile(path) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-        check_unpacked(path, unpacked, path.stat().st_size)
+        unpacked_bytes = sum(member.file_size for member in archive.infolist())
+        check_unpacked(path, unpacked_bytes, path.stat().st_size)
         return archive.namelist()
 
 
-def is_stream(path: StrPath) -> bool:
-    """Whether a path leads to something that must be written where it is, and never replaced."""
-    return Path(path).is_char_device() or Path(path).is_fifo() or _descriptor(path) is not None
-
-
-def _descriptor(path: StrPath) -> int | None:
-    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 stands for."""
-    step = Path(path)
-    for _ in range(_MOST_LINKS):
-        if step.name.isdecimal() and step.parent.resolve() == Path("/dev/fd").resolve():
-            return int(step.name)
-        if not step.is_symlink():
-            break
-        step = step.parent / step.readlink()
-    return None
-
-
-@contextmanager
-def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
-    """Replace `path` once the block has ended well; until then an earlier file stays whole."""
-    if is_stream(path):
-        # Opening /dev/stdout anew would empty a log that the shell has opened for appending.
-        descriptor = _descriptor(path)
-        sys.stdout.flush()
-        with (
-            Path(path).open("wb")
-            if descriptor is None
-            else os.fdopen(os.dup(descriptor), "wb") as stream
-        ):
-            yield stream
-        return
-    with _draft(path) as (draft, stream):
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-        stream.close()
-        draft.replace(os.path.realpath(path))
-
-
-def check_writable(path: StrPath) -> None:
-    """Try what `atomic_write` will do, short of replacing anything."""
-    if not is_stream(path):
-        with _draft(path):
-            pass
-
-
-@contextmanager
-def _draft(path: StrPath) -> Iterator[tuple[Path, IO[bytes]]]:
-    """Open a temporary file beside `path`, with the permissions of any file that is there."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(6)}.tmp")
-    try:
-        earlier = target.stat() if target.exists() else None
-        # It is private from its creation, so nobody can open it before its mode is set.
-        opener = partial(os.open, mode=0o600 if earlier else 0o666)
-        with open(draft, "xb", opener=opener) as stream:
-            if earlier:
-                _copy_permissions(earlier, draft)
-            yield draft, stream
-    except OSError as error:
-        raise UnswayedError(f"{path}: cannot be written: {error.strerror or error}.") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
-def _copy_permissions(earlier: os.stat_result, draft: Path) -> None:
-    """Only root may give a file away, and some file systems have no permissions at all."""
-    if hasattr(os, "chown"):
-        for owner, group in (-1, earlier.st_gid), (earlier.st_uid, -1):
-            with suppress(OSError):
-                os.chown(draft, owner, group)
-    with suppress(OSError):
-        draft.chmod(earlier.st_mode & 0o777)
-
-
 def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
-    """Write atomically, compressed if the name asks for it."""
+    """Write lines to a file atomically, compressing them if its suffix names a compression."""
     suffix = Path(path).suffix.lower()
     with atomic_write(path) as stream:
         if suffix in COMPRESSED:
-            with xopen(stream, "wb", format=suffix[1:], threads=0) as packed:
-                packed.writelines(lines)
+            with xopen(stream, "wb", format=suffix[1:], threads=0) as compressed:
+                compressed.writelines(lines)
         else:
             stream.writelines(lines)
 
 
 def deliver_lines(path: Path, lines: Iterable[bytes]) -> None:
-    """To a file, or for `-` to standard output."""
+    """Write lines to standard output if `path` is "-", and otherwise to that file."""
     if path == STANDARD_STREAM:
         sys.stdout.writelines(map(bytes.decode, lines))
         sys.stdout.flush()
     else:
         write_lines(path, lines)
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[IO[bytes]]:
+    """Yield a binary stream whose content replaces `path` if the block ends without an error.
+
+    The content goes to a temporary file, so an existing file stays intact until then. A device or
+    a pipe cannot be replaced, and is written to directly.
+    """
+    if is_stream(path):
+        sys.stdout.flush()
+        with _open_stream(path) as stream:
+            yield stream
+        return
+    with _temporary_file(path) as (temporary_path, stream):
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
+        stream.close()
+        temporary_path.replace(os.path.realpath(path))
+
+
+def check_writable(path: StrPath) -> None:
+    """Raise now if `atomic_write` could not create its temporary file. Nothing is replaced."""
+    if not is_stream(path):
+        with _temporary_file(path):
+            pass
+
+
+def is_stream(path: StrPath) -> bool:
+    """Return whether a path is a device, a pipe or an open descriptor, and must not be replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo() or _file_descriptor(path) is not None
+
+
+def _file_descriptor(path: StrPath) -> int | None:
+    """Return the file descriptor that a path such as /dev/stdout or /dev/fd/3 stands for."""
+    current = Path(path)
+    for _ in range(_MAX_SYMLINK_DEPTH):
+        if current.name.isdecimal() and current.parent.resolve() == Path("/dev/fd").resolve():
+            return int(current.name)
+        if not current.is_symlink():
+            break
+        current = current.parent / current.readlink()
+    return None
+
+
+def _open_stream(path: StrPath) -> IO[bytes]:
+    """Open a device, a pipe or an open descriptor for writing."""
+    descriptor = _file_descriptor(path)
+    if descriptor is None:
+        return Path(path).open("wb")
+    # Opening /dev/stdout by name would truncate a log that the shell has opened for appending.
+    return os.fdopen(os.dup(descriptor), "wb")
+
+
+@contextmanager
+def _temporary_file(path: StrPath) -> Iterator[tuple[Path, IO[bytes]]]:
+    """Create a file beside `path`, with the permissions of any file that is already at `path`.
+
+    The file's path and stream are yielded. It is deleted afterwards, unless it has been renamed.
+    """
+    target = Path(os.path.realpath(path))
+    temporary_path = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(6)}.tmp")
+    try:
+        existing = target.stat() if target.exists() else None
+        # A replacement starts out private, so nobody can open it before its mode has been set.
+        opener = partial(os.open, mode=0o600 if existing else 0o666)
+        with open(temporary_path, "xb", opener=opener) as stream:
+            if existing:
+                _copy_permissions(existing, temporary_path)
+            yield temporary_path, stream
+    except OSError as error:
+        raise UnswayedError(f"{path}: cannot be written: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            temporary_path.unlink()
+
+
+def _copy_permissions(source: os.stat_result, destination: Path) -> None:
+    """Copy a file's group, owner and mode, as far as that is possible.
+
+    Each step may fail by itself: only root may change a file's owner, and some file systems have
+    no permissions at all.
+    """
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(destination, uid=-1, gid=source.st_gid)
+        with suppress(OSError):
+            os.chown(destination, uid=source.st_uid, gid=-1)
+    with suppress(OSError):
+        destination.chmod(source.st_mode & 0o777)

@@ -1,4 +1,9 @@
-"""How large an input may be. Past a limit it is refused before the work that it would cause."""
+"""Limits on the size of input files, and the checks that enforce them.
+
+An input may be damaged or hostile. Each check runs before the work that an oversized input would
+cause, so that such an input is refused instead of using up time or memory. docs/limits.md lists
+the limits for users.
+"""
 
 import re
 from itertools import accumulate
@@ -16,44 +21,75 @@ MAX_FEATURES_PER_ROW = 1_000_000
 MAX_EMPTY_ROWS = 2_000_000
 MAX_RULES = 100_000
 MAX_NESTING_DEPTH = 100
-# Anything may unpack to so many bytes, and past them to so many times its size.
-UNCHECKED_UNPACKED_BYTES, MAX_COMPRESSION_RATIO = 128 << 20, 1000
+# Any file may unpack to this many bytes. Above that, the compression ratio is limited.
+UNCHECKED_UNPACKED_BYTES = 128 << 20
+MAX_COMPRESSION_RATIO = 1000
 
-TOO_MANY_FEATURES = f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit for a row."
-# Strings and comments, as JSON and TOML have them. An unclosed string ends with its line.
-_TEXT = re.compile(r"""(?:"(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#.*|[^\[\]{}.=,\n"'#]++)++""")
-_DEPTH = {"[": 1, "{": 1, "]": -1, "}": -1, ".": 0, "=": 0, ",": 0, "\n": 0}
+# The caller puts the file's name and the row's number in front of this message.
+TOO_MANY_FEATURES = (
+    f"it has over {MAX_FEATURES_PER_ROW:,} features, which is the limit for a row. "
+    "Check that it is the right file."
+)
+
+# Matches everything in JSON or TOML except the punctuation that gives it its structure.
+_NOT_STRUCTURE = re.compile(
+    r"""
+    (?:
+        "(?:[^"\\\n]++|\\.)*+"?   # a double-quoted string; if unclosed, it ends with its line
+      | '[^'\n]*+'?               # a single-quoted string, likewise
+      | \#.*                      # a comment
+      | [^\[\]{}.=,\n"'\#]++      # a run of any other characters
+    )++
+    """,
+    re.VERBOSE,
+)
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1, ".": 0, "=": 0, ",": 0, "\n": 0}
 
 
-def size_text(size: int) -> str:
-    power = max(1, (size.bit_length() - 1) // 10)
-    return f"{size / 1024**power:.4g} {'KMGTPE'[power - 1]}iB"
+def size_text(n_bytes: int) -> str:
+    """Format a size in KiB or a larger binary unit, as in "64 MiB"."""
+    power = max(1, (n_bytes.bit_length() - 1) // 10)
+    return f"{n_bytes / 1024**power:.4g} {'KMGTPE'[power - 1]}iB"
 
 
-def check_size(path: Path, largest: int, kind: str) -> None:
-    if path.is_file() and (size := path.stat().st_size) > largest:
+def check_size(path: Path, max_bytes: int, kind: str) -> None:
+    """Refuse a regular file of more than `max_bytes`. `kind` describes it, as in "a model"."""
+    if not path.is_file():
+        return
+    n_bytes = path.stat().st_size
+    if n_bytes > max_bytes:
         raise UnswayedError(
-            f"{path}: it has {size_text(size)}, and the limit for {kind} is {size_text(largest)}. "
-            "Check that it is the right file."
+            f"{path}: its size is {size_text(n_bytes)}, but the limit for {kind} is "
+            f"{size_text(max_bytes)}. Check that it is the right file."
         )
 
 
-def check_unpacked(path: object, unpacked: int, packed: int) -> None:
-    if unpacked > max(UNCHECKED_UNPACKED_BYTES, MAX_COMPRESSION_RATIO * packed):
+def check_unpacked(path: object, unpacked_bytes: int, packed_bytes: int) -> None:
+    """Refuse a decompression bomb, which is a file that unpacks to far more than its own size."""
+    if unpacked_bytes > max(UNCHECKED_UNPACKED_BYTES, MAX_COMPRESSION_RATIO * packed_bytes):
         raise UnswayedError(
-            f"{path}: it unpacks to over {MAX_COMPRESSION_RATIO:,} times its size, the limit. "
-            "If the data "
-            "is real, save it without compression."
+            f"{path}: it unpacks to over {MAX_COMPRESSION_RATIO:,} times its size, which is the "
+            "limit. If the data is genuine, save it without compression."
         )
 
 
 def check_nesting(text: str, path: Path | None = None, has_dotted_keys: bool = False) -> None:
-    """For JSON and TOML, whose parsers recurse."""
-    is_flat = text.find("[") == text.rfind("[") and text.find("{") == text.rfind("{")  # quickest
-    if not has_dotted_keys and (is_flat or text.count("[") + text.count("{") <= MAX_NESTING_DEPTH):
-        return
-    marks = _TEXT.sub("", text)
-    depths = accumulate(map(_DEPTH.__getitem__, marks))
-    if "." * MAX_NESTING_DEPTH in marks or any(map(MAX_NESTING_DEPTH.__lt__, depths)):
-        cause = f"it is nested over {MAX_NESTING_DEPTH} deep, the limit. Flatten it."
-        raise UnswayedError(f"{path}: {cause}" if path else cause)
+    """Refuse JSON or TOML that is nested deeply enough to overflow a recursive parser's stack.
+
+    Set `has_dotted_keys` for TOML, where a key such as `a.b.c` nests without any brackets.
+    """
+    if not has_dotted_keys:
+        # This runs on every row of a JSONL file, so the quickest tests come first.
+        if text.find("[") == text.rfind("[") and text.find("{") == text.rfind("{"):
+            return
+        if text.count("[") + text.count("{") <= MAX_NESTING_DEPTH:
+            return
+    punctuation = _NOT_STRUCTURE.sub("", text)
+    has_deep_key = "." * MAX_NESTING_DEPTH in punctuation
+    depths = accumulate(map(_DEPTH_CHANGE.__getitem__, punctuation))
+    # `MAX_NESTING_DEPTH.__lt__` tests `depth > MAX_NESTING_DEPTH` without a loop in Python.
+    if has_deep_key or any(map(MAX_NESTING_DEPTH.__lt__, depths)):
+        message = (
+            f"it is nested over {MAX_NESTING_DEPTH} levels deep, which is the limit. Flatten it."
+        )
+        raise UnswayedError(f"{path}: {message}" if path else message)

@@ -1,4 +1,8 @@
-"""Progress on standard error, shown where the `unswayed` logger is set to INFO."""
+"""Progress bars and status messages on standard error.
+
+They are shown only if the `unswayed` logger is enabled for INFO. The command line enables it, so
+the Python interface is silent unless its caller does the same.
+"""
 
 import logging
 import sys
@@ -10,32 +14,47 @@ from tqdm import tqdm
 from unswayed.util.text import printable
 
 Advance = Callable[[int], object]
+"""A function that moves a progress bar forward by a number of units."""
+
+_TERMINAL_REFRESH_SECONDS = 0.2
+# Each refresh adds to a log file, which should get a few lines and not hundreds.
+_LOG_REFRESH_SECONDS = 10
+# Work that takes less time than this never shows a bar.
+_MIN_DELAY_SECONDS = 0.5
 
 
 @contextmanager
 def progress(title: str | None, unit: str, total: int | None = None) -> Iterator[Advance]:
-    """Without a title nothing is shown."""
-    live = sys.stderr.isatty()
-    interval = 0.2 if live else 10  # a log gets a few lines, not hundreds
+    """Show a progress bar, and yield the function that advances it.
+
+    Nothing is shown if `title` is None.
+    """
+    is_terminal = sys.stderr.isatty()
+    interval = _TERMINAL_REFRESH_SECONDS if is_terminal else _LOG_REFRESH_SECONDS
     with tqdm(
         desc=title,
         unit=f" {unit}",
         total=total,
-        delay=max(interval, 0.5),
+        delay=max(interval, _MIN_DELAY_SECONDS),
         mininterval=interval,
-        leave=not live,
+        leave=not is_terminal,
         disable=not (title and _is_wanted()),
     ) as bar:
         yield bar.update
 
 
 def note(message: str) -> None:
+    """Print a status message, if the `unswayed` logger is enabled for INFO."""
     if _is_wanted():
         tell(message)
 
 
 def tell(message: str) -> None:
-    """On a terminal, above the bars. In a log, tqdm would draw even the bars that still wait."""
+    """Print a message on standard error, whatever the logger's level.
+
+    On a terminal, tqdm prints it above the progress bars. It is not used for a log file, because
+    it would redraw every bar there, even those whose delay has not yet passed.
+    """
     write = tqdm.write if sys.stderr.isatty() else print
     write(printable(message), file=sys.stderr)
 

@@ -1,30 +1,36 @@
-"""Formatting of names, lists and numbers for messages."""
+"""Formatting of names, lists and numbers for messages and reports."""
 
 from collections.abc import Collection
 from itertools import islice
 
 
 def printable(text: str) -> str:
-    """Escape control characters: names come from attackers and must not steer a terminal."""
+    """Replace control characters and other unprintable ones with escape sequences.
+
+    Feature names and file names come from attackers, and must not be able to control a terminal.
+    """
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def quoted(value: object, longest: int = 80) -> str:
+def quoted(value: object, max_length: int = 80) -> str:
+    """Return `str(value)` in quotes, escaped, and shortened to `max_length` characters."""
     text = str(value)
-    return repr(text if len(text) <= longest else text[:longest] + "...")
+    return repr(text if len(text) <= max_length else text[:max_length] + "...")
 
 
-def format_list(values: Collection[object], most: int = 5) -> str:
-    shown = ", ".join(map(quoted, islice(values, most)))
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+def format_list(values: Collection[object], max_items: int = 5) -> str:
+    """Quote the first `max_items` values and count the rest, as in "'a', 'b' and 3 more"."""
+    shown = ", ".join(map(quoted, islice(values, max_items)))
+    return shown if len(values) <= max_items else f"{shown} and {len(values) - max_items:,} more"
 
 
-def format_percent(share: float) -> str:
-    """A rate as it was asked for, without padding."""
-    return f"{100 * share:.10g}%"
+def format_percent(fraction: float) -> str:
+    """Format a rate that the user chose, with no padding: 0.05 gives "5%" and 0.001 "0.1%"."""
+    return f"{100 * fraction:.10g}%"
 
 
 def format_count(count: int, noun: str) -> str:
+    """Format a count with a noun whose plural ends in "s", as in "1 row" and "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,4 +1,8 @@
-"""Borrowing somebody's torch module: its modes, its state, its place and its precision."""
+"""Helpers for running the caller's PyTorch module without changing it.
+
+Attacks and audits work on a module that the caller may be in the middle of training. These helpers
+restore its modes, its buffers and the random state afterwards, and choose a device and a precision.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,44 +17,53 @@ from unswayed.errors import UnswayedError
 from unswayed.util.text import format_list, quoted
 
 Precision = Literal["auto", "float32", "bfloat16"]
+"""The precision that an attack searches in. "auto" is bfloat16 where the hardware supports it."""
 
 
 @contextmanager
 def eval_mode(module: nn.Module) -> Iterator[None]:
-    """Eval mode; afterwards each submodule has its own mode back."""
-    modes = [(part, part.training) for part in module.modules()]
+    """Put a module in eval mode, and afterwards restore the mode of each of its submodules."""
+    was_training = module.training
+    modes = [(submodule, submodule.training) for submodule in module.modules()]
     module.eval()
     try:
         yield
     finally:
-        module.train(modes[0][1])  # a module may do more in it than set the flag
-        for part, training in modes:
-            part.training = training
+        module.train(was_training)  # A module's own `train` may do more than set the flag.
+        for submodule, training in modes:
+            submodule.training = training
 
 
 @contextmanager
 def preserve_state(module: nn.Module) -> Iterator[None]:
-    """Eval mode for a search. Buffers that change even then, as observers' do, are put back."""
-    kept = [
-        (part, name, buffer, buffer.clone())
-        for part in module.modules()
-        for name, buffer in part.named_buffers(recurse=False)
+    """Put a module in eval mode, and afterwards restore both its modes and its buffers.
+
+    Some buffers change even in eval mode, such as those of quantisation observers.
+    """
+    saved_buffers = [
+        (submodule, name, buffer, buffer.clone())
+        for submodule in module.modules()
+        for name, buffer in submodule.named_buffers(recurse=False)
         if not (nn.parameter.is_lazy(buffer) or buffer.is_sparse)
     ]
     try:
         with eval_mode(module):
             yield
     finally:
-        for part, name, buffer, before in kept:
-            if not buffer.equal(before):  # a needless write would spoil a pending backward pass
-                buffer.data = before
-            if getattr(part, name) is not buffer:
-                setattr(part, name, buffer)
+        for submodule, name, buffer, saved_values in saved_buffers:
+            # Write only if needed, because a write would invalidate a pending backward pass.
+            if not buffer.equal(saved_values):
+                buffer.data = saved_values
+            if getattr(submodule, name) is not buffer:
+                setattr(submodule, name, buffer)
 
 
 @contextmanager
 def fork_rng(seed: int) -> Iterator[None]:
-    """Seeds what dropout and loaders draw from, and gives the caller's state back afterwards."""
+    """Seed PyTorch's global generators, and afterwards restore the caller's random state.
+
+    Dropout layers and data loaders draw from these generators.
+    """
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with torch.random.fork_rng(devices, device_type="cuda"):
         torch.default_generator.manual_seed(seed % 2**64)
@@ -60,27 +73,38 @@ def fork_rng(seed: int) -> Iterator[None]:
 
 
 def device_and_dtype(module: nn.Module) -> tuple[torch.device, torch.dtype]:
-    tensors = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
-    first = next(tensors, torch.empty(0))
+    """Return the device and dtype of a module's first floating-point parameter or buffer.
+
+    A module that has none gets PyTorch's defaults.
+    """
+    tensors = chain(module.parameters(), module.buffers())
+    first = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
     return first.device, first.dtype
 
 
 def is_half_precision(module: nn.Module) -> bool:
+    """Return whether any floating-point parameter or buffer has fewer than 32 bits."""
     tensors = chain(module.parameters(), module.buffers())
     return any(tensor.is_floating_point() and tensor.itemsize < 4 for tensor in tensors)
 
 
 def at_least_float32(module: nn.Module) -> nn.Module:
-    return deepcopy(module).float() if device_and_dtype(module)[1].itemsize < 4 else module
+    """Return a float32 copy of a half-precision module, and any other module as it is."""
+    _, dtype = device_and_dtype(module)
+    return deepcopy(module).float() if dtype.itemsize < 4 else module
 
 
 def check_precision(precision: object) -> None:
+    """Raise `UnswayedError` unless `precision` is one of the values of `Precision`."""
     if precision not in get_args(Precision):
         raise UnswayedError(f"precision must be one of {format_list(get_args(Precision))}.")
 
 
 def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
-    """Emulated bfloat16 is many times slower than float32, so `auto` asks for the instructions."""
+    """Return whether `precision` means bfloat16 on this device.
+
+    "auto" needs hardware support, because emulated bfloat16 is many times slower than float32.
+    """
     if precision != "auto":
         return precision == "bfloat16"
     if device.type == "cuda":
@@ -89,13 +113,15 @@ def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
 
 
 def find_device(name: str) -> torch.device:
+    """Return the device for "auto", "cpu", "cuda" or "cuda:N", checking that it exists."""
     if name.lower() == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.lower().partition(":")
     if name.lower() == "cpu":
         return torch.device("cpu")
-    if kind != "cuda" or not (index or "0").isdecimal():
+    kind, _, index = name.lower().partition(":")
+    index = index or "0"
+    if kind != "cuda" or not index.isdecimal():
         raise UnswayedError(f"The device {quoted(name)} is not auto, cpu, cuda or cuda:N.")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise UnswayedError(f"PyTorch finds no device {name} here. Use auto or cpu.")
-    return torch.device("cuda", int(index or 0))
+    if int(index) >= torch.cuda.device_count():
+        raise UnswayedError(f"PyTorch finds no device {name} on this machine. Use auto or cpu.")
+    return torch.device("cuda", int(index))
