@@ -1,4 +1,8 @@
-"""The TRADES loss against a literal version, and each kind of fault that its users report."""
+"""Tests of the TRADES loss.
+
+The loss and its attack are compared with a literal version of the published algorithm. The other
+tests cover problems that users of TRADES report, such as NaN losses and changed modes.
+"""
 
 import inspect
 import warnings
@@ -13,16 +17,19 @@ from unswayed import UnswayedWarning
 from unswayed.theory import SURROGATES
 from unswayed.trades import binary_trades_loss, trades_loss, trades_objective, trades_perturbation
 
-X, Y = inputs(70, 2, 8, 8), torch.arange(70) % 5
+X = inputs(70, 2, 8, 8)
+Y = torch.arange(70) % 5
 SEARCH = {"step_size": 0.02, "epsilon": 0.1, "perturb_steps": 8}
 
 
 def kl(model, x, other):
-    p, log_q = model(x).softmax(1), model(other).log_softmax(1)
+    p = model(x).softmax(1)
+    log_q = model(other).log_softmax(1)
     return functional.kl_div(log_q, p, reduction="none").sum(1)
 
 
 def literal_search(model, x, step_size, epsilon, perturb_steps):
+    """Run the attack of Algorithm 1 as the paper states it, with plain autograd."""
     point = (x + 0.001 * torch.randn_like(x)).clamp(0, 1)
     for _ in range(perturb_steps):
         point.requires_grad_()
@@ -48,10 +55,11 @@ def test_the_signature_starts_as_the_published_one():
 @pytest.mark.parametrize("beta", [0, 1, 6.0])
 @pytest.mark.parametrize("distance", ["l_inf", "l_2"])
 def test_the_loss_and_its_gradients_equal_a_literal_version(beta, distance):
-    model, search = small_cnn(), SEARCH | {"distance": distance}
-    moved = seeded(lambda: trades_perturbation(model, X, **search))
+    model = small_cnn()
+    search = SEARCH | {"distance": distance}
+    perturbed = seeded(lambda: trades_perturbation(model, X, **search))
     ours = seeded(lambda: trades_loss(model, X, Y, beta=beta, **search))
-    literal = functional.cross_entropy(model(X), Y) + beta * kl(model, X, moved).mean()
+    literal = functional.cross_entropy(model(X), Y) + beta * kl(model, X, perturbed).mean()
     torch.testing.assert_close(ours, literal)
     torch.testing.assert_close(
         *(torch.autograd.grad(loss, list(model.parameters())) for loss in (ours, literal))
@@ -63,12 +71,12 @@ def test_the_search_is_algorithm_1():
     ours = seeded(lambda: trades_perturbation(model, X, **SEARCH, precision="float32"))
     literal = seeded(lambda: literal_search(model, X, **SEARCH))
     assert ((ours - literal).abs() < 1e-6).float().mean() > 0.98
-    coarse = seeded(lambda: trades_perturbation(model, X, **SEARCH, precision="bfloat16"))
-    assert not coarse.equal(ours)
-    assert kl(model, X, coarse).mean() > 0.9 * kl(model, X, literal).mean()
+    approximate = seeded(lambda: trades_perturbation(model, X, **SEARCH, precision="bfloat16"))
+    assert not approximate.equal(ours)
+    assert kl(model, X, approximate).mean() > 0.9 * kl(model, X, literal).mean()
 
 
-def test_the_divergence_runs_from_the_clean_prediction_to_the_perturbed():
+def test_the_divergence_runs_from_the_unperturbed_prediction_to_the_perturbed():
     p, q = torch.tensor([[0.98, 0.01, 0.01]]), torch.tensor([[0.4, 0.3, 0.3]])
     loss = trades_objective(nn.Identity(), p.log(), q.log(), torch.tensor([0]))
     assert loss + p[0, 0].log() == pytest.approx(float((p * (p / q).log()).sum()), rel=1e-5)
@@ -76,10 +84,11 @@ def test_the_divergence_runs_from_the_clean_prediction_to_the_perturbed():
 
 @pytest.mark.parametrize("distance", ["l_inf", "l_2"])
 @pytest.mark.parametrize("scale", [1e3, 1e30])
-def test_an_overconfident_model_gives_a_finite_loss_and_a_live_search(scale, distance):
+def test_an_overconfident_model_gives_a_finite_loss_and_an_effective_attack(scale, distance):
     model = seeded(lambda: nn.Linear(6, 3))
     model.weight.data *= scale
-    x, search = 0.2 + 0.6 * inputs(20, 6), SEARCH | {"distance": distance}
+    x = 0.2 + 0.6 * inputs(20, 6)
+    search = SEARCH | {"distance": distance}
     loss = trades_loss(model, x, Y[:20] % 3, **search)
     loss.backward()
     assert model.weight.grad.isfinite().all()
@@ -92,7 +101,9 @@ def test_a_masked_class_and_a_flat_model_give_finite_losses():
         def forward(self, x):
             return super().forward(x) + torch.tensor([0, 0, -torch.inf])
 
-    masked, flat, x = Masked(6, 3), nn.Linear(6, 3), inputs(8, 6)
+    masked = Masked(6, 3)
+    flat = nn.Linear(6, 3)
+    x = inputs(8, 6)
     trades_loss(masked, x, Y[:8] % 2, beta=6).backward()
     assert masked.weight.grad.isfinite().all()
     flat.weight.data.zero_()
@@ -104,15 +115,15 @@ def test_a_masked_class_and_a_flat_model_give_finite_losses():
         trades_loss(flat, x, Y[:8] % 2)
 
 
-def test_a_model_without_a_gradient_is_pointed_out():
+def test_a_model_without_a_gradient_causes_a_warning():
     model = small_cnn()
     model.register_forward_pre_hook(lambda _, x: x[0].detach())
-    with pytest.warns(UnswayedWarning, match="could not move"):
+    with pytest.warns(UnswayedWarning, match="could not perturb"):
         trades_loss(model, X[:4], Y[:4])
 
 
 class Spy(nn.Module):
-    """Counts its calls in any mode, in place and by assignment, and writes to its input."""
+    """A layer that records its modes, changes its buffers in any mode, and modifies its input."""
 
     def __init__(self):
         super().__init__()
@@ -128,9 +139,12 @@ class Spy(nn.Module):
 
 
 @pytest.mark.parametrize("loss", [trades_loss, binary_trades_loss])
-def test_the_search_runs_in_eval_mode_and_leaves_no_trace(loss):
-    spy, live, frozen = Spy(), nn.BatchNorm1d(6), nn.BatchNorm1d(6).eval()
-    model, x = nn.Sequential(spy, live, frozen, nn.Dropout(), nn.Linear(6, 2)), inputs(8, 6)
+def test_the_search_runs_in_eval_mode_and_changes_no_state(loss):
+    spy = Spy()
+    live = nn.BatchNorm1d(6)
+    frozen = nn.BatchNorm1d(6).eval()
+    model = nn.Sequential(spy, live, frozen, nn.Dropout(), nn.Linear(6, 2))
+    x = inputs(8, 6)
     model[-1].weight.grad = torch.ones(2, 6)
     before = state_of(model)
     trades_perturbation(model, x)
@@ -138,22 +152,20 @@ def test_the_search_runs_in_eval_mode_and_leaves_no_trace(loss):
     spy.modes.clear()
     loss(model, x, Y[:8] % 2)
     assert spy.modes == [False] * (len(spy.modes) - 2) + [True, True]
-    assert [int(n) for n in (spy.calls, live.num_batches_tracked, frozen.num_batches_tracked)] == [
-        2,
-        2,
-        0,
-    ]
+    assert spy.calls == 2
+    assert live.num_batches_tracked == 2
+    assert frozen.num_batches_tracked == 0
     assert state_of(model)[1:] == before[1:]
     assert x.equal(inputs(8, 6))
     loss(model, x, Y[:8] % 2, torch.optim.SGD(model.parameters(), 1))
     assert model[-1].weight.grad is None
 
 
-def test_modes_come_back_after_a_fault():
+def test_modes_are_restored_after_an_error():
     model = nn.Sequential(nn.Dropout().eval(), nn.Linear(5, 2))
     with pytest.raises(RuntimeError):
         trades_loss(model, inputs(4, 6), Y[:4] % 2)
-    assert [part.training for part in model.modules()] == [True, False, True]
+    assert [layer.training for layer in model.modules()] == [True, False, True]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
@@ -161,27 +173,29 @@ def test_modes_come_back_after_a_fault():
 @pytest.mark.parametrize(("epsilon", "steps"), [(0.031, 3), (1e-4, 0), (0, 2)])
 def test_results_stay_within_the_ball_and_the_bounds(dtype, distance, epsilon, steps):
     x = (1.4 * X[:16] - 0.2).clamp(0, 1).to(dtype)
-    moved = trades_perturbation(small_cnn(), x, 0.05, epsilon, steps, distance)
-    assert moved.dtype == dtype
-    assert distances(moved, x, distance).max() <= epsilon
-    assert 0 <= moved.min() <= moved.max() <= 1
+    perturbed = trades_perturbation(small_cnn(), x, 0.05, epsilon, steps, distance)
+    assert perturbed.dtype == dtype
+    assert distances(perturbed, x, distance).max() <= epsilon
+    assert 0 <= perturbed.min() <= perturbed.max() <= 1
 
 
 def test_inputs_are_clipped_to_their_own_bounds_and_no_others():
-    model, low = small_cnn(), torch.tensor([-2.0, 3.0]).view(2, 1, 1)
+    model = small_cnn()
+    low = torch.tensor([-2.0, 3.0]).view(2, 1, 1)
     x = low + (1.4 * X - 0.2).clamp(0, 1)
     with pytest.raises(ValueError, match="outside the bounds"):
         trades_loss(model, x, Y)
-    moved = trades_perturbation(model, x, **SEARCH, bounds=(low, low + 1))
-    assert moved.amin((0, 2, 3)).tolist() == [-2, 3]
-    assert moved.amax((0, 2, 3)).tolist() == [-1, 4]
+    perturbed = trades_perturbation(model, x, **SEARCH, bounds=(low, low + 1))
+    assert perturbed.amin((0, 2, 3)).tolist() == [-2, 3]
+    assert perturbed.amax((0, 2, 3)).tolist() == [-1, 4]
     assert trades_perturbation(model, x, **SEARCH, bounds=None).max() > 4.05
 
 
 @pytest.mark.parametrize("distance", ["l_inf", "l_2"])
 @pytest.mark.parametrize("loss", [trades_loss, binary_trades_loss])
 def test_every_setting_has_an_effect(loss, distance):
-    model, usual = small_cnn(2), SEARCH | {"distance": distance, "precision": "float32"}
+    model = small_cnn(2)
+    usual = SEARCH | {"distance": distance, "precision": "float32"}
     changes = [{"step_size": 0.01}, {"epsilon": 0.05}, {"perturb_steps": 3}, {"beta": 2}]
     changes += [{}, {"precision": "bfloat16"}, {"bounds": (-1, 2)}]
     changes += [{"distance": "l_2" if distance == "l_inf" else "l_inf"}]
@@ -189,7 +203,7 @@ def test_every_setting_has_an_effect(loss, distance):
     assert len(found) == len(changes)
 
 
-def test_a_search_too_short_for_its_ball_is_pointed_out():
+def test_a_search_too_short_for_its_ball_causes_a_warning():
     with pytest.warns(UnswayedWarning, match="step_size=0.075"):
         trades_loss(small_cnn(), X[:4], Y[:4], epsilon=0.3)
     with warnings.catch_warnings(action="error"):
@@ -228,12 +242,12 @@ def test_a_search_too_short_for_its_ball_is_pointed_out():
     ],
     ids=lambda wrong: next(iter(wrong)),
 )
-def test_a_wrong_call_raises_value_error(wrong):
+def test_an_invalid_call_raises_value_error(wrong):
     with pytest.raises(ValueError, match=r"\w"):
         trades_loss(**{"model": small_cnn(), "x_natural": X, "y": Y, "perturb_steps": 1} | wrong)
 
 
-class Rows(nn.Linear):
+class FlatteningLinear(nn.Linear):
     def forward(self, x):
         return super().forward(x.reshape(len(x), -1))
 
@@ -243,17 +257,22 @@ class Rows(nn.Linear):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_inputs_of_any_shape_and_a_single_score_are_searched(shape, distance, outputs):
     x, y = 0.2 + 0.6 * inputs(5, *shape), Y[:5] % 2
-    model, search = Rows(x[0].numel(), outputs), SEARCH | {"distance": distance}
+    model = FlatteningLinear(x[0].numel(), outputs)
+    search = SEARCH | {"distance": distance}
     assert (distances(trades_perturbation(model, x, **search), x, distance) > 0.09).all()
     assert trades_loss(model, x, y, **search, beta=1e3) > trades_loss(model, x, y, beta=0)
 
 
-class Viewing(nn.Module):
-    """Flattens with `view`, as the published network does; or needs the usual layout outright."""
+class ViewCNN(nn.Module):
+    """A CNN that flattens with `view`, as the published network does.
+
+    With `is_strict`, it also refuses activations that are not in the default memory layout.
+    """
 
     def __init__(self, is_strict):
         super().__init__()
-        self.net, self.is_strict = small_cnn(), is_strict
+        self.net = small_cnn()
+        self.is_strict = is_strict
 
     def forward(self, x):
         features = self.net[:5](x)
@@ -264,9 +283,9 @@ class Viewing(nn.Module):
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: Viewing(False), lambda: Viewing(True), lambda: nn.DataParallel(small_cnn())],
+    [lambda: ViewCNN(False), lambda: ViewCNN(True), lambda: nn.DataParallel(small_cnn())],
 )
-def test_the_quick_layout_changes_no_result(make):
+def test_the_channels_last_layout_changes_no_result(make):
     found, plain = (
         seeded(lambda m=m: trades_loss(m, X, Y, **SEARCH, precision="float32"))
         for m in (make(), small_cnn())
@@ -291,19 +310,25 @@ def test_under_autocast_every_weight_still_gets_its_gradient():
 
 
 def test_labels_may_be_probabilities():
-    model, soft = small_cnn(), functional.one_hot(Y).float()
+    model = small_cnn()
+    soft = functional.one_hot(Y).float()
     torch.testing.assert_close(*(trades_loss(model, X, y, beta=0) for y in (Y, soft)))
 
 
 @pytest.mark.parametrize("name", SURROGATES)
 @pytest.mark.parametrize("low", [-1, 0])
 def test_the_binary_loss_equals_its_maximum_over_the_enumerated_ball(name, low):
-    model, x, phi = seeded(lambda: nn.Linear(3, 1)), inputs(30, 3), SURROGATES[name]
+    model = seeded(lambda: nn.Linear(3, 1))
+    x = inputs(30, 3)
+    phi = SURROGATES[name]
     model.weight.data *= 8
     model.bias.data -= model(x).mean().data
-    y, own = Y[:30] % 2, model(x)[:, 0]
-    around = torch.stack([model(grid_around(point, "linf", 0.1, 3))[:, 0] for point in x])
-    literal = (phi(own * (2 * y - 1)) + phi(2 * own[:, None] * around).amax(dim=1)).mean()
+    y = Y[:30] % 2
+    scores = model(x)[:, 0]
+    grid_scores = torch.stack([model(grid_around(point, "linf", 0.1, 3))[:, 0] for point in x])
+    literal = (
+        phi(scores * (2 * y - 1)) + phi(2 * scores[:, None] * grid_scores).amax(dim=1)
+    ).mean()
     search = SEARCH | {"beta": 2, "phi": name, "precision": "float32"}
     ours = binary_trades_loss(model, x, y.where(y == 1, low), **search)
     torch.testing.assert_close(ours, literal)

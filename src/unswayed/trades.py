@@ -1,9 +1,18 @@
-"""The TRADES loss of Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan (2019)."""
+"""The TRADES loss of Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan (2019), for any training loop.
+
+TRADES adds two terms. The first rewards accuracy on an unperturbed input x. The second penalises a
+different prediction on x', the point near x where an attack finds the prediction to differ most.
+
+`trades_loss` has the signature of the authors' own function. `trades_perturbation` and
+`trades_objective` are its two halves, and `binary_trades_loss` is the form for two classes that
+the paper's theory is about.
+"""
 
 from typing import Any
 
 from unswayed.util.extras import require_torch
 
+# This comes before the other imports, so that a missing PyTorch gives the command to install it.
 require_torch()
 
 import torch
@@ -12,7 +21,7 @@ from torch.nn import functional
 
 from unswayed.attacks.lp.gradients import Classifier
 from unswayed.attacks.lp.losses import kl_direction_loss
-from unswayed.attacks.lp.pgd import ProjectedAscent
+from unswayed.attacks.lp.pgd import DEFAULT_PATH_RADII, ProjectedAscent
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.logits import check_classes, class_numbers, logits_of
 from unswayed.perturbations.lp_ball import LpBall
@@ -24,8 +33,10 @@ from unswayed.util.torch import Precision, check_precision, preserve_state
 
 __all__ = ["binary_trades_loss", "trades_loss", "trades_objective", "trades_perturbation"]
 
+# `distance` takes the published function's names for the norms, and also those of our threats.
 _NORMS: dict[str, Norm] = {"l_inf": "linf", "l_2": "l2", "linf": "linf", "l2": "l2"}
-_NOISE = 0.001
+# The standard deviation of the Gaussian noise that the attack starts from.
+_START_NOISE = 0.001
 
 
 def trades_loss(
@@ -42,28 +53,82 @@ def trades_loss(
     bounds: Any = (0.0, 1.0),
     precision: Precision = "auto",
 ) -> Tensor:
-    """Algorithm 1: the mean of CE(f(x), y) + beta * KL(f(x) ‖ f(x')), for the worst x' found.
+    """Compute the TRADES loss of a batch.
+
+    This is Algorithm 1 of [1]_. The loss is the mean of CE(f(x), y) + beta * KL(f(x) ‖ f(x')),
+    where x' is found by a PGD attack that maximises the divergence. After the attack, each
+    submodule is back in the mode that it was in, and the loss is computed in that mode. Random
+    numbers come from PyTorch's global generator.
 
     Parameters
     ----------
-    model : returns a row of logits, or one score, for each input. It is searched in eval mode, and
-        the loss is computed in the modes that it came in.
-    x_natural, y : a batch of any shape; class numbers, or a row of probabilities for each input.
-    optimizer : if given, its gradients are cleared.
-    step_size, epsilon, perturb_steps : the search's step, radius and length, in either distance.
-    beta : 1/λ. At 0 there is no search.
-    distance : "l_inf" or "l_2".
-    bounds : the inputs' range, as numbers or as tensors that broadcast to them; None for no limit.
-    precision : of the search alone. "auto" is bfloat16 where the device has it, else "float32".
+    model : torch.nn.Module
+        The model, which returns a row of logits for each input. A single score z is treated as the
+        logits (0, z). The attack runs it in eval mode, and changes none of its parameters, buffers
+        or gradients.
+    x_natural : torch.Tensor
+        A batch of unperturbed floating-point inputs, of any shape.
+    y : torch.Tensor
+        A class number, or a row of class probabilities, for each input.
+    optimizer : torch.optim.Optimizer, optional
+        If it is given, its gradients are cleared, as the published function does.
+    step_size : float, default=0.003
+        The length of each step of the attack, in the norm of `distance`.
+    epsilon : float, default=0.031
+        The perturbation radius.
+    perturb_steps : int, default=10
+        The number of steps of the attack.
+    beta : float, default=1.0
+        The weight of the divergence, which is 1/λ in the paper. With 0, no attack is run.
+    distance : {"l_inf", "l_2"}, default="l_inf"
+        The norm of the perturbation.
+    bounds : (low, high) or None, default=(0.0, 1.0)
+        The range of valid inputs, as numbers or as tensors that broadcast to `x_natural`. With
+        None, there is no limit.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        The precision of the attack only. "auto" is bfloat16 if the hardware supports it.
 
-    A wrong call raises ValueError.
+    Returns
+    -------
+    torch.Tensor
+        The loss, as a scalar to call `backward` on.
+
+    Raises
+    ------
+    UnswayedError
+        If an argument is invalid, an input is outside `bounds`, or the loss is not finite. This is
+        a subclass of `ValueError`.
+
+    Warns
+    -----
+    UnswayedWarning
+        If the steps together cover less than half of `epsilon`, or if the model gives the attack
+        no gradient.
+
+    References
+    ----------
+    .. [1] Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically Principled Trade-off between
+       Robustness and Accuracy", 2019.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from unswayed.trades import trades_loss
+    >>> model = torch.nn.Linear(4, 3)
+    >>> optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    >>> x, y = torch.full((3, 4), 0.5), torch.tensor([0, 1, 2])
+    >>> loss = trades_loss(model, x, y, optimizer, step_size=0.025, epsilon=0.1, beta=6.0)
+    >>> loss.backward()
+    >>> optimizer.step()
+    >>> loss.item() > 0
+    True
     """
-    region, ascent = _plan(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
-    _check_rest(model, optimizer, beta, precision)
-    perturbed = most_divergent(model, region, ascent, precision) if beta else x_natural
+    region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
+    _check_arguments(model, precision, optimizer, beta)
+    x_perturbed = most_divergent(model, region, ascent, precision) if beta else x_natural
     if optimizer is not None:
         optimizer.zero_grad()
-    return trades_objective(model, x_natural, perturbed, y, beta)
+    return trades_objective(model, x_natural, x_perturbed, y, beta)
 
 
 def trades_perturbation(
@@ -77,27 +142,132 @@ def trades_perturbation(
     bounds: Any = (0.0, 1.0),
     precision: Precision = "auto",
 ) -> Tensor:
-    """The search of `trades_loss` alone: x' for each input."""
-    region, ascent = _plan(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
-    _check_rest(model, None, 1, precision)
+    """Run only the attack of `trades_loss`, and return the perturbed inputs.
+
+    The attack [1]_ starts at x plus a little Gaussian noise from PyTorch's global generator, and
+    maximises KL(f(x) ‖ f(x')) by projected gradient ascent. It needs no labels.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The model, which returns a row of logits for each input. A single score z is treated as the
+        logits (0, z). The attack runs it in eval mode, and changes none of its parameters, buffers
+        or gradients.
+    x_natural : torch.Tensor
+        A batch of unperturbed floating-point inputs, of any shape.
+    step_size : float, default=0.003
+        The length of each step of the attack, in the norm of `distance`.
+    epsilon : float, default=0.031
+        The perturbation radius.
+    perturb_steps : int, default=10
+        The number of steps of the attack.
+    distance : {"l_inf", "l_2"}, default="l_inf"
+        The norm of the perturbation.
+    bounds : (low, high) or None, default=(0.0, 1.0)
+        The range of valid inputs, as numbers or as tensors that broadcast to `x_natural`. With
+        None, there is no limit.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        The precision of the attack only. "auto" is bfloat16 if the hardware supports it.
+
+    Returns
+    -------
+    torch.Tensor
+        The inputs x', with the shape and dtype of `x_natural`. Each is within `epsilon` of its
+        original, and within `bounds`.
+
+    Raises
+    ------
+    UnswayedError
+        If an argument is invalid, or an input is outside `bounds`.
+
+    Warns
+    -----
+    UnswayedWarning
+        If the steps together cover less than half of `epsilon`, or if the model gives the attack
+        no gradient.
+
+    References
+    ----------
+    .. [1] Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically Principled Trade-off between
+       Robustness and Accuracy", 2019.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from unswayed.trades import trades_perturbation
+    >>> x = torch.full((2, 4), 0.5)
+    >>> x_perturbed = trades_perturbation(torch.nn.Linear(4, 3), x, step_size=0.05, epsilon=0.125)
+    >>> 0 < (x_perturbed - x).abs().max().item() <= 0.125
+    True
+    """
+    region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
+    _check_arguments(model, precision)
     return most_divergent(model, region, ascent, precision)
 
 
 def trades_objective(
     model: nn.Module, x_natural: Tensor, x_perturbed: Tensor, y: Tensor, beta: float = 1.0
 ) -> Tensor:
-    """The loss of `trades_loss` for a given x'. The gradient flows through f(x) and f(x')."""
+    """Compute the TRADES loss for perturbed inputs that you supply.
+
+    The loss [1]_ is the mean of CE(f(x), y) + beta * KL(f(x) ‖ f(x')). The gradient flows through
+    both f(x) and f(x'), but not into x' itself.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The model, which returns a row of logits for each input. A single score z is treated as the
+        logits (0, z). It is run in the mode that it is in.
+    x_natural : torch.Tensor
+        A batch of unperturbed floating-point inputs, of any shape.
+    x_perturbed : torch.Tensor
+        The inputs x', with the same shape. `trades_perturbation` is one way to find them.
+    y : torch.Tensor
+        A class number, or a row of class probabilities, for each input.
+    beta : float, default=1.0
+        The weight of the divergence, which is 1/λ in the paper.
+
+    Returns
+    -------
+    torch.Tensor
+        The loss, as a scalar to call `backward` on.
+
+    Raises
+    ------
+    UnswayedError
+        If the shapes differ, `y` or `beta` is invalid, or the loss is not finite.
+
+    References
+    ----------
+    .. [1] Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically Principled Trade-off between
+       Robustness and Accuracy", 2019.
+
+    Examples
+    --------
+    Without a perturbation the divergence is 0, which leaves the cross-entropy.
+
+    >>> import torch
+    >>> from unswayed.trades import trades_objective
+    >>> model, x, y = torch.nn.Identity(), torch.tensor([[2.0, 0.0]]), torch.tensor([0])
+    >>> cross_entropy = torch.nn.functional.cross_entropy(model(x), y)
+    >>> torch.allclose(trades_objective(model, x, x, y), cross_entropy)
+    True
+    >>> bool(trades_objective(model, x, x.flip(1), y) > cross_entropy)
+    True
+    """
     check_number("beta", beta, may_be_zero=True)
     if x_perturbed.shape != x_natural.shape:
-        raise UnswayedError("x_perturbed must have the shape of x_natural.")
+        raise UnswayedError("x_perturbed must have the same shape as x_natural.")
     logits = logits_of(model, x_natural)
-    if not (isinstance(y, Tensor) and y.is_floating_point() and y.shape == logits.shape):
+    has_soft_labels = isinstance(y, Tensor) and y.is_floating_point() and y.shape == logits.shape
+    if not has_soft_labels:
         y = class_numbers(y, x_natural)
         check_classes(y, logits)
     loss = functional.cross_entropy(logits, y)
     if beta:
         loss = loss + beta * divergence(logits, logits_of(model, x_perturbed.detach())).mean()
-    return _finite(loss)
+    _check_finite(loss)
+    return loss
 
 
 def binary_trades_loss(
@@ -115,29 +285,109 @@ def binary_trades_loss(
     bounds: Any = (0.0, 1.0),
     precision: Precision = "auto",
 ) -> Tensor:
-    """The mean of φ(f(x) y) + max φ(beta f(x) f(x')), for one score f and labels ±1 or 0 and 1.
+    """Compute the TRADES loss for two classes, with a surrogate loss φ of your choice.
 
-    `phi` is a function of a tensor, or a name from `unswayed.theory.SURROGATES`. The rest is as in
-    `trades_loss`. Here beta stands inside φ, so at 0 the second term is the constant φ(0).
+    For a score f and labels y of ±1, the loss [1]_ is the mean of
+    φ(f(x) y) + max φ(beta f(x) f(x')), where an attack finds the maximum over x'.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The model, which returns one score for each input, or two logits whose difference is the
+        score. The attack runs it in eval mode, and changes none of its parameters, buffers or
+        gradients.
+    x_natural : torch.Tensor
+        A batch of unperturbed floating-point inputs, of any shape.
+    y : torch.Tensor of shape (n_samples,)
+        The labels, which are either -1 and 1, or 0 and 1.
+    optimizer : torch.optim.Optimizer, optional
+        If it is given, its gradients are cleared, as the published function does.
+    step_size : float, default=0.003
+        The length of each step of the attack, in the norm of `distance`.
+    epsilon : float, default=0.031
+        The perturbation radius.
+    perturb_steps : int, default=10
+        The number of steps of the attack.
+    beta : float, default=1.0
+        The factor 1/λ of the paper. It is inside φ, so with 0 the second term is the constant φ(0)
+        and no attack is run.
+    distance : {"l_inf", "l_2"}, default="l_inf"
+        The norm of the perturbation.
+    phi : str or callable, default="hinge"
+        The surrogate loss: a name from `unswayed.theory.SURROGATES`, or a function of a tensor.
+    bounds : (low, high) or None, default=(0.0, 1.0)
+        The range of valid inputs, as numbers or as tensors that broadcast to `x_natural`. With
+        None, there is no limit.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        The precision of the attack only. "auto" is bfloat16 if the hardware supports it.
+
+    Returns
+    -------
+    torch.Tensor
+        The loss, as a scalar to call `backward` on.
+
+    Raises
+    ------
+    UnswayedError
+        If an argument is invalid, there are more than two classes, an input is outside `bounds`, or
+        the loss is not finite.
+
+    Warns
+    -----
+    UnswayedWarning
+        If the steps together cover less than half of `epsilon`, or if the model gives the attack
+        no gradient.
+
+    References
+    ----------
+    .. [1] Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically Principled Trade-off between
+       Robustness and Accuracy", 2019.
+
+    Examples
+    --------
+    This model's score is its input. The hinge loss is 0 for a sample that is far from the boundary,
+    and positive for one that the attack can bring close to it.
+
+    >>> import torch
+    >>> from unswayed.trades import binary_trades_loss
+    >>> model, y = torch.nn.Identity(), torch.tensor([1])
+    >>> attack = {"epsilon": 1.0, "step_size": 0.25, "bounds": None}
+    >>> binary_trades_loss(model, torch.tensor([[3.0]]), y, **attack).item() > 0
+    False
+    >>> binary_trades_loss(model, torch.tensor([[1.25]]), y, **attack).item() > 0
+    True
     """
-    region, ascent = _plan(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
-    _check_rest(model, optimizer, beta, precision)
-    phi, labels = surrogate(phi), class_numbers(y, x_natural)
-    if not any(set(labels.unique().tolist()) <= {low, 1} for low in (-1, 0)):
+    region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
+    _check_arguments(model, precision, optimizer, beta)
+    phi = surrogate(phi)
+    labels = class_numbers(y, x_natural)
+    distinct_labels = set(labels.unique().tolist())
+    if not (distinct_labels <= {-1, 1} or distinct_labels <= {0, 1}):
         raise UnswayedError("The binary loss takes the labels -1 and 1, or 0 and 1.")
-    perturbed = _most_opposed(model, region, ascent, precision, phi, beta) if beta else None
+    x_perturbed = None
+    if beta:
+        x_perturbed = _maximise_surrogate(model, region, ascent, precision, phi, beta)
     if optimizer is not None:
         optimizer.zero_grad()
-    scores = _scores(logits_of(model, x_natural))
-    moved = scores if perturbed is None else _scores(logits_of(model, perturbed))
-    natural = phi(torch.where(labels == 1, scores, -scores))
-    return _finite((natural + phi(beta * scores * moved)).mean())
+    scores = _binary_scores(logits_of(model, x_natural))
+    perturbed_scores = scores
+    if x_perturbed is not None:
+        perturbed_scores = _binary_scores(logits_of(model, x_perturbed))
+    natural_losses = phi(torch.where(labels == 1, scores, -scores))
+    loss: Tensor = (natural_losses + phi(beta * scores * perturbed_scores)).mean()
+    _check_finite(loss)
+    return loss
 
 
-def divergence(logits: Tensor, other: Tensor) -> Tensor:
-    """KL(softmax(logits) ‖ softmax(other)) for each row, also where a probability rounds to 0."""
-    least = torch.finfo(logits.dtype).min / 1e10  # a class that is masked with -inf
-    log_p, log_q = (z.log_softmax(dim=1).clamp(min=least) for z in (logits, other))
+def divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
+    """Return KL(softmax(logits) ‖ softmax(other_logits)) for each sample.
+
+    It is computed from log-probabilities, so it stays finite where a probability rounds to 0.
+    """
+    # A class that is masked with a logit of minus infinity would otherwise give NaN.
+    min_log_probability = torch.finfo(logits.dtype).min / 1e10
+    log_p = logits.log_softmax(dim=1).clamp(min=min_log_probability)
+    log_q = other_logits.log_softmax(dim=1).clamp(min=min_log_probability)
     return (log_p.exp() * (log_p - log_q)).sum(dim=1)
 
 
@@ -145,16 +395,19 @@ def divergence(logits: Tensor, other: Tensor) -> Tensor:
 def most_divergent(
     model: nn.Module, region: LpBall, ascent: ProjectedAscent, precision: Precision
 ) -> Tensor:
+    """Search each ball for the point whose prediction diverges most from that of its centre."""
     with preserve_state(model):
-        classifier, start = Classifier(model, precision), _noisy(region)
-        clean = classifier.logits(region.centre).log_softmax(dim=1)
-        end = ascent(classifier, region, start, kl_direction_loss, clean)
-    _warn_if_still(region, ascent, start.equal(end), clean)
+        classifier = Classifier(model, precision)
+        start = _noisy_start(region)
+        log_probabilities = classifier.logits(region.centre).log_softmax(dim=1)
+        end = ascent(classifier, region, start, kl_direction_loss, log_probabilities)
+    if start.equal(end):
+        _warn_of_missing_gradient(region, ascent, log_probabilities)
     return region.inside(end)
 
 
 @torch.inference_mode(False)
-def _most_opposed(
+def _maximise_surrogate(
     model: nn.Module,
     region: LpBall,
     ascent: ProjectedAscent,
@@ -162,71 +415,102 @@ def _most_opposed(
     phi: Surrogate,
     beta: float,
 ) -> Tensor:
-    """φ is flat or nearly so at a confident input, so the search follows f(x) f(x') itself."""
+    """Search each ball for the point x' that maximises φ(beta f(x) f(x')).
+
+    φ is flat, or nearly so, at an input that the model is confident about. So the search does not
+    follow the gradient of φ, but minimises the product f(x) f(x') itself. If φ increases again for
+    large values, the product is maximised too, and the point with the higher loss is kept.
+    """
+
+    def signed_scores(logits: Tensor, signs: Tensor) -> Tensor:
+        return signs * _binary_scores(logits)
+
     with preserve_state(model):
-        classifier, start = Classifier(model, precision), _noisy(region)
-        clean = _scores(classifier.logits(region.centre))
-
-        def towards(signs: Tensor) -> Tensor:
-            return ascent(classifier, region, start, lambda z, sign: sign * _scores(z), signs)
-
-        end = towards(-clean.sign())
-        _warn_if_still(region, ascent, start.equal(end), clean)
-        if (phi(torch.logspace(-2, 4, 25)).diff() > 0).any():  # as the squared loss does, past 1
-            ends = torch.stack([end, towards(clean.sign())])
-            losses = [phi(beta * clean * _scores(classifier.logits(points))) for points in ends]
+        classifier = Classifier(model, precision)
+        start = _noisy_start(region)
+        scores = _binary_scores(classifier.logits(region.centre))
+        end = ascent(classifier, region, start, signed_scores, -scores.sign())
+        if start.equal(end):
+            _warn_of_missing_gradient(region, ascent, scores)
+        if _increases_somewhere(phi):
+            other_end = ascent(classifier, region, start, signed_scores, scores.sign())
+            ends = torch.stack([end, other_end])
+            losses = [
+                phi(beta * scores * _binary_scores(classifier.logits(points))) for points in ends
+            ]
             end = ends[torch.stack(losses).argmax(dim=0), torch.arange(len(end))]
     return region.inside(end)
 
 
-def _noisy(region: LpBall) -> Tensor:
-    """The divergence is least at x itself, where its gradient is 0."""
-    return region.project(region.centre + _NOISE * torch.randn_like(region.centre))
+def _increases_somewhere(phi: Surrogate) -> bool:
+    """Return whether φ increases anywhere from 0.01 to 10,000, as the squared loss does past 1."""
+    return bool((phi(torch.logspace(-2, 4, steps=25)).diff() > 0).any())
 
 
-def _scores(logits: Tensor) -> Tensor:
+def _noisy_start(region: LpBall) -> Tensor:
+    """Return a point near each centre. At the centre itself, the divergence's gradient is 0."""
+    return region.project(region.centre + _START_NOISE * torch.randn_like(region.centre))
+
+
+def _binary_scores(logits: Tensor) -> Tensor:
     if logits.shape[1] != 2:
-        raise UnswayedError(f"The binary loss needs one score or two, not {logits.shape[1]}.")
+        raise UnswayedError(
+            f"The binary loss needs a model with one score or two, not {logits.shape[1]}. "
+            "Use trades_loss for more classes."
+        )
     return logits[:, 1] - logits[:, 0]
 
 
-def _plan(
+def _set_up_attack(
     x: Tensor, step_size: float, epsilon: float, steps: int, distance: str, bounds: Any
 ) -> tuple[LpBall, ProjectedAscent]:
+    """Validate the attack's arguments, and return the balls to search and the ascent to use."""
     check_number("epsilon", epsilon, may_be_zero=True)
-    check_number("step_size", step_size, may_be_zero=not epsilon)
-    check_count("perturb_steps", steps, 0)
+    check_number("step_size", step_size, may_be_zero=epsilon == 0)
+    check_count("perturb_steps", steps, minimum=0)
     if not isinstance(distance, str) or distance not in _NORMS:
         raise UnswayedError(
-            f"distance must be one of {format_list(['l_inf', 'l_2'])}: {distance!r}."
+            f"distance must be one of {format_list(['l_inf', 'l_2'])}, not {distance!r}."
         )
     if 0 < steps * step_size < epsilon / 2:
         warn(
             f"{steps} steps of {step_size:g} cover less than half of epsilon ({epsilon:g}), so the "
-            f"search is weak. Try step_size={2.5 * epsilon / steps:g}."
+            f"attack is weak. Try step_size={DEFAULT_PATH_RADII * epsilon / steps:g}."
         )
-    return LpBall.around(x, _NORMS[distance], epsilon, bounds), ProjectedAscent(steps, step_size)
+    region = LpBall.around(x, _NORMS[distance], epsilon, bounds)
+    return region, ProjectedAscent(steps=steps, step_size=step_size)
 
 
-def _check_rest(model: object, optimizer: object, beta: float, precision: str) -> None:
+def _check_arguments(
+    model: object, precision: str, optimizer: object = None, beta: float = 1.0
+) -> None:
+    """Validate the arguments that `_set_up_attack` does not."""
     if not isinstance(model, nn.Module):
         raise UnswayedError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     if optimizer is not None and not hasattr(optimizer, "zero_grad"):
-        raise UnswayedError(f"The fourth argument is an optimizer or None, not {optimizer!r}.")
+        raise UnswayedError(f"The fourth argument must be an optimizer or None, not {optimizer!r}.")
     check_number("beta", beta, may_be_zero=True)
     check_precision(precision)
 
 
-def _warn_if_still(region: LpBall, ascent: ProjectedAscent, is_still: bool, clean: Tensor) -> None:
-    """A network that starts out constant, as the published one does, has nothing to hide."""
-    if is_still and ascent.steps and region.radius > 10 * _NOISE and (clean != clean[0]).any():
-        warn("The search could not move any input: the model gives no gradient with respect to it.")
+def _warn_of_missing_gradient(region: LpBall, ascent: ProjectedAscent, outputs: Tensor) -> None:
+    """Warn that an attack ended where it started, unless there is a harmless explanation.
+
+    One explanation is that it had no steps, or hardly more room than its starting noise. The other
+    is that the model's `outputs` are the same for every input, as those of the published network
+    are before training.
+    """
+    had_room = ascent.steps > 0 and region.radius > 10 * _START_NOISE
+    if had_room and (outputs != outputs[0]).any():
+        warn(
+            "The attack could not perturb any input, because the model has no gradient with "
+            "respect to its input. Check that the model does not detach or round it."
+        )
 
 
-def _finite(loss: Tensor) -> Tensor:
+def _check_finite(loss: Tensor) -> None:
     if not loss.isfinite():
         raise UnswayedError(
-            f"The loss is {loss.item()}: the model's output is not finite, or far too large. "
-            "Check its weights, and lower the learning rate."
+            f"The loss is {loss.item()}, because the model's output is not finite or is far too "
+            "large. Check its weights, and lower the learning rate."
         )
-    return loss

@@ -1,28 +1,28 @@
-"""Small networks that interval bounds cover, with inputs and labels."""
+"""Small networks that together use the operations that IBP supports, with inputs and labels."""
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from support.balls import (
-    inputs,
-    seeded,
-)
+from support.balls import inputs, seeded
 
 
 class Free(nn.Module):
-    """`rule` gets the input, as 4 values, and two layers."""
+    """A module whose forward pass is `rule(x, a, b)`, for the flattened input and two layers."""
 
     def __init__(self, rule):
         super().__init__()
-        self.a, self.b, self.rule = nn.Linear(4, 4), nn.Linear(4, 3), rule
+        self.a = nn.Linear(4, 4)
+        self.b = nn.Linear(4, 3)
+        self.rule = rule
 
     def forward(self, x):
         return self.rule(x.view(x.size(0), -1), self.a, self.b)
 
 
-def norm_layer(kind, width):
-    layer = kind(width)
+def norm_layer(kind, n_features):
+    """Create a batch norm with random parameters, so that it is not the identity."""
+    layer = kind(n_features)
     for values in layer.weight, layer.bias, layer.running_mean:
         values.data.normal_()
     return layer
@@ -33,6 +33,7 @@ def chain(*layers):
 
 
 def aliased(x, a, b):
+    """Modify one tensor in place through two different names."""
     hidden = same = a(x)
     functional.relu(hidden, inplace=True)
     same -= x
@@ -41,6 +42,7 @@ def aliased(x, a, b):
 
 
 SCALE = torch.tensor([2.0, -1.0, 0.5, -3.0])
+# Each function creates a module that IBP must be able to bound.
 COVERED = {
     "linear": lambda: chain(nn.Linear(4, 3)),
     "one score": lambda: chain(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 1), nn.Flatten(0)),
@@ -72,10 +74,12 @@ COVERED = {
         *(nn.Conv2d(1, 3, 3, 2, 2), nn.Dropout2d(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     ),
 }
+# Twelve images of 2 by 2. Their values are multiples of 1/16, and some lie on the bounds 0 and 1.
 X = (16 * (1.2 * inputs(12, 1, 2, 2) - 0.1)).round().clamp(0, 16) / 16
 
 
 def specimen(make, seed=0):
+    """Create a module in eval mode, and return it with the labels that it predicts for `X`."""
     module = seeded(make, seed).eval()
     logits = module(X.clone()).detach()
     is_score = logits.ndim == 1 or logits.shape[1] == 1

@@ -1,6 +1,8 @@
-"""Each attack as its paper states it: one row at a time, on the whole network, without budgets.
+"""Reference versions of the discrete attacks, written as their papers state them.
 
-`groups` lists the columns of each swap group, and every feature may be added.
+They are slow and simple: each takes one sample `x`, runs the whole network, and knows no budgets.
+Every feature may be added, and `groups` lists the columns of each swap group. As in the papers, `z`
+is the perturbed sample and `g` is the gradient there.
 """
 
 from itertools import product
@@ -18,10 +20,12 @@ def gradient(module, row):
 
 
 def lowest(module, rows):
+    """Return the first of the rows that have the lowest score."""
     return min(rows, key=lambda row: score(module, row))
 
 
 def fgsm(module, x, thresholds, steps=50, step_size=0.02, project=False):
+    """Run RFGSM if `thresholds` are random, or DFGSM if they are one half."""
     z = x
     for _ in range(steps):
         z = (z - step_size * gradient(module, z).sign()).clamp(max=1).maximum(x * project)
@@ -29,22 +33,26 @@ def fgsm(module, x, thresholds, steps=50, step_size=0.02, project=False):
 
 
 def bit_ascent(module, x, one_bit):
-    seen = [x]
+    """Run BCA if `one_bit` is set, and otherwise BGA."""
+    iterates = [x]
     for _ in range(50):
-        z, g = seen[-1].clone(), gradient(module, seen[-1])
+        z = iterates[-1].clone()
+        g = gradient(module, z)
         gains = {j: (2 * z[j] - 1) * g[j] for j in range(len(x)) if not x[j]}
-        least = max(gains.values(), default=0) if one_bit else g.norm() / len(x) ** 0.5
+        min_gain = max(gains.values(), default=0) if one_bit else g.norm() / len(x) ** 0.5
         for j, gain in gains.items():
-            if gain >= least and gain > 0:
+            if gain >= min_gain and gain > 0:
                 z[j] = 1 - z[j]
-        seen.append(z)
-    return lowest(module, seen)
+        iterates.append(z)
+    return lowest(module, iterates)
 
 
 def greedy_by_grad(module, x, groups, swaps, iterations=5, moves=10):
-    seen = [x]
+    """Run Algorithm 2 of Wang et al. An option is (gain, group, column off, column on)."""
+    iterates = [x]
     for _ in range(iterations):
-        z, g = seen[-1].clone(), gradient(module, seen[-1])
+        z = iterates[-1].clone()
+        g = gradient(module, z)
         options = []
         for group in groups:
             for j in group:
@@ -58,17 +66,19 @@ def greedy_by_grad(module, x, groups, swaps, iterations=5, moves=10):
                 z[on] = 1
                 if off is not None:
                     z[off] = 0
-        seen.append(z)
-    return lowest(module, seen)
+        iterates.append(z)
+    return lowest(module, iterates)
 
 
 def greedy_by_group(module, x, groups, thresholds, rounds=20):
-    seen = [fgsm(module, x, thresholds)]
+    """Run Algorithm 1 of Wang et al., trying every non-empty subset of each group."""
+    iterates = [fgsm(module, x, thresholds)]
     for _ in range(rounds):
-        z, combined = seen[-1], seen[-1].clone()
+        z = iterates[-1]
+        combined = z.clone()
         for group in (group for group in groups if z[group].any()):
-            spellings = filter(any, product([0, 1], repeat=len(group)))
-            tried = [z.index_put([torch.tensor(group)], z.new_tensor(s)) for s in spellings]
+            subsets = filter(any, product([0, 1], repeat=len(group)))
+            tried = [z.index_put([torch.tensor(group)], z.new_tensor(s)) for s in subsets]
             combined[group] = lowest(module, [z, *tried])[group]
-        seen.append(combined)
-    return lowest(module, seen)
+        iterates.append(combined)
+    return lowest(module, iterates)

@@ -1,6 +1,17 @@
-"""Searches for a reachable row with a low score. What they find bounds the worst case above.
+"""Attacks, which search for a perturbed version of a sample that the model gets wrong.
 
-The names exported here attack a `torch.nn.Module`, and load PyTorch on first use.
+A successful attack shows that a model can be evaded. A failed one does not show that it is robust:
+use `unswayed.audit` for proofs.
+
+The classes exported here attack a `torch.nn.Module`, and PyTorch is imported when one of them is
+first used. An attack holds only its settings. Call it as `attack(module, x, y, threat)` to get an
+`AttackResult`.
+
+- Under a discrete threat, on 0/1 features: `RFGSM`, `DFGSM`, `BGA`, `BCA`, `GreedyByGrad`,
+  `GreedyByGroup` and `Meta`.
+- Under an Lp-ball threat, on real-valued inputs: `FGSM`, `PGD`, `MIFGSM`, `AutoPGD`, `Square`,
+  `LBFGS`, `DeepFool` and `CarliniWagner`.
+- To wrap a module whose gradients would mislead an attack: `BPDA` and `EOT`.
 """
 
 from importlib import import_module
@@ -40,24 +51,35 @@ __all__ = [
     "Square",
 ]
 
-_HOMES = {
+# The module, within this package, that defines each exported name.
+_DEFINING_MODULES = {
     "AttackResult": "module_attack",
-    **dict.fromkeys(["BCA", "BGA", "DFGSM", "RFGSM"], "discrete.additive"),
-    **dict.fromkeys(["GreedyByGrad", "GreedyByGroup", "Meta"], "discrete.greedy"),
-    **dict.fromkeys(["FGSM", "MIFGSM", "PGD"], "lp.pgd"),
-    **dict.fromkeys(["CarliniWagner", "DeepFool"], "lp.foolbox"),
-    **dict.fromkeys(["BPDA", "EOT"], "lp.adaptive"),
+    "BCA": "discrete.additive",
+    "BGA": "discrete.additive",
+    "DFGSM": "discrete.additive",
+    "RFGSM": "discrete.additive",
+    "GreedyByGrad": "discrete.greedy",
+    "GreedyByGroup": "discrete.greedy",
+    "Meta": "discrete.greedy",
+    "BPDA": "lp.adaptive",
+    "EOT": "lp.adaptive",
     "AutoPGD": "lp.autopgd",
+    "CarliniWagner": "lp.foolbox",
+    "DeepFool": "lp.foolbox",
     "LBFGS": "lp.lbfgs",
+    "FGSM": "lp.pgd",
+    "MIFGSM": "lp.pgd",
+    "PGD": "lp.pgd",
     "Square": "lp.square",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import an exported name on first use, so that importing this package needs no PyTorch."""
+    if name not in _DEFINING_MODULES:
         raise AttributeError(f"module 'unswayed.attacks' has no attribute {name!r}")
     require_torch()
-    return getattr(import_module(f"unswayed.attacks.{_HOMES[name]}"), name)
+    return getattr(import_module(f"unswayed.attacks.{_DEFINING_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,8 @@
-"""The image networks by name. Importing this does not load PyTorch."""
+"""Creating the built-in image networks by name.
+
+The layers are in `unswayed.models.vision`. They are kept apart so that importing this module, as
+`import unswayed` and the command line do, does not load PyTorch.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -13,24 +17,78 @@ if TYPE_CHECKING:
     from torch import nn
 
 Architecture = Literal["cnn", "resnet18", "wrn-34-10", "mlp"]
-_MOST_VALUES = 1 << 24
+
+_MAX_INPUT_VALUES = 1 << 24
+_MIN_IMAGE_SIDE = 4
 
 
 def make_network(name: str, shape: Sequence[int], classes: int) -> "nn.Sequential":
-    """A new "cnn", "resnet18", "wrn-34-10" or "mlp" for inputs of (channels, height, width)."""
-    if name not in (known := get_args(Architecture)):
-        raise UnswayedError(f"The network {quoted(name)} is not one of {format_list(known)}.")
+    """Create an untrained network of one of the built-in architectures.
+
+    The initial weights are drawn from PyTorch's global random generator.
+
+    Parameters
+    ----------
+    name : {"cnn", "resnet18", "wrn-34-10", "mlp"}
+        The architecture.
+
+        - "cnn" is the small network of the MNIST experiments in [1]_, with four convolutions and
+          three linear layers.
+        - "resnet18" is ResNet-18 [2]_, with the 3 by 3 first layer that is usual for small images.
+        - "wrn-34-10" is a wide residual network [3]_ of depth 34 and widening factor 10.
+        - "mlp" flattens its input, and has three hidden layers of 300 ReLUs.
+    shape : sequence of int
+        The shape of one input, as (channels, height, width). An image must be at least 4 by 4.
+        "mlp" accepts any shape.
+    classes : int
+        The number of classes.
+
+    Returns
+    -------
+    torch.nn.Sequential
+        A module that maps inputs of shape (n_samples, *shape) to logits of shape
+        (n_samples, classes).
+
+    Raises
+    ------
+    UnswayedError
+        If the name is unknown, the shape does not suit the architecture, an input would hold more
+        than 2**24 values, or PyTorch is not installed.
+
+    References
+    ----------
+    .. [1] Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically Principled Trade-off between
+       Robustness and Accuracy", 2019.
+    .. [2] He, Zhang, Ren and Sun, "Deep Residual Learning for Image Recognition", 2016.
+    .. [3] Zagoruyko and Komodakis, "Wide Residual Networks", 2016.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import unswayed
+    >>> model = unswayed.make_network("cnn", shape=(1, 28, 28), classes=10)
+    >>> model(torch.zeros(2, 1, 28, 28)).shape
+    torch.Size([2, 10])
+    """
+    architectures = get_args(Architecture)
+    if name not in architectures:
+        raise UnswayedError(
+            f"The network {quoted(name)} is not one of {format_list(architectures)}."
+        )
     check_count("classes", classes)
     for size in shape:
-        check_count("Each size of an input", size)
-    if prod(shape) > _MOST_VALUES:
-        raise UnswayedError(f"An input may hold up to {_MOST_VALUES:,} values.")
-    if name != "mlp" and (len(shape) != 3 or min(shape[1:]) < 4):
+        check_count("Each dimension of an input", size)
+    if prod(shape) > _MAX_INPUT_VALUES:
         raise UnswayedError(
-            f"The network {name} takes images of at least 4 by 4, as (channels, height, width), "
-            f"not inputs of shape {tuple(shape)}. Use the model mlp."
+            f"An input may hold up to {_MAX_INPUT_VALUES:,} values. Use smaller inputs."
+        )
+    if name != "mlp" and (len(shape) != 3 or min(shape[1:]) < _MIN_IMAGE_SIDE):
+        raise UnswayedError(
+            f"The network {name} takes images of at least {_MIN_IMAGE_SIDE} by {_MIN_IMAGE_SIDE}, "
+            f"as (channels, height, width), not inputs of shape {tuple(shape)}. Use the model mlp, "
+            "which takes any shape."
         )
     require_torch()
-    from unswayed.models.vision import build
+    from unswayed.models.vision import build_network
 
-    return build(name, shape, classes)
+    return build_network(name, shape, classes)

@@ -1,11 +1,12 @@
-"""A module whose one output is a probability, seen through its logit.
+"""Detecting that a module's single output is a probability, and converting it to a logit.
 
-Attacks and bounds cut a single output at 0. Every probability is above 0, so without this such a
-module would seem to give one class everywhere, and to be perfectly robust for it.
+Attacks and verifiers compare a single output with the threshold 0. Every probability is above 0,
+so without this conversion such a module would seem to predict one class for every input, and to be
+perfectly robust for that class.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,99 +18,127 @@ from unswayed.util.torch import device_and_dtype, fork_rng, preserve_state
 
 _SIGMOIDS = {torch.sigmoid, torch.special.expit, Tensor.sigmoid, functional.sigmoid}
 _AFFINE = {functional.linear, functional.conv1d, functional.conv2d, torch.addmm, torch.matmul}
-_SQUASHING = {"sigmoid", "sigmoid_", "special_expit", "hardsigmoid", "softmax"}
-_PROBED_ROWS = 64
+# The names of the functions whose values lie between 0 and 1.
+_SQUASHING_NAMES = {"sigmoid", "sigmoid_", "special_expit", "hardsigmoid", "softmax"}
+_MAX_PROBE_SAMPLES = 64
+# A probability is kept this far from 0 and 1, so that its logit is finite.
+_LOGIT_EPSILON = 1e-7
+
 GUESSED = (
-    "The module's one output lies from 0 to 1 on every input that was tried, so it is taken for a "
-    "probability and cut at 0.5. To settle that, have it return a logit, or end in a sigmoid."
+    "The module's single output was between 0 and 1 on every input that was tried, so it is "
+    "treated as a probability, with a threshold of 0.5. To remove the doubt, make the module "
+    "return a logit or end in a sigmoid."
 )
-_CUT_AT_ZERO = (
-    "The module's one output lies from 0 to 1 on every input that was tried. It is taken for a "
-    "logit and cut at 0. If it is a probability, subtract 0.5 from it."
+_TREATED_AS_LOGIT_WARNING = (
+    "The module's single output was between 0 and 1 on every input that was tried. It is treated "
+    "as a logit, with a threshold of 0. If it is a probability, subtract 0.5 from it."
 )
 
 
 class LogitOf(nn.Module):
-    """Where the module ends in a sigmoid, that sigmoid's input is used, which cannot saturate."""
+    """A wrapper that returns the logit of a module's probability.
+
+    If the module ends in a sigmoid, the wrapper returns that sigmoid's input, which cannot saturate
+    as the probability does. `is_guess` is true if the output only appears to be a probability, in
+    which case an audit proves nothing.
+    """
 
     def __init__(self, module: nn.Module, is_guess: bool) -> None:
         super().__init__()
-        self.module, self.is_guess = module, is_guess
+        self.module = module
+        self.is_guess = is_guess
         self.training = module.training
 
     def forward(self, x: Tensor) -> Any:
-        if not isinstance(x, Tensor):  # an interval, which knows the input of its sigmoid
+        if not isinstance(x, Tensor):
+            # IBP passes an interval, which itself remembers the input of its sigmoid.
             return torch.logit(self.module(x))
-        with _Recorder() as recorder:
+        with _CallRecorder() as recorder:
             output = self.module(x)
-        function, source = recorder.maker_of(output)
-        if function in _SIGMOIDS:
-            return source.reshape(output.shape)
-        return torch.logit(output.to(torch.promote_types(output.dtype, torch.float32)), 1e-7)
+        call = recorder.call_that_produced(output)
+        if call is not None and call.sigmoid_input is not None:
+            return call.sigmoid_input.reshape(output.shape)
+        probability = output.to(torch.promote_types(output.dtype, torch.float32))
+        return torch.logit(probability, _LOGIT_EPSILON)
 
 
 def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Module:
-    """Return the module itself, or `LogitOf` it if its one output is a probability.
+    """Wrap a module in `LogitOf` if its single output is a probability, or else return it as it is.
 
-    A final sigmoid settles that. With `may_guess`, so do outputs that all lie from 0 to 1, if the
-    module has a function that could have put them there.
+    The module is run on a few of the inputs `x` to find out. An output that comes straight from a
+    sigmoid is certainly a probability. With `may_guess`, an output is also treated as one, with a
+    warning, if it always lies between 0 and 1 and the module calls a function that could explain
+    that.
     """
     device, dtype = device_and_dtype(module)
-    rows = x[:: 1 + len(x) // _PROBED_ROWS].to(device, dtype)
-    with torch.no_grad(), preserve_state(module), fork_rng(0), _Recorder() as recorder:
+    probe = x[:: 1 + len(x) // _MAX_PROBE_SAMPLES].to(device, dtype)
+    with torch.no_grad(), preserve_state(module), fork_rng(0), _CallRecorder() as recorder:
         try:
-            output = module(rows.clone())
-        except RuntimeError:  # the caller's own first pass explains what does not fit
+            output = module(probe.clone())
+        except RuntimeError:  # The caller's own first forward pass will report what is wrong.
             return module
-        if not isinstance(output, Tensor) or output.numel() != len(rows):
+        if not isinstance(output, Tensor) or output.numel() != len(probe):
             return module
-        function, _ = recorder.maker_of(output)
-        # A linear layer gives logits, unless it may be a weighted vote of probabilities.
-        is_squashed = not recorder.names.isdisjoint(_SQUASHING)
-        is_logit = function in _AFFINE and not is_squashed
-        if function in _SIGMOIDS or is_logit or not may_guess:
-            return LogitOf(module, is_guess=False) if function in _SIGMOIDS else module
-        # A logit that stays from 0 to 1 on the inputs will hardly do so at the extremes too.
-        corners = torch.where(torch.rand_like(rows) < 0.5, x.min().to(rows), x.max().to(rows))
+        call = recorder.call_that_produced(output)
+        last_function = None if call is None else call.function
+        if last_function in _SIGMOIDS:
+            return LogitOf(module, is_guess=False)
+        # A linear layer gives logits, unless it might be a weighted vote of probabilities.
+        is_squashed = not recorder.function_names.isdisjoint(_SQUASHING_NAMES)
+        is_logit = last_function in _AFFINE and not is_squashed
+        if is_logit or not may_guess:
+            return module
+        # A logit that happens to lie between 0 and 1 on the data is unlikely to do so at random
+        # corners of the input range too.
+        corners = torch.where(torch.rand_like(probe) < 0.5, x.min().to(probe), x.max().to(probe))
         outputs = torch.cat([output, module(corners)])
     if not ((outputs >= 0) & (outputs <= 1)).all():
         return module
-    is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
-    if not (is_squashed or is_scripted or "tanh" in recorder.names):
-        warn(_CUT_AT_ZERO)
+    # The recorder cannot see which functions TorchScript calls.
+    is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+    if not (is_squashed or is_scripted or "tanh" in recorder.function_names):
+        warn(_TREATED_AS_LOGIT_WARNING)
         return module
     warn(GUESSED)
     return LogitOf(module, is_guess=True)
 
 
-class _Recorder(TorchFunctionMode):
-    """Remembers which functions were called, and the last sigmoid or affine one."""
+class _RecordedCall(NamedTuple):
+    """A call of a sigmoid or an affine function that gave one value for each sample."""
+
+    function: Callable[..., Any]
+    sigmoid_input: Tensor | None
+    """A copy of the argument of a sigmoid. It is None for an affine function."""
+    result: Tensor
+    result_copy: Tensor
+    """The result's original values, which reveal whether it was later modified in place."""
+
+
+class _CallRecorder(TorchFunctionMode):
+    """Records the names of all PyTorch functions called, and the last sigmoid or affine call."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: set[str] = set()
-        self._last: tuple[Any, Any, Tensor, Tensor] | None = None
+        self.function_names: set[str] = set()
+        self._last_call: _RecordedCall | None = None
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.names.add(getattr(func, "__name__", ""))
+        self.function_names.add(getattr(func, "__name__", ""))
         if (func in _SIGMOIDS or func in _AFFINE) and args and result.shape[1:].numel() == 1:
-            self._last = (
-                func,
-                args[0].clone() if func in _SIGMOIDS else None,
-                result,
-                result.detach().clone(),
+            self._last_call = _RecordedCall(
+                function=func,
+                sigmoid_input=args[0].clone() if func in _SIGMOIDS else None,
+                result=result,
+                result_copy=result.detach().clone(),
             )
         return result
 
-    def maker_of(self, output: Tensor) -> tuple[Any, Any]:
-        """Return the function that gave `output` and its input, if only reshaping has followed."""
-        if self._last is None:
-            return None, None
-        function, source, result, values = self._last
-        is_same = output.data_ptr() == result.data_ptr() and output.flatten().equal(
-            values.flatten()
-        )
-        return (function, source) if is_same else (None, None)
+    def call_that_produced(self, output: Tensor) -> _RecordedCall | None:
+        """Return the last recorded call if `output` is its result, changed at most in shape."""
+        call = self._last_call
+        if call is None or output.data_ptr() != call.result.data_ptr():
+            return None
+        return call if output.flatten().equal(call.result_copy.flatten()) else None

@@ -1,4 +1,8 @@
-"""The networks of the TRADES experiments, for images of any size and any number of classes."""
+"""The networks of the TRADES experiments, for images of any size and any number of classes.
+
+Saved models depend on this module in two ways. Model files name each tensor by its layer's position
+and attribute, and pickles name the block classes. None of these may change.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,60 +12,92 @@ from torch import Tensor, nn
 
 from unswayed.models import mlp
 
-# The published network has no padding, which leaves nothing of a smaller image.
-_SMALLEST_UNPADDED = 16
+# The published CNN has no padding, which would shrink a smaller image to nothing.
+_MIN_UNPADDED_SIDE = 16
 
 
-def build(name: str, shape: Sequence[int], classes: int) -> nn.Sequential:
+def build_network(name: str, shape: Sequence[int], n_classes: int) -> nn.Sequential:
+    """Create the named network. `make_network` has already validated the arguments."""
     builders = {"cnn": _small_cnn, "resnet18": _resnet18, "wrn-34-10": _wide_resnet, "mlp": _mlp}
-    return nn.Sequential(*builders[name](shape, classes))
+    return nn.Sequential(*builders[name](shape, n_classes))
 
 
-def _mlp(shape: Sequence[int], classes: int) -> list[nn.Module]:
-    widths = [prod(shape), *mlp.HIDDEN]
-    hidden = [layer for m, n in pairwise(widths) for layer in (nn.Linear(m, n), nn.ReLU())]
-    return [nn.Flatten(), *hidden, nn.Linear(widths[-1], classes)]
+def _mlp(shape: Sequence[int], n_classes: int) -> list[nn.Module]:
+    sizes = [prod(shape), *mlp.HIDDEN]
+    layers: list[nn.Module] = [nn.Flatten()]
+    for n_inputs, n_outputs in pairwise(sizes):
+        layers += [nn.Linear(n_inputs, n_outputs), nn.ReLU()]
+    return [*layers, nn.Linear(sizes[-1], n_classes)]
 
 
-def _small_cnn(shape: Sequence[int], classes: int) -> list[nn.Module]:
-    """Pooling comes before the ReLU: the function is the same, for a quarter of the ReLU's work.
+def _small_cnn(shape: Sequence[int], n_classes: int) -> list[nn.Module]:
+    """Return the layers of the MNIST network of Zhang et al. (2019).
 
-    PyTorch's small initial weights stay. From He's, the network turns robust much more slowly.
+    Max pooling comes before its ReLU, which computes the same function with a quarter of the ReLU's
+    work. PyTorch's small default weights are kept, because with He initialisation the network
+    becomes robust much more slowly.
     """
-    channels, *sides = shape
-    padding = int(min(sides) < _SMALLEST_UNPADDED)
+    image_channels, *sides = shape
+    padding = 1 if min(sides) < _MIN_UNPADDED_SIDE else 0
     layers: list[nn.Module] = []
-    for before, width in (channels, 32), (32, 64):
-        layers += [nn.Conv2d(before, width, 3, 1, padding), nn.ReLU(inplace=True)]
-        layers += [nn.Conv2d(width, width, 3, 1, padding), nn.MaxPool2d(2), nn.ReLU()]
+    for in_channels, out_channels in pairwise([image_channels, 32, 64]):
+        layers += [
+            nn.Conv2d(in_channels, out_channels, kernel_size=3, padding=padding),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(out_channels, out_channels, kernel_size=3, padding=padding),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+        ]
+        # Without padding, each convolution takes 2 pixels off a side. Pooling then halves it.
         sides = [(side - 4 + 4 * padding) // 2 for side in sides]
-    layers += [nn.Flatten(), nn.Linear(64 * prod(sides), 200), nn.ReLU(), nn.Dropout(0.5)]
-    layers += [nn.Linear(200, 200), nn.ReLU(), nn.Linear(200, classes)]
-    return layers
+    return [
+        *layers,
+        nn.Flatten(),
+        nn.Linear(64 * prod(sides), 200),
+        nn.ReLU(),
+        nn.Dropout(0.5),
+        nn.Linear(200, 200),
+        nn.ReLU(),
+        nn.Linear(200, n_classes),
+    ]
 
 
-def _resnet18(shape: Sequence[int], classes: int) -> list[nn.Module]:
-    """He et al. 2016, with the 3 by 3 stem that is usual for small images."""
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    blocks = [_Block(m, n, 1 if m == n else 2) for m, n in pairwise(widths)]
-    return [_conv(shape[0], 64), nn.BatchNorm2d(64), nn.ReLU(), *blocks, *_top(512, classes)]
+def _resnet18(shape: Sequence[int], n_classes: int) -> list[nn.Module]:
+    """Return the layers of ResNet-18 (He et al. 2016), with the 3 by 3 stem for small images."""
+    channels = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    blocks = [
+        _Block(in_channels, out_channels, stride=1 if in_channels == out_channels else 2)
+        for in_channels, out_channels in pairwise(channels)
+    ]
+    return [_conv(shape[0], 64), nn.BatchNorm2d(64), nn.ReLU(), *blocks, *_head(512, n_classes)]
 
 
-def _wide_resnet(shape: Sequence[int], classes: int) -> list[nn.Module]:
-    """Zagoruyko and Komodakis 2016: 34 layers, ten times as wide."""
-    widths = [16, *[160] * 5, *[320] * 5, *[640] * 5]
-    blocks = [_WideBlock(m, n, 2 if n == 2 * m else 1) for m, n in pairwise(widths)]
-    return [_conv(shape[0], 16), *blocks, nn.BatchNorm2d(640), nn.ReLU(), *_top(640, classes)]
+def _wide_resnet(shape: Sequence[int], n_classes: int) -> list[nn.Module]:
+    """Return the layers of WRN-34-10 (Zagoruyko and Komodakis 2016)."""
+    channels = [16, *[160] * 5, *[320] * 5, *[640] * 5]
+    blocks = [
+        _WideBlock(in_channels, out_channels, stride=2 if out_channels == 2 * in_channels else 1)
+        for in_channels, out_channels in pairwise(channels)
+    ]
+    return [_conv(shape[0], 16), *blocks, nn.BatchNorm2d(640), nn.ReLU(), *_head(640, n_classes)]
 
 
 class _Block(nn.Module):
-    def __init__(self, before: int, width: int, stride: int) -> None:
+    """The basic block of a ResNet: two convolutions, added to a shortcut, and then a ReLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        first = _conv(before, width, 3, stride), nn.BatchNorm2d(width), nn.ReLU()
-        self.path = nn.Sequential(*first, _conv(width, width), nn.BatchNorm2d(width))
+        self.path = nn.Sequential(
+            _conv(in_channels, out_channels, stride=stride),
+            nn.BatchNorm2d(out_channels),
+            nn.ReLU(),
+            _conv(out_channels, out_channels),
+            nn.BatchNorm2d(out_channels),
+        )
         self.shortcut = nn.Sequential()
-        if before != width:
-            self.shortcut.extend([_conv(before, width, 1, stride), nn.BatchNorm2d(width)])
+        if in_channels != out_channels:
+            self.shortcut.append(_conv(in_channels, out_channels, kernel_size=1, stride=stride))
+            self.shortcut.append(nn.BatchNorm2d(out_channels))
 
     def forward(self, x: Tensor) -> Tensor:
         total: Tensor = self.path(x) + self.shortcut(x)
@@ -69,24 +105,36 @@ class _Block(nn.Module):
 
 
 class _WideBlock(nn.Module):
-    def __init__(self, before: int, width: int, stride: int) -> None:
+    """The block of a wide ResNet, in which a batch norm and a ReLU precede each convolution."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.entry = nn.Sequential(nn.BatchNorm2d(before), nn.ReLU())
-        first = _conv(before, width, 3, stride), nn.BatchNorm2d(width), nn.ReLU()
-        self.path = nn.Sequential(*first, _conv(width, width))
-        self.shortcut = None if before == width else _conv(before, width, 1, stride)
+        self.entry = nn.Sequential(nn.BatchNorm2d(in_channels), nn.ReLU())
+        self.path = nn.Sequential(
+            _conv(in_channels, out_channels, stride=stride),
+            nn.BatchNorm2d(out_channels),
+            nn.ReLU(),
+            _conv(out_channels, out_channels),
+        )
+        self.shortcut: nn.Conv2d | None = None
+        if in_channels != out_channels:
+            self.shortcut = _conv(in_channels, out_channels, kernel_size=1, stride=stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        entered = self.entry(x)
-        total: Tensor = self.path(entered) + (self.shortcut(entered) if self.shortcut else x)
+        activated = self.entry(x)
+        total: Tensor = self.path(activated) + (self.shortcut(activated) if self.shortcut else x)
         return total
 
 
-def _conv(before: int, width: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
-    layer = nn.Conv2d(before, width, size, stride, size // 2, bias=False)
+def _conv(in_channels: int, out_channels: int, kernel_size: int = 3, stride: int = 1) -> nn.Conv2d:
+    """Create a padded convolution with He initialisation and no bias."""
+    layer = nn.Conv2d(
+        in_channels, out_channels, kernel_size, stride, padding=kernel_size // 2, bias=False
+    )
     nn.init.kaiming_normal_(layer.weight, mode="fan_out")
     return layer
 
 
-def _top(width: int, classes: int) -> list[nn.Module]:
-    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes)]
+def _head(in_channels: int, n_classes: int) -> list[nn.Module]:
+    """Return the last layers of a ResNet: global average pooling and a linear classifier."""
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(in_channels, n_classes)]

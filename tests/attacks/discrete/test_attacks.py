@@ -1,4 +1,8 @@
-"""The attacks on modules: against their literal versions, against enumeration, and as guests."""
+"""Tests of the gradient attacks on a PyTorch module under a discrete threat.
+
+Each attack is compared with a literal version of its published algorithm, and its results with an
+enumeration of what the threat allows. The attacks must also leave the caller's module unchanged.
+"""
 
 import copy
 import random
@@ -15,7 +19,7 @@ from torch import nn
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.attacks import BCA, BGA, DFGSM, RFGSM, GreedyByGrad, GreedyByGroup, Meta
 from unswayed.attacks.discrete.base import DiscreteAttack
-from unswayed.attacks.discrete.first_layer import WIDE
+from unswayed.attacks.discrete.first_layer import WIDE_LAYER_FEATURES
 from unswayed.attacks.discrete.gradients import ModuleGradients
 
 ATTACKS = [RFGSM(), DFGSM(), BGA(), BCA(), GreedyByGrad(), GreedyByGroup(), Meta()]
@@ -26,21 +30,28 @@ SWAPS = {"add": {}, "swap": [list(map(str, group)) for group in GROUPS]}
 EXACT = {"precision": "float32"}
 
 
-def network(width=12, seed=0, logits=2, activation=nn.ReLU):
+def network(n_features=12, seed=0, logits=2, activation=nn.ReLU):
+    """Create a random MLP. This seeds the global generator, which `malicious_rows` draws from."""
     torch.manual_seed(seed)
-    hidden = [part for n in (width, 16) for part in (nn.Linear(n, 16), activation())]
-    module = nn.Sequential(*hidden, nn.Linear(16, logits))
+    module = nn.Sequential(
+        nn.Linear(n_features, 16),
+        activation(),
+        nn.Linear(16, 16),
+        activation(),
+        nn.Linear(16, logits),
+    )
     with torch.no_grad():
         module[0].weight *= 8
     return module
 
 
-def rows(width=12, height=6, share=0.3):
-    return (torch.rand(height, width) < share).float(), torch.ones(height)
+def malicious_rows(n_features=12, n_samples=6, density=0.3):
+    """Return random 0/1 samples, and their labels, which are all 1."""
+    return (torch.rand(n_samples, n_features) < density).float(), torch.ones(n_samples)
 
 
-class Shortcut(nn.Module):
-    """Reads its input twice, so that its first layer does not tell the whole story."""
+class WithSkipConnection(nn.Module):
+    """A module that uses its input twice, so that the first-layer shortcut does not apply."""
 
     def __init__(self, inner):
         super().__init__()
@@ -77,53 +88,56 @@ def thresholds_of_seed_0(x):
 @pytest.mark.parametrize("attack", LITERAL, ids=repr)
 def test_an_attack_equals_its_literal_version(attack, seed):
     module = network(seed=seed, activation=nn.Tanh)
-    module = (Shortcut(module) if seed % 2 else module).double()
-    x, y = (tensor.double() for tensor in rows())
+    module = (WithSkipConnection(module) if seed % 2 else module).double()
+    x, y = (tensor.double() for tensor in malicious_rows())
     expected = torch.stack(list(map(partial(LITERAL[attack], module), x, thresholds_of_seed_0(x))))
     assert not expected.equal(x)
     assert attack(module, x, y, SWAPS, COLUMNS).inputs.equal(expected)
 
 
 @pytest.mark.parametrize("dead_units", [0, 8])
-def test_sparing_products_change_nothing_on_a_wide_layer(dead_units):
-    module, (x, y) = network(WIDE).double(), rows(WIDE, 3, 0.02)
+def test_incremental_products_give_the_literal_result_on_a_wide_layer(dead_units):
+    module = network(WIDE_LAYER_FEATURES).double()
+    x, y = malicious_rows(WIDE_LAYER_FEATURES, n_samples=3, density=0.02)
     module[0].bias.data[:dead_units] = -1e3
     x = x.double()
     expected = torch.stack(list(map(partial(literal.fgsm, module), x, thresholds_of_seed_0(x))))
     assert RFGSM(**EXACT)(module, x, y, "add").inputs.equal(expected)
 
 
-@pytest.mark.parametrize("width", [200, WIDE])
-@pytest.mark.parametrize("wrap", [nn.Sequential, Shortcut])
+@pytest.mark.parametrize("n_features", [200, WIDE_LAYER_FEATURES])
+@pytest.mark.parametrize("wrap", [nn.Sequential, WithSkipConnection])
 @pytest.mark.parametrize(("attack", "dead_units"), [(RFGSM, 0), (RFGSM, 8), (GreedyByGrad, 0)])
 def test_a_search_in_bfloat16_is_as_strong_and_is_scored_in_float32(
-    wrap, width, attack, dead_units
+    wrap, n_features, attack, dead_units
 ):
-    layers, (x, y) = network(width), rows(width, 16, 0.05)
+    layers = network(n_features)
+    x, y = malicious_rows(n_features, n_samples=16, density=0.05)
     layers[0].bias.data[:dead_units] = -1e3
     module = wrap(layers)
-    coarse, exact = (attack(precision=p)(module, x, y, "add") for p in ("bfloat16", "float32"))
-    drops = [(result.clean_scores - result.scores).mean() for result in (coarse, exact)]
+    approximate, exact = (attack(precision=p)(module, x, y, "add") for p in ("bfloat16", "float32"))
+    drops = [(result.clean_scores - result.scores).mean() for result in (approximate, exact)]
     assert drops[0] > 0.97 * drops[1] > 0
-    assert torch.allclose(coarse.scores, module(coarse.inputs).diff()[:, 0], atol=1e-5)
+    assert torch.allclose(approximate.scores, module(approximate.inputs).diff()[:, 0], atol=1e-5)
 
 
 @every_attack
-@pytest.mark.parametrize("draw", slow_after(1, [random_threat, random_mixed_threat]))
-def test_every_result_is_reachable_and_no_weaker(attack, draw):
+@pytest.mark.parametrize("make_threat", slow_after(1, [random_threat, random_mixed_threat]))
+def test_every_result_is_allowed_by_the_threat_and_scores_no_higher(attack, make_threat):
     moved = 0
     for seed in range(25):
         with noting_seed(seed):
             rng = random.Random(seed)
-            threat, starts = draw(rng), rng.sample(ROWS, 12)
+            threat = make_threat(rng)
+            starts = rng.sample(ROWS, 12)
             x = torch.tensor([[name in row for name in NAMES] for row in starts]).float()
             y = torch.tensor([0, 0] + [1] * 10)
-            module, oracle = network(len(NAMES), seed, logits=1 + seed % 2), Oracle(threat)
+            module = network(len(NAMES), seed, logits=1 + seed % 2)
+            oracle = Oracle(threat)
             result = attack(module, x, y, threat, NAMES)
             for start, row in zip(starts, result.inputs.tolist(), strict=True):
-                assert {n for n, on in zip(NAMES, row, strict=True) if on} in oracle.reachable(
-                    start
-                )
+                features = {name for name, value in zip(NAMES, row, strict=True) if value}
+                assert features in oracle.reachable(start)
             assert (result.scores <= result.clean_scores).all()
             assert result.moved.equal((result.inputs != x).any(dim=1))
             assert not result.moved[:2].any()
@@ -153,7 +167,7 @@ def test_a_large_group_is_sampled_and_never_ends_empty():
 def test_the_module_is_left_as_it_was_found(attack, context):
     inner = network(activation=partial(nn.ReLU, inplace=True))
     module = nn.Sequential(inner[:2], nn.BatchNorm1d(16), nn.Dropout(), inner[2:])
-    x, y = rows()
+    x, y = malicious_rows()
     module(x).sum().backward()
     module[2].eval()
     inner[0].bias.requires_grad_(False).grad = None
@@ -163,7 +177,7 @@ def test_the_module_is_left_as_it_was_found(attack, context):
             (p.requires_grad, p.grad is None or p.grad.tolist()) for p in module.parameters()
         ]
         tensors = [t.tolist() for t in (*module.state_dict().values(), torch.get_rng_state(), x)]
-        return gradients, tensors, [part.training for part in module.modules()]
+        return gradients, tensors, [layer.training for layer in module.modules()]
 
     before = state()
     with context():
@@ -175,42 +189,48 @@ def test_the_module_is_left_as_it_was_found(attack, context):
 
 @every_attack
 def test_a_saturated_loss_does_not_stop_an_attack(attack):
-    module, (x, y) = network(), rows()
+    module = network()
+    x, y = malicious_rows()
     saturated = nn.Sequential(copy.deepcopy(module), nn.LogSoftmax(dim=1))
     saturated[0][-1].bias.data[1] += 200
     assert attack(saturated, x, y, "add").moved.sum() == attack(module, x, y, "add").moved.sum() > 0
 
 
-class Rounded(nn.Module):
+class StepFunction(nn.Module):
+    """A module whose score has no gradient."""
+
     def forward(self, x):
         return 3 - (x.sum(dim=1) > 8).float() * 6
 
 
 @every_attack
-def test_an_attack_without_a_gradient_says_so(attack):
-    x, y = rows()
-    with pytest.warns(UnswayedWarning, match="could not move 6 rows.*no sign of robustness"):
-        assert attack(Rounded(), x, y, "add").stuck.all()
-    with pytest.warns(UnswayedWarning, match="could not move any row"):
+def test_an_attack_warns_if_it_has_no_gradient_or_no_effect(attack):
+    x, y = malicious_rows()
+    with pytest.warns(UnswayedWarning, match="could not perturb 6 samples.*no sign of robustness"):
+        assert attack(StepFunction(), x, y, "add").stuck.all()
+    with pytest.warns(UnswayedWarning, match="could not lower the score of any sample"):
         assert not attack(network(), x, y, {}).moved.any()
 
 
-def test_only_a_layer_that_tells_the_whole_story_is_cut_short():
-    x, _ = rows()
+def test_the_shortcut_is_used_only_if_one_linear_layer_is_the_only_use_of_the_input():
+    x, _ = malicious_rows()
     assert ModuleGradients(nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x)._first
-    assert not ModuleGradients(Shortcut(network()), x)._first
+    assert not ModuleGradients(WithSkipConnection(network()), x)._first
     assert not ModuleGradients(nn.Sequential(nn.LayerNorm(12), network()), x)._first
 
 
 def test_a_half_precision_module_is_scored_in_float32():
-    module, (x, y) = network().bfloat16(), rows()
+    module = network().bfloat16()
+    x, y = malicious_rows()
     result = RFGSM()(module, x.numpy() > 0, y.numpy(), "add")
     assert (result.scores.dtype, result.inputs.dtype) == (torch.float32, torch.bool)
     assert module[0].weight.dtype == torch.bfloat16
 
 
 @dataclass(frozen=True)
-class Cheat(DiscreteAttack):
+class ConstantAttack(DiscreteAttack):
+    """A faulty attack that sets every feature to `value`, whatever the threat allows."""
+
     value: object
 
     def search(self, batch):
@@ -220,9 +240,9 @@ class Cheat(DiscreteAttack):
 @pytest.mark.parametrize(
     ("value", "threat"), [(0, "add"), (0.5, "add"), (1, {}), (1, {"add": {"budget": 1}})]
 )
-def test_the_wrapper_lets_no_result_outside_the_threat_through(value, threat):
-    with pytest.raises(RuntimeError, match="left the threat"):
-        Cheat(value)(network(), *rows(), threat)
+def test_a_result_that_the_threat_does_not_allow_is_refused(value, threat):
+    with pytest.raises(RuntimeError, match="the threat does not allow"):
+        ConstantAttack(value)(network(), *malicious_rows(), threat)
 
 
 @pytest.mark.parametrize(
@@ -239,14 +259,14 @@ def test_the_wrapper_lets_no_result_outside_the_threat_through(value, threat):
         (lambda x, y: BCA()(network(), x, y, "add", ["a"] * 12), "12 distinct names"),
     ],
 )
-def test_a_wrong_call_names_its_cause(call, cause):
+def test_an_invalid_call_is_refused_with_its_cause(call, cause):
     with pytest.raises(UnswayedError, match=cause):
-        call(*rows())
+        call(*malicious_rows())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @every_attack
 def test_a_module_on_cuda_takes_rows_from_the_cpu(attack):
-    result = attack(network().cuda(), *rows(), SWAPS, COLUMNS)
+    result = attack(network().cuda(), *malicious_rows(), SWAPS, COLUMNS)
     assert result.moved.any()
     assert not result.inputs.is_cuda

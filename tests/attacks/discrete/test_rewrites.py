@@ -1,4 +1,4 @@
-"""Attacks chain rewrites with the other moves."""
+"""Tests that the greedy attacks chain rewrites with each other, with additions and with swaps."""
 
 import pytest
 import torch
@@ -9,13 +9,14 @@ from unswayed.attacks import GreedyByGrad, GreedyByGroup, Meta
 
 def linear(*weights):
     module = nn.Linear(len(weights), 1)
-    module.weight.data[0], module.bias.data[0] = torch.tensor(weights), 0
+    module.weight.data[0] = torch.tensor(weights)
+    module.bias.data[0] = 0
     return module
 
 
 @pytest.mark.parametrize("attack", [GreedyByGrad(), GreedyByGroup(), Meta()], ids=repr)
 @pytest.mark.parametrize(
-    ("threat", "after"),
+    ("threat", "expected"),
     [
         ({}, "c"),
         ({"add": {"features": ["d"]}}, "e"),
@@ -25,8 +26,14 @@ def linear(*weights):
     ],
     ids=str,
 )
-def test_an_attack_chains_rewrites_with_the_other_moves(attack, threat, after):
-    rules = [{"from": list(a), "to": [b]} for a, b in (("a", "b"), ("b", "c"), ("cd", "e"))]
-    module, row = linear(5.0, 4, 3, 1, 1, 2), torch.eye(6)[:1]
+def test_an_attack_chains_rewrites_with_other_changes(attack, threat, expected):
+    """The sample starts with only "a", and should end with only the feature `expected`."""
+    rules = [
+        {"from": ["a"], "to": ["b"]},
+        {"from": ["b"], "to": ["c"]},
+        {"from": ["c", "d"], "to": ["e"]},
+    ]
+    module = linear(5.0, 4, 3, 1, 1, 2)
+    row = torch.eye(6)[:1]
     result = attack(module, row, torch.ones(1), threat | {"rewrite": rules}, list("abcdef"))
-    assert result.inputs.equal(torch.eye(6)[None, "abcdef".index(after)])
+    assert result.inputs.equal(torch.eye(6)[None, "abcdef".index(expected)])

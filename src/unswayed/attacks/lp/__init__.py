@@ -1,1 +1,5 @@
-"""Searches within an Lp ball, on a torch module with any number of classes."""
+"""Attacks under an Lp-ball threat, on a PyTorch classifier with any number of classes.
+
+`base` holds what the attacks share, `gradients` runs the classifier, and `losses` holds the
+functions that the attacks maximise. Each attack, or family of attacks, has a module of its own.
+"""

@@ -1,4 +1,8 @@
-"""What the attacks within a ball share: inputs of any shape and class, all of which move."""
+"""The batch and the base class that all attacks under an Lp-ball threat share.
+
+The samples are floating-point tensors of any shape, and those of every class are attacked. A
+sample's score is its margin: the logit of its true class minus the highest other logit.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +15,7 @@ from torch import Tensor, nn
 from unswayed.attacks.lp.gradients import ATTACK_BATCH_SIZE, Classifier
 from unswayed.attacks.lp.inputs import checked_pair
 from unswayed.attacks.lp.losses import log_odds_of_error
-from unswayed.attacks.module_attack import Batch, BestSoFar, ModuleAttack
+from unswayed.attacks.module_attack import Batch, BestSoFar, IndexedBatch, ModuleAttack
 from unswayed.errors import UnswayedError
 from unswayed.models.logits import check_classes, margins
 from unswayed.perturbations.lp_ball import LpBall, row_norms
@@ -22,14 +26,20 @@ from unswayed.util.torch import device_and_dtype
 
 @dataclass(frozen=True)
 class LpBatch(Batch):
+    """A batch of labelled samples under an Lp-ball threat."""
+
     classifier: Classifier
+    """The module under attack."""
     region: LpBall
+    """The points that each sample may be perturbed to."""
     labels: Tensor
+    """The true class of each sample."""
     logits: Tensor
-    slope: Tensor | None = None
-    """The loss's gradient at the start, where the pass that gave the logits was to give it too."""
+    """The logits of the unperturbed samples."""
+    start_gradient: Tensor | None = None
+    """The result of `gradient`, if it was computed in the same pass as `logits`."""
     timed_out: Callable[[], bool] = lambda: False
-    """Long searches ask, and return what they have."""
+    """Whether time is up. A long search calls this between steps, and returns its best so far."""
 
     @classmethod
     def from_inputs(
@@ -39,30 +49,62 @@ class LpBatch(Batch):
         x: Tensor,
         y: Tensor,
         generator: torch.Generator,
-        with_slope: bool = False,
+        with_gradient: bool = False,
     ) -> "LpBatch":
-        def loss(logits: Tensor, labels: Tensor) -> Tensor:
+        """Move samples and labels to the module's device, and score them.
+
+        `with_gradient` computes the gradient in the same pass, which saves FGSM a forward pass.
+
+        Raises
+        ------
+        UnswayedError
+            If a label is not one of the module's classes.
+        """
+
+        def checked_loss(logits: Tensor, labels: Tensor) -> Tensor:
             check_classes(labels, logits)
             return log_odds_of_error(logits, labels)
 
-        classifier, device = Classifier(module), device_and_dtype(module)[0]
-        x, y = x.to(device), y.to(device)
-        region, slope = LpBall.from_threat(ball, x), None
-        if with_slope:
-            logits, slope = classifier.gradient(region.centre, loss, y)
+        classifier = Classifier(module)
+        device, _ = device_and_dtype(module)
+        x = x.to(device)
+        y = y.to(device)
+        region = LpBall.from_threat(ball, x)
+        gradient = None
+        if with_gradient:
+            logits, gradient = classifier.gradient(region.centre, checked_loss, y)
         else:
             logits = classifier.query(x)
         check_classes(y, logits)
-        return cls(x, margins(logits, y), generator, classifier, region, y, logits, slope)
+        return cls(
+            start=x,
+            scores=margins(logits, y),
+            generator=generator,
+            classifier=classifier,
+            region=region,
+            labels=y,
+            logits=logits,
+            start_gradient=gradient,
+        )
 
-    def __getitem__(self, rows: Tensor) -> "LpBatch":
-        names = "start", "scores", "region", "labels", "logits"
-        return replace(self, slope=None, **{name: getattr(self, name)[rows] for name in names})
+    def __getitem__(self, selection: Tensor) -> "LpBatch":
+        """Return a batch of the samples that a mask or a tensor of indices selects."""
+        return replace(
+            self,
+            start=self.start[selection],
+            scores=self.scores[selection],
+            region=self.region[selection],
+            labels=self.labels[selection],
+            logits=self.logits[selection],
+            start_gradient=None,
+        )
 
     def gradient(self) -> Tensor:
-        if self.slope is not None:
-            return self.slope
-        return self.classifier.gradient(self.region.centre, log_odds_of_error, self.labels)[1]
+        """Return the gradient of `log_odds_of_error` at the unperturbed samples."""
+        if self.start_gradient is not None:
+            return self.start_gradient
+        _, gradient = self.classifier.gradient(self.region.centre, log_odds_of_error, self.labels)
+        return gradient
 
     def score(self, rows: Tensor) -> Tensor:
         return margins(self.classifier.query(rows), self.labels)
@@ -70,41 +112,58 @@ class LpBatch(Batch):
     def allows(self, rows: Tensor) -> bool:
         return self.region.holds(rows)
 
-    def lacks_gradient(self, rows: Tensor) -> Tensor:
-        return row_norms(self[rows].gradient(), torch.inf).flatten() == 0
+    def lacks_gradient(self, selection: Tensor) -> Tensor:
+        return row_norms(self[selection].gradient(), torch.inf).flatten() == 0
 
     def best(self) -> BestSoFar:
+        """Return a new `BestSoFar` that starts from the unperturbed samples."""
         return BestSoFar(self.region.centre, self.scores)
 
 
 @dataclass(frozen=True)
 class LpAttack(ModuleAttack[LpBatch]):
-    _wants_slope = False
+    """An attack under an Lp-ball threat. A subclass implements `explore`."""
+
+    # Whether `explore` calls `batch.gradient()`. Without an annotation, this is not a field.
+    _uses_start_gradient = False
 
     @abstractmethod
     def explore(self, batch: LpBatch) -> Tensor:
-        """A point for each row, in its ball or near it."""
+        """Return a perturbed version of each sample. This is the attack's own algorithm.
+
+        The points may lie outside their balls, because `search` projects them afterwards.
+        """
 
     def search(self, batch: LpBatch) -> Tensor:
+        """Call `explore`, and project its points exactly into their balls, in the samples' dtype.
+
+        The result has not been checked. Call `run` for a checked one.
+        """
         return batch.region.inside(self.explore(batch))
 
-    def _checked(self, x: Any, y: Any, threat: Threat) -> tuple[Tensor, Tensor]:
+    def _validate(self, x: Any, y: Any, threat: Threat) -> tuple[Tensor, Tensor]:
         return checked_pair(x, y, threat.as_ball())
 
-    def _batches(
+    def _make_batches(
         self,
         module: nn.Module,
         x: Tensor,
         y: Tensor,
         threat: Threat,
-        names: Sequence[str] | None,
+        feature_names: Sequence[str] | None,
         generator: torch.Generator,
-    ) -> Iterator[tuple[Tensor, LpBatch, bool]]:
-        if names is not None:
-            raise UnswayedError("A ball does not go by names. Leave out feature_names.")
-        for rows in torch.arange(len(x), device=x.device).split(ATTACK_BATCH_SIZE):
-            pair = x[rows], y[rows]
-            batch = LpBatch.from_inputs(
-                module, threat.as_ball(), *pair, generator, self._wants_slope
+    ) -> Iterator[IndexedBatch[LpBatch]]:
+        if feature_names is not None:
+            raise UnswayedError(
+                "An Lp-ball threat does not refer to features by name. Leave out feature_names."
             )
-            yield rows, batch, True
+        for indices in torch.arange(len(x), device=x.device).split(ATTACK_BATCH_SIZE):
+            batch = LpBatch.from_inputs(
+                module,
+                threat.as_ball(),
+                x[indices],
+                y[indices],
+                generator,
+                with_gradient=self._uses_start_gradient,
+            )
+            yield IndexedBatch(indices, batch, should_attack=True)

@@ -1,4 +1,4 @@
-"""The module under a search within a ball: its logits, and quick gradients of a goal."""
+"""The logits and input gradients of a module that is attacked under an Lp-ball threat."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from unswayed.attacks.lp.fast_layers import QuickLayers
+from unswayed.attacks.lp.fast_layers import FastLayers
 from unswayed.models.logits import (
     exact_logits,
     logits_of,
@@ -17,75 +17,101 @@ from unswayed.models.logits import (
 from unswayed.util.torch import Precision, device_and_dtype, uses_bfloat16
 
 AttackLoss = Callable[[Tensor, Tensor], Tensor]
-"""From logits, and each row's reference (its label, say), to a value for each row."""
+"""A function that an attack maximises, which returns one value for each sample.
+
+Its arguments are the logits and a "reference": a tensor with an entry for each sample, such as the
+labels, that the logits are compared with.
+"""
 
 ATTACK_BATCH_SIZE = 128
 
 
 class Classifier:
-    """The module must be in eval mode, and keep its weights while this is in use."""
+    """Runs a module for an attack, with shortcuts that make it faster.
+
+    `forward`, `query` and `gradient` use `FastLayers` on a CPU, and bfloat16 if `precision` asks
+    for it. Their results differ from the module's own only by rounding. `logits` takes no shortcut.
+
+    The module must be in eval mode, and its weights must not change while this object is in use,
+    because copies of them are cached.
+    """
 
     def __init__(self, module: nn.Module, precision: Precision = "float32") -> None:
         self.module = without_data_parallel(module)
         device, dtype = device_and_dtype(module)
-        self._bfloat16 = uses_bfloat16(precision, device) and (
-            precision != "auto" or dtype == torch.float32
-        )
-        is_plain = device.type == "cpu" and not any(map(_is_compiled, module.modules()))
-        self._layout = QuickLayers(self._bfloat16) if is_plain else None
+        # "auto" lowers the precision only of a float32 module.
+        may_lower_precision = precision != "auto" or dtype == torch.float32
+        self._bfloat16 = uses_bfloat16(precision, device) and may_lower_precision
+        self._fast_layers: FastLayers | None = None
+        if device.type == "cpu" and not any(map(_is_compiled, module.modules())):
+            self._fast_layers = FastLayers(self._bfloat16)
 
     def logits(self, points: Tensor) -> Tensor:
-        """The module's own word, with no short cut."""
+        """Return exactly the logits that the module itself gives."""
         return exact_logits(self.module, points)
 
     @torch.no_grad()
     def query(self, points: Tensor) -> Tensor:
-        return torch.cat([self.forward(part) for part in split_for_cache(points, points)])
+        """Return the logits, computed quickly and without a gradient."""
+        return torch.cat([self.forward(chunk) for chunk in split_for_cache(points, points)])
 
     def forward(self, points: Tensor) -> Tensor:
-        """Quicker than `logits`, and equal to it but for rounding."""
-        with torch.autocast(points.device.type, torch.bfloat16, self._bfloat16, False):
+        """Return the logits, computed quickly in one pass that autograd can differentiate."""
+        with torch.autocast(
+            points.device.type, torch.bfloat16, enabled=self._bfloat16, cache_enabled=False
+        ):
             try:
-                with self._layout or nullcontext():
+                with self._fast_layers or nullcontext():
                     return logits_of(self.module, points)
-            except RuntimeError:  # a module may count on its activations' layout
-                if self._layout is None:
+            except RuntimeError:
+                if self._fast_layers is None:
                     raise
-                self._layout = None
+                # The module may depend on the memory layout of its activations, which FastLayers
+                # changes. Do without it from now on.
+                self._fast_layers = None
                 return logits_of(self.module, points)
 
     def gradient(
-        self, points: Tensor, goal: AttackLoss, reference: Tensor
+        self, points: Tensor, loss: AttackLoss, reference: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Logits, and the goal's gradient. Where there is none, or no finite one, it is 0."""
-        pairs = zip(
+        """Return the logits, and the gradient of `loss(logits, reference)` at `points`.
+
+        A gradient that is missing or not finite is returned as 0.
+        """
+        chunks = zip(
             split_for_cache(points, points), split_for_cache(reference, points), strict=True
         )
-        parts = [self._differentiate(part, goal, own) for part, own in pairs]
-        logits, gradient = (torch.cat(values).detach() for values in zip(*parts, strict=True))
-        return logits, gradient.nan_to_num_(0, 0, 0)
+        results = [
+            self._differentiate(chunk, loss, chunk_reference) for chunk, chunk_reference in chunks
+        ]
+        logits = torch.cat([chunk_logits for chunk_logits, _ in results]).detach()
+        gradient = torch.cat([chunk_gradient for _, chunk_gradient in results]).detach()
+        return logits, gradient.nan_to_num_(nan=0, posinf=0, neginf=0)
 
     @torch.enable_grad()
     def _differentiate(
-        self, points: Tensor, goal: AttackLoss, own: Tensor
+        self, points: Tensor, loss: AttackLoss, reference: Tensor
     ) -> tuple[Tensor, Tensor]:
-        point = points.detach().requires_grad_()
+        inputs = points.detach().requires_grad_()
         try:
-            logits = self.forward(point)
-            total = goal(logits, own).sum()
-            return logits, torch.autograd.grad(total, point, materialize_grads=True)[0]
+            logits = self.forward(inputs)
+            total = loss(logits, reference).sum()
+            return logits, torch.autograd.grad(total, inputs, materialize_grads=True)[0]
         except torch.OutOfMemoryError:
             raise
-        except RuntimeError:  # the module detaches, goes through NumPy, or has no derivative
+        except RuntimeError:  # The module detaches its input, uses NumPy, or has no derivative.
             return self.query(points), torch.zeros_like(points)
 
 
 def accuracy(module: nn.Module, x: Tensor, labels: Tensor) -> float:
-    """The module must be in eval mode."""
-    classifier, device = Classifier(module), device_and_dtype(module)[0]
-    logits = torch.cat([classifier.logits(part.to(device)) for part in x.split(ATTACK_BATCH_SIZE)])
+    """Return the share of samples that a module in eval mode classifies correctly."""
+    classifier = Classifier(module)
+    device, _ = device_and_dtype(module)
+    batches = x.split(ATTACK_BATCH_SIZE)
+    logits = torch.cat([classifier.logits(batch.to(device)) for batch in batches])
     return float((margins(logits, labels.to(device)) > 0).double().mean())
 
 
-def _is_compiled(part: nn.Module) -> bool:
-    return hasattr(part, "_orig_mod") or part._compiled_call_impl is not None
+def _is_compiled(module: nn.Module) -> bool:
+    """Return whether a module came from `torch.compile`, or has had its `compile` called."""
+    return hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
