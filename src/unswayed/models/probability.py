@@ -63,7 +63,7 @@ class LogitOf(nn.Module):
 
 
 def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Module:
-    """Wrap a module in `LogitOf` if its single output is a probability, or else return it as it is.
+    """Return the module itself, or a `LogitOf` if its single output is a probability.
 
     The module is run on a few of the inputs `x` to find out. An output that comes straight from a
     sigmoid is certainly a probability. With `may_guess`, an output is also treated as one, with a
