@@ -1,13 +1,20 @@
 """Old module paths, kept importable so that users' pickles and skops files still open.
 
 A pickle names each class by its module. `install` adds an import hook that answers for the modules
-which have since been moved. A class whose stored fields are unchanged maps to its successor. A
-class whose fields were renamed maps to a stand-in, which rebuilds the current object from the old
-state. Nothing else in Unswayed may use these paths.
+of earlier releases that no longer exist. Nothing else in Unswayed may use these paths.
+
+If you move or rename a class that users can pickle, add its old path to `_OLD_MODULES`:
+
+- if its stored fields are unchanged, give its current path;
+- if they were renamed, give a stand-in from `_rebuilt`, which converts the old state;
+- if its owner only held it as a cache, give `_DiscardedCache`.
+
+Never create a real module at one of these paths: Python would import it in place of the entry here.
+`tests/test_released.py` opens pickles that earlier releases wrote.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -18,65 +25,71 @@ _State = dict[str, Any]
 
 
 def _current(path: str) -> Any:
-    """Return the object at a path such as "models.bundle.ModelBundle"."""
+    """Import and return the object at a path such as "models.bundle.ModelBundle"."""
     module, _, name = path.rpartition(".")
     return getattr(import_module(f"unswayed.{module}"), name)
 
 
-def _rebuilt(path: str, **arguments: str) -> type:
+def _become(stand_in: object, current: object) -> None:
+    """Turn a stand-in into a copy of `current`.
+
+    This must happen in place, because the unpickler already holds a reference to the stand-in.
+    """
+    vars(stand_in).update(vars(current))
+    stand_in.__class__ = type(current)
+
+
+def _rebuilt(path: str, **old_attributes: str) -> type:
     """Make a stand-in that turns into the class at `path` when its state is restored.
 
-    `arguments` maps each parameter of that class to the old attribute that holds its value. Other
-    attributes were caches, and are computed again.
+    `old_attributes` maps each parameter of that class to the old attribute that holds its value.
+    Any other old attribute was derived from those, and is computed again.
     """
 
     class StandIn:
         def __setstate__(self, state: _State) -> None:
-            current = _current(path)(**{new: state[old] for new, old in arguments.items()})
-            vars(self).update(vars(current))
-            self.__class__ = type(current)
+            arguments = {parameter: state[old] for parameter, old in old_attributes.items()}
+            _become(self, _current(path)(**arguments))
 
     return StandIn
 
 
 class _DiscardedCache:
-    """Stands in for an object that its owner only cached."""
+    """Stands in for an object that its owner only cached, and drops when it is rebuilt."""
 
 
-class _OldUnions:
-    """Stands in for the OR-features, which kept their number of features only as a shape."""
+class _OldOrFeatures:
+    """Stands in for `Unions`, which kept its number of features only as the shape of a matrix."""
 
     def __setstate__(self, state: _State) -> None:
-        current = _current("models.or_features.OrFeatures")(
-            state["members"], state["matrix"].shape[1]
-        )
-        vars(self).update(vars(current))
-        self.__class__ = type(current)
+        or_features = _current("models.or_features.OrFeatures")
+        _become(self, or_features(members=state["members"], n_features=state["matrix"].shape[1]))
 
 
 def _old_ball_witness() -> SimpleNamespace:
-    """A witness under an Lp-ball threat was pickled as a call of `BallWitness.of`."""
+    """Return a stand-in for `BallWitness`, which was pickled as a call of `BallWitness.of`."""
     return SimpleNamespace(of=_current("results.ball_audit.BallWitness").from_inputs)
 
 
 def _moved(module: str, *names: str, **renamed: str) -> dict[str, str]:
-    pairs = {**{name: name for name in names}, **renamed}
-    return {old: f"{module}.{new}" for old, new in pairs.items()}
+    """Map old class names to their paths in `module`. `renamed` gives old name=current name."""
+    current_names = {name: name for name in names} | renamed
+    return {old: f"{module}.{current}" for old, current in current_names.items()}
 
 
 # For each old module, its classes: a current path, a stand-in class, or a function that makes one.
-_OLD_MODULES: dict[str, dict[str, str | type | Callable[[], Any]]] = {
-    "attacks.additive": {**_moved("attacks", "BCA", "BGA", "DFGSM", "RFGSM")},
-    "attacks.ball": {},
-    "attacks.ball.autopgd": {**_moved("attacks", "AutoPGD")},
-    "attacks.ball.borrowed": {**_moved("attacks", "CarliniWagner", "DeepFool")},
-    "attacks.ball.lbfgs": {**_moved("attacks", "LBFGS")},
-    "attacks.ball.projected": {**_moved("attacks", "FGSM", "MIFGSM", "PGD")},
-    "attacks.ball.square": {**_moved("attacks", "Square")},
-    "attacks.ball.wrappers": {**_moved("attacks", "BPDA", "EOT")},
-    "attacks.base": {**_moved("attacks", "AttackResult")},
-    "attacks.logical": {**_moved("attacks", "GreedyByGrad", "GreedyByGroup", "Meta")},
-    "extras": {**_moved("util.extras", "MissingExtraError")},
+_OLD_MODULES: dict[str, Mapping[str, str | type | Callable[[], Any]]] = {
+    "attacks.additive": _moved("attacks", "BCA", "BGA", "DFGSM", "RFGSM"),
+    "attacks.ball": {},  # Only the package that held the modules below.
+    "attacks.ball.autopgd": _moved("attacks", "AutoPGD"),
+    "attacks.ball.borrowed": _moved("attacks", "CarliniWagner", "DeepFool"),
+    "attacks.ball.lbfgs": _moved("attacks", "LBFGS"),
+    "attacks.ball.projected": _moved("attacks", "FGSM", "MIFGSM", "PGD"),
+    "attacks.ball.square": _moved("attacks", "Square"),
+    "attacks.ball.wrappers": _moved("attacks", "BPDA", "EOT"),
+    "attacks.base": _moved("attacks", "AttackResult"),
+    "attacks.logical": _moved("attacks", "GreedyByGrad", "GreedyByGroup", "Meta"),
+    "extras": _moved("util.extras", "MissingExtraError"),
     "models.leaning": {"Leaning": _DiscardedCache},
     "models.network": {
         "Layer": "models.relu_network.Layer",
@@ -100,25 +113,23 @@ _OLD_MODULES: dict[str, dict[str, str | type | Callable[[], Any]]] = {
     },
     "models.trees": {
         "Tree": "models.tree_ensemble.Tree",
-        "Trees": _rebuilt("models.tree_ensemble.TreeEnsemble", trees="trees", width="width"),
+        "Trees": _rebuilt("models.tree_ensemble.TreeEnsemble", trees="trees", n_features="width"),
     },
-    "models.unions": {"Unions": _OldUnions},
+    "models.unions": {"Unions": _OldOrFeatures},
     "results.ball": {
         **_moved("results.ball_audit", "BallReport", "BallRow", "BallSamplingError"),
         "BallWitness": _old_ball_witness,
         "Yield": "results.ball_audit.AttackStats",
     },
-    "results.history": {
-        **_moved(
-            "results.training_history",
-            "Calibration",
-            "Fingerprints",
-            "History",
-            KeptScores="ValidationScores",
-            Sample="DatasetSummary",
-            Usual="InputProfile",
-        )
-    },
+    "results.history": _moved(
+        "results.training_history",
+        "Calibration",
+        "Fingerprints",
+        "History",
+        KeptScores="ValidationScores",
+        Sample="DatasetSummary",
+        Usual="InputProfile",
+    ),
     "training.model": {
         "StoredModel": _rebuilt(
             "models.bundle.ModelBundle",
@@ -139,6 +150,7 @@ class _OldModuleImporter:
     """An import hook (a finder and a loader) for the modules in `_OLD_MODULES`."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Claim an old module's name. Python asks only after it has failed to find a real one."""
         if not name.startswith("unswayed.") or name.removeprefix("unswayed.") not in _OLD_MODULES:
             return None
         loader: Any = self
@@ -148,11 +160,14 @@ class _OldModuleImporter:
         """Let Python create an ordinary empty module."""
 
     def exec_module(self, module: ModuleType) -> None:
+        """Fill an old module with its classes."""
         for name, entry in _OLD_MODULES[module.__name__.removeprefix("unswayed.")].items():
             if isinstance(entry, str):
                 setattr(module, name, _current(entry))
+            elif isinstance(entry, type):
+                setattr(module, name, entry)
             else:
-                setattr(module, name, entry if isinstance(entry, type) else entry())
+                setattr(module, name, entry())
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Tree ensembles: their scores, flips and form."""
+"""Tests of `TreeEnsemble`: its scores, the effects of single flips, and the trees it refuses."""
 
 import random
 
@@ -14,7 +14,7 @@ from unswayed.training import boosting
 
 
 @pytest.mark.parametrize("leaves", [31, 300])
-def test_scores_are_lightgbms(leaves):
+def test_scores_equal_lightgbms_and_do_not_depend_on_the_batch(leaves):
     rng = np.random.default_rng(0)
     X = rng.random((3001, 40)) < 0.3
     y = X @ rng.normal(size=40) + rng.normal(size=len(X)) > 0
@@ -27,7 +27,7 @@ def test_scores_are_lightgbms(leaves):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_flips_equal_scoring_each_flipped_row(seed):
+def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
     trees = random_trees(random.Random(seed))
     scores, changes = trees.flips(SPACE)
     assert (scores == score(trees, SPACE)).all()

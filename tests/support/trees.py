@@ -1,4 +1,4 @@
-"""Random trees over five features."""
+"""Random decision trees over so few features that a test can try every input."""
 
 from itertools import product
 
@@ -8,14 +8,19 @@ from scipy.sparse import csr_matrix
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
 
 WIDTH = 5
+"""The number of features."""
 SPACE = np.array(list(product([False, True], repeat=WIDTH)))
+"""Every possible input, one to a row."""
 
 
 def score(trees, rows):
+    """Score dense rows."""
     return trees.score(csr_matrix(rows))
 
 
 def random_tree(rng, stop=0.3):
+    """Draw a tree in which each node is a leaf with the probability `stop`."""
+
     def grow(features):
         if not features or rng.random() < stop:
             return [LEAF]
@@ -27,4 +32,5 @@ def random_tree(rng, stop=0.3):
 
 
 def random_trees(rng):
+    """Draw an ensemble of six trees."""
     return TreeEnsemble([random_tree(rng) for _ in range(6)], WIDTH)

@@ -1,4 +1,7 @@
-"""A fitted detector with all that its file keeps."""
+"""A fitted detector together with the record of how it was made.
+
+Training returns a `ModelBundle`, and a detector's model file stores exactly one.
+"""
 
 from dataclasses import dataclass
 
@@ -12,11 +15,16 @@ Label = int | float | bool | str
 
 @dataclass(frozen=True)
 class ModelBundle:
+    """Everything that is known about a fitted detector. Only `model` is needed to score samples."""
+
     model: DetectorModel
     config: DetectorConfig
+    """The settings that it was trained with."""
     validation: Validation
-    """At the cut-offs of the fit."""
+    """Its error rates at the thresholds that training chose. Calibration leaves these unchanged."""
     classes: tuple[Label, Label] = (0, 1)
+    """The user's labels for benign and for malicious samples."""
     history: History | None = None
-    """Files before format 5 have none."""
+    """A summary of the training data. Model files before format 5 have none."""
     calibration: Calibration | None = None
+    """The record of the latest calibration, if the thresholds were set again after training."""

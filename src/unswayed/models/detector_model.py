@@ -1,4 +1,14 @@
-"""A fitted detector as plain data: normal form, then parts, then cut-offs."""
+"""A fitted detector as plain data, and how it computes scores, floors and radii.
+
+A detector encodes a sample's feature names as 0/1 columns, and scores them with up to two
+submodels, each of which has its own threshold:
+
+- the certified submodel (`core`), whose score an attacker cannot lower, or can lower only by a
+  bounded amount;
+- the uncertified submodel (`free`), an ordinary model that flags some of what the core misses.
+
+A sample is flagged if either submodel's score is above its threshold.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -23,142 +33,200 @@ Method = Literal[
     "certified", "natural", "normalized", "additive", "adversarial", "unified", "trades"
 ]
 METHODS = get_args(Method)
+_METHODS_ON_RAW_NAMES = ("natural", "additive", "adversarial", "trades")
 
 
 def canonicalizer_for(method: Method, threat: Threat) -> Threat:
-    """The threat whose normal forms a method takes for its features."""
-    return Threat() if method in ("natural", "additive", "adversarial", "trades") else threat
+    """Return the threat whose normal forms a training method uses as its features.
+
+    A method that does not normalise gets the empty threat, which leaves every name as it is.
+    """
+    return Threat() if method in _METHODS_ON_RAW_NAMES else threat
 
 
 @dataclass(frozen=True)
 class Submodel:
+    """A tree ensemble or a ReLU network, with the threshold above which it flags a sample.
+
+    The methods take 0/1 inputs of shape (n_samples, n_features), without the OR-features: a sparse
+    `X` for scoring, or dense Boolean `rows` for an attack.
+    """
+
     model: TreeEnsemble | ReLUNetwork
     threshold: float
     or_features: OrFeatures | None = None
-    """Further columns that the model reads."""
+    """Derived columns that `model` reads after the ordinary features."""
 
     def score(self, X: csr_matrix) -> FloatArray:
+        """Return the raw scores, from which the threshold has not been subtracted."""
         return self.model.score(self.or_features.widen(X) if self.or_features else X)
 
     def margin(self, X: csr_matrix) -> FloatArray:
+        """Return the scores minus the threshold. A sample is flagged if its margin is above 0."""
         return self.score(X) - self.threshold
 
     def sensitivity(self, features: Sequence[str], threat: Threat) -> BudgetSensitivity | None:
-        """None where no step of a budget lowers the score. A network is not allowed to lean."""
+        """Return how far additions and removals can lower the score, or None if they cannot.
+
+        The result for a network is always None: a certified network must be monotone even under a
+        budget, which `check_certificate` verifies.
+        """
         if isinstance(self.model, ReLUNetwork):
             return None
         return BudgetSensitivity.from_trees(self.model, features, threat) or None
 
-    def floor(self, X: csr_matrix, leaning: BudgetSensitivity | None) -> FloatArray:
-        return self.score(X) - (leaning.worst_case_decrease(X) if leaning else 0) - self.threshold
+    def floor(self, X: csr_matrix, sensitivity: BudgetSensitivity | None) -> FloatArray:
+        """Return a lower bound on the margin under attack, given that this is a certified core."""
+        decrease = sensitivity.worst_case_decrease(X) if sensitivity else 0
+        return self.score(X) - decrease - self.threshold
 
     def estimate(self, rows: BoolArray) -> FloatArray:
-        """Of the margin, for a search."""
-        return self.model.estimate(self._widened(rows)) - self.threshold
+        """Return approximate margins, which may guide an attack but never decide a verdict."""
+        return self.model.estimate(self._with_or_features(rows)) - self.threshold
 
     def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """Estimates of each row's margin, and of the change in it if one feature flipped."""
-        scores, changes = self.model.flips(self._widened(rows))
-        return scores - self.threshold, self.or_features.narrow(
-            rows, changes
-        ) if self.or_features else changes
-
-    def used_features(self, width: int) -> BoolArray:
-        """Those that might matter. Trees ask about few of a wide table's."""
-        read = np.full(self.model.n_features, isinstance(self.model, ReLUNetwork))
-        if isinstance(self.model, TreeEnsemble):
-            read[self.model.conditions.indices] = True
+        """Estimate each sample's margin, and how flipping each single feature would change it."""
+        scores, changes = self.model.flips(self._with_or_features(rows))
         if self.or_features:
-            read[self.or_features.matrix[read[width:]].indices] = True
-        return read[:width]
+            changes = self.or_features.attribute_to_members(rows, changes)
+        return scores - self.threshold, changes
 
-    def _widened(self, rows: BoolArray) -> BoolArray:
+    def used_features(self, n_features: int) -> BoolArray:
+        """Mark the features that the score may depend on. Trees often test only a few of them."""
+        if isinstance(self.model, ReLUNetwork):
+            is_used = np.ones(self.model.n_features, bool)
+        else:
+            is_used = np.zeros(self.model.n_features, bool)
+            is_used[self.model.conditions.indices] = True
+        if self.or_features:
+            members = self.or_features.matrix[is_used[n_features:]].indices
+            is_used[members] = True
+        return is_used[:n_features]
+
+    def _with_or_features(self, rows: BoolArray) -> BoolArray:
         return self.or_features.widen_dense(rows) if self.or_features else rows
 
 
-def used_features(parts: Sequence[Submodel], width: int) -> BoolArray:
-    """Mark the features that some part may depend on. Without parts, any feature may matter."""
-    read = [part.used_features(width) for part in parts]
-    return np.any(read, axis=0) if read else np.ones(width, bool)
+def used_features(submodels: Sequence[Submodel], n_features: int) -> BoolArray:
+    """Mark the features that some submodel may depend on.
+
+    Without submodels nothing is known about the model, so every feature is marked.
+    """
+    if not submodels:
+        return np.ones(n_features, bool)
+    is_used: BoolArray = np.any([sub.used_features(n_features) for sub in submodels], axis=0)
+    return is_used
 
 
 @dataclass(frozen=True)
 class DetectorModel:
-    """score = max(core - its cut, free - its cut), and a row is malicious where that is above 0.
+    """A detector's encoder and submodels.
 
-    No move of the threat lowers the core, but for the steps of a budget. So core - its cut, less
-    the most that those steps can take, is a floor under every reachable score.
+    Its score is the larger of the submodels' margins, and a sample is flagged if that is above 0.
+
+    No allowed change lowers the core's score, except for additions and removals under a budget. So
+    the core's margin, minus the most that those can take from it, is a certified lower bound
+    (`floor`) on the score of everything that an attacker can turn the sample into. That holds only
+    for a model that has passed `verifiers.monotone.check_certificate`, which runs after training
+    and whenever a model file is opened.
     """
 
     method: Method
     threat: Threat
     vocabulary: list[str]
-    """The training table's columns, as they were spelt."""
+    """The feature names of the training data, as they were spelt there."""
     features: list[str]
-    """The normal forms that the parts read."""
+    """The normal forms that the submodels read, one for each column of their input."""
     core: Submodel | None
+    """The certified submodel. Only the method "certified" has one."""
     free: Submodel | None
-
-    @property
-    def submodels(self) -> list[Submodel]:
-        return list(self.named_submodels.values())
+    """The uncertified submodel."""
 
     @property
     def named_submodels(self) -> dict[str, Submodel]:
-        return {name: part for name, part in (("core", self.core), ("free", self.free)) if part}
+        """The submodels that this detector has, under the names "core" and "free"."""
+        candidates = {"core": self.core, "free": self.free}
+        return {name: submodel for name, submodel in candidates.items() if submodel}
 
-    def with_thresholds(self, cuts: Mapping[str, float]) -> "DetectorModel":
-        """A part without a cut is left out."""
-        moved = {
-            name: replace(self.named_submodels[name], threshold=cut) for name, cut in cuts.items()
-        }
-        return replace(self, core=moved.get("core"), free=moved.get("free"))
+    @property
+    def submodels(self) -> list[Submodel]:
+        """The submodels that this detector has, with the core first."""
+        return list(self.named_submodels.values())
 
     @cached_property
     def encoder(self) -> FeatureEncoder:
+        """The mapping from feature names to the submodels' columns."""
         return FeatureEncoder(
-            canonicalizer_for(self.method, self.threat), self.vocabulary, self.features
+            canonicalizer=canonicalizer_for(self.method, self.threat),
+            vocabulary=self.vocabulary,
+            features=self.features,
         )
-
-    def encode(self, table: Table) -> csr_matrix:
-        return self.encoder.encode(table)
 
     @property
     def expected_columns(self) -> ExpectedColumns:
+        """The columns that a table needs for this detector to score it correctly."""
         return self.encoder.expected_columns(used_features(self.submodels, len(self.features)))
-
-    def scores_and_floors(self, X: csr_matrix) -> tuple[FloatArray, FloatArray | None]:
-        raw = [part.score(X) for part in self.submodels]
-        scores = np.max(
-            [own - part.threshold for own, part in zip(raw, self.submodels, strict=True)], axis=0
-        )
-        return scores, raw[0] - self.worst_case_decrease(
-            X
-        ) - self.core.threshold if self.core else None
-
-    def score(self, table: Table) -> FloatArray:
-        X = self.encode(table)
-        scores: FloatArray = np.max([part.margin(X) for part in self.submodels], axis=0)
-        return scores
 
     @cached_property
     def sensitivity(self) -> BudgetSensitivity | None:
+        """How far each change can lower the core's score, or None if no change can."""
         return self.core.sensitivity(self.features, self.threat) if self.core else None
 
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> "DetectorModel":
+        """Return a copy with new thresholds. A submodel that is given none is left out."""
+        submodels = {
+            name: replace(self.named_submodels[name], threshold=threshold)
+            for name, threshold in thresholds.items()
+        }
+        return replace(self, core=submodels.get("core"), free=submodels.get("free"))
+
+    def encode(self, table: Table) -> csr_matrix:
+        """Convert a table to the matrix X that the other methods take."""
+        return self.encoder.encode(table)
+
+    def score(self, table: Table) -> FloatArray:
+        """Return the detector's score for each row of a table."""
+        return self._largest_margin(self.submodel_scores(self.encode(table)))
+
+    def submodel_scores(self, X: csr_matrix) -> dict[str, FloatArray]:
+        """Return each submodel's raw scores, which do not depend on the thresholds."""
+        return {name: submodel.score(X) for name, submodel in self.named_submodels.items()}
+
+    def scores_and_floors(self, X: csr_matrix) -> tuple[FloatArray, FloatArray | None]:
+        """Return the detector's scores and their certified lower bounds (None without a core)."""
+        raw_scores = self.submodel_scores(X)
+        scores = self._largest_margin(raw_scores)
+        if not self.core:
+            return scores, None
+        return scores, raw_scores["core"] - self.worst_case_decrease(X) - self.core.threshold
+
     def worst_case_decrease(self, X: csr_matrix) -> FloatArray | float:
-        """The most that an attacker can take from the core's score."""
+        """Return the most that an attacker can lower the core's score of each sample."""
         return self.sensitivity.worst_case_decrease(X) if self.sensitivity else 0.0
 
     def radii(self, X: csr_matrix, floors: FloatArray | None) -> FloatArray:
-        """How many additions and removals each row is proved to stay malicious under."""
+        """Return how many additions and removals each sample is proved to stay flagged under.
+
+        `floors` comes from `scores_and_floors`. A radius is inf if there is no limit, and 0 if
+        nothing is proved.
+        """
+        radii = np.zeros(X.shape[0])
         core = self.core
-        # A budget of 0 leaves networks and unions unchecked against the first step.
-        is_plain = core and isinstance(core.model, TreeEnsemble) and not core.or_features
-        if not core or floors is None or (0 in budgets_of(self.threat) and not is_plain):
-            return np.zeros(X.shape[0])
+        if not core or floors is None:
+            return radii
+        # Under a budget of 0, the certificate check does not examine how a first change would
+        # affect a network or an OR-feature, and `sensitivity` does not cover them either.
+        is_plain_trees = isinstance(core.model, TreeEnsemble) and not core.or_features
+        if 0 in budgets_of(self.threat) and not is_plain_trees:
+            return radii
         if not self.sensitivity:
             return np.where(floors > 0, np.inf, 0)
-        scores, radii = core.score(X), np.zeros(X.shape[0])
+        scores = core.score(X)
         flagged = scores > core.threshold
         radii[flagged] = self.sensitivity.radius(X[flagged], scores[flagged], core.threshold)
         return radii
+
+    def _largest_margin(self, raw_scores: Mapping[str, FloatArray]) -> FloatArray:
+        margins = [raw_scores[name] - sub.threshold for name, sub in self.named_submodels.items()]
+        scores: FloatArray = np.max(margins, axis=0)
+        return scores

@@ -1,4 +1,9 @@
-"""Columns that are set where any of some features is. They follow the features' own columns."""
+"""OR-features: derived columns that are set if a sample has any of several features.
+
+A rewrite can remove a feature, so a certified model cannot treat that feature as a sign of malware.
+It can still rely on "this feature, or one that it is rewritten to", which no rewrite clears.
+`threats/or_features.py` chooses such sets of features, and this module computes their columns.
+"""
 
 from collections.abc import Sequence
 
@@ -10,31 +15,52 @@ from unswayed.util.arrays import BoolArray, FloatArray
 
 
 class OrFeatures:
-    def __init__(self, members: Sequence[Sequence[int]], width: int) -> None:
-        self.members = [sorted(set(union)) for union in members]
-        if not all(union and union[0] >= 0 and union[-1] < width for union in self.members):
-            raise UnswayedError("a union asks about a feature that the model lacks")
-        features = [feature for union in self.members for feature in union]
-        starts = np.cumsum([0, *map(len, self.members)])
+    """A list of OR-features, whose columns follow the `n_features` ordinary ones.
+
+    Attributes
+    ----------
+    members : list of lists of int
+        For each OR-feature, the sorted columns of the features that set it.
+    matrix : csr_matrix of shape (n_or_features, n_features)
+        The same as a 0/1 matrix.
+    """
+
+    def __init__(self, members: Sequence[Sequence[int]], n_features: int) -> None:
+        self.members = [sorted(set(columns)) for columns in members]
+        for columns in self.members:
+            if not columns or columns[0] < 0 or columns[-1] >= n_features:
+                raise UnswayedError("an OR-feature refers to a feature that the model lacks")
+        all_columns = [column for columns in self.members for column in columns]
+        row_starts = np.cumsum([0, *map(len, self.members)])
         self.matrix = csr_matrix(
-            (np.ones(len(features), np.float32), features, starts), (len(members), width)
+            (np.ones(len(all_columns), np.float32), all_columns, row_starts),
+            shape=(len(members), n_features),
         )
-        """A row for each union."""
 
     def widen(self, X: csr_matrix) -> csr_matrix:
+        """Return a sparse matrix with the OR-features' columns appended."""
         return hstack([X, (X @ self.matrix.T > 0).astype(np.float32)], format="csr")
 
+    def widen_dense(self, rows: BoolArray) -> BoolArray:
+        """Return dense rows with the OR-features' columns appended."""
+        return np.hstack([rows, self.counts(rows) > 0])
+
     def counts(self, rows: BoolArray | FloatArray) -> FloatArray:
+        """Return how many members of each OR-feature each sample has."""
         counts: FloatArray = (self.matrix @ rows.T).T
         return counts
 
-    def widen_dense(self, rows: BoolArray) -> BoolArray:
-        return np.hstack([rows, self.counts(rows) > 0])
+    def attribute_to_members(self, rows: BoolArray, changes: FloatArray) -> FloatArray:
+        """Estimate the effect of flipping each feature, including the OR-features that it flips.
 
-    def narrow(self, rows: BoolArray, changes: FloatArray) -> FloatArray:
-        """From the effect of flipping each wide column, an estimate of that of each feature."""
-        own, shared = np.hsplit(changes, [rows.shape[1]])
+        `changes` holds the effect on the score of flipping each column alone, in the shape
+        (n_samples, n_features + n_or_features). The result has the shape of `rows`. It is only an
+        estimate, because the effects of several columns need not add up.
+        """
+        feature_changes, or_changes = np.hsplit(changes, [rows.shape[1]])
         counts = self.counts(rows)
-        rising, falling = ((shared * (counts == count)) @ self.matrix for count in (0, 1))
-        total: FloatArray = own + np.where(rows, falling, rising)
+        # Adding a member sets an OR-feature that has none, and removing the only member clears it.
+        on_add = (or_changes * (counts == 0)) @ self.matrix
+        on_remove = (or_changes * (counts == 1)) @ self.matrix
+        total: FloatArray = feature_changes + np.where(rows, on_remove, on_add)
         return total

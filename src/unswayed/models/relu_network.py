@@ -1,8 +1,10 @@
-"""ReLU networks as plain arrays, scored without PyTorch.
+"""Fully connected ReLU networks as plain arrays, which are scored without PyTorch.
 
-`score` adds each unit's terms in one fixed order, which a BLAS does not promise. So a score does
-not depend on the rest of its batch, and since rounding is monotone, a network that is monotone on
-paper is monotone as computed.
+`score` uses sparse matrix products, which add each unit's terms in one fixed order; a BLAS does
+not promise that. So a sample's score does not depend on the rest of its batch. And because
+rounding is monotone, a network that is monotone in exact arithmetic is also monotone as computed.
+
+The other methods use fast float32 products. They may guide an attack, but never decide a verdict.
 """
 
 from collections.abc import Sequence
@@ -17,72 +19,96 @@ from scipy.sparse import csr_matrix
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import BoolArray, FloatArray, flip_signs
 
-_LARGEST_SUM = 1e30
-_ROWS_AT_ONCE = 1024
+_MAX_ACTIVATION = 1e30  # Well below the largest float32, which is about 3e38.
+_BATCH_SIZE = 1024
 
 
 class Layer(NamedTuple):
+    """A linear layer, which computes `inputs @ weight + bias`."""
+
     weight: FloatArray
-    """A row for each input, a column for each unit."""
+    """Of shape (n_inputs, n_units), which is the transpose of PyTorch's layout."""
     bias: FloatArray
 
 
 class ReLUNetwork:
-    """A ReLU follows each layer but the last, whose one unit is the score."""
+    """A stack of linear layers with ReLUs between them. The last has one unit, which is the score.
+
+    `layers` holds a (weight, bias) pair for each layer. The constructor raises UnswayedError if
+    their shapes do not match, or if an activation could overflow on some 0/1 input.
+    """
 
     def __init__(self, layers: Sequence[tuple[NDArray[np.floating], NDArray[np.floating]]]) -> None:
         self.layers = [
-            Layer(*(np.ascontiguousarray(a, np.float64) for a in pair)) for pair in layers
+            Layer(
+                weight=np.ascontiguousarray(weight, np.float64),
+                bias=np.ascontiguousarray(bias, np.float64),
+            )
+            for weight, bias in layers
         ]
-        shapes = [weight.shape for weight, _ in self.layers]
-        if (
-            not shapes
-            or any(w.ndim != 2 or b.shape != w.shape[1:] for w, b in self.layers)
-            or any(below[1] != above[0] for below, above in pairwise([*shapes, (1,)]))
-        ):
+        if not _shapes_match(self.layers):
             raise UnswayedError("the network's layers do not fit together")
-        self.n_features = shapes[0][0]
-        largest = np.ones(self.n_features)
+        self.n_features = self.layers[0].weight.shape[0]
+        max_activations = np.ones(self.n_features)
         for weight, bias in self.layers:
-            largest = largest @ np.abs(weight) + np.abs(bias)
-            if not np.all(largest < _LARGEST_SUM):
+            max_activations = max_activations @ np.abs(weight) + np.abs(bias)
+            if not np.all(max_activations < _MAX_ACTIVATION):
                 raise UnswayedError("the network's weights are not finite, or could overflow")
 
     def score(self, X: csr_matrix) -> FloatArray:
+        """Return the score of each row of X, reproducibly and in float64."""
         scores: FloatArray = np.empty(X.shape[0])
-        for start in range(0, X.shape[0], _ROWS_AT_ONCE):
-            units = X[start : start + _ROWS_AT_ONCE].sorted_indices()
+        for start in range(0, X.shape[0], _BATCH_SIZE):
+            batch = slice(start, start + _BATCH_SIZE)
+            activations = X[batch].sorted_indices()
             for weight, bias in self.layers[:-1]:
-                units = csr_matrix(np.maximum(units @ weight + bias, 0))
+                activations = csr_matrix(np.maximum(activations @ weight + bias, 0))
             weight, bias = self.layers[-1]
-            scores[start : start + _ROWS_AT_ONCE] = (units @ weight + bias)[:, 0]
+            scores[batch] = (activations @ weight + bias)[:, 0]
         return scores
 
     def estimate(self, rows: BoolArray) -> FloatArray:
-        """Scores in float32, for a search."""
-        return self._forward(rows)[0]
+        """Return approximate scores for dense rows."""
+        scores, _ = self._forward(rows)
+        return scores
 
     def gradient(self, points: BoolArray | FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Estimates of the scores and their gradients."""
-        scores, active = self._forward(points)
-        slope = self._single[-1][0].T
-        for (weight, _), on in zip(self._single[-2::-1], active[::-1], strict=True):
-            slope = (slope * on) @ weight.T
-        return scores, np.broadcast_to(slope, points.shape)
+        """Return approximate scores, and their gradients in the shape of `points`."""
+        scores, active_units = self._forward(points)
+        *hidden_weights, output_weight = (weight for weight, _ in self._float32_layers)
+        gradient = output_weight.T
+        for weight, is_active in zip(reversed(hidden_weights), reversed(active_units), strict=True):
+            gradient = (gradient * is_active) @ weight.T
+        return scores, np.broadcast_to(gradient, points.shape)
 
     def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """Estimates of each row's score, and of the change in it if one feature flipped."""
-        scores, slope = self.gradient(rows)
-        return scores, np.multiply(slope, flip_signs(rows), dtype=np.float64)
+        """Estimate each sample's score and, to first order, the effect of flipping each feature."""
+        scores, gradient = self.gradient(rows)
+        return scores, np.multiply(gradient, flip_signs(rows), dtype=np.float64)
 
     def _forward(self, points: BoolArray | FloatArray) -> tuple[FloatArray, list[BoolArray]]:
-        units, active = points.astype(np.float32, copy=False), []
-        for weight, bias in self._single[:-1]:
-            units = np.maximum(units @ weight + bias, 0)
-            active.append(units > 0)
-        weight, bias = self._single[-1]
-        return (units @ weight + bias)[:, 0].astype(np.float64), active
+        """Return approximate scores, and for each hidden layer a mask of its active units."""
+        activations = points.astype(np.float32, copy=False)
+        active_units = []
+        for weight, bias in self._float32_layers[:-1]:
+            activations = np.maximum(activations @ weight + bias, 0)
+            active_units.append(activations > 0)
+        weight, bias = self._float32_layers[-1]
+        return (activations @ weight + bias)[:, 0].astype(np.float64), active_units
 
     @cached_property
-    def _single(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
-        return [(w.astype(np.float32), b.astype(np.float32)) for w, b in self.layers]
+    def _float32_layers(self) -> list[tuple[NDArray[np.float32], NDArray[np.float32]]]:
+        return [
+            (weight.astype(np.float32), bias.astype(np.float32)) for weight, bias in self.layers
+        ]
+
+
+def _shapes_match(layers: Sequence[Layer]) -> bool:
+    """Return whether each layer takes the previous layer's output, and the last has one unit."""
+    if not layers:
+        return False
+    if any(weight.ndim != 2 or bias.shape != weight.shape[1:] for weight, bias in layers):
+        return False
+    if any(lower.weight.shape[1] != upper.weight.shape[0] for lower, upper in pairwise(layers)):
+        return False
+    return len(layers[-1].bias) == 1

@@ -1,8 +1,12 @@
-"""Tree ensembles over features that are present or absent.
+"""Ensembles of decision trees over features that are either present or absent.
 
-What is checked, saved and scored is this one form, so a proof about it is a proof about the
-verdicts. Leaves lie on a grid on which every sum is exact: a score does not depend on the order
-of its terms, and no rounding can take it under a floor.
+Every tree model, whether Unswayed trained it or converted it from another library, takes this
+form. The same object is verified, saved and used for prediction, so a proof about it is a proof
+about the verdicts.
+
+Leaf values are rounded to multiples of 2^-30 and their total is limited, which makes every sum of
+them exact in float64. A score therefore does not depend on the order of its terms, and no rounding
+error can take it below a certified lower bound.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,20 +22,32 @@ from unswayed.errors import UnswayedError
 from unswayed.models.bitset_traversal import LEAF, BitsetTraversal
 from unswayed.util.arrays import BoolArray, FloatArray, to_sparse
 
-_GRID = 2.0**-30
-_LARGEST_SUM = 2.0**20
-_CELLS_AT_ONCE = 1 << 22
 MAX_LEAVES_COMPARED = 1024
+"""Comparing a tree's leaves in pairs takes quadratic memory, so larger trees get a looser bound."""
+
+_LEAF_GRID = 2.0**-30
+_MAX_ABSOLUTE_SCORE = 2.0**20
+_MAX_BATCH_CELLS = 1 << 22
 
 
 class Tree(Struct, frozen=True, forbid_unknown_fields=True):
-    """`nodes` in preorder, the absent branch first: the feature asked about, or LEAF."""
+    """One decision tree, as a model file stores it.
+
+    For example, `Tree([3, LEAF, LEAF], [-1.0, 2.0])` gives -1 to a sample that lacks feature 3,
+    and 2 to a sample that has it.
+    """
 
     nodes: list[int]
+    """In preorder, with the "feature absent" branch first: the feature tested, or LEAF."""
     leaves: list[float]
+    """The value of each leaf, in the same order."""
 
     def paths(self) -> Iterator[dict[int, bool]]:
-        """For each leaf, what it asks of each feature on the way."""
+        """Yield, for each leaf, the value that each feature on the way to it must have.
+
+        Raises UnswayedError if the nodes do not form one whole tree, or if a path tests the same
+        feature twice.
+        """
         pending: list[dict[int, bool]] = [{}]
         for feature in self.nodes:
             if not pending or feature in pending[-1]:
@@ -45,140 +61,202 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
             raise UnswayedError("a tree is malformed")
 
     def neighbours(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-        """Each pair of leaves whose paths disagree on one feature alone, and that feature.
+        """Find the pairs of leaves whose paths disagree on exactly one feature.
 
-        Setting it leads from the first leaf to the second.
+        Returns three arrays, `before`, `after` and `features`: adding `features[i]` takes some
+        sample from the leaf `before[i]` to the leaf `after[i]`.
         """
-        asked = sorted(set(self.nodes) - {LEAF})
-        column = {feature: place for place, feature in enumerate(asked)}
-        absent, present = sides = np.zeros((2, len(self.leaves), len(asked)))
+        tested = sorted(set(self.nodes) - {LEAF})
+        column_of = {feature: column for column, feature in enumerate(tested)}
+        needs_absent = np.zeros((len(self.leaves), len(tested)))
+        needs_present = np.zeros_like(needs_absent)
         for leaf, path in enumerate(self.paths()):
-            for feature, is_set in path.items():
-                sides[int(is_set), leaf, column[feature]] = 1
-        rises = absent @ present.T
-        before, after = np.nonzero((rises == 1) & (rises.T == 0))
-        return before, after, ((absent * asked) @ present.T)[before, after].astype(np.intp)
+            for feature, is_present in path.items():
+                requirements = needs_present if is_present else needs_absent
+                requirements[leaf, column_of[feature]] = 1
+        # The entry (i, j) counts the features that must be added to get from leaf i to leaf j.
+        additions = needs_absent @ needs_present.T
+        before, after = np.nonzero((additions == 1) & (additions.T == 0))
+        # Where only one feature is added, the sum of the added features' numbers is that feature.
+        features = ((needs_absent * tested) @ needs_present.T)[before, after]
+        return before, after, features.astype(np.intp)
 
 
 class TreeEnsemble:
-    """The score of a row is the sum of the leaves that it reaches, one a tree."""
+    """A sum of decision trees: a sample's score is the total of the leaves that it reaches.
 
-    def __init__(self, trees: Sequence[Tree], width: int) -> None:
-        self.trees = list(trees) or [Tree([LEAF], [0.0])]
-        self.n_features = width
-        for tree in self.trees:
-            if not tree.nodes.count(LEAF) == len(tree.leaves) > 0:
-                raise UnswayedError("a tree is malformed")
-            if not all(LEAF <= feature < width for feature in tree.nodes):
-                raise UnswayedError("a tree asks about a feature that the model lacks")
-        if not sum(np.abs(tree.leaves).max() for tree in self.trees) < _LARGEST_SUM:
-            raise UnswayedError("the leaves are too large to add up exactly")
+    The constructor raises UnswayedError if a tree is malformed, tests a feature beyond
+    `n_features`, or has leaves that are too large to be added exactly.
 
-        sizes = [len(tree.leaves) for tree in self.trees]
-        self.first_leaf = np.cumsum([0, *sizes[:-1]])
-        self.tree_of_leaf = np.repeat(np.arange(len(sizes)), sizes)
+    Attributes
+    ----------
+    trees : list of Tree
+        The trees as they were given, with unrounded leaves.
+    values : ndarray of shape (n_leaves,)
+        The rounded value of every leaf. Leaves are numbered through all the trees in order.
+    first_leaf : ndarray of shape (n_trees,)
+        The number of each tree's first leaf.
+    tree_of_leaf : ndarray of shape (n_leaves,)
+        The tree that each leaf belongs to.
+    conditions : csr_matrix of shape (n_leaves, n_features)
+        +1 where the path to a leaf needs a feature to be present, and -1 where absent.
+    """
+
+    def __init__(self, trees: Sequence[Tree], n_features: int) -> None:
+        self.trees = list(trees) or [Tree(nodes=[LEAF], leaves=[0.0])]
+        self.n_features = n_features
+        _check_trees(self.trees, n_features)
+        leaf_counts = [len(tree.leaves) for tree in self.trees]
+        self.first_leaf = np.cumsum([0, *leaf_counts[:-1]])
+        self.tree_of_leaf = np.repeat(np.arange(len(self.trees)), leaf_counts)
         leaves = np.concatenate([tree.leaves for tree in self.trees])
-        self.values: FloatArray = np.round(leaves / _GRID) * _GRID
-
-        # A row for each leaf: +1 where it needs a feature present, -1 where absent.
-        paths = [path for tree in self.trees for path in tree.paths()]
-        self.conditions = csr_matrix(
-            (
-                np.array([1 if on else -1 for path in paths for on in path.values()], np.int64),
-                np.array([feature for path in paths for feature in path], np.int32),
-                np.cumsum([0, *map(len, paths)]),
-            ),
-            shape=(len(paths), width),
-        )
-
-    def chunks(self, height: int) -> Iterator[slice]:
-        """Slices of rows small enough to hold a number for each leaf or feature."""
-        step = max(1, _CELLS_AT_ONCE // max(len(self.values), self.n_features))
-        return (slice(start, start + step) for start in range(0, height, step))
+        self.values: FloatArray = np.round(leaves / _LEAF_GRID) * _LEAF_GRID
+        self.conditions = _condition_matrix(self.trees, n_features)
 
     def score(self, X: csr_matrix) -> FloatArray:
-        weights, offset = self._stumps_as_weights
+        """Return the exact score of each row of X."""
+        weights, offset = self._stumps_as_linear_model
         scores: FloatArray = X @ weights + offset
-        if len(first_leaf := self.first_leaf[~self._is_stump, None]):
-            for rows, leaves in self._router.leaves(X):
-                scores[rows] += self.values.take(leaves + first_leaf).sum(axis=0)
+        first_leaf = self.first_leaf[~self._is_stump, None]
+        if len(first_leaf):
+            for batch, leaf_numbers in self._traversal.leaves(X):
+                scores[batch] += self.values.take(leaf_numbers + first_leaf).sum(axis=0)
         return scores
 
     def estimate(self, rows: BoolArray) -> FloatArray:
+        """Return the scores of dense rows. Unlike a network's estimates, they are exact."""
         return self.score(to_sparse(rows))
 
     def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """Each row's score, and the exact change in it if any one feature were flipped."""
-        scores, changes = np.empty(len(rows)), np.empty(rows.shape)
-        for some in self.chunks(len(rows)):
-            scores[some], changes[some] = self._flips(rows[some])
+        """Return each sample's score, and exactly how flipping each single feature changes it."""
+        scores = np.empty(len(rows))
+        changes = np.empty(rows.shape)
+        for batch in self.chunks(len(rows)):
+            scores[batch], changes[batch] = self._flip_effects_of_batch(rows[batch])
         return scores, changes
+
+    def chunks(self, n_samples: int) -> Iterator[slice]:
+        """Split samples into batches small enough to hold a number for each leaf or feature."""
+        batch_size = max(1, _MAX_BATCH_CELLS // max(len(self.values), self.n_features))
+        return (slice(start, start + batch_size) for start in range(0, n_samples, batch_size))
 
     @cached_property
     def max_decrease(self) -> tuple[FloatArray, FloatArray]:
-        """For each feature, the most that setting it, and that clearing it, can lower the score.
+        """The most that adding each feature, and that removing it, can lower any sample's score.
 
-        Exact for one tree. Comparing whole subtrees would find drops in trees that have none.
+        The bound is exact for a single tree of up to `MAX_LEAVES_COMPARED` leaves, and the bounds
+        of the trees are added up. We compare only the leaves that one flip can connect. Comparing
+        whole subtrees would report decreases in trees that are in fact monotone.
         """
-        weights, _ = self._stumps_as_weights
-        on_rise, on_fall = np.maximum(-weights, 0), np.maximum(weights, 0)
-        for number in np.flatnonzero(~self._is_stump):
-            tree, start = self.trees[number], self.first_leaf[number]
+        weights, _ = self._stumps_as_linear_model
+        on_add = np.maximum(-weights, 0)
+        on_remove = np.maximum(weights, 0)
+        for index in np.flatnonzero(~self._is_stump):
+            tree = self.trees[index]
+            start = self.first_leaf[index]
             values = self.values[start : start + len(tree.leaves)]
             if len(values) > MAX_LEAVES_COMPARED:
-                asked = np.array(list(set(tree.nodes) - {LEAF}))
-                rise = fall = np.full(len(asked), np.ptp(values))
+                tested = np.array(list(set(tree.nodes) - {LEAF}))
+                tree_on_add = tree_on_remove = np.full(len(tested), np.ptp(values))
             else:
                 before, after, features = tree.neighbours()
-                asked, flipped = np.unique(features, return_inverse=True)
-                rise, fall = np.zeros((2, len(asked)))
-                np.maximum.at(rise, flipped, values[before] - values[after])
-                np.maximum.at(fall, flipped, values[after] - values[before])
-            on_rise[asked] += rise
-            on_fall[asked] += fall
-        return on_rise, on_fall
+                tested, positions = np.unique(features, return_inverse=True)
+                tree_on_add = np.zeros(len(tested))
+                tree_on_remove = np.zeros(len(tested))
+                np.maximum.at(tree_on_add, positions, values[before] - values[after])
+                np.maximum.at(tree_on_remove, positions, values[after] - values[before])
+            on_add[tested] += tree_on_add
+            on_remove[tested] += tree_on_remove
+        return on_add, on_remove
 
     @cached_property
     def needs(self) -> tuple[csr_matrix, csr_matrix]:
-        """For each leaf, the features that it needs set, and those that it needs clear."""
+        """The features that each leaf needs present, and those it needs absent, as 0/1 matrices."""
         return (self.conditions > 0).astype(np.float32), (self.conditions < 0).astype(np.float32)
 
-    def _flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """A flip moves a row to the leaves that it misses by that one condition alone."""
-        tally, missed_when_empty = self._tally
-        missed = tally @ np.ascontiguousarray(rows.T, np.int64) + missed_when_empty
-        leaf, row = np.nonzero(missed < 2 * self.n_features + 1)
-        code = missed[leaf, row]
-        reached, tree, value = code == 0, self.tree_of_leaf[leaf], self.values[leaf]
-        current = np.empty((len(self.trees), len(rows)))
-        current[tree[reached], row[reached]] = value[reached]
-        near = ~reached
+    def _flip_effects_of_batch(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """Compute the scores and the effects of single flips for one batch.
+
+        A sample reaches the leaves whose conditions it all meets. Flipping a feature takes it to
+        the leaves for which the condition on that feature is the only one that it violates.
+        """
+        weights, offsets = self._violation_code_model
+        all_codes = weights @ np.ascontiguousarray(rows.T, np.int64) + offsets
+        max_code_of_one_violation = 2 * self.n_features
+        leaves, samples = np.nonzero(all_codes <= max_code_of_one_violation)
+        codes = all_codes[leaves, samples]
+        trees = self.tree_of_leaf[leaves]
+        values = self.values[leaves]
+
+        is_reached = codes == 0
+        tree_scores = np.empty((len(self.trees), len(rows)))
+        tree_scores[trees[is_reached], samples[is_reached]] = values[is_reached]
+
+        is_one_flip_away = ~is_reached
+        flipped_features = codes[is_one_flip_away] - (self.n_features + 1)
         changes = np.bincount(
-            row[near] * self.n_features + code[near] - self.n_features - 1,
-            (value - current[tree, row])[near],
+            samples[is_one_flip_away] * self.n_features + flipped_features,
+            weights=(values - tree_scores[trees, samples])[is_one_flip_away],
             minlength=rows.size,
         )
-        return current.sum(axis=0), changes.reshape(rows.shape).astype(np.float64, copy=False)
+        return tree_scores.sum(axis=0), changes.reshape(rows.shape).astype(np.float64, copy=False)
 
     @cached_property
-    def _tally(self) -> tuple[csr_matrix, NDArray[np.int64]]:
-        """Missing the condition on feature f counts width + 1 + f, so a lone miss names itself."""
-        tally = self.conditions.copy()
-        tally.data *= -(self.n_features + 1 + tally.indices.astype(np.int64))
-        return tally, np.asarray(-tally.minimum(0).sum(axis=1))
+    def _violation_code_model(self) -> tuple[csr_matrix, NDArray[np.int64]]:
+        """The weights and offsets of a linear map from a sample to a code for each leaf.
 
-    @cached_property
-    def _router(self) -> BitsetTraversal:
-        return BitsetTraversal([tree.nodes for tree in compress(self.trees, ~self._is_stump)])
+        Violating the leaf's condition on feature f adds `n_features + 1 + f` to the code. So the
+        code is 0 without violations, identifies the feature if there is one violation, and is
+        above `2 * n_features` if there are more. The offsets are the codes of the empty sample.
+        """
+        weights = self.conditions.copy()
+        weights.data *= -(self.n_features + 1 + weights.indices.astype(np.int64))
+        return weights, np.asarray(-weights.minimum(0).sum(axis=1))
 
     @cached_property
     def _is_stump(self) -> BoolArray:
+        """Marks the trees that have a single split."""
         return np.array([len(tree.leaves) == 2 for tree in self.trees])
 
     @cached_property
-    def _stumps_as_weights(self) -> tuple[FloatArray, float]:
-        """A linear model is a stump for each feature, and thousands are too many to route."""
+    def _stumps_as_linear_model(self) -> tuple[FloatArray, float]:
+        """The weights and offset of the linear model that equals the sum of the stumps.
+
+        A linear model is stored as one stump for each feature, and traversing thousands of stumps
+        would be much slower than one matrix product.
+        """
         features = np.array([tree.nodes[0] for tree in self.trees])[self._is_stump]
-        absent, present = (self.values[self.first_leaf[self._is_stump] + side] for side in (0, 1))
-        weights = np.bincount(features, present - absent, self.n_features)
-        return weights.astype(np.float64, copy=False), float(absent.sum())
+        first_leaf = self.first_leaf[self._is_stump]
+        if_absent = self.values[first_leaf]
+        if_present = self.values[first_leaf + 1]
+        weights = np.bincount(features, weights=if_present - if_absent, minlength=self.n_features)
+        return weights.astype(np.float64, copy=False), float(if_absent.sum())
+
+    @cached_property
+    def _traversal(self) -> BitsetTraversal:
+        """The traversal of all the trees that are not stumps."""
+        return BitsetTraversal([tree.nodes for tree in compress(self.trees, ~self._is_stump)])
+
+
+def _check_trees(trees: Sequence[Tree], n_features: int) -> None:
+    """Refuse wrong numbers of leaves, unknown features, and leaves that are too large or NaN."""
+    for tree in trees:
+        if len(tree.leaves) == 0 or tree.nodes.count(LEAF) != len(tree.leaves):
+            raise UnswayedError("a tree is malformed")
+        if not all(LEAF <= feature < n_features for feature in tree.nodes):
+            raise UnswayedError("a tree tests a feature that the model lacks")
+    max_absolute_score = sum(np.abs(tree.leaves).max() for tree in trees)
+    if not max_absolute_score < _MAX_ABSOLUTE_SCORE:
+        raise UnswayedError("the leaves are too large to add up exactly")
+
+
+def _condition_matrix(trees: Sequence[Tree], n_features: int) -> csr_matrix:
+    """Build `TreeEnsemble.conditions`, which also checks the structure of every tree."""
+    paths = [path for tree in trees for path in tree.paths()]
+    signs = [1 if is_present else -1 for path in paths for is_present in path.values()]
+    features = [feature for path in paths for feature in path]
+    row_starts = np.cumsum([0, *map(len, paths)])
+    return csr_matrix(
+        (np.array(signs, np.int64), np.array(features, np.int32), row_starts),
+        shape=(len(paths), n_features),
+    )
