@@ -1,4 +1,4 @@
-"""Saving and loading a detector's file."""
+"""Tests that a detector's model file keeps its scores, and that an edited file is refused."""
 
 import json
 import pickle
@@ -62,39 +62,42 @@ def test_a_file_of_format_4_scores_as_it_always_did():
     assert detector.floor(rows).tolist() == floors
 
 
+# For each reason for a refusal, edits of `model.json` that must cause it.
 EDITS = {
     "certificate does not hold": [
-        lambda d: d["core"]["trees"][3]["leaves"].reverse(),
-        lambda d: d["core"]["trees"][0]["leaves"].__setitem__(0, 9.0),
-        lambda d: d["threat"].update(remove={}),
-        lambda d: d.update(core=d["free"]),
+        lambda doc: doc["core"]["trees"][3]["leaves"].reverse(),
+        lambda doc: doc["core"]["trees"][0]["leaves"].__setitem__(0, 9.0),
+        lambda doc: doc["threat"].update(remove={}),
+        lambda doc: doc.update(core=doc["free"]),
     ],
     "distinct normal forms": [
-        lambda d: d["features"].__setitem__(0, d["features"][1]),
-        lambda d: d["features"].__setitem__(0, "k.dll:SleepEx"),
-        lambda d: d["threat"].update(swap=[d["features"][:2]]),
+        lambda doc: doc["features"].__setitem__(0, doc["features"][1]),
+        lambda doc: doc["features"].__setitem__(0, "k.dll:SleepEx"),
+        lambda doc: doc["threat"].update(swap=[doc["features"][:2]]),
     ],
-    "parts are not those": [
-        lambda d: d["settings"].update(method="natural"),
-        lambda d: d.update(core=None),
+    "submodels are not those": [
+        lambda doc: doc["settings"].update(method="natural"),
+        lambda doc: doc.update(core=None),
     ],
     "is refused": [
-        lambda d: d["core"].update(cut=float("nan")),
-        lambda d: d["core"]["trees"][0]["nodes"].pop(),
-        lambda d: d.update(extra=1),
-        lambda d: d["validation"]["fpr"].update(total=0),
-        lambda d: d["history"]["malware"]["floors"].pop(),
-        lambda d: d["history"]["malware"]["parts"].pop("free"),
-        lambda d: d.pop("threat"),
+        lambda doc: doc["core"].update(cut=float("nan")),
+        lambda doc: doc["core"]["trees"][0]["nodes"].pop(),
+        lambda doc: doc.update(extra=1),
+        lambda doc: doc["validation"]["fpr"].update(total=0),
+        lambda doc: doc["history"]["malware"]["floors"].pop(),
+        lambda doc: doc["history"]["malware"]["parts"].pop("free"),
+        lambda doc: doc.pop("threat"),
     ],
     "this release reads format 1": [
-        lambda d: d.update(version=99),
-        lambda d: d.update(naming_version=2),
+        lambda doc: doc.update(version=99),
+        lambda doc: doc.update(naming_version=2),
     ],
 }
 
 
-@pytest.mark.parametrize(("cause", "edit"), [(c, e) for c, edits in EDITS.items() for e in edits])
+@pytest.mark.parametrize(
+    ("cause", "edit"), [(cause, edit) for cause, edits in EDITS.items() for edit in edits]
+)
 def test_an_edited_file_is_refused(model_file, tmp_path, cause, edit):
     document = json.loads(zipfile.Path(model_file, "model.json").read_text("utf-8"))
     edit(document)

@@ -1,4 +1,4 @@
-"""A network detector's file."""
+"""Tests that the model file of a network detector is refused if its weights were edited."""
 
 import zipfile
 
@@ -12,6 +12,7 @@ from unswayed import Detector, UnswayedError
 pytestmark = pytest.mark.usefixtures("small_networks")
 
 
+# For each reason for a refusal, an edit of the tensors that must cause it.
 EDITS = {
     "certificate does not hold": lambda t: t.update({"core.0.weight": -t["core.0.weight"]}),
     "not finite": lambda t: t.update({"core.1.bias": t["core.1.bias"] * np.nan}),

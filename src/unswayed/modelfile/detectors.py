@@ -1,18 +1,27 @@
-"""A detector's file, whose certificate is checked whenever it is opened."""
+"""Writing a detector to a model file, and reading it back.
+
+Reading trusts nothing in the file. It checks that the parts of the model fit together, and verifies
+the certificate again, so the floors of a model that opens are valid even if the file was edited.
+
+The fields of the structs below are the keys of `model.json`, and must never change.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 import safetensors.numpy
-from msgspec import Struct
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from unswayed.errors import UnswayedError
 from unswayed.modelfile.archive import (
-    Envelope,
-    envelope,
-    holds_image_classifier,
-    opened,
+    FORMAT_NAME,
+    FORMAT_VERSION,
+    Archive,
+    DocumentHeader,
+    archive_from_bytes,
+    archive_to_bytes,
+    read_archive,
     write_archive,
 )
 from unswayed.models.bundle import Label, ModelBundle
@@ -24,142 +33,232 @@ from unswayed.models.tree_ensemble import MAX_LEAVES_COMPARED, Tree, TreeEnsembl
 from unswayed.results.detection import Validation
 from unswayed.results.training_history import Calibration, History, ValidationScores
 from unswayed.threats import Threat
+from unswayed.threats.naming import NAMING_VERSION
+from unswayed.util.arrays import FloatArray
 from unswayed.util.files import StrPath
 from unswayed.verifiers.monotone import check_certificate
 
 
-class _TreesPart(Struct, forbid_unknown_fields=True, tag_field="kind", tag="trees"):
-    cut: float
+class _StoredTrees(Struct, forbid_unknown_fields=True, tag_field="kind", tag="trees"):
+    """A submodel that is a tree ensemble."""
+
+    threshold: float = field(name="cut")
     trees: list[Tree]
 
 
-class _NetworkPart(Struct, forbid_unknown_fields=True, tag_field="kind", tag="mlp"):
-    """Its tensors are named like `core.0.weight`."""
+class _StoredNetwork(Struct, forbid_unknown_fields=True, tag_field="kind", tag="mlp"):
+    """A submodel that is a network. Its tensors are stored apart, as `core.0.weight` and so on."""
 
-    cut: float
-    layers: int
+    threshold: float = field(name="cut")
+    n_layers: int = field(name="layers")
 
 
-_Part = _TreesPart | _NetworkPart
+_StoredSubmodel = _StoredTrees | _StoredNetwork
 _Tensors = dict[str, NDArray[np.float32]]
 
 
-class _Document(Envelope, forbid_unknown_fields=True):
+class _DetectorDocument(DocumentHeader, forbid_unknown_fields=True):
+    """A detector's `model.json`. `ModelBundle` and `DetectorModel` describe the fields."""
+
     threat: Threat
-    settings: DetectorConfig
+    config: DetectorConfig = field(name="settings")
     validation: Validation
     classes: tuple[Label, Label]
     vocabulary: list[str]
     features: list[str]
-    core: _Part | None
-    free: _Part | None
-    unions: tuple[list[int], ...] = ()
-    """Of features. The core reads a column for each, after the features' own."""
+    core: _StoredSubmodel | None
+    free: _StoredSubmodel | None
+    or_features: tuple[list[int], ...] = field(default=(), name="unions")
+    """The members of each OR-feature. Only the core reads these columns."""
     history: History | None = None
     calibration: Calibration | None = None
 
 
-def write_model(model: ModelBundle, path: StrPath) -> None:
-    scorer = model.model
-    tensors: _Tensors = {}
-    document = _Document(
-        *envelope(),
-        threat=scorer.threat,
-        settings=model.config,
-        validation=model.validation,
-        classes=model.classes,
-        vocabulary=scorer.vocabulary,
-        features=scorer.features,
-        core=_stored(scorer.core, "core", tensors),
-        free=_stored(scorer.free, "free", tensors),
-        unions=tuple(scorer.core.or_features.members)
-        if scorer.core and scorer.core.or_features
-        else (),
-        history=model.history,
-        calibration=model.calibration,
-    )
-    write_archive(path, document, safetensors.numpy.save(tensors) if tensors else None)
+def write_model(bundle: ModelBundle, path: StrPath) -> None:
+    """Write a detector's model file. Equal models give byte-for-byte equal files."""
+    write_archive(path, _to_document(bundle), _encode_weights(bundle.model))
+
+
+def model_to_bytes(bundle: ModelBundle) -> bytes | None:
+    """Return the bytes that `write_model` would write, or None if they would not be an exact copy.
+
+    That happens if a network was trained in float64, or if the model holds something that JSON
+    cannot, such as a name that is not valid Unicode.
+    """
+    tensors = _named_tensors(bundle.model).values()
+    if any((tensor.astype(np.float32) != tensor).any() for tensor in tensors):
+        return None
+    try:
+        return archive_to_bytes(_to_document(bundle), _encode_weights(bundle.model))
+    except (TypeError, UnicodeEncodeError):
+        return None
 
 
 def read_model(path: StrPath) -> ModelBundle:
+    """Read a detector's model file.
+
+    Raises UnswayedError if the file is damaged, has a newer format or holds an image classifier,
+    or if its certificate does not hold.
+    """
+    return _from_archive(read_archive(path))
+
+
+def model_from_bytes(content: bytes, source: str) -> ModelBundle:
+    """Do as `read_model` does for a file that is held in memory. Messages call it `source`."""
+    return _from_archive(archive_from_bytes(content, source))
+
+
+def _to_document(bundle: ModelBundle) -> _DetectorDocument:
+    model = bundle.model
+    or_features = model.core.or_features if model.core else None
+    return _DetectorDocument(
+        format=FORMAT_NAME,
+        version=FORMAT_VERSION,
+        naming_version=NAMING_VERSION,
+        threat=model.threat,
+        config=bundle.config,
+        validation=bundle.validation,
+        classes=bundle.classes,
+        vocabulary=model.vocabulary,
+        features=model.features,
+        core=_store_submodel(model.core),
+        free=_store_submodel(model.free),
+        or_features=tuple(or_features.members) if or_features else (),
+        history=bundle.history,
+        calibration=bundle.calibration,
+    )
+
+
+def _store_submodel(submodel: Submodel | None) -> _StoredSubmodel | None:
+    if submodel is None:
+        return None
+    if isinstance(submodel.model, TreeEnsemble):
+        return _StoredTrees(threshold=submodel.threshold, trees=submodel.model.trees)
+    return _StoredNetwork(threshold=submodel.threshold, n_layers=len(submodel.model.layers))
+
+
+def _named_tensors(model: DetectorModel) -> dict[str, FloatArray]:
+    """Return the networks' weights and biases, under the names that they have in the file."""
+    tensors = {}
+    for name, submodel in model.named_submodels.items():
+        if isinstance(submodel.model, ReLUNetwork):
+            for depth, layer in enumerate(submodel.model.layers):
+                tensors[f"{name}.{depth}.weight"] = layer.weight
+                tensors[f"{name}.{depth}.bias"] = layer.bias
+    return tensors
+
+
+def _encode_weights(model: DetectorModel) -> bytes | None:
+    """Return the networks' weights in the safetensors format, or None for a model of trees.
+
+    They are stored in float32, which is what PyTorch trains them in by default.
+    """
+    tensors = {name: tensor.astype(np.float32) for name, tensor in _named_tensors(model).items()}
+    return safetensors.numpy.save(tensors) if tensors else None
+
+
+def _from_archive(archive: Archive) -> ModelBundle:
+    """Build a detector from an unpacked file, and run every check on it."""
     try:
-        with opened(path, _Document) as (document, weights):
-            scorer = _checked_scorer(document, _tensors(weights))
+        with archive.parse(_DetectorDocument) as document:
+            model = _restore_model(document, _decode_weights(archive.weights))
+            _check_features(model)
+            check_certificate(model)
+            if document.history:
+                _check_validation_scores(document.history.malware, model)
     except UnswayedError:
-        if holds_image_classifier(path):
+        if archive.holds_image_classifier():
             raise UnswayedError(
-                f"{path}: this model classifies images. Use it with `audit`, or `unswayed.load`."
+                f"{archive.source}: this model classifies images. Use it with `audit`, or open it "
+                "in Python with `unswayed.load`."
             ) from None
         raise
     return ModelBundle(
-        scorer,
-        document.settings,
-        document.validation,
-        document.classes,
-        document.history,
-        document.calibration,
+        model=model,
+        config=document.config,
+        validation=document.validation,
+        classes=document.classes,
+        history=document.history,
+        calibration=document.calibration,
     )
 
 
-def _stored(part: Submodel | None, name: str, tensors: _Tensors) -> _Part | None:
-    if part is None:
-        return None
-    if isinstance(part.model, TreeEnsemble):
-        return _TreesPart(part.threshold, part.model.trees)
-    for depth, layer in enumerate(part.model.layers):
-        for key, values in layer._asdict().items():
-            tensors[f"{name}.{depth}.{key}"] = values.astype(np.float32)  # as they were trained
-    return _NetworkPart(part.threshold, len(part.model.layers))
+def _decode_weights(weights: bytes | None) -> _Tensors:
+    if weights is None:
+        return {}
+    entries = dict(safetensors.deserialize(weights))
+    if any(entry["dtype"] != "F32" for entry in entries.values()):
+        raise UnswayedError("its weights are not float32")
+    return {
+        name: np.frombuffer(entry["data"], "<f4").reshape(entry["shape"])
+        for name, entry in entries.items()
+    }
 
 
-def _restored(part: _Part | None, name: str, tensors: _Tensors, width: int) -> Submodel | None:
-    if part is None:
+def _restore_model(document: _DetectorDocument, tensors: _Tensors) -> DetectorModel:
+    """Build the submodels, and check that they are the ones that the training method produces."""
+    n_features = len(document.features)
+    core = _restore_submodel(document.core, "core", tensors, n_features + len(document.or_features))
+    if core and document.or_features:
+        core = replace(core, or_features=OrFeatures(document.or_features, n_features))
+    free = _restore_submodel(document.free, "free", tensors, n_features)
+
+    method = document.config.method
+    if method == "certified":
+        has_right_submodels = core is not None
+    else:
+        has_right_submodels = core is None and free is not None
+    if not has_right_submodels:
+        raise UnswayedError(f"its submodels are not those of the method {method}")
+    return DetectorModel(
+        method=method,
+        threat=document.threat.as_relation(),
+        vocabulary=document.vocabulary,
+        features=document.features,
+        core=core,
+        free=free,
+    )
+
+
+def _restore_submodel(
+    stored: _StoredSubmodel | None, name: str, tensors: _Tensors, n_inputs: int
+) -> Submodel | None:
+    """Build the submodel called `name`. `n_inputs` counts its features and its OR-features."""
+    if stored is None:
         return None
-    if isinstance(part, _TreesPart):
-        if any(len(tree.nodes) > 2 * MAX_LEAVES_COMPARED for tree in part.trees):
+    if isinstance(stored, _StoredTrees):
+        # A tree with n leaves has 2n - 1 nodes.
+        if any(len(tree.nodes) > 2 * MAX_LEAVES_COMPARED for tree in stored.trees):
             raise UnswayedError(f"a tree has over {MAX_LEAVES_COMPARED} leaves")
-        return Submodel(TreeEnsemble(part.trees, width), part.cut)
+        return Submodel(model=TreeEnsemble(stored.trees, n_inputs), threshold=stored.threshold)
     try:
-        keys = (f"{name}.{depth}" for depth in range(part.layers))
-        network = ReLUNetwork([(tensors[f"{key}.weight"], tensors[f"{key}.bias"]) for key in keys])
+        layers = [
+            (tensors[f"{name}.{depth}.weight"], tensors[f"{name}.{depth}.bias"])
+            for depth in range(stored.n_layers)
+        ]
     except KeyError as error:
         raise UnswayedError(f"it lacks the tensor {error}") from error
-    if network.n_features != width:
+    network = ReLUNetwork(layers)
+    if network.n_features != n_inputs:
         raise UnswayedError("its network does not fit its features")
-    return Submodel(network, part.cut)
+    return Submodel(model=network, threshold=stored.threshold)
 
 
-def _tensors(weights: bytes | None) -> _Tensors:
-    views = dict(safetensors.deserialize(weights)) if weights is not None else {}
-    if any(view["dtype"] != "F32" for view in views.values()):
-        raise UnswayedError("its weights are not float32")
-    return {name: np.frombuffer(v["data"], "<f4").reshape(v["shape"]) for name, v in views.items()}
+def _check_features(model: DetectorModel) -> None:
+    """Refuse a model unless each column stands for a different swap group.
 
-
-def _checked_scorer(document: _Document, tensors: _Tensors) -> DetectorModel:
-    method, features = document.settings.method, document.features
-    core = _restored(document.core, "core", tensors, len(features) + len(document.unions))
-    if core and document.unions:
-        core = replace(core, or_features=OrFeatures(document.unions, len(features)))
-    free = _restored(document.free, "free", tensors, len(features))
-    if (core is not None) != (method == "certified") or not (core or free):
-        raise UnswayedError(f"its parts are not those of the method {method}")
-    scorer = DetectorModel(
-        method, document.threat.as_relation(), document.vocabulary, features, core, free
-    )
-    if (
-        len(set(features)) < len(features)
-        or list(map(scorer.encoder.canonicalizer.normal_form, features)) != features
-    ):
+    The certificate assumes this: otherwise a swap could change the model's input.
+    """
+    features = model.features
+    has_duplicates = len(set(features)) < len(features)
+    if has_duplicates or list(map(model.encoder.canonicalizer.normal_form, features)) != features:
         raise UnswayedError("its features are not distinct normal forms of its threat")
-    check_certificate(scorer)
-    if document.history:
-        _check_kept_scores(document.history.malware, scorer)
-    return scorer
 
 
-def _check_kept_scores(kept: ValidationScores, scorer: DetectorModel) -> None:
-    lists = [kept.parts.get(name, []) for name in scorer.named_submodels]
-    lengths = set(map(len, lists + [kept.floors or []] * bool(scorer.core)))
-    if len(lengths) > 1 or 0 in lengths or (kept.floors and not scorer.core):
-        raise UnswayedError("its validation scores do not fit its parts")
+def _check_validation_scores(scores: ValidationScores, model: DetectorModel) -> None:
+    """Refuse a model unless it has equally many scores for each submodel, and floors for a core."""
+    lengths = {len(scores.parts.get(name, [])) for name in model.named_submodels}
+    if model.core:
+        lengths.add(len(scores.floors or []))
+    if len(lengths) > 1 or 0 in lengths or (scores.floors and not model.core):
+        raise UnswayedError("its validation scores do not fit its submodels")

@@ -1,148 +1,231 @@
-"""A detector as an ONNX graph. In float64, trees add up exactly as they do here."""
+"""Conversion of a detector to an ONNX graph, so that it can run without Unswayed.
 
+The graph takes `features`, a 0/1 matrix with a column for each of the model's normal forms. It
+returns `score` and `malicious`, and for a certified detector also `floor` and `certified`. It
+computes in float64, in which trees give exactly the same scores as they do in Unswayed.
+"""
+
+from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from unswayed.errors import UnswayedError
 from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.or_features import OrFeatures
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.sensitivity import BudgetSensitivity
 from unswayed.models.tree_ensemble import TreeEnsemble
 
-# A network's sums depend on their order, and a cut-off is some benign row's very score.
 NETWORK_TOLERANCE = 1e-9
+"""The relative amount by which a network's threshold is raised in the graph.
+
+A threshold is exactly the score of some benign sample. Another runtime adds a network's terms in
+another order, and its rounding could otherwise flag that sample.
+"""
+
 _OPSETS = {"": 18, "ai.onnx.ml": 5}
 _IR_VERSION = 10
+_FEATURE_AXIS = 1
 
 
-def onnx_model(scorer: DetectorModel, description: str) -> ModelProto:
-    if not scorer.features:
+def onnx_model(model: DetectorModel, description: str) -> ModelProto:
+    """Convert a detector to ONNX. Raises UnswayedError if it has no features."""
+    if not model.features:
         raise UnswayedError("The model reads no feature, so there is nothing to export.")
-    graph, width = _Graph(), len(scorer.features)
-    rows = graph.node("Cast", "features", to=TensorProto.DOUBLE)
-    raw = [graph.score(part, rows) for part in scorer.submodels]
-    margins = [graph.margin(own, part) for own, part in zip(raw, scorer.submodels, strict=True)]
-    outputs = graph.verdict(graph.node("Max", *margins), "score", "malicious")
-    if scorer.core:
-        least = graph.lowered(raw[0], rows, scorer.sensitivity) if scorer.sensitivity else raw[0]
-        outputs += graph.verdict(graph.margin(least, scorer.core), "floor", "certified")
+    graph = _GraphBuilder()
+    X = graph.add_node("Cast", "features", to=TensorProto.DOUBLE)
+    scores = {name: graph.add_score(sub, X) for name, sub in model.named_submodels.items()}
+    margins = [graph.add_margin(scores[name], sub) for name, sub in model.named_submodels.items()]
+    graph.add_outputs(graph.add_node("Max", *margins), value_name="score", flag_name="malicious")
+    if model.core:
+        lower_bound = scores["core"]
+        if model.sensitivity:
+            lower_bound = graph.subtract_worst_case_decrease(lower_bound, X, model.sensitivity)
+        floor = graph.add_margin(lower_bound, model.core)
+        graph.add_outputs(floor, value_name="floor", flag_name="certified")
 
-    features = helper.make_tensor_value_info("features", TensorProto.FLOAT, ["rows", width])
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "detector", [features], outputs, graph.constants),
-        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+    input_shape: list[str | int] = ["rows", len(model.features)]
+    inputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, input_shape)]
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, "detector", inputs, graph.outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(name, version) for name, version in _OPSETS.items()],
         ir_version=_IR_VERSION,
         producer_name="unswayed",
         doc_string=description,
     )
-    sight = scorer.encoder
-    about = {
-        "feature_names": scorer.features,
-        "unswayed.threat": scorer.threat,
-        "unswayed.swaps": sight.canonicalizer.only_swaps,
-        "unswayed.vocabulary": sight.vocabulary,
+    helper.set_model_props(exported, _metadata(model))
+    return exported
+
+
+def _metadata(model: DetectorModel) -> dict[str, str]:
+    """Return, as JSON, what `audit` needs to encode samples for the exported graph."""
+    values = {
+        "feature_names": model.features,
+        "unswayed.threat": model.threat,
+        "unswayed.swaps": model.encoder.canonicalizer.only_swaps,
+        "unswayed.vocabulary": model.encoder.vocabulary,
     }
-    helper.set_model_props(model, {k: msgspec.json.encode(v).decode() for k, v in about.items()})
-    return model
+    return {key: msgspec.json.encode(value).decode() for key, value in values.items()}
 
 
-class _Graph:
-    """Its methods take and give the names of values. A score has the shape (rows, 1)."""
+class _GraphBuilder:
+    """Collects the nodes, constants and outputs of an ONNX graph.
+
+    The methods take and return the names of values in the graph. `X` names a matrix of shape
+    (n_samples, n_features), and a score has the shape (n_samples, 1).
+    """
 
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
+        self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self._numbers = count()
+        self.outputs: list[ValueInfoProto] = []
+        self._serial_numbers = count()
 
-    def node(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        name = name or f"{kind}_{next(self._numbers)}"
-        outputs = [name, f"{name}_places"] if kind == "TopK" else [name]
-        self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
+    def add_node(self, op_type: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        """Add an operator, and return its result. An input that is not a name is a constant."""
+        input_names = [
+            value if isinstance(value, str) else self._add_constant(value) for value in inputs
+        ]
+        name = name or f"{op_type}_{next(self._serial_numbers)}"
+        output_names = [name]
+        if op_type == "TopK":  # It must also output the indices, which we do not use.
+            output_names.append(f"{name}_places")
+        self.nodes.append(helper.make_node(op_type, input_names, output_names, **attributes))
         return name
 
-    def score(self, part: Submodel, rows: str) -> str:
-        if part.or_features:
-            members = (
-                self.node("Gather", rows, union, axis=1) for union in part.or_features.members
-            )
-            unions = [self.node("ReduceMax", some, [1]) for some in members]
-            rows = self.node("Concat", rows, *unions, axis=1)
-        if isinstance(part.model, TreeEnsemble):
-            return self.node("TreeEnsemble", rows, domain="ai.onnx.ml", **_ensemble(part.model))
-        for depth, (weight, bias) in enumerate(part.model.layers):
-            rows = self.node("Max", rows, 0.0) if depth else rows  # not all have Relu in float64
-            rows = self.node("Add", self.node("MatMul", rows, weight), bias)
-        return rows
+    def add_score(self, submodel: Submodel, X: str) -> str:
+        """Compute a submodel's raw score."""
+        if submodel.or_features:
+            X = self._append_or_features(submodel.or_features, X)
+        if isinstance(submodel.model, TreeEnsemble):
+            attributes = _tree_ensemble_attributes(submodel.model)
+            return self.add_node("TreeEnsemble", X, domain="ai.onnx.ml", **attributes)
+        return self._add_network(submodel.model, X)
 
-    def margin(self, score: str, part: Submodel) -> str:
-        tolerance = (
-            NETWORK_TOLERANCE * (1 + abs(part.threshold)) * isinstance(part.model, ReLUNetwork)
-        )
-        return self.node("Sub", score, float(part.threshold + tolerance))
+    def add_margin(self, score: str, submodel: Submodel) -> str:
+        """Subtract a submodel's threshold from a score."""
+        tolerance = 0.0
+        if isinstance(submodel.model, ReLUNetwork):
+            tolerance = NETWORK_TOLERANCE * (1 + abs(submodel.threshold))
+        return self.add_node("Sub", score, float(submodel.threshold + tolerance))
 
-    def lowered(self, score: str, rows: str, leaning: BudgetSensitivity) -> str:
-        """Less the greatest drops among each row's open moves, as many as the budgets allow."""
-        sides = (self.node("Sub", 1.0, rows), leaning.on_add), (rows, leaning.on_remove)
-        for (is_open, drops), budget in zip(sides, leaning.budgets, strict=True):
-            if steps := int(min(budget, len(np.flatnonzero(drops)))):
-                worst = self.node("TopK", self.node("Mul", is_open, drops), [steps], axis=1)
-                score = self.node("Sub", score, self.node("ReduceSum", worst, [1]))
+    def subtract_worst_case_decrease(
+        self, score: str, X: str, sensitivity: BudgetSensitivity
+    ) -> str:
+        """Subtract the largest decreases that apply to each sample, up to each budget."""
+        max_additions, max_removals = sensitivity.budgets
+        is_absent = self.add_node("Sub", 1.0, X)
+        for applies, decreases, budget in (
+            (is_absent, sensitivity.on_add, max_additions),
+            (X, sensitivity.on_remove, max_removals),
+        ):
+            n_changes = int(min(budget, int(np.count_nonzero(decreases))))
+            if n_changes:
+                applicable = self.add_node("Mul", applies, decreases)
+                largest = self.add_node("TopK", applicable, [n_changes], axis=_FEATURE_AXIS)
+                total = self.add_node("ReduceSum", largest, [_FEATURE_AXIS])
+                score = self.add_node("Sub", score, total)
         return score
 
-    def verdict(self, score: str, number: str, flag: str) -> list[Any]:
-        self.node("Greater", self.node("Squeeze", score, [1], name=number), 0.0, name=flag)
-        kinds = {number: TensorProto.DOUBLE, flag: TensorProto.BOOL}
-        return [helper.make_tensor_value_info(name, kind, ["rows"]) for name, kind in kinds.items()]
+    def add_outputs(self, score: str, *, value_name: str, flag_name: str) -> None:
+        """Output a score, and whether it is above 0, each with the shape (n_samples,)."""
+        self.add_node("Squeeze", score, [_FEATURE_AXIS], name=value_name)
+        self.add_node("Greater", value_name, 0.0, name=flag_name)
+        self.outputs += [
+            helper.make_tensor_value_info(value_name, TensorProto.DOUBLE, ["rows"]),
+            helper.make_tensor_value_info(flag_name, TensorProto.BOOL, ["rows"]),
+        ]
 
-    def _constant(self, value: Any) -> str:
-        name = f"constant_{next(self._numbers)}"
+    def _append_or_features(self, or_features: OrFeatures, X: str) -> str:
+        or_columns = []
+        for members in or_features.members:
+            member_columns = self.add_node("Gather", X, members, axis=_FEATURE_AXIS)
+            or_columns.append(self.add_node("ReduceMax", member_columns, [_FEATURE_AXIS]))
+        return self.add_node("Concat", X, *or_columns, axis=_FEATURE_AXIS)
+
+    def _add_network(self, network: ReLUNetwork, X: str) -> str:
+        activations = X
+        for depth, (weight, bias) in enumerate(network.layers):
+            if depth > 0:  # Not every runtime has Relu in float64, so we use Max.
+                activations = self.add_node("Max", activations, 0.0)
+            activations = self.add_node("Add", self.add_node("MatMul", activations, weight), bias)
+        return activations
+
+    def _add_constant(self, value: Any) -> str:
+        name = f"constant_{next(self._serial_numbers)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
 
-def _ensemble(model: TreeEnsemble) -> dict[str, Any]:
-    """A split asks "at most 0.5?", so its true branch is the absent one."""
-    features: list[int] = []
+class _Child(NamedTuple):
+    """Where a branch leads. ONNX numbers the splits and the leaves separately."""
+
+    number: int
+    is_leaf: bool
+
+
+@dataclass
+class _Split:
+    """An inner node of a tree."""
+
+    feature: int
+    children: list[_Child] = field(default_factory=list)
+    """The "feature absent" child, and then the "feature present" child."""
+
+
+def _tree_ensemble_attributes(ensemble: TreeEnsemble) -> dict[str, Any]:
+    """Describe trees as the attributes of ONNX's TreeEnsemble operator.
+
+    Each split tests whether its feature is at most 0.5, so its true branch is the "absent" one.
+    """
     roots: list[int] = []
-    branches: list[list[tuple[int, bool]]] = []
-    leaves: list[float] = []
-    for tree, first in zip(model.trees, model.first_leaf, strict=True):
-        nodes, values = tree.nodes, model.values[first : first + len(tree.leaves)].tolist()
-        if len(nodes) == 1:  # ONNX has no tree without a split
-            nodes, values = [0, LEAF, LEAF], values * 2
-        roots.append(len(features))
-        parents: list[int] = []
-        leaf = len(leaves)
-        leaves += values
-        for feature in nodes:
-            if parents:
-                own = (leaf, True) if feature == LEAF else (len(features), False)
-                branches[parents.pop()].append(own)
-            if feature == LEAF:
-                leaf += 1
-            else:
-                parents += [len(features)] * 2
-                features.append(feature)
-                branches.append([])
-    (true_ids, true_leaves), (false_ids, false_leaves) = (
-        np.array(branches).transpose(1, 2, 0).tolist()
-    )
+    splits: list[_Split] = []
+    leaf_values: list[float] = []
+    for tree, first_leaf in zip(ensemble.trees, ensemble.first_leaf, strict=True):
+        nodes = tree.nodes
+        values = ensemble.values[first_leaf : first_leaf + len(tree.leaves)].tolist()
+        if len(nodes) == 1:  # ONNX has no tree without a split, so we give it two equal leaves.
+            nodes = [0, LEAF, LEAF]
+            values = values * 2
+        roots.append(len(splits))
+        splits += _link_splits(nodes, first_split=len(splits), first_leaf=len(leaf_values))
+        leaf_values += values
+    if_absent = [split.children[0] for split in splits]
+    if_present = [split.children[1] for split in splits]
     return {
         "n_targets": 1,
         "tree_roots": roots,
-        "nodes_featureids": features,
-        "nodes_modes": numpy_helper.from_array(np.zeros(len(features), np.uint8)),
-        "nodes_splits": numpy_helper.from_array(np.full(len(features), 0.5)),
-        "nodes_truenodeids": true_ids,
-        "nodes_trueleafs": true_leaves,
-        "nodes_falsenodeids": false_ids,
-        "nodes_falseleafs": false_leaves,
-        "leaf_targetids": [0] * len(leaves),
-        "leaf_weights": numpy_helper.from_array(np.array(leaves)),
+        "nodes_featureids": [split.feature for split in splits],
+        "nodes_modes": numpy_helper.from_array(np.zeros(len(splits), np.uint8)),  # 0 means <=.
+        "nodes_splits": numpy_helper.from_array(np.full(len(splits), 0.5)),
+        "nodes_truenodeids": [child.number for child in if_absent],
+        "nodes_trueleafs": [int(child.is_leaf) for child in if_absent],
+        "nodes_falsenodeids": [child.number for child in if_present],
+        "nodes_falseleafs": [int(child.is_leaf) for child in if_present],
+        "leaf_targetids": [0] * len(leaf_values),
+        "leaf_weights": numpy_helper.from_array(np.array(leaf_values)),
     }
+
+
+def _link_splits(nodes: list[int], first_split: int, first_leaf: int) -> list[_Split]:
+    """Convert one tree from preorder to splits that hold the numbers of their children."""
+    splits: list[_Split] = []
+    next_leaf = first_leaf
+    waiting_parents: list[_Split] = []  # A split is listed once for each child that it lacks.
+    for feature in nodes:
+        is_leaf = feature == LEAF
+        if waiting_parents:
+            number = next_leaf if is_leaf else first_split + len(splits)
+            waiting_parents.pop().children.append(_Child(number=number, is_leaf=is_leaf))
+        if is_leaf:
+            next_leaf += 1
+        else:
+            split = _Split(feature)
+            splits.append(split)
+            waiting_parents += [split, split]
+    return splits
