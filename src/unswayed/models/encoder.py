@@ -1,58 +1,165 @@
-"""The mapping from feature names to the columns of a model."""
+"""The conversion from a sample's feature names to the columns that a model reads.
 
-from collections.abc import Collection
+Certificates depend on this step: an attacker cannot gain from exchanging two names only because
+both set the same column. Prediction, scanning and audits therefore all encode their samples with
+a `FeatureEncoder`, whether they hold a whole table or a stream of rows.
+"""
+
+from array import array
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from typing import Any, NamedTuple
 
+import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.data.expected import ExpectedColumns
+from unswayed.data.rows import Row
 from unswayed.data.table import Table, merge_columns
 from unswayed.errors import warn
 from unswayed.threats import Threat
-from unswayed.util.arrays import BoolArray, index_map
+from unswayed.util.arrays import BoolArray, binary_csr, index_map
 from unswayed.util.text import format_list
+
+# These limits keep the memory use of a scan constant, however long its input is.
+_MAX_BATCH_ROWS = 4096
+_MAX_BATCH_NAMES = 500_000
+_MAX_CACHED_NAMES = 1 << 17
+
+_NO_COLUMN = -1  # `binary_csr` drops negative columns.
+
+
+class EncodedBatch(NamedTuple):
+    """Consecutive rows of a stream, and their encoding of shape (len(rows), n_features)."""
+
+    rows: list[Row]
+    X: csr_matrix
 
 
 @dataclass(frozen=True)
 class FeatureEncoder:
-    """How a model sees names: it reads `features`, which are normal forms of `view`."""
+    """Converts feature names to a model's 0/1 input.
+
+    A name sets the column of its normal form. A name whose normal form is not among `features` is
+    ignored. One encoder may be used from several threads at once.
+    """
 
     canonicalizer: Threat
+    """Gives each name its normal form. It is `Threat()` for a model that reads raw names."""
     vocabulary: list[str]
+    """Every name that the model has seen, as it was spelt then."""
     features: list[str]
+    """The normal form that each of the model's columns stands for."""
+
+    @classmethod
+    def from_columns(
+        cls, canonicalizer: Threat, vocabulary: list[str], columns: dict[str, int]
+    ) -> "FeatureEncoder":
+        """Create an encoder from an existing `index_map` of the features, without rebuilding it."""
+        encoder = cls(canonicalizer=canonicalizer, vocabulary=vocabulary, features=list(columns))
+        vars(encoder)["columns"] = columns  # This is where `cached_property` keeps its value.
+        return encoder
 
     @cached_property
     def columns(self) -> dict[str, int]:
+        """The column of each of `features`."""
         return index_map(self.features)
-
-    def column_of(self, name: str) -> int | None:
-        return self.columns.get(self.canonicalizer.normal_form(name))
-
-    def encode(self, table: Table) -> csr_matrix:
-        return merge_columns(table, self.canonicalizer.normal_form, self.columns)
 
     @cached_property
     def known(self) -> frozenset[str]:
+        """The normal forms of the vocabulary, including those that the model has no column for."""
         return frozenset(map(self.canonicalizer.normal_form, self.vocabulary))
 
-    def expected_columns(self, is_used: BoolArray) -> ExpectedColumns:
-        """Return the columns that a table must have. `is_used` marks the features that matter."""
-        read = compress(self.features, is_used)
-        return ExpectedColumns(self.vocabulary, set(read), self.canonicalizer.normal_form)
+    def column_of(self, name: str) -> int | None:
+        """Return the column that a name sets, or None if the model ignores the name."""
+        return self.columns.get(self.canonicalizer.normal_form(name))
+
+    def encode(self, table: Table) -> csr_matrix:
+        """Convert a table to a matrix of shape (n_samples, n_features)."""
+        return merge_columns(table, self.canonicalizer.normal_form, self.columns)
+
+    def encode_rows(self, rows: Iterable[Row], *, keep_names: bool) -> Iterator[EncodedBatch]:
+        """Convert a stream of rows batch by batch. An unreadable row is encoded as all zeros.
+
+        Without `keep_names`, each row's `features` is set to None once it has been encoded. That
+        makes a scan faster: the next row's names reuse the freed memory, and so stay in the CPU's
+        cache.
+        """
+        # This is the innermost loop of `scan`. A cached name must not cost any Python-level call.
+        look_up = self._column_cache.__getitem__
+        remaining = iter(rows)
+        while True:
+            batch = []
+            row_starts = [0]
+            columns = array("i")
+            for row in remaining:
+                columns.fromlist(list(map(look_up, row.features or ())))
+                row_starts.append(len(columns))
+                batch.append(row)
+                if not keep_names:
+                    row.features = None
+                if len(batch) == _MAX_BATCH_ROWS or len(columns) >= _MAX_BATCH_NAMES:
+                    break
+            if not batch:
+                return
+            X = binary_csr(np.asarray(columns), row_starts, len(self.features))
+            yield EncodedBatch(rows=batch, X=X)
+
+    def expected_columns(self, is_used: BoolArray | None = None) -> ExpectedColumns:
+        """Return the columns that a table must have.
+
+        `is_used` marks the features that the model's score depends on. By default all do.
+        """
+        used = self.columns if is_used is None else set(compress(self.features, is_used))
+        return ExpectedColumns(self.vocabulary, used, self.canonicalizer.normal_form)
 
     def knows_any(self, names: Collection[str]) -> bool:
+        """Return whether the model has seen any of these names, or an alias of one."""
         return not self.known.isdisjoint(map(self.canonicalizer.normal_form, names))
 
     def warn_if_unrelated(self, names: Collection[str]) -> bool:
-        """Rows in another vocabulary all score alike, which must not pass for a verdict."""
-        if is_foreign := bool(names) and not self.knows_any(names):
-            examples = format_list(self.vocabulary, 3)
-            folded = set(map(str.casefold, self.vocabulary))
-            is_case = not folded.isdisjoint(map(str.casefold, names))
-            warn(
-                f"The input shares no feature with the model ({examples}): scores say nothing."
-                + " Some names differ in letter case alone, which counts." * is_case
-            )
-        return is_foreign
+        """Warn if the input has names but the model knows none of them, and return whether so.
+
+        All such samples get the same score, which must not be mistaken for a verdict.
+        """
+        if not names or self.knows_any(names):
+            return False
+        message = (
+            f"The input shares no feature with the model, which knows "
+            f"{format_list(self.vocabulary, 3)}. The scores are therefore meaningless. Check that "
+            "the features were extracted in the same way as for training."
+        )
+        folded_vocabulary = set(map(str.casefold, self.vocabulary))
+        if not folded_vocabulary.isdisjoint(map(str.casefold, names)):
+            message += " Some names differ in letter case alone, and names are case-sensitive."
+        warn(message)
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave the caches out of a pickle, such as the one that is sent to a Dask worker."""
+        return type(self), (self.canonicalizer, self.vocabulary, self.features)
+
+    @cached_property
+    def _column_cache(self) -> "_ColumnCache":
+        return _ColumnCache(self.canonicalizer, self.columns)
+
+
+class _ColumnCache(dict[str, int]):
+    """The columns of recently seen names. Looking up any other name computes its column.
+
+    It needs no lock. Each dict operation is atomic, and a name's column never changes, so the worst
+    that a race between threads can cause is a repeated computation.
+    """
+
+    def __init__(self, canonicalizer: Threat, columns: dict[str, int]) -> None:
+        self._canonicalizer = canonicalizer
+        self._columns = columns
+
+    def __missing__(self, name: str) -> int:
+        if len(self) >= _MAX_CACHED_NAMES:
+            self.clear()
+        column = self._columns.get(self._canonicalizer.normal_form(name), _NO_COLUMN)
+        self[name] = column
+        return column
