@@ -1,4 +1,8 @@
-"""The detector, as a scikit-learn classifier."""
+"""`Detector`, the scikit-learn classifier, and `load`, which opens a model file.
+
+This module only adapts Unswayed to scikit-learn's conventions. Training is in `training/fit.py`,
+and the fitted model is a `DetectorModel`, which the commands use without scikit-learn.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,45 +18,116 @@ from sklearn.utils.validation import check_is_fitted
 from unswayed.data.arrays import as_table, classes_of, has_names, labelled
 from unswayed.data.table import Table, headers_of, rows_of
 from unswayed.errors import UnswayedError
-from unswayed.modelfile import holds_image_classifier, read_model, write_model
+from unswayed.modelfile import (
+    holds_image_classifier,
+    model_from_bytes,
+    model_to_bytes,
+    read_model,
+    write_model,
+)
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, Kind, Runtime
 from unswayed.models.detector_model import Method
+from unswayed.scanner import calibrate_on_rows
 from unswayed.threats import Threat, ThreatLike
-from unswayed.training.calibration import calibrate
 from unswayed.training.fit import fit_model
 from unswayed.util.arrays import FloatArray
 from unswayed.util.extras import require_torch
 from unswayed.util.files import StrPath
 
+# In a pickle, the model file's bytes are stored under this key, which must never change. They
+# replace the attributes below, which `_set_bundle` computes again.
+_MODEL_FILE_KEY = "_model_file"
+_ATTRIBUTES_IN_MODEL_FILE = (
+    "_model",
+    "threat_",
+    "validation_",
+    "calibration_",
+    "feature_names_in_",
+    "n_features_in_",
+)
+
 
 class Detector(ClassifierMixin, BaseEstimator):
-    """A classifier whose certified verdicts no change within `threat` can overturn.
+    """A malware classifier whose certified verdicts no change within a threat can overturn.
 
-    X is a Table, a DataFrame or a list of collections of names, all matched by name; or a bare
-    matrix, dense or sparse, which must keep the columns of `fit`.
+    Features are either present or absent. The methods take the samples X as a `Table`, a DataFrame,
+    or a list with a collection of feature names for each sample; in all three, features are matched
+    by name. X may also be a plain matrix, dense or sparse, with the same columns as in `fit`.
 
     Parameters
     ----------
-    threat : a preset's name, the path of a TOML file, or a Threat.
-    method : "certified"; or, for comparison, "natural", "normalized", "additive", "adversarial",
-        "unified" or "trades", which prove no floor.
-    model : "trees" or "mlp". The first three methods default to trees; the others need the mlp.
-    fpr : the false-positive rate at which to cut, on validation rows.
-    free_share : the share of `fpr` that goes to an ordinary model beside the certified core.
-    feature_names : the names of a bare matrix's columns.
-    random_state : decides which rows are held out, and every draw of a network's training.
-    epochs, device : for a network; 20 by default, and "auto", "cpu" or "cuda".
-    checkpoint : the start of a path at which a network keeps its progress until `fit` ends.
-    beta : for "trades", the weight 1/λ of the divergence; 6 by default.
-    min_count : features in fewer training rows are left out. The guarantee still covers them.
+    threat : str, path-like, mapping or Threat, default="add"
+        What an attacker may change: the name of a preset, the path of a TOML file, a mapping with
+        that file's keys, or a Threat. It must be a discrete threat.
+    method : str, default="certified"
+        How to train. Only "certified" gives certified lower bounds. "natural", "normalized",
+        "additive", "adversarial", "unified" and "trades" are there for comparison.
+    fpr : float, default=0.05
+        The false-positive rate on the validation samples at which the threshold is set.
+    free_share : float, default=0.1
+        The share of `fpr` that goes to the uncertified submodel (the free part), an ordinary model
+        that flags some of what the certified submodel (the core) misses. 0 leaves it out.
+    feature_names : sequence of str, optional
+        The names of the columns, if X is a plain matrix.
+    random_state : int, default=0
+        The seed for choosing the validation samples, and for all randomness in training a network.
+    model : {"trees", "mlp"}, optional
+        The kind of model. "certified", "natural" and "normalized" default to gradient-boosted
+        trees. The other methods need "mlp", a neural network.
+    epochs : int, optional
+        How many epochs to train a network for. The default is 20.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where to train a network.
+    checkpoint : str or path-like, optional
+        A path prefix for the files in which a network's training saves its progress, so that an
+        interrupted `fit` can resume. They are deleted when `fit` ends.
+    beta : float, optional
+        For the method "trades", the weight 1/λ of the divergence term. The default is 6.
+    min_count : int, default=1
+        Features that occur in fewer training samples are left out of the model. The certificates
+        still cover changes to them.
 
     Attributes
     ----------
-    threat_ : the Threat.
-    validation_ : `fpr`, `fnr` and `certified_fnr` on the rows that set the cut-offs in `fit`.
-    calibration_ : after `calibrate`, the same three at the new cut-offs; otherwise None.
-    classes_, feature_names_in_, n_features_in_ : as in scikit-learn; `classes_[1]` is malicious.
+    threat_ : Threat
+        The loaded threat.
+    validation_ : Validation
+        The rates `fpr`, `fnr` and `certified_fnr` on the samples that set the thresholds in `fit`.
+    calibration_ : Calibration or None
+        After `calibrate`, the same three rates at the new thresholds. Otherwise None.
+    classes_ : ndarray of shape (2,)
+        The benign label, and then the malicious one.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The feature names seen in `fit`.
+    n_features_in_ : int
+        The number of those names.
+
+    See Also
+    --------
+    load : Open a detector that was saved.
+    audit : Measure how robust this or any other model is.
+
+    Notes
+    -----
+    A fitted detector pickles as its parameters and the bytes of its model file. Its certificate is
+    checked again when it is unpickled, and later releases can open it.
+
+    Examples
+    --------
+    >>> from unswayed import Detector
+    >>> X = [{"inject", "connect"}] * 200 + [{"print", "connect"}] * 200
+    >>> y = [1] * 200 + [0] * 200
+    >>> detector = Detector(threat="add", fpr=0.1, free_share=0).fit(X, y)
+    >>> detector.predict([{"inject"}, {"print"}]).tolist()
+    [1, 0]
+
+    A floor above 0 proves that no added features can make the sample look benign.
+
+    >>> (detector.floor([{"inject"}]) > 0).tolist()
+    [True]
+    >>> detector.predict([{"inject", "print"}]).tolist()
+    [1]
     """
 
     def __init__(
@@ -85,126 +160,305 @@ class Detector(ClassifierMixin, BaseEstimator):
         self.min_count = min_count
 
     def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
-        """Without `validation`, a Table or a pair (X, y), a quarter of the rows is held out."""
-        for name in "random_state", "epochs", "min_count":
-            value = getattr(self, name)
-            if not (isinstance(value, Integral) or (name == "epochs" and not value)):
-                raise UnswayedError(f"{name} must be an integer, not {value!r}.")
-        settings = DetectorConfig(
-            self.method,
-            float(self.fpr),
-            float(self.free_share),
-            int(self.random_state),
-            self.model,
-            self.epochs and int(self.epochs),
-            None if self.beta is None else float(self.beta),
-            int(self.min_count),
-        )
-        runtime = Runtime(str(self.device), Path(self.checkpoint) if self.checkpoint else None)
+        """Train the detector, set its thresholds and check its certificate.
+
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            The training samples.
+        y : array-like of shape (n_samples,), optional
+            The labels, of which the greater means malicious. If X is a Table, the default is its
+            own labels.
+        validation : Table or tuple of (X, y), optional
+            The samples on which to set the thresholds. By default a quarter of X is held out.
+
+        Returns
+        -------
+        Detector
+            This detector.
+
+        Raises
+        ------
+        UnswayedError
+            If a parameter or the data is invalid, or if the threat depends on feature names and X
+            has none.
+        """
+        config = self._make_config()
+        checkpoint = Path(self.checkpoint) if self.checkpoint else None
+        runtime = Runtime(device=str(self.device), checkpoint=checkpoint)
         threat = Threat.load(self.threat).as_relation()
         if not has_names(X) and self.feature_names is None and threat.needs_names:
             raise UnswayedError(
-                "This threat goes by names, and a bare matrix has none. Give feature_names; "
-                'behind a Normalizer, which has dealt with the swaps, use threat="add".'
+                "This threat depends on feature names, and a plain matrix has none. Give "
+                "feature_names. After a Normalizer, which has already dealt with the swaps, use "
+                'threat="add".'
             )
-        if y is None and not isinstance(X, Table):
-            raise UnswayedError("Detector requires y to be passed, but the target y is None.")
-        y = X.y if y is None else y
+        if y is None:
+            if not isinstance(X, Table):
+                raise UnswayedError("Detector requires y to be passed, but the target y is None.")
+            y = X.y
         classes = classes_of(y, skip_unlabelled=isinstance(X, Table))
         table = as_table(X, self.feature_names, "Detector")
         if isinstance(validation, tuple):
-            rows = as_table(validation[0], table.names, "Detector")
-            validation = labelled(rows, validation[1], classes)
+            validation_table = as_table(validation[0], table.names, "Detector")
+            validation = labelled(validation_table, validation[1], classes)
         table = labelled(table, y, classes)
-        model = fit_model(table, validation, threat, settings, runtime)
+
+        bundle = fit_model(table, validation, threat, config, runtime)
         runtime.discard_checkpoints()
-        if not has_names(X):  # a bare matrix keeps its columns, rare or not
-            model = replace(model, model=replace(model.model, vocabulary=table.names))
-        return self._take(replace(model, classes=tuple(classes.tolist())))
+        if not has_names(X):
+            # A plain matrix is matched by position, so even its rare columns must stay listed.
+            bundle = replace(bundle, model=replace(bundle.model, vocabulary=table.names))
+        return self._set_bundle(replace(bundle, classes=tuple(classes.tolist())))
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Scores. A row is malicious where its score is above 0."""
-        return self._fitted().model.score(self._table(X))
+        """Compute the score of each sample.
+
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The scores. A sample is predicted malicious if its score is above 0.
+
+        Raises
+        ------
+        UnswayedError
+            If X is invalid, or seems to spell one of the model's columns differently.
+        """
+        return self._fitted().model.score(self._to_table(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        malicious = self.decision_function(X) > 0
-        return np.take(self.classes_, malicious.astype(int))
+        """Predict whether each sample is benign or malicious.
+
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of `classes_` for each sample.
+        """
+        is_flagged = self.decision_function(X) > 0
+        return np.take(self.classes_, is_flagged.astype(int))
 
     def floor(self, X: Any) -> FloatArray:
-        """A proved lower bound on every score reachable from each row; -inf without a core."""
-        scorer, table = self._fitted().model, self._table(X)
-        floors = scorer.scores_and_floors(scorer.encode(table))[1]
+        """Compute a certified lower bound on each sample's score under attack.
+
+        No change that the threat allows takes a score below its floor. A sample whose floor is
+        above 0 is therefore certified to stay malicious.
+
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The lower bounds. They are all -inf unless the method is "certified".
+        """
+        model = self._fitted().model
+        table = self._to_table(X)
+        _, floors = model.scores_and_floors(model.encode(table))
         return np.full(len(table), -np.inf) if floors is None else floors
 
     def radius(self, X: Any) -> FloatArray:
-        """How many additions and removals each verdict of malicious is proved to withstand.
+        """Compute how many additions and removals each malicious verdict is proved to withstand.
 
-        inf where there is no limit, and 0 where nothing is proved or the row is benign.
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The certified L0 radii. A radius is inf if there is no limit, and 0 if nothing is proved
+            or the sample is predicted benign.
         """
-        scorer = self._fitted().model
-        rows = scorer.encode(self._table(X))
-        return scorer.radii(rows, scorer.scores_and_floors(rows)[1])
+        model = self._fitted().model
+        encoded = model.encode(self._to_table(X))
+        _, floors = model.scores_and_floors(encoded)
+        return model.radii(encoded, floors)
 
     def calibrate(self, X: Any, fpr: float, confidence: float | None = None) -> "Detector":
-        """A copy that is cut at `fpr` on the benign rows X. Nothing is trained.
+        """Return a copy whose thresholds are set on your own benign samples. Nothing is trained.
 
-        With `confidence`, the true rate stays under `fpr` with that probability, if the rows are
-        independent draws. Of a Table, rows labelled malicious and repeated files are left out.
+        Parameters
+        ----------
+        X : Table, DataFrame, list of collections of str, or matrix
+            Benign samples that the detector was not trained on. Of a Table, rows that are labelled
+            malicious, unreadable rows and repeated files are left out.
+        fpr : float
+            The largest share of these samples that the copy may flag.
+        confidence : float, optional
+            If given, such as 0.95, the thresholds are raised until the true false-positive rate is
+            under `fpr` with this probability. That assumes that the samples are independent draws.
+
+        Returns
+        -------
+        Detector
+            The calibrated copy, whose `calibration_` holds the new rates.
+
+        Raises
+        ------
+        UnswayedError
+            If `fpr` or `confidence` is not between 0 and 1, if there are too few samples for the
+            confidence, or if most samples have no feature that the model knows.
         """
-        model, _ = calibrate(self._fitted(), rows_of(self._table(X)), fpr, confidence)
-        copy: Detector = clone(self).set_params(fpr=fpr)
-        return copy._take(model)
+        result = calibrate_on_rows(self._fitted(), rows_of(self._to_table(X)), fpr, confidence)
+        calibrated: Detector = clone(self).set_params(fpr=fpr)
+        return calibrated._set_bundle(result.bundle)
 
     def save(self, path: StrPath) -> None:
+        """Write a model file, which `unswayed.load` and the commands can open.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing file is replaced only once the new one is complete.
+
+        Raises
+        ------
+        UnswayedError
+            If the file cannot be written.
+        """
         write_model(self._fitted(), path)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.input_tags.sparse = True
+        tags.input_tags.positive_only = True
         tags.classifier_tags.multi_class = False
-        tags.classifier_tags.poor_score = True  # on measurements, all of which are "present"
+        # scikit-learn's checks use continuous data, in which every feature counts as present.
+        tags.classifier_tags.poor_score = True
         return tags
 
-    def _take(self, model: ModelBundle) -> Self:
-        self._model = model
-        self.threat_ = model.model.threat
-        self.validation_, self.calibration_ = model.validation, model.calibration
-        self.classes_: NDArray[Any] = np.array(model.classes)
-        self.feature_names_in_ = np.array(model.model.vocabulary, object)
+    def __getstate__(self) -> dict[str, Any]:
+        """Replace the fitted model with its file's bytes, so that a pickle names no internal class.
+
+        All other attributes, such as those of a subclass, are kept as they are. So is `classes_`,
+        because the file does not record its dtype. The rare model that no file can hold exactly is
+        pickled as ordinary objects.
+        """
+        state = dict(super().__getstate__())
+        model_file = model_to_bytes(self._model) if "_model" in state else None
+        if model_file is None:
+            return state
+        state[_MODEL_FILE_KEY] = model_file
+        for name in _ATTRIBUTES_IN_MODEL_FILE:
+            state.pop(name, None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle, and check the certificate of the model file in it.
+
+        A pickle from an earlier release holds the fitted objects themselves, under `_model`. By
+        the time that it gets here, `compat.py` has converted them to the current classes.
+        """
+        state = dict(state)
+        if _MODEL_FILE_KEY in state:
+            self._set_bundle(model_from_bytes(state.pop(_MODEL_FILE_KEY), "The pickled Detector"))
+        super().__setstate__(state)
+
+    def _make_config(self) -> DetectorConfig:
+        """Check the parameters, and convert them to the plain types that a model file stores."""
+        integers: dict[str, object] = {"random_state": self.random_state}
+        if self.epochs:
+            integers["epochs"] = self.epochs
+        integers["min_count"] = self.min_count
+        for name, value in integers.items():
+            if not isinstance(value, Integral):
+                raise UnswayedError(f"{name} must be an integer, not {value!r}.")
+        return DetectorConfig(
+            method=self.method,
+            fpr=float(self.fpr),
+            free_share=float(self.free_share),
+            seed=int(self.random_state),
+            model=self.model,
+            epochs=int(self.epochs) if self.epochs else self.epochs,
+            beta=None if self.beta is None else float(self.beta),
+            min_count=int(self.min_count),
+        )
+
+    def _set_bundle(self, bundle: ModelBundle) -> Self:
+        """Make this a fitted detector with the given model."""
+        self._model = bundle
+        self.threat_ = bundle.model.threat
+        self.validation_ = bundle.validation
+        self.calibration_ = bundle.calibration
+        self.classes_: NDArray[Any] = np.array(bundle.classes)
+        self.feature_names_in_ = np.array(bundle.model.vocabulary, object)
         self.n_features_in_ = len(self.feature_names_in_)
         return self
 
     def _fitted(self) -> ModelBundle:
+        """Return the fitted model, or raise scikit-learn's NotFittedError."""
         check_is_fitted(self)
         return self._model
 
-    def _table(self, X: Any) -> Table:
-        scorer = self._fitted().model
-        table = as_table(X, scorer.vocabulary, "Detector")
+    def _to_table(self, X: Any) -> Table:
+        """Convert samples to a table. If they have columns, check that none is missing."""
+        model = self._fitted().model
+        table = as_table(X, model.vocabulary, "Detector")
         if headers_of(table):
-            scorer.expected_columns.check_table(table)
+            model.expected_columns.check_table(table)
         return table
 
 
 def load(path: StrPath) -> Detector | Any:
-    """Open a model file. Its certificate is checked again, and a broken one is refused.
+    """Open a model file that `Detector.save` or `unswayed train` wrote.
 
-    A model that was trained under a ball comes as a torch module, with `threat` and `classes`.
+    Opening a file never runs code from it. A detector's certificate is checked again.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+
+    Returns
+    -------
+    Detector or ImageClassifier
+        The fitted model. One that was trained under an Lp-ball threat is a PyTorch module, with
+        the attributes `threat`, `classes` and `shape`.
+
+    Raises
+    ------
+    UnswayedError
+        If the file is unreadable or damaged, if it has a newer format than this release reads, or
+        if its certificate does not hold.
+
+    Examples
+    --------
+    >>> import unswayed
+    >>> X = [{"inject"}] * 200 + [{"print"}] * 200
+    >>> y = [1] * 200 + [0] * 200
+    >>> unswayed.Detector(fpr=0.1, free_share=0).fit(X, y).save("model.unswayed")
+    >>> unswayed.load("model.unswayed").predict([{"inject"}, {"print"}]).tolist()
+    [1, 0]
     """
     if holds_image_classifier(path):
         require_torch()
         from unswayed.modelfile.images import read_image_classifier
 
         return read_image_classifier(path)
-    model = read_model(path)
-    return Detector(
-        model.model.threat,
-        method=model.model.method,
-        fpr=model.calibration.target_fpr if model.calibration else model.config.fpr,
-        free_share=model.config.free_share,
-        random_state=model.config.seed,
-        model=model.config.model,
-        epochs=model.config.epochs,
-        beta=model.config.beta,
-        min_count=model.config.min_count,
-    )._take(model)
+    bundle = read_model(path)
+    config = bundle.config
+    detector = Detector(
+        threat=bundle.model.threat,
+        method=bundle.model.method,
+        fpr=bundle.calibration.target_fpr if bundle.calibration else config.fpr,
+        free_share=config.free_share,
+        random_state=config.seed,
+        model=config.model,
+        epochs=config.epochs,
+        beta=config.beta,
+        min_count=config.min_count,
+    )
+    return detector._set_bundle(bundle)

@@ -1,4 +1,4 @@
-"""Setting the cuts on benign rows, from Python and from the command."""
+"""Tests of setting a detector's thresholds on benign rows, from Python and from the command."""
 
 import json
 from pathlib import Path
@@ -8,12 +8,12 @@ import pytest
 from scipy.stats import binom
 from support.paths import RELEASED
 from support.pe_fixture import build_pe
+from support.row_files import write
 
 import unswayed
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
 from unswayed.data.table import table_of
-from unswayed.report.json_output import json_lines
 from unswayed.results.detection import Rate
 from unswayed.training.thresholds import (
     choose_thresholds,
@@ -28,54 +28,54 @@ def benign():
     return synthetic_rows(2400, seed=7)[::2]
 
 
-def write(name, rows):
-    Path(name).write_bytes(json_lines(rows))
-    return name
-
-
 @pytest.mark.parametrize(
     ("rate", "rows", "confidence"), [(0.001, 2995, 0.95), (0.01, 1000, 0.95), (0.3, 40, 0.2)]
 )
-def test_the_order_statistic_is_the_last_that_holds(rate, rows, confidence):
-    alarms = false_positives_with_confidence(rate, rows, confidence)
-    assert binom.cdf(alarms, rows, rate) <= 1 - confidence < binom.cdf(alarms + 1, rows, rate)
+def test_as_many_false_positives_are_allowed_as_the_confidence_permits(rate, rows, confidence):
+    allowed = false_positives_with_confidence(rate, rows, confidence)
+    assert binom.cdf(allowed, rows, rate) <= 1 - confidence < binom.cdf(allowed + 1, rows, rate)
 
 
-def test_too_few_rows_are_told_how_many_it_takes():
+def test_the_error_for_too_few_rows_says_how_many_are_needed():
     with pytest.raises(UnswayedError, match=r"takes 2,995 distinct .* there are 2,994"):
         false_positives_with_confidence(0.001, 2994, 0.95)
 
 
 @pytest.mark.parametrize(("share", "rows"), [(0, 59), (0, 400), (0.5, 124), (0.3, 400), (1, 200)])
 def test_the_true_rate_is_rarely_above_the_one_asked_for(share, rows):
-    """The parts' scores are uniform and independent, so a cut's true rate is known."""
+    """The submodels' scores are uniform and independent, so a threshold's true FPR is known."""
     draws = np.random.default_rng(0).random((4000, 2, rows))
 
-    def exceeding(confidence):
-        alarms = false_positives_by_submodel(0.05, share, rows, confidence)
-        cuts = (choose_thresholds({"core": core, "free": free}, alarms) for core, free in draws)
-        return np.mean([1 - np.prod(list(own.values())) > 0.05 for own in cuts])
+    def share_above_target(confidence):
+        allowed = false_positives_by_submodel(0.05, share, rows, confidence)
+        thresholds = (
+            choose_thresholds({"core": core, "free": free}, allowed) for core, free in draws
+        )
+        return np.mean([1 - np.prod(list(chosen.values())) > 0.05 for chosen in thresholds])
 
-    assert 0.02 < exceeding(0.95) < 0.05 + 3 * (0.05 * 0.95 / len(draws)) ** 0.5
-    assert exceeding(None) > 0.2
+    assert 0.02 < share_above_target(0.95) < 0.05 + 3 * (0.05 * 0.95 / len(draws)) ** 0.5
+    assert share_above_target(None) > 0.2
 
 
 def test_the_whole_calibration_keeps_its_confidence(detector, benign):
-    population, random = table_of(benign), np.random.default_rng(0)
+    population = table_of(benign)
+    rng = np.random.default_rng(0)
     rates = []
     for _ in range(60):
-        cut = detector.calibrate(population[random.integers(len(benign), size=150)], 0.1, 0.95)
-        assert cut._model.model.free
-        rates.append(cut.predict(population).mean())
+        sample = population[rng.integers(len(benign), size=150)]
+        calibrated = detector.calibrate(sample, 0.1, 0.95)
+        assert calibrated._fitted().model.free
+        rates.append(calibrated.predict(population).mean())
     assert np.sum(np.array(rates) > 0.1) <= binom.ppf(0.999, 60, 0.05)
     assert np.mean(rates) > 0.03
 
 
-def test_only_the_cuts_move_and_the_report_is_what_scan_does(run, model_file, benign, table):
+def test_only_the_thresholds_change_and_the_report_matches_a_scan(run, model_file, benign, table):
     before = model_file.read_bytes()
     result = run("calibrate", model_file, write("b.jsonl", benign), "--fpr", 0.02, "-o", "new")
     assert (result.status, model_file.read_bytes()) == (0, before)
-    old, new = unswayed.load(model_file), unswayed.load("new")
+    old = unswayed.load(model_file)
+    new = unswayed.load("new")
     assert np.ptp(old.floor(table) - new.floor(table)) == 0
     flagged = [int(model.predict(table_of(benign)).sum()) for model in (old, new)]
     assert flagged[0] > 24 >= flagged[1] >= 22
@@ -88,7 +88,7 @@ def test_only_the_cuts_move_and_the_report_is_what_scan_does(run, model_file, be
 
 
 @pytest.mark.parametrize("method", ["certified", "natural"])
-def test_the_price_in_detection_is_that_on_the_validation_rows(method, table, benign):
+def test_the_reported_fnr_is_that_of_the_validation_rows(method, table, benign):
     validation = table_of(synthetic_rows(800, seed=3))
     detector = unswayed.Detector({"add": {"budget": 3}}, method=method, fpr=0.1, free_share=0.3)
     new = detector.fit(table, validation=validation).calibrate(table_of(benign), 0.01)
@@ -98,7 +98,7 @@ def test_the_price_in_detection_is_that_on_the_validation_rows(method, table, be
     assert new.calibration_.certified_fnr == uncertified
 
 
-def test_of_much_malware_an_even_sample_is_kept(table, benign, monkeypatch):
+def test_an_evenly_spaced_sample_of_many_validation_scores_is_kept(table, benign, monkeypatch):
     monkeypatch.setattr("unswayed.training.record.MAX_VALIDATION_SCORES", 50)
     detector = unswayed.Detector(free_share=0).fit(table, validation=table)
     new = detector.calibrate(table_of(benign), 0.01)
@@ -107,15 +107,15 @@ def test_of_much_malware_an_even_sample_is_kept(table, benign, monkeypatch):
     assert kept.value == pytest.approx(np.mean(new.floor(table[table.y == 1]) <= 0), abs=0.011)
 
 
-def test_a_file_counts_once_and_equal_features_each_time(run, model_file):
+def test_copies_of_a_file_count_once_but_files_with_equal_features_all_count(run, model_file):
     rows = [Row(f"r{i}", sha256=f"{i % 59:064x}", features=["Sleep"]) for i in range(80)]
     rows[70].sha256 = rows[70].sha256.upper()
     Path("b.csv").write_text(
         "File;SHA256;Sleep\n" + "".join(f"{r.id};{r.sha256};1\n" for r in rows)
     )
-    asked = "--fpr", 0.05, "--confidence", 0.95, "-o", "new"
+    options = "--fpr", 0.05, "--confidence", 0.95, "-o", "new"
     for name in write("b.jsonl", rows), "b.csv":
-        result = run("calibrate", model_file, name, *asked)
+        result = run("calibrate", model_file, name, *options)
         assert "on 59 benign rows" in result.out
         assert "not counting 21 repeated files" in result.out
         assert "independent draws" in result.out
@@ -124,11 +124,11 @@ def test_a_file_counts_once_and_equal_features_each_time(run, model_file):
         assert in_python.calibration_.fpr.total == 59
     Path("new").unlink()
     bare = write("bare.jsonl", [Row("", features=["Sleep"])] * 58)
-    short = run("calibrate", model_file, bare, f"./{bare}", *asked)
+    short = run("calibrate", model_file, bare, f"./{bare}", *options)
     assert (short.status, "takes 59" in short.err, Path("new").exists()) == (2, True, False)
 
 
-def test_rows_in_another_vocabulary_set_no_cut(run, model_file):
+def test_rows_in_another_vocabulary_are_refused(run, model_file):
     rows = write("b.jsonl", [Row("", features=["android.permission.CAMERA"])] * 80)
     result = run("calibrate", model_file, rows, "--fpr", 0.1, "-o", "new")
     assert (result.status, Path("new").exists()) == (2, False)

@@ -1,4 +1,4 @@
-"""What `diff` finds between two models."""
+"""Tests of the changes that `diff` finds between two models, and of its limits on them."""
 
 import json
 from pathlib import Path
@@ -14,11 +14,12 @@ from unswayed.workflows.synthetic import synthetic_rows
 
 @pytest.fixture
 def strict(detector, table, run):
+    """Save the usual detector with higher thresholds, and return the name of its file."""
     detector.calibrate(table, 0.01).save("strict")
     return "strict"
 
 
-def test_diff_lists_what_two_scans_differ_in(run, model_file, strict, rows_file, table):
+def test_diff_lists_the_differences_between_two_scans(run, model_file, strict, rows_file, table):
     def states(model):
         verdicts = run("scan", model, rows_file, "--json").lines
         return ["certified" if v["certified"] else v["verdict"] for v in verdicts]
@@ -44,13 +45,16 @@ def test_diff_lists_what_two_scans_differ_in(run, model_file, strict, rows_file,
     assert status(strict, model_file, "--max-new-alarms", 0) == 1
 
 
-def test_diff_minds_unlabelled_and_unreadable_rows_and_idle_gates(run, model_file, strict):
+def test_diff_handles_unlabelled_and_unreadable_rows_and_gates_that_cannot_fail(
+    run, model_file, strict
+):
     rows = synthetic_rows(200, seed=4)
     benign = write("b.jsonl", rows[::2])
-    idle = run("diff", model_file, strict, benign, "--max-lost", 0)
-    assert (idle.status, "cannot fail" in idle.err) == (2, True)
+    refused = run("diff", model_file, strict, benign, "--max-lost", 0)
+    assert (refused.status, "cannot fail" in refused.err) == (2, True)
     for row in rows:
-        row.id, row.label = f"\x1b[2J{row.id}", None
+        row.id = f"\x1b[2J{row.id}"  # This would clear the screen if it were not escaped.
+        row.label = None
     write("u.jsonl", [*rows, Row("torn", unreadable="cut short")])
     result = run("diff", model_file, strict, "u.jsonl")
     assert (result.status, "\x1b" in result.out, "\\x1b" in result.out) == (3, False, True)

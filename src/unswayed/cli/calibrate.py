@@ -1,3 +1,5 @@
+"""The flags of `unswayed calibrate`. `workflows/calibrate.py` does the work."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,21 +28,14 @@ def calibrate(
     options: "ReadOptions",
 ) -> None:
     """Cut a detector again on your own benign files. Nothing is trained."""
-    from unswayed.data.destinations import check_output
-    from unswayed.extractors.inputs import read_inputs
-    from unswayed.modelfile import read_model, write_model
     from unswayed.report.info import calibration_text
-    from unswayed.training.calibration import calibrate
-    from unswayed.util.files import base_names
+    from unswayed.workflows.calibrate import calibrate
 
-    check_output(output, [model, *benign, *options.files])
-    paths = list({path.resolve(): path for path in benign}.values())
-    stored = read_model(model)
-    rows = read_inputs(paths, options, jobs, [stored.model.expected_columns])
-    stored, unreadable = calibrate(stored, rows, fpr, confidence, base_names(paths))
-    write_model(stored, output)
-    assert stored.calibration
-    print(calibration_text(stored.calibration))
+    result = calibrate(
+        model, benign, output, fpr=fpr, confidence=confidence, options=options, jobs=jobs
+    )
+    assert result.bundle.calibration
+    print(calibration_text(result.bundle.calibration))
     shared.tell(f"Wrote {output}.")
-    if unreadable:
+    if result.n_unreadable:
         raise Exit(shared.SOME_UNREADABLE)

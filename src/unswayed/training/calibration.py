@@ -1,23 +1,25 @@
-"""New cut-offs from benign rows of the user's own. Nothing is trained."""
+"""Setting a trained detector's thresholds again, on the user's own benign samples.
 
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+A threshold that was chosen on public data can give a very different false-positive rate (FPR)
+elsewhere. Calibration chooses new thresholds from the scores of local benign samples, and estimates
+what they cost in detections from the validation scores that the model file keeps. Nothing is
+trained, and the certificate still holds.
+
+This module is handed the scores. `scanner.calibrate_on_rows` computes them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unswayed.data.rows import Row
-from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Rate
 from unswayed.results.training_history import Calibration, ValidationScores
-from unswayed.training.drift import Drift
-from unswayed.training.seen import fingerprint_of, were_seen
+from unswayed.training.drift import DriftMonitor
+from unswayed.training.seen import were_seen
 from unswayed.training.thresholds import (
     choose_thresholds,
     false_positives_by_submodel,
@@ -25,125 +27,139 @@ from unswayed.training.thresholds import (
     warn_if_too_few,
 )
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.checks import check_share
-from unswayed.util.progress import progress
-from unswayed.util.text import format_count, format_list, format_percent
+from unswayed.util.text import format_list, format_percent
 
-_SUSPECT_FNR = 0.9
+# A higher false-negative rate than this suggests that the "benign" samples include malware.
+_MAX_PLAUSIBLE_FNR = 0.9
+_MAX_FEATURELESS_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class BenignScores:
+    """What a scan of the calibration samples found."""
+
+    scores: Mapping[str, FloatArray]
+    """Each submodel's raw score of each sample."""
+    fingerprints: NDArray[np.int64]
+    """Each sample's fingerprint, which tells whether the model was trained on it."""
+    drift: DriftMonitor
+    """A monitor that has watched the samples."""
+    files: list[str]
+    """The base names of the files that the samples came from."""
+    n_repeats: int
+    """How many copies of the same file were left out."""
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.fingerprints)
 
 
 def calibrate(
-    model: ModelBundle,
-    rows: Iterable[Row],
-    fpr: float,
-    confidence: float | None,
-    files: Sequence[str] = (),
-) -> tuple[ModelBundle, int]:
-    """The model with its new cut-offs, and how many rows were left out as unreadable."""
-    check_share("fpr", fpr)
-    if confidence is not None:
-        check_share("confidence", confidence)
-    scorer, drift, left_out = model.model, Drift(model), Counter[str]()
-    scores, fingerprints = _scores(scorer, drift.watch(_distinct_benign(rows, left_out)))
-    if left_out["malicious"]:
-        warn(f"Left out {format_count(left_out['malicious'], 'row')} labelled malicious.")
-    if not (count := len(next(iter(scores.values())))):
+    bundle: ModelBundle, benign: BenignScores, fpr: float, confidence: float | None
+) -> ModelBundle:
+    """Return a copy of a detector whose thresholds flag at most `fpr` of the benign samples.
+
+    With `confidence`, the thresholds are raised until the true FPR is under `fpr` with that
+    probability, provided that the samples are independent draws.
+
+    Raises UnswayedError if there are too few samples, or if the model knows too few of their
+    features.
+    """
+    if not benign.n_samples:
         raise UnswayedError("There is no benign row or readable program to calibrate on.")
-    _check_rows_are_informative(model, drift)
-    scorer.expected_columns.check_names(drift.first_names)
-    drift.warn("The detection rates may not hold for malware from the same source.")
-    seen = model.history.seen if model.history else None
-    if on_seen_rows := seen is not None and were_seen(seen[0], fingerprints):
+    _check_samples_have_known_features(bundle, benign.drift)
+    bundle.model.expected_columns.check_names(benign.drift.first_names)
+    benign.drift.warn_if_drifted(
+        "The detection rates may not hold for malware from the same source."
+    )
+    on_seen_rows = _was_trained_on(bundle, benign)
+    if on_seen_rows:
         warn(
             "The model was trained or validated on many of these rows, so the true FPR may be far "
             f"above {format_percent(fpr)}, whatever the confidence. Calibrate on other rows."
         )
 
-    share = float(scorer.core is None)
-    if scorer.core and scorer.free:
-        share = supported_share(model.config.free_share, fpr, count, "calibration")
-    if confidence is None:
-        warn_if_too_few(fpr, count, "calibration")
-    cuts = choose_thresholds(scores, false_positives_by_submodel(fpr, share, count, confidence))
-    before = {name: part.threshold for name, part in scorer.named_submodels.items()}
-    fnr, certified_fnr = _misses(model.history.malware, cuts) if model.history else (None, None)
-    if fnr and fnr.value > _SUSPECT_FNR:
-        warn(
-            f"At the new cut-off the model misses {fnr.value:.0%} of its validation malware. "
-            "Check that these rows are benign, and that their labels were not read in reverse."
-        )
+    old_thresholds = {name: sub.threshold for name, sub in bundle.model.named_submodels.items()}
+    thresholds = _choose_new_thresholds(bundle, benign, fpr, confidence)
+    fnr = certified_fnr = None
+    if bundle.history:
+        fnr, certified_fnr = _false_negative_rates(bundle.history.malware, thresholds)
+        if fnr.value > _MAX_PLAUSIBLE_FNR:
+            warn(
+                f"At the new threshold the model misses {fnr.value:.0%} of its validation malware. "
+                "Check that these rows are benign, and that their labels were not read in reverse."
+            )
     record = Calibration(
-        float(fpr),
-        confidence and float(confidence),
-        list(files),
-        left_out["repeats"],
-        drift.usual,
-        Rate.of(_flagged(scores, before)),
-        Rate.of(_flagged(scores, cuts)),
+        target_fpr=float(fpr),
+        confidence=None if confidence is None else float(confidence),
+        files=benign.files,
+        repeats=benign.n_repeats,
+        usual=benign.drift.profile,
+        fpr_before=Rate.of(_is_flagged(benign.scores, old_thresholds)),
+        fpr=Rate.of(_is_flagged(benign.scores, thresholds)),
         fnr=fnr,
         certified_fnr=certified_fnr,
         on_seen_rows=on_seen_rows,
     )
-    return replace(model, model=scorer.with_thresholds(cuts), calibration=record), left_out[
-        "unreadable"
-    ]
+    return replace(bundle, model=bundle.model.with_thresholds(thresholds), calibration=record)
 
 
-def _check_rows_are_informative(model: ModelBundle, drift: Drift) -> None:
-    """Rows without a known feature all get one score, and the cut-off would be set at it."""
-    empty_rows_are_usual = model.history is None or model.history.usual.fewest == 0
+def _check_samples_have_known_features(bundle: ModelBundle, drift: DriftMonitor) -> None:
+    """Refuse samples that mostly lack any feature that the model knows.
+
+    All such samples get the same score, and the threshold would end up at that score. A majority
+    of them is accepted if the training data had empty samples too.
+    """
     share = drift.featureless_share
-    if share == 1 or (share > 0.5 and not empty_rows_are_usual):
+    trained_on_empty_samples = bundle.history is None or bundle.history.usual.fewest == 0
+    if share == 1 or (share > _MAX_FEATURELESS_SHARE and not trained_on_empty_samples):
         raise UnswayedError(
-            f"{share:.0%} of the rows are empty or share no feature with the model "
-            f"({format_list(model.model.vocabulary, 3)}), so they cannot set its cut-off. Check "
-            "how "
-            "their features were extracted, and their spelling and letter case."
+            f"{share:.0%} of the rows are empty or share no feature with the model (it knows "
+            f"{format_list(bundle.model.vocabulary, 3)}), so they cannot set its threshold. Check "
+            "how their features were extracted, and their spelling and letter case."
         )
 
 
-def _distinct_benign(rows: Iterable[Row], left_out: Counter[str]) -> Iterator[Row]:
-    """Copies of one file are one draw. Different files with equal features are several."""
-    seen: set[str] = set()
-    for row in rows:
-        digest = (row.sha256 or "").strip().lower()
-        if row.unreadable:
-            warn_if_unreadable(row)
-            left_out["unreadable"] += 1
-        elif row.label == 1:
-            left_out["malicious"] += 1
-        elif digest and digest in seen:
-            left_out["repeats"] += 1
-        else:
-            seen.add(digest)
-            yield row
+def _was_trained_on(bundle: ModelBundle, benign: BenignScores) -> bool:
+    """Return whether many of the samples were in the model's training or validation data."""
+    if not bundle.history or bundle.history.seen is None:
+        return False
+    seen_benign, _ = bundle.history.seen
+    return were_seen(seen_benign, benign.fingerprints)
 
 
-def _scores(
-    scorer: DetectorModel, rows: Iterable[Row]
-) -> tuple[dict[str, FloatArray], NDArray[np.int64]]:
-    """Return each part's scores, and the rows' fingerprints."""
-    fingerprints = array("q")
-    pieces = {name: [np.empty(0)] for name in scorer.named_submodels}
-    encoder = Encoder(scorer.encoder.column_of, len(scorer.features))
-    with progress("Scoring", "inputs") as advance:
-        for batch, X in encoder.batches(rows, keep_names=True):
-            fingerprints.extend(fingerprint_of(row.features or ()) for row in batch)
-            for name, part in scorer.named_submodels.items():
-                pieces[name].append(part.score(X))
-            advance(len(batch))
-    return {name: np.concatenate(own) for name, own in pieces.items()}, np.array(
-        fingerprints, np.int64
-    )
+def _choose_new_thresholds(
+    bundle: ModelBundle, benign: BenignScores, fpr: float, confidence: float | None
+) -> dict[str, float]:
+    """Divide the allowed false positives between the submodels, and set a threshold for each.
+
+    The uncertified submodel gets no threshold, and so is dropped, if it stands beside a core and
+    there are too few samples to measure its share of the FPR.
+    """
+    if not bundle.model.core:
+        free_share = 1.0
+    elif not bundle.model.free:
+        free_share = 0.0
+    else:
+        free_share = supported_share(bundle.config.free_share, fpr, benign.n_samples, "calibration")
+    if confidence is None:
+        warn_if_too_few(fpr, benign.n_samples, "calibration")
+    allowed = false_positives_by_submodel(fpr, free_share, benign.n_samples, confidence)
+    return choose_thresholds(benign.scores, allowed)
 
 
-def _flagged(scores: Mapping[str, ArrayLike], cuts: Mapping[str, float]) -> BoolArray:
-    flagged: BoolArray = np.any(
-        [np.greater(scores[name], cut) for name, cut in cuts.items()], axis=0
-    )
-    return flagged
+def _is_flagged(scores: Mapping[str, ArrayLike], thresholds: Mapping[str, float]) -> BoolArray:
+    """Mark the samples that some submodel scores above its threshold."""
+    by_submodel = [np.greater(scores[name], threshold) for name, threshold in thresholds.items()]
+    is_flagged: BoolArray = np.any(by_submodel, axis=0)
+    return is_flagged
 
 
-def _misses(kept: ValidationScores, cuts: Mapping[str, float]) -> tuple[Rate, Rate | None]:
-    uncertified = Rate.of(np.less_equal(kept.floors, cuts["core"])) if kept.floors else None
-    return Rate.of(~_flagged(kept.parts, cuts)), uncertified
+def _false_negative_rates(
+    malware: ValidationScores, thresholds: Mapping[str, float]
+) -> tuple[Rate, Rate | None]:
+    """Return the FNR and the certified FNR (None without a core) of the validation malware."""
+    fnr = Rate.of(~_is_flagged(malware.parts, thresholds))
+    if not malware.floors:
+        return fnr, None
+    return fnr, Rate.of(np.less_equal(malware.floors, thresholds["core"]))

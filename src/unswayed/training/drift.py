@@ -1,8 +1,14 @@
-"""Whether inputs are like the rows on which a model's rates were measured."""
+"""Noticing when a model's inputs are unlike the samples on which its error rates were measured.
+
+A model file keeps a profile of its training data: how many features a sample usually has, and what
+share of a new sample's features the model does not know. `scan` and `calibrate` compare their
+inputs with that profile. A large difference often means that the features were extracted another
+way, and then the measured rates do not apply.
+"""
 
 import random
 from collections.abc import Iterable, Iterator
-from math import inf
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,70 +19,121 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.results.training_history import InputProfile
 from unswayed.util.text import format_list
 
-_SAMPLE_ROWS, _FIRST_NAMES = 1000, 10_000
-_ODD_SHARE = 0.25
+_RESERVOIR_SIZE = 1000
+_MAX_FIRST_NAMES = 10_000
+_SIZE_QUANTILES = [0.01, 0.99]
+# Inputs have drifted if over this share of the rows have a rare size, or if over this share of the
+# features that the model would usually know are unknown to it.
+_MAX_UNUSUAL_SHARE = 0.25
+# What we assume for a model whose file is too old to have a profile.
+_DEFAULT_UNKNOWN_SHARE = 1 / 3
 
 
 def input_profile(sizes: ArrayLike, unknown_shares: ArrayLike) -> InputProfile:
-    fewest, most = np.quantile(np.asarray(sizes), [0.01, 0.99], method="inverted_cdf")
+    """Summarise samples, given how many features each has and what share of those is unknown."""
+    smallest, largest = np.quantile(np.asarray(sizes), _SIZE_QUANTILES, method="inverted_cdf")
     shares = np.asarray(unknown_shares)
-    return InputProfile(
-        round(float(shares.mean()), 6) if shares.size else 0.0, int(fewest), int(most)
-    )
+    mean_share = round(float(shares.mean()), 6) if shares.size else 0.0
+    return InputProfile(unknown=mean_share, fewest=int(smallest), most=int(largest))
 
 
-class Drift:
-    """Looks at a random sample of the rows that pass."""
+class _RowCounts(NamedTuple):
+    """How many distinct normal forms a row has, and how many of them the model does not know."""
 
-    def __init__(self, model: ModelBundle) -> None:
-        self._model, self._sight = model, model.model.encoder
-        self._sample: list[tuple[int, int]] = []
-        self._draw, self._seen = random.Random(0).random, 0
+    size: int
+    unknown: int
+
+
+class DriftMonitor:
+    """Compares a stream of rows with a model's profile, in constant memory.
+
+    It keeps a uniform random sample of the rows by reservoir sampling (Vitter, 1985). The seed is
+    fixed, so the same input always gives the same warnings.
+
+    Attributes
+    ----------
+    first_names : set of str
+        The feature names of the first rows, which show whether the input uses the model's
+        vocabulary at all.
+    """
+
+    def __init__(self, bundle: ModelBundle) -> None:
         self.first_names: set[str] = set()
-        """Those of the first rows, which tell whether the inputs have the model's vocabulary."""
+        self._bundle = bundle
+        self._encoder = bundle.model.encoder
+        self._reservoir: list[_RowCounts] = []
+        self._n_observed = 0
+        self._random = random.Random(0)
 
     def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield the rows unchanged, and observe each on its way."""
         for row in rows:
-            self.see(row)
+            self.observe(row)
             yield row
 
-    def see(self, row: Row) -> None:
+    def observe(self, row: Row) -> None:
+        """Take one row into account. Unreadable rows are ignored."""
         if row.features is None:
             return
-        place = self._seen
-        if place < _SAMPLE_ROWS:
-            self.first_names.update(row.features if len(self.first_names) < _FIRST_NAMES else ())
-        else:
-            place = int(self._draw() * (place + 1))
-        if place < _SAMPLE_ROWS:
-            forms = set(map(self._sight.canonicalizer.normal_form, row.features))
-            self._sample[place : place + 1] = [(len(forms), len(forms - self._sight.known))]
-        self._seen += 1
+        self._n_observed += 1
+        if self._n_observed <= _RESERVOIR_SIZE:
+            self._reservoir.append(self._count(row.features))
+            if len(self.first_names) < _MAX_FIRST_NAMES:
+                self.first_names.update(row.features)
+            return
+        position = int(self._random.random() * self._n_observed)
+        if position < _RESERVOIR_SIZE:
+            self._reservoir[position] = self._count(row.features)
 
     @property
-    def usual(self) -> InputProfile:
-        shares = [unknown / size for size, unknown in self._sample if size]
-        return input_profile([size for size, _ in self._sample], shares)
+    def profile(self) -> InputProfile:
+        """The profile of the rows observed so far."""
+        sizes = [row.size for row in self._reservoir]
+        unknown_shares = [row.unknown / row.size for row in self._reservoir if row.size]
+        return input_profile(sizes, unknown_shares)
 
     @property
     def featureless_share(self) -> float:
         """The share of the rows that have no feature which the model knows."""
-        return sum(size == unknown for size, unknown in self._sample) / len(self._sample)
+        return sum(row.unknown == row.size for row in self._reservoir) / len(self._reservoir)
 
-    def warn(self, remedy: str) -> None:
-        if self._sample and (findings := list(self._findings())):
-            warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {remedy}")
+    def warn_if_drifted(self, advice: str) -> None:
+        """Warn if the rows are unlike the model's data. The message ends with `advice`."""
+        if not self._reservoir:
+            return
+        findings = [*self._unknown_feature_findings(), *self._size_findings()]
+        if findings:
+            warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {advice}")
 
-    def _findings(self) -> Iterator[str]:
-        met = [record.usual for record in (self._model.history, self._model.calibration) if record]
-        unknown, before = self.usual.unknown, max((usual.unknown for usual in met), default=1 / 3)
-        if unknown > before + _ODD_SHARE * (1 - before):
-            names = format_list(self._sight.vocabulary, 2)
-            yield f"{unknown:.0%} of their features are unknown to the model (it knows {names})"
-        sizes = np.array([size for size, _ in self._sample])
-        has_sizes = self._model.history is not None
-        fewest = min(usual.fewest for usual in met) if has_sizes else 0
-        most = max(usual.most for usual in met) if has_sizes else inf
-        for odd, words in (sizes < fewest, f"under {fewest:,}"), (sizes > most, f"over {most:,}"):
-            if odd.mean() > _ODD_SHARE:
-                yield f"{odd.mean():.0%} of them have {words} features, which was rare"
+    def _count(self, names: list[str]) -> _RowCounts:
+        forms = set(map(self._encoder.canonicalizer.normal_form, names))
+        return _RowCounts(size=len(forms), unknown=len(forms - self._encoder.known))
+
+    def _reference_profiles(self) -> list[InputProfile]:
+        """Return the profiles of the model's training data and of its calibration data."""
+        records = self._bundle.history, self._bundle.calibration
+        return [record.usual for record in records if record]
+
+    def _unknown_feature_findings(self) -> Iterator[str]:
+        """Yield a clause for the warning if unusually many features are unknown."""
+        usual_shares = [profile.unknown for profile in self._reference_profiles()]
+        usual_share = max(usual_shares, default=_DEFAULT_UNKNOWN_SHARE)
+        share = self.profile.unknown
+        if share > usual_share + _MAX_UNUSUAL_SHARE * (1 - usual_share):
+            names = format_list(self._encoder.vocabulary, 2)
+            yield f"{share:.0%} of their features are unknown to the model (it knows {names})"
+
+    def _size_findings(self) -> Iterator[str]:
+        """Yield a clause for the warning if many rows have unusually few, or many, features."""
+        if self._bundle.history is None:  # The sizes of the training samples are not known.
+            return
+        smallest = min(profile.fewest for profile in self._reference_profiles())
+        largest = max(profile.most for profile in self._reference_profiles())
+        sizes = np.array([row.size for row in self._reservoir])
+        shares = {
+            f"under {smallest:,}": np.mean(sizes < smallest),
+            f"over {largest:,}": np.mean(sizes > largest),
+        }
+        for size_range, share in shares.items():
+            if share > _MAX_UNUSUAL_SHARE:
+                yield f"{share:.0%} of them have {size_range} features, which was rare in training"

@@ -1,63 +1,123 @@
-"""Two detectors on the same rows."""
+"""The `diff` command: what changes if one detector replaces another.
+
+Both detectors scan the same rows. Each row is in one of three states under a detector: "benign",
+"malicious" (flagged) or "certified" (flagged, with a certificate).
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import tee
+from typing import NamedTuple
 
 from unswayed.data.rows import Row
-from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.models.detector_model import DetectorModel
-from unswayed.results.diff import GROUPS, STATES, Change, Counts, Diff, State, Tally
+from unswayed.results.diff import GROUPS, Change, Counts, Diff, Group, State, Tally
+from unswayed.scanner import Scanner
 from unswayed.util.progress import progress
 
 
 def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
+    """Compare two detectors on the same rows, which are read only once.
+
+    Raises UnswayedError if no row is readable.
+    """
     if old.threat != new.threat:
-        warn("The threats differ, so a certificate of one model is not one of the other.")
-    tallies = {group: Tally(0, Counts(), Counts()) for group in GROUPS.values()}
-    changes, unreadable = [], 0
-    first, second = tee(rows)
+        warn("The two models' threats differ, so their certificates do not promise the same thing.")
+    tallies = {
+        group: Tally(rows=0, flagged=Counts(), certified=Counts()) for group in GROUPS.values()
+    }
+    changes = []
+    n_unreadable = 0
+    rows_for_old, rows_for_new = tee(rows)
+    old_states = _scan_states(Scanner(old), rows_for_old)
+    new_states = _scan_states(Scanner(new), rows_for_new)
     with progress("Comparing", "inputs") as advance:
-        for (row, before), (_, after) in zip(
-            _states(old, first), _states(new, second), strict=True
-        ):
+        for (row, before), (_, after) in zip(old_states, new_states, strict=True):
             advance(1)
             if row.unreadable:
                 warn_if_unreadable(row)
-                unreadable += 1
+                n_unreadable += 1
                 continue
             tally = tallies[GROUPS[row.label]]
             tally.rows += 1
             tally.flagged.add(before != "benign", after != "benign")
             tally.certified.add(before == "certified", after == "certified")
             if before != after:
-                changes.append(Change(row.id, row.label, before, after))
-    if not (tallies := {group: tally for group, tally in tallies.items() if tally.rows}):
+                changes.append(Change(id=row.id, label=row.label, old=before, new=after))
+
+    groups = {group: tally for group, tally in tallies.items() if tally.rows}
+    if not groups:
         raise UnswayedError("There is nothing to compare: the inputs hold no readable row.")
-    lost, alarms = sum(c.is_lost for c in changes), sum(c.is_new_alarm for c in changes)
-    threats = old.threat.describe(), new.threat.describe()
-    return Diff(*threats, tallies, lost, alarms, unreadable, changes)
+    return Diff(
+        old_threat=old.threat.describe(),
+        new_threat=new.threat.describe(),
+        groups=groups,
+        lost=sum(change.is_lost for change in changes),
+        new_alarms=sum(change.is_new_alarm for change in changes),
+        unreadable=n_unreadable,
+        changes=changes,
+    )
 
 
-def failed_gates(found: Diff, most_lost: int | None, most_alarms: int | None) -> list[str]:
+class _Gate(NamedTuple):
+    """A limit on one kind of change, which the user sets with an option."""
+
+    option: str
+    limit: int | None
+    n_rows: int
+    ignored_group: Group
+    """The label of the rows that never count towards the limit."""
+
+
+def failed_gates(result: Diff, max_lost: int | None, max_new_alarms: int | None) -> list[str]:
+    """Return a message for each limit that the comparison exceeds. None means no limit.
+
+    Raises UnswayedError if the rows' labels make it impossible to exceed a limit, since passing it
+    would then mean nothing.
+    """
+    gates = [
+        _Gate("--max-lost", limit=max_lost, n_rows=result.lost, ignored_group="benign"),
+        _Gate(
+            "--max-new-alarms",
+            limit=max_new_alarms,
+            n_rows=result.new_alarms,
+            ignored_group="malicious",
+        ),
+    ]
     failures = []
-    for option, count, most, idle in (
-        ("--max-lost", found.lost, most_lost, "benign"),
-        ("--max-new-alarms", found.new_alarms, most_alarms, "malicious"),
-    ):
-        if most is not None and set(found.groups) == {idle}:
-            raise UnswayedError(f"{option} cannot fail: every row is labelled {idle}. Add others.")
-        if most is not None and count > most:
-            failures.append(f"The gate failed: {count:,} is above {option} {most}.")
+    for gate in gates:
+        if gate.limit is None:
+            continue
+        if set(result.groups) == {gate.ignored_group}:
+            raise UnswayedError(
+                f"{gate.option} cannot fail, because every row is labelled {gate.ignored_group} "
+                "and such rows do not count towards it. Add other rows."
+            )
+        if gate.n_rows > gate.limit:
+            failures.append(
+                f"The gate failed: {gate.n_rows:,} is above {gate.option} {gate.limit}."
+            )
     return failures
 
 
-def _states(scorer: DetectorModel, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
-    encoder = Encoder(scorer.encoder.column_of, len(scorer.features))
-    for number, (batch, X) in enumerate(encoder.batches(rows, keep_names=True)):
-        if not number and not scorer.encoder.warn_if_unrelated(encoder.keys()):
-            scorer.expected_columns.check_names(encoder.keys())
-        scores, floors = scorer.scores_and_floors(X)
-        strength = (scores > 0).astype(int) + (floors is not None and floors > 0)
-        yield from zip(batch, map(STATES.__getitem__, strength), strict=True)
+def _scan_states(scanner: Scanner, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
+    """Yield each row with its state under one detector."""
+    for number, batch in enumerate(scanner.score_rows(rows)):
+        if number == 0:
+            _warn_of_unknown_names(scanner.model, batch.rows)
+        floors = [None] * len(batch.rows) if batch.floors is None else batch.floors.tolist()
+        yield from zip(batch.rows, map(_state, batch.scores.tolist(), floors), strict=True)
+
+
+def _state(score: float, floor: float | None) -> State:
+    if floor is not None and floor > 0:
+        return "certified"
+    return "malicious" if score > 0 else "benign"
+
+
+def _warn_of_unknown_names(model: DetectorModel, rows: list[Row]) -> None:
+    """Warn if the rows use another vocabulary than the model, or spell its names differently."""
+    names = dict.fromkeys(name for row in rows for name in row.features or ())
+    if not model.encoder.warn_if_unrelated(names):
+        model.expected_columns.check_names(names)

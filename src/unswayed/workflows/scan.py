@@ -1,121 +1,92 @@
-"""Verdicts for programs, folders and tables, a batch at a time."""
+"""The `scan` command: verdicts for programs, folders and tables, on one machine or on a cluster.
+
+This module reads the inputs, passes them to a `Scanner`, and warns if they do not suit the model.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from math import inf
+from copy import copy
+from functools import partial
 from pathlib import Path
-
-from msgspec.structs import replace
-from scipy.sparse import csr_matrix
+from typing import NamedTuple
 
 from unswayed.data.rows import ReadOptions, Row
-from unswayed.data.stream import Encoder
 from unswayed.errors import UnswayedError
 from unswayed.extractors.chunks import Chunk, split_inputs
 from unswayed.extractors.inputs import read_inputs
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
-from unswayed.training.drift import Drift
+from unswayed.scanner import Scanner
+from unswayed.training.drift import DriftMonitor
 from unswayed.util.cluster import Cluster, distributed_map
 from unswayed.util.progress import progress
-from unswayed.verifiers.explanation import sufficient_features
 
-_SAMPLE_OF_A_PIECE = 128
+_MAX_DRIFT_ROWS_PER_CHUNK = 128
 
 
 def scan(
-    model: ModelBundle,
+    bundle: ModelBundle,
     inputs: Sequence[Path],
     options: ReadOptions,
     explain: bool,
     jobs: int | None,
     cluster: Cluster | None,
 ) -> Iterator[list[Verdict]]:
-    scanner, drift, is_empty = _Scanner(model.model, explain), Drift(model), True
-    expected = model.model.expected_columns
+    """Yield a verdict for each input, in order and a batch at a time.
+
+    Without a `cluster`, `jobs` is the number of processes that parse programs. Raises UnswayedError
+    if the inputs hold nothing to scan.
+    """
+    scanner = Scanner(bundle.model)
+    drift = DriftMonitor(bundle)
+    expected = bundle.model.expected_columns
     if cluster is None:
-        batches = scanner.batches(drift.watch(read_inputs(inputs, options, jobs, [expected])))
+        rows = drift.watch(read_inputs(inputs, options, jobs, [expected]))
+        batches = scanner.scan_rows(rows, explain=explain, keep_names=False)
     else:
-        batches = _gathered(
-            distributed_map(scanner, cluster)(split_inputs(inputs, options, [expected])), drift
-        )
+        scan_on_workers = distributed_map(partial(_scan_chunk, scanner, explain=explain), cluster)
+        batches = _collect(scan_on_workers(split_inputs(inputs, options, [expected])), drift)
+
+    n_scanned = 0
+    is_unrelated = False
     with progress("Scanning", "inputs") as advance:
-        for verdicts in filter(None, batches):
-            if is_empty:
-                is_empty, is_foreign = (
-                    False,
-                    model.model.encoder.warn_if_unrelated(drift.first_names),
-                )
+        for verdicts in batches:
+            if not verdicts:
+                continue
+            if n_scanned == 0:  # Warn at once, so that the user can stop a long and useless scan.
+                is_unrelated = bundle.model.encoder.warn_if_unrelated(drift.first_names)
+            n_scanned += len(verdicts)
             yield verdicts
             advance(len(verdicts))
-    if is_empty:
+    if n_scanned == 0:
         raise UnswayedError("There is nothing to scan: the inputs hold no row and no program.")
-    if not is_foreign:
+    if not is_unrelated:
         expected.check_names(drift.first_names)
-        drift.warn("The model's rates may not hold: run `calibrate` on benign inputs like these.")
+        drift.warn_if_drifted(
+            "The model's error rates may not hold. Run `calibrate` on benign inputs like these."
+        )
 
 
-@dataclass(frozen=True)
-class _Scanner:
-    scorer: DetectorModel
-    explain: bool
+class _ChunkResult(NamedTuple):
+    """What a worker sends back for one chunk of the inputs."""
 
-    def __call__(self, piece: Chunk) -> tuple[list[Verdict], list[Row]]:
-        """The verdicts, and some of the rows to watch for drift."""
-        rows = list(piece())
-        sample = list(map(replace, rows[:: 1 + len(rows) // _SAMPLE_OF_A_PIECE]))
-        return [verdict for batch in self.batches(rows) for verdict in batch], sample
-
-    def batches(self, rows: Iterable[Row]) -> Iterator[list[Verdict]]:
-        for batch, X in self._encoder.batches(rows, keep_names=self.explain):
-            verdicts = _verdicts(self.scorer, batch, X)
-            if self.explain:
-                _explain(self.scorer, batch, X, verdicts)
-            yield verdicts
-
-    @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(self.scorer.encoder.column_of, len(self.scorer.features))
+    verdicts: list[Verdict]
+    drift_rows: list[Row]
+    """A few evenly spaced rows of the chunk, for the drift monitor."""
 
 
-def _gathered(
-    results: Iterable[tuple[list[Verdict], list[Row]]], drift: Drift
-) -> Iterator[list[Verdict]]:
-    for verdicts, sample in results:
-        for row in sample:
-            drift.see(row)
-        yield verdicts
+def _scan_chunk(scanner: Scanner, read_chunk: Chunk, *, explain: bool) -> _ChunkResult:
+    """Read and scan one chunk. This runs on a Dask worker."""
+    rows = list(read_chunk())
+    step = 1 + len(rows) // _MAX_DRIFT_ROWS_PER_CHUNK
+    drift_rows = [copy(row) for row in rows[::step]]  # Scanning drops the names of the originals.
+    batches = scanner.scan_rows(rows, explain=explain, keep_names=False)
+    verdicts = [verdict for batch in batches for verdict in batch]
+    return _ChunkResult(verdicts=verdicts, drift_rows=drift_rows)
 
 
-def _verdicts(scorer: DetectorModel, rows: list[Row], X: csr_matrix) -> list[Verdict]:
-    scores, floors = scorer.scores_and_floors(X)
-    radii = scorer.radii(X, floors)
-    bounds = [None] * len(rows) if floors is None else floors.tolist()
-    return list(map(_verdict, rows, scores.tolist(), bounds, radii.tolist()))
-
-
-def _verdict(row: Row, score: float, floor: float | None, radius: float) -> Verdict:
-    if row.unreadable:
-        return Verdict(row.id, "unreadable", None, None, False, reason=row.unreadable)
-    if score <= 0:
-        return Verdict(row.id, "benign", score, floor, False, note=row.note)
-    certified = floor is not None and floor > 0
-    verdict = Verdict(row.id, "malicious", score, floor, certified, note=row.note)
-    verdict.radius = "unlimited" if radius == inf else int(radius)
-    return verdict
-
-
-def _explain(
-    scorer: DetectorModel, rows: list[Row], X: csr_matrix, verdicts: list[Verdict]
-) -> None:
-    certified = [i for i, verdict in enumerate(verdicts) if verdict.certified]
-    carriers = (
-        sufficient_features(scorer.core, X[certified], scorer.sensitivity) if scorer.core else []
-    )
-    for i, columns in zip(certified, carriers, strict=True):
-        spelling = {
-            scorer.encoder.column_of(name): name for name in reversed(rows[i].features or ())
-        }
-        verdicts[i].explanation = sorted(spelling[column] for column in columns)
+def _collect(results: Iterable[_ChunkResult], drift: DriftMonitor) -> Iterator[list[Verdict]]:
+    """Yield the workers' verdicts, and show their sample rows to the drift monitor."""
+    for result in results:
+        for row in result.drift_rows:
+            drift.observe(row)
+        yield result.verdicts

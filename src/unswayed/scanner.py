@@ -1,0 +1,200 @@
+"""Runs a loaded detector over streams of rows, for `scan`, `diff` and `calibrate`.
+
+Rows are encoded and scored a batch at a time, so memory use does not grow with the input. This
+module does not import scikit-learn, which would slow down the start of those commands.
+"""
+
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from unswayed.data.rows import Row
+from unswayed.errors import warn
+from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.models.bundle import ModelBundle
+from unswayed.models.detector_model import DetectorModel
+from unswayed.results.detection import Verdict
+from unswayed.training.drift import DriftMonitor
+from unswayed.training.seen import fingerprint_of
+from unswayed.util.arrays import FloatArray
+from unswayed.util.checks import check_share
+from unswayed.util.progress import progress
+from unswayed.util.text import format_count
+from unswayed.verifiers.explanation import sufficient_features
+
+
+class ScoredBatch(NamedTuple):
+    """Consecutive rows with their scores. The numbers of an unreadable row mean nothing."""
+
+    rows: list[Row]
+    X: csr_matrix
+    scores: FloatArray
+    """A sample is flagged if its score is above 0."""
+    floors: FloatArray | None
+    """The certified lower bounds on the scores, or None if the detector has no core."""
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Scores streams of rows with one detector.
+
+    Keep a scanner for as long as its model is in use: the model's encoder remembers the columns of
+    recent names, and its trees are prepared for traversal only once.
+
+    Several threads may use a scanner at once, each with its own stream of rows. The state of a
+    stream lives in the generator that handles it, and all that is shared is caches whose values
+    never change. A scanner can also be pickled, which is how it reaches Dask workers.
+    """
+
+    model: DetectorModel
+
+    def scan_rows(
+        self, rows: Iterable[Row], *, explain: bool = False, keep_names: bool = True
+    ) -> Iterator[list[Verdict]]:
+        """Yield a verdict for each row, in order and a batch at a time.
+
+        With `explain`, each certified verdict names a few features that are enough to certify it.
+        A caller that has no further use for the rows can pass `keep_names=False`, which is faster
+        but may set their `features` to None.
+        """
+        for batch in self.score_rows(rows, keep_names=keep_names or explain):
+            radii = self.model.radii(batch.X, batch.floors)
+            floors = [None] * len(batch.rows) if batch.floors is None else batch.floors.tolist()
+            verdicts = list(
+                map(_make_verdict, batch.rows, batch.scores.tolist(), floors, radii.tolist())
+            )
+            if explain:
+                self._add_explanations(batch, verdicts)
+            yield verdicts
+
+    def score_rows(self, rows: Iterable[Row], *, keep_names: bool = True) -> Iterator[ScoredBatch]:
+        """Yield the rows in batches, with their scores and floors."""
+        for batch, X in self.model.encoder.encode_rows(rows, keep_names=keep_names):
+            scores, floors = self.model.scores_and_floors(X)
+            yield ScoredBatch(rows=batch, X=X, scores=scores, floors=floors)
+
+    def submodel_scores(
+        self, rows: Iterable[Row]
+    ) -> Iterator[tuple[list[Row], dict[str, FloatArray]]]:
+        """Yield the rows in batches, with each submodel's scores before its threshold applies."""
+        for batch, X in self.model.encoder.encode_rows(rows, keep_names=True):
+            yield batch, self.model.submodel_scores(X)
+
+    def _add_explanations(self, batch: ScoredBatch, verdicts: list[Verdict]) -> None:
+        """Fill in each certified verdict's `explanation`, with names as its row spells them."""
+        model = self.model
+        if not model.core:
+            return
+        certified = [index for index, verdict in enumerate(verdicts) if verdict.certified]
+        explanations = sufficient_features(model.core, batch.X[certified], model.sensitivity)
+        for index, columns in zip(certified, explanations, strict=True):
+            # Going backwards, the row's first name for a column is the one that is kept.
+            names = reversed(batch.rows[index].features or ())
+            name_of_column = {model.encoder.column_of(name): name for name in names}
+            verdicts[index].explanation = sorted(name_of_column[column] for column in columns)
+
+
+def _make_verdict(row: Row, score: float, floor: float | None, radius: float) -> Verdict:
+    """Turn a row's numbers into its verdict. An unreadable row is never called benign."""
+    if row.unreadable:
+        return Verdict(
+            row.id, "unreadable", score=None, floor=None, certified=False, reason=row.unreadable
+        )
+    if score <= 0:
+        return Verdict(row.id, "benign", score=score, floor=floor, certified=False, note=row.note)
+    return Verdict(
+        row.id,
+        "malicious",
+        score=score,
+        floor=floor,
+        certified=floor is not None and floor > 0,
+        radius="unlimited" if radius == inf else int(radius),
+        note=row.note,
+    )
+
+
+class CalibrationResult(NamedTuple):
+    """A detector with new thresholds."""
+
+    bundle: ModelBundle
+    n_unreadable: int
+    """How many of the rows were left out because they were unreadable."""
+
+
+def calibrate_on_rows(
+    bundle: ModelBundle,
+    rows: Iterable[Row],
+    fpr: float,
+    confidence: float | None,
+    files: Sequence[str] = (),
+) -> CalibrationResult:
+    """Score the benign rows of a stream, and set a detector's thresholds on those scores.
+
+    Both the `calibrate` command and `Detector.calibrate` come here. `training/calibration.py` has
+    the statistics, and explains `fpr` and `confidence`. `files` are names for the model's record.
+    """
+    # Imported here because it loads scipy.special, which a scan should not have to wait for.
+    from unswayed.training.calibration import BenignScores, calibrate
+
+    check_share("fpr", fpr)
+    if confidence is not None:
+        check_share("confidence", confidence)
+
+    benign_filter = _BenignFilter()
+    drift = DriftMonitor(bundle)
+    benign_rows = drift.watch(benign_filter.apply(rows))
+    score_batches = {name: [np.empty(0)] for name in bundle.model.named_submodels}
+    fingerprints = array("q")
+    with progress("Scoring", "inputs") as advance:
+        for batch, scores in Scanner(bundle.model).submodel_scores(benign_rows):
+            fingerprints.extend(fingerprint_of(row.features or ()) for row in batch)
+            for name, batches in score_batches.items():
+                batches.append(scores[name])
+            advance(len(batch))
+    if benign_filter.n_malicious:
+        warn(f"Left out {format_count(benign_filter.n_malicious, 'row')} labelled malicious.")
+
+    benign = BenignScores(
+        scores={name: np.concatenate(batches) for name, batches in score_batches.items()},
+        fingerprints=np.array(fingerprints, np.int64),
+        drift=drift,
+        files=list(files),
+        n_repeats=benign_filter.n_repeats,
+    )
+    return CalibrationResult(
+        bundle=calibrate(bundle, benign, fpr, confidence), n_unreadable=benign_filter.n_unreadable
+    )
+
+
+@dataclass
+class _BenignFilter:
+    """Selects the rows that calibration may use, and counts the others."""
+
+    n_unreadable: int = 0
+    n_malicious: int = 0
+    n_repeats: int = 0
+
+    def apply(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield the readable rows that are not labelled malicious, and each file only once.
+
+        Copies of a file, which share a SHA-256 digest, are not independent samples. Different
+        files that happen to have the same features are, so each of those counts.
+        """
+        seen_digests: set[str] = set()
+        for row in rows:
+            digest = (row.sha256 or "").strip().lower()
+            if row.unreadable:
+                warn_if_unreadable(row)
+                self.n_unreadable += 1
+            elif row.label == 1:
+                self.n_malicious += 1
+            elif digest and digest in seen_digests:
+                self.n_repeats += 1
+            else:
+                seen_digests.add(digest)
+                yield row

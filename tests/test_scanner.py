@@ -1,0 +1,100 @@
+"""Tests of `Scanner`: its verdicts, and its use from several threads and other processes."""
+
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.paths import RELEASED
+
+import unswayed
+from unswayed.data.rows import Row
+from unswayed.data.table import table_of
+from unswayed.modelfile import read_model
+from unswayed.scanner import Scanner
+from unswayed.workflows.synthetic import synthetic_rows
+
+NAMES = ["k.dll:OpenA", "k.dll:OpenW", "k.dll:Send", "n.dll:NtRead", "k.dll:Copy", "@signer", "x"]
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Make batches short, and the cache of names so small that it is emptied all the time."""
+    monkeypatch.setattr("unswayed.models.encoder._MAX_BATCH_ROWS", 16)
+    monkeypatch.setattr("unswayed.models.encoder._MAX_CACHED_NAMES", 5)
+
+
+def scan(scanner, rows, **options):
+    return [verdict for batch in scanner.scan_rows(rows, **options) for verdict in batch]
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("kind", ["certified", "certified-mlp", "leaning", "natural", "rewrites"])
+def test_verdicts_agree_with_the_detector(kind):
+    path = RELEASED / "models" / f"7-{kind}.unswayed"
+    masks = np.random.default_rng(0).random((100, len(NAMES))) < 0.5
+    rows = [Row(str(i), features=np.compress(m, NAMES).tolist()) for i, m in enumerate(masks)]
+    verdicts = scan(Scanner(read_model(path).model), rows)
+
+    detector = unswayed.load(path)
+    table = table_of(rows)
+    assert [v.id for v in verdicts] == table.ids
+    assert [v.score for v in verdicts] == detector.decision_function(table).tolist()
+    assert [v.verdict == "malicious" for v in verdicts] == detector.predict(table).tolist()
+    floors = [-np.inf if v.floor is None else v.floor for v in verdicts]
+    assert floors == detector.floor(table).tolist()
+    assert [v.certified for v in verdicts] == [floor > 0 for floor in floors]
+    radii = [np.inf if v.radius == "unlimited" else v.radius or 0 for v in verdicts]
+    assert radii == detector.radius(table).tolist()
+
+
+def test_an_unreadable_row_is_never_called_benign(model_file):
+    [verdict] = scan(Scanner(read_model(model_file).model), [Row("a", unreadable="truncated")])
+    assert (verdict.verdict, verdict.reason, verdict.score) == ("unreadable", "truncated", None)
+
+
+def test_rows_keep_their_names_unless_the_caller_gives_them_up(model_file):
+    scanner = Scanner(read_model(model_file).model)
+    rows = synthetic_rows(20, seed=2)
+    explained = scan(scanner, rows, explain=True, keep_names=False)
+    assert any(verdict.explanation for verdict in explained)
+    verdicts = scan(scanner, rows)
+    assert rows == synthetic_rows(20, seed=2)
+    assert scan(scanner, rows, keep_names=False) == verdicts
+    assert all(row.features is None for row in rows)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_threads_that_share_a_scanner_get_the_verdicts_of_a_single_thread(model_file):
+    streams = [synthetic_rows(64, seed) for seed in range(4)]
+    expected = [scan(Scanner(read_model(model_file).model), rows, explain=True) for rows in streams]
+    shared = Scanner(read_model(model_file).model)  # The threads also race to fill its caches.
+    usual_interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(len(streams)) as pool:
+            found = list(pool.map(lambda rows: scan(shared, rows, explain=True), streams))
+    finally:
+        sys.setswitchinterval(usual_interval)
+    assert found == expected
+
+
+def test_a_scanner_that_has_been_used_pickles_without_the_names_that_it_has_seen(model_file):
+    scanner = Scanner(read_model(model_file).model)
+    rows = [*synthetic_rows(20, seed=2), Row("a", features=["only in the input"])]
+    verdicts = scan(scanner, rows)
+    content = pickle.dumps(scanner)
+    assert b"only in the input" not in content
+    assert scan(pickle.loads(content), rows) == verdicts
+
+
+def test_the_commands_that_scan_load_neither_scikit_learn_nor_pytorch():
+    code = (
+        "import sys\n"
+        "from unswayed.workflows import calibrate, diff, scan\n"
+        "from unswayed.training import calibration\n"
+        "assert not {'sklearn', 'torch'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
