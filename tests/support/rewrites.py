@@ -1,4 +1,7 @@
-"""Threats with rewrites, and the rows that they reach."""
+"""Random threats with rewrites, and a brute-force search for the samples that they can reach.
+
+The features are the ten of `support.zoo`. The search does not use the package, so it can check it.
+"""
 
 import numpy as np
 
@@ -7,8 +10,12 @@ from support.zoo import NAMES, SPACE, SWAPS
 ROWS = [frozenset(np.array(NAMES)[row > 0].tolist()) for row in SPACE]
 NUMBERS = {row: number for number, row in enumerate(ROWS)}
 
+# This stands for a missing budget. It is never counted down.
+UNLIMITED = 9
+
 
 def mixed_threat(rng):
+    """Return the keys of a random threat with rewrites, and perhaps other changes too."""
     threat = {"swap": rng.choice([[], SWAPS[:1]])}
     for key in "add", "remove":
         if rng.random() < 0.6:
@@ -20,30 +27,37 @@ def mixed_threat(rng):
 
 
 def reachable(start, threat):
-    """One literal step at a time, without the package."""
+    """Return the indices in ROWS of the samples that `start` can become, one step at a time."""
     swaps = list(map(frozenset, threat["swap"]))
 
     def group(name):
         return next((g for g in swaps if name in g), frozenset([name]))
 
-    def movable(key):
+    def changeable(key):
         return {n for name in threat.get(key, {}).get("features", ()) for n in group(name)}
 
+    def spend(budget):
+        return budget if budget == UNLIMITED else budget - 1
+
     def steps(row, adds, removes):
-        for name in movable("add") if adds else ():
-            yield row | {name}, adds - (adds < 9), removes
-        for name in movable("remove") if removes else ():
-            yield row - {name}, adds, removes - (removes < 9)
-        for both in filter(row.intersection, swaps):
-            yield from ((row - both | set(some), adds, removes) for some in (*both, both))
+        if adds:
+            for name in changeable("add"):
+                yield row | {name}, spend(adds), removes
+        if removes:
+            for name in changeable("remove"):
+                yield row - {name}, adds, spend(removes)
+        for pair in filter(row.intersection, swaps):
+            yield from ((row - pair | set(names), adds, removes) for names in (*pair, pair))
         for rule in threat["rewrite"]:
             if all(row & group(name) for name in rule["from"]):
                 yield row.difference(rule["from"]).union(rule["to"]), adds, removes
 
-    budgets = (threat.get(key, {}).get("budget", 9) for key in ("add", "remove"))  # 9 is none
-    seen, pending = set(), [(start, *budgets)]
+    budgets = (threat.get(key, {}).get("budget", UNLIMITED) for key in ("add", "remove"))
+    seen = set()
+    pending = [(start, *budgets)]
     while pending:
-        if (state := pending.pop()) not in seen:
+        state = pending.pop()
+        if state not in seen:
             seen.add(state)
             pending += steps(*state)
     return {NUMBERS[row] for row, _, _ in seen}

@@ -1,4 +1,7 @@
-"""Exact analysis of relations, against definitions that are written out here."""
+"""The exact analysis of relations agrees with brute-force versions of the paper's definitions.
+
+Numbered definitions, theorems and observations are those of Wang et al.
+"""
 
 import random
 from itertools import product
@@ -21,10 +24,11 @@ relations = st.lists(st.tuples(nodes, nodes), max_size=7)
 samples = st.lists(st.tuples(nodes, st.integers(0, 2), st.integers(1, 9)), min_size=1, max_size=9)
 classifiers = st.tuples(*[st.integers(0, 2)] * len(NODES))
 EVERY_CLASSIFIER = list(product(range(3), repeat=len(NODES)))
-few = settings(max_examples=60)
+fewer_examples = settings(max_examples=60)
 
 
 def closure(pairs):
+    """Return the set of nodes that each node can reach."""
     reach = {x: {x} for x in NODES}
     for _, (x, z) in product(NODES, pairs):
         reach[x] |= reach[z]
@@ -36,11 +40,13 @@ def both_ways(pairs):
 
 
 def robust_accuracy(f, reach, sample):
+    """Apply Definition 2 to labels `f`, a closure `reach`, and triples (node, label, mass)."""
     kept = sum(mass for x, y, mass in sample if all(f[z] == y for z in reach[x]))
     return kept / sum(mass for _, _, mass in sample)
 
 
 def constant_on_components(pairs):
+    """Return every classifier that could be the result of normalising over these pairs."""
     return [f for f in EVERY_CLASSIFIER if all(f[x] == f[z] for x, z in pairs)]
 
 
@@ -50,7 +56,9 @@ def distribution(pairs, sample):
 
 @given(relations)
 def test_components_condensation_and_normal_form_follow_their_definitions(pairs):
-    graph, reach, linked = RelationGraph(pairs, NODES), closure(pairs), closure(both_ways(pairs))
+    graph = RelationGraph(pairs, NODES)
+    reach = closure(pairs)
+    linked = closure(both_ways(pairs))
     weak, strong = graph.weak_components, graph.strong_components
     for x, z in product(NODES, NODES):
         assert (weak[x] == weak[z]) == (z in linked[x])
@@ -68,12 +76,13 @@ def test_components_condensation_and_normal_form_follow_their_definitions(pairs)
 
 
 @given(relations, samples, classifiers)
-def test_definition_2(pairs, sample, f):
-    data, reach = distribution(pairs, sample), closure(pairs)
+def test_accuracy_and_robustness_follow_definition_2(pairs, sample, f):
+    data = distribution(pairs, sample)
+    reach = closure(pairs)
     assert data.robust_accuracy(f.__getitem__) == pytest.approx(robust_accuracy(f, reach, sample))
-    own = [(x, f[x], mass) for x, _, mass in sample]
+    self_labelled = [(x, f[x], mass) for x, _, mass in sample]
     mapping = {x: f[x] for x in reversed(NODES)}
-    assert data.robustness(mapping) == pytest.approx(robust_accuracy(f, reach, own))
+    assert data.robustness(mapping) == pytest.approx(robust_accuracy(f, reach, self_labelled))
     assert data.accuracy(mapping) == pytest.approx(robust_accuracy(f, closure([]), sample))
 
 
@@ -84,10 +93,12 @@ def test_observation_1_robust_on_a_component_means_constant_on_it(pairs, f, x):
     assert (robustness == pytest.approx(1)) == (len({f[z] for z in component}) == 1)
 
 
-@few
+@fewer_examples
 @given(relations, samples)
 def test_theorem_1_normalize_and_predict_is_robust_and_attains_the_best(pairs, sample):
-    data, (X, y, mass), reach = distribution(pairs, sample), zip(*sample, strict=True), closure([])
+    data = distribution(pairs, sample)
+    X, y, mass = zip(*sample, strict=True)
+    reach = closure([])
     best = max(robust_accuracy(f, reach, sample) for f in constant_on_components(pairs))
     model = NormalizeAndPredict(data.graph, DecisionTreeClassifier()).fit(X, y, sample_weight=mass)
     assert data.robustness(model) == pytest.approx(1)
@@ -97,8 +108,10 @@ def test_theorem_1_normalize_and_predict_is_robust_and_attains_the_best(pairs, s
 
 @given(relations, samples, nodes, nodes)
 def test_observation_2_a_pair_is_free_only_if_both_ends_favour_one_label(pairs, sample, x, z):
-    before, after = distribution(pairs, sample), distribution([*pairs, (x, z)], sample)
-    cost, linked = before.cost_of_pair(x, z), closure(both_ways(pairs))
+    before = distribution(pairs, sample)
+    after = distribution([*pairs, (x, z)], sample)
+    cost = before.cost_of_pair(x, z)
+    linked = closure(both_ways(pairs))
     drop = before.best_normalized_accuracy() - after.best_normalized_accuracy()
     assert cost == pytest.approx(drop, abs=1e-12)
 
@@ -110,20 +123,22 @@ def test_observation_2_a_pair_is_free_only_if_both_ends_favour_one_label(pairs, 
     assert (cost < 1e-12) == bool(likeliest(x) & likeliest(z))
 
 
-@few
+@fewer_examples
 @given(relations, relations, samples, st.booleans())
 def test_theorem_2_and_the_best_robust_accuracy(normalized, others, sample, reverse):
     normalized = both_ways(normalized[:3]) if reverse else normalized[:3]
-    data, reach = distribution(normalized + others, sample), closure(normalized + others)
-    part = RelationGraph(normalized, NODES)
-    best, best_after = data.best_robust_accuracy(), data.best_robust_accuracy(part)
+    data = distribution(normalized + others, sample)
+    reach = closure(normalized + others)
+    subgraph = RelationGraph(normalized, NODES)
+    best = data.best_robust_accuracy()
+    best_after = data.best_robust_accuracy(subgraph)
     for found, among in (best, []), (best_after, normalized):
         truth = max(robust_accuracy(f, reach, sample) for f in constant_on_components(among))
         assert found == pytest.approx(truth)
-    assert not part.is_reversible or best_after == pytest.approx(best)
+    assert not subgraph.is_reversible or best_after == pytest.approx(best)
 
 
-def test_figure_1():
+def test_figure_1_has_the_papers_accuracies():
     figures = {
         name: (case.best_normalized_accuracy(), case.best_robust_accuracy())
         for name, case in theory.figure_1().items()
@@ -134,8 +149,8 @@ def test_figure_1():
 def test_claim_2_a_linear_model_exists_only_after_normalising():
     before, after = theory.claim_2()
     assert before is None
-    for x1, twin, x2, x3, x4 in product((0, 1), repeat=5):
-        either = x1 | twin
+    for x1, x1_alias, x2, x3, x4 in product((0, 1), repeat=5):
+        either = x1 | x1_alias
         label = x2 & x3 | either & x2 | either & x3 & x4
         assert (after @ [either, 0, x2, x3, x4, 1] > 0) == label
 
@@ -146,7 +161,8 @@ def test_the_graph_of_a_threat_reaches_what_the_threat_does(seed):
     threat = random_mixed_threat(rng)
     for key in "add", "remove":
         threat.get(key, {}).pop("budget", None)
-    graph, oracle = RelationGraph(threat, names=NAMES), Oracle(threat)
+    graph = RelationGraph(threat, names=NAMES)
+    oracle = Oracle(threat)
     for row in rng.sample(ROWS, 8):
         assert set(graph.reachable(row)) == oracle.reachable(row)
 
@@ -162,7 +178,7 @@ def rotate(row):
     return [row[1:] + row[:1]]
 
 
-def test_estimators_go_with_matrices_and_with_names():
+def test_estimators_work_on_matrices_and_on_sets_of_names():
     X = np.array(list(product((0, 1), repeat=4)))
     y = (X.sum(axis=1) > 2).astype(int)
     graph = RelationGraph(rotate, X)
@@ -184,12 +200,12 @@ def test_estimators_go_with_matrices_and_with_names():
     [
         (lambda: RelationGraph("add", names=list(map(str, range(17)))), "up to 16 features"),
         (lambda: RelationGraph(lambda n: [n + 1], [0]), "65,536 nodes"),
-        (lambda: RelationGraph(lambda n: None, [0]), "return or yield rows"),
+        (lambda: RelationGraph(lambda n: None, [0]), "return or yield samples"),
         (lambda: RelationGraph(rotate), "`nodes`"),
         (lambda: RelationGraph(rotate, [(0, 1)]).normal_form((1, 1)), "not in the relation graph"),
         (lambda: RelationGraph(["ab"]), "Give pairs"),
         (lambda: RelationGraph("add"), "`names`"),
-        (lambda: RelationGraph({"add": {"budget": 1}}, names="a"), "budget is no relation"),
+        (lambda: RelationGraph({"add": {"budget": 1}}, names="a"), "has no relation graph"),
         (lambda: RelationGraph({"rewrite": [{"from": ["a"], "to": ["b"]}]}, names="a"), "leads to"),
         (lambda: RelationGraph("add", names="abcdefg").draw(), "Up to 64 nodes"),
         (lambda: distribution([], [(0, 0, -1)]), "mass must"),

@@ -1,4 +1,4 @@
-"""What a threat allows, against enumeration."""
+"""`Threat.allows` agrees with an independent enumeration of what an attacker can reach."""
 
 import random
 
@@ -12,9 +12,10 @@ from unswayed import Threat
 
 @every_kind_of_threat
 @pytest.mark.parametrize("seed", slow_after(5, range(30)))
-def test_allows_is_reachability(seed, draw):
+def test_a_threat_allows_exactly_the_reachable_samples(seed, draw):
     rng = random.Random(seed)
     document = draw(rng)
-    threat, oracle = Threat.load(document), Oracle(document)
-    for row in rng.sample(ROWS, 3 if threat.rewrite else 10):
-        assert {z for z in ROWS if threat.allows(row, z)} == oracle.reachable(row)
+    threat = Threat.load(document)
+    oracle = Oracle(document)
+    for sample in rng.sample(ROWS, 3 if threat.rewrite else 10):
+        assert {after for after in ROWS if threat.allows(sample, after)} == oracle.reachable(sample)

@@ -1,11 +1,14 @@
-"""What rewrites allow, and the replay of their steps."""
+"""What rewrites allow, and the checker that replays the steps of a witness.
+
+Each feature name is one letter, so a string such as "ab" serves as a sample.
+"""
 
 import pytest
 
 from unswayed import Threat, UnswayedError
 
 
-def test_a_cycle_of_rewrites_is_no_swap():
+def test_a_cycle_of_rewrites_is_not_a_swap():
     threat = Threat.load({"rewrite": [{"from": ["a"], "to": ["b"]}, {"from": ["b"], "to": ["a"]}]})
     assert threat.allows("a", "b")
     assert threat.allows("ab", "a")

@@ -1,4 +1,4 @@
-"""Loading and checking threat files."""
+"""Loading and validating threats, and the warnings about entries that have no effect."""
 
 import copy
 import pickle
@@ -16,7 +16,7 @@ def load(tmp_path, text):
     return Threat.load(path)
 
 
-def test_a_file_with_every_key(tmp_path):
+def test_a_file_with_naming_swaps_additions_and_removals_loads(tmp_path):
     threat = load(
         tmp_path,
         """\ufeffnaming = "windows-api"
@@ -55,7 +55,9 @@ def test_a_file_with_every_key(tmp_path):
         ("[add]\nbudget = true", "add.budget"),
         ("[add]\nfeatures = '*'", "Expected `array`"),
         ("swap = ['a', 'b']", "Expected `array`"),
-        ("naming = 'linux'", "naming is one of"),
+        ("naming = 'linux'", "value 'linux' - at `naming`. naming is one of 'windows-api-paper', "),
+        ("naming = ''", "naming is one of"),
+        ("naming = 3", "naming is one of"),
         ("naming = 'windows-api'\nswap = [['@signer', 'Sleep']]", "may not mix"),
         ("[rewrite]\nfrom = ['a']\nto = ['b']", "in double brackets"),
         ("[[rewrite]]\nfrom = []\nto = ['b']", "length >= 1"),
@@ -74,24 +76,24 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, text, cause):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("linf:", "no radius"),
-        ("linf:8/0", "no radius"),
-        ("l2:-1", "number from 0"),
-        ("l2:nan", "number from 0"),
+        ("linf:", "no valid radius"),
+        ("linf:8/0", "no valid radius"),
+        ("l2:-1", "number of at least 0"),
+        ("l2:nan", "number of at least 0"),
         ("l1:1", "linf or l2"),
-        ({"ball": {"norm": "l2", "radius": 1, "bounds": [1, 0]}}, "rising"),
+        ({"ball": {"norm": "l2", "radius": 1, "bounds": [1, 0]}}, "increasing order"),
         ({"ball": {"norm": "l2", "radius": 1}, "add": {}}, "cannot be mixed"),
         ("windows", "neither a file nor a preset"),
         (3, "neither"),
     ],
 )
-def test_what_is_no_threat_is_refused(source, cause):
+def test_an_invalid_preset_or_mapping_is_refused(source, cause):
     with pytest.raises(UnswayedError, match=cause):
         Threat.load(source)
 
 
 @pytest.mark.parametrize(
-    ("rule", "name", "movable"),
+    ("rule", "name", "addable"),
     [
         ({"features": ["kernel32.dll:*"]}, "user32.dll:MessageBoxW", True),
         ({"features": ["kernel32.dll:*"]}, "mfc42.dll:#825", False),
@@ -109,8 +111,8 @@ def test_what_is_no_threat_is_refused(source, cause):
         ({"budget": 0}, "Sleep", False),
     ],
 )
-def test_what_a_rule_moves_under_naming(rule, name, movable):
-    assert Threat.load({"naming": "windows-api", "add": rule}).can_add(name) == movable
+def test_what_an_add_rule_covers_under_a_naming_rule(rule, name, addable):
+    assert Threat.load({"naming": "windows-api", "add": rule}).can_add(name) == addable
 
 
 @pytest.mark.parametrize(
@@ -123,12 +125,12 @@ def test_what_a_rule_moves_under_naming(rule, name, movable):
         ({}, "change nothing"),
     ],
 )
-def test_idle_entries_get_a_warning(threat, message):
+def test_entries_without_effect_get_a_warning(threat, message):
     with pytest.warns(UnswayedWarning, match=message):
         warn_of_unmatched_entries(Threat.load(threat), ["k.dll:Sleep"])
 
 
-def test_entries_that_work_get_none():
+def test_effective_entries_get_no_warning():
     threat = Threat.load({"naming": "windows-api", "add": {"except": ["SleepEx", "@*"]}})
     with warnings.catch_warnings(record=True, action="always") as caught:
         warn_of_unmatched_entries(threat, ["k.dll:Sleep", "@signer"])

@@ -1,11 +1,17 @@
-"""What a threat lets an attacker do to the features of one model.
+"""How a discrete threat can change the features of one model.
 
-A model sees names through its own `view`: the threat whose normal forms are its features.
-That need not be the threat it is audited under, so a swap may well move a feature.
+A threat is stated in terms of names, but a model's features are the normal forms of its
+canonicalizer: the threat whose swap groups the model merges. For a model that merges nothing, that
+is the empty threat.
+
+A model can be audited under a threat other than its canonicalizer. One swap group of the threat may
+then cover several features, so that a swap changes the model's input, or one feature may cover
+several swap groups. This module compares the two. Proofs depend on its answers, so wherever it
+cannot tell whether a feature can change, it says that it can.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -17,129 +23,202 @@ from unswayed.threats.threat import Threat
 
 @dataclass(frozen=True)
 class AllowedDirections:
-    """For each feature, whether it might come on or go off. Errs towards yes: proofs rest on it."""
+    """For each input of a model, whether an attacker might turn it from 0 to 1, and from 1 to 0.
+
+    This is an over-approximation: False is a guarantee, and True is not.
+    """
 
     can_increase: list[bool]
     can_decrease: list[bool]
 
     @classmethod
     def from_normal_forms(
-        cls, threat: Threat, features: Sequence[str], unions: Sequence[Sequence[int]] = ()
+        cls, threat: Threat, features: Sequence[str], or_features: Sequence[Sequence[int]] = ()
     ) -> "AllowedDirections":
-        """For features that are the threat's own normal forms, and then for unions of them."""
-        setting, clearing = defaultdict(list), defaultdict(list)
+        """Return the directions for a model whose features are the normal forms of `threat`.
+
+        No swap can change such a feature. Each OR-feature is a list of indices into `features`. The
+        result has an entry for each feature, followed by one for each OR-feature.
+        """
+        sources_by_target = defaultdict(list)
+        targets_by_source = defaultdict(list)
         for source, target in threat.rewritten_groups:
             for group in target:
-                setting[group].append(source)
+                sources_by_target[group].append(source)
             for group in source:
-                clearing[group].append(target)
+                targets_by_source[group].append(target)
 
-        def flags(
-            can_move: Callable[[str], bool], rewrites: Mapping[str, list[frozenset[str]]]
-        ) -> list[bool]:
-            """A rewrite leaves a union alone if its other side has a member too."""
-            sets = chain(([f] for f in features), ([features[m] for m in u] for u in unions))
-            return [
-                any(can_move(g) or any(o.isdisjoint(s) for o in rewrites.get(g, ())) for g in s)
-                for s in sets
-            ]
+        def groups_of_each_input() -> Iterator[list[str]]:
+            yield from ([feature] for feature in features)
+            yield from ([features[index] for index in members] for members in or_features)
 
-        return cls(flags(threat.can_add, setting), flags(threat.can_remove, clearing))
+        return cls(
+            can_increase=[
+                _can_flip(groups, threat.can_add, sources_by_target)
+                for groups in groups_of_each_input()
+            ],
+            can_decrease=[
+                _can_flip(groups, threat.can_remove, targets_by_source)
+                for groups in groups_of_each_input()
+            ],
+        )
 
     @classmethod
     def without_budget(
-        cls, threat: Threat, features: Sequence[str], unions: Sequence[Sequence[int]] = ()
+        cls, threat: Threat, features: Sequence[str], or_features: Sequence[Sequence[int]] = ()
     ) -> "AllowedDirections":
-        """Less the moves that cost a step of a budget each. One step may move many unions."""
-        free, whole = cls.from_normal_forms(without_budgeted_rules(threat), features), len(features)
-        every = cls.from_normal_forms(threat, features, unions) if unions else free
+        """Return the directions in which each feature can change without using a budget.
+
+        The certified model must be monotone in these directions. Budgeted changes to single
+        features are left out, because BudgetSensitivity bounds their effect. OR-features keep every
+        direction: one budgeted change can flip several of them at once.
+
+        The arguments are those of `from_normal_forms`.
+        """
+        unbudgeted = cls.from_normal_forms(without_budgeted_rules(threat), features)
+        if not or_features:
+            return unbudgeted
+        unrestricted = cls.from_normal_forms(threat, features, or_features)
+        n_features = len(features)
         return cls(
-            free.can_increase + every.can_increase[whole:],
-            free.can_decrease + every.can_decrease[whole:],
+            can_increase=unbudgeted.can_increase + unrestricted.can_increase[n_features:],
+            can_decrease=unbudgeted.can_decrease + unrestricted.can_decrease[n_features:],
         )
 
     @classmethod
     def from_encoder_names(
-        cls, threat: Threat, view: Threat, features: Sequence[str], names: Collection[str]
+        cls, threat: Threat, canonicalizer: Threat, features: Sequence[str], names: Collection[str]
     ) -> "AllowedDirections":
-        """Without rewrites. `names` are all that the model knows or the rows hold."""
-        view_is_coarser = _is_coarser(view, threat)
-        reaches_unseen = naming_rule(threat.naming).can_hide_from(naming_rule(view.naming))
+        """Return the directions for a model whose features are normal forms of `canonicalizer`.
 
-        seen_as = defaultdict(set)
-        for name in chain(names, *threat.swap, *map(view.stems, features)):
-            seen_as[threat.normal_form(name)].add(view.normal_form(name))
-        swappable = set().union(*(forms for forms in seen_as.values() if len(forms) > 1))
+        `names` must include every name that the model knows or that the samples have. The threat's
+        rewrites are not considered.
+        """
+        merges_other_names = _merges_other_names(canonicalizer, threat)
+        can_hide = naming_rule(threat.naming).can_hide_from(naming_rule(canonicalizer.naming))
 
-        def flags(rule: Rule | None, can_move: Callable[[str], bool]) -> list[bool]:
-            # A coarser view puts endless groups of the threat behind one feature.
-            entries = rule.features if rule and rule.budget != 0 and view_is_coarser else ()
-            any_import = any("*" in entry and not is_evidence(entry) for entry in entries)
-            named = {view.normal_form(entry) for entry in entries if not is_evidence(entry)}
+        # A swap can change a feature if the model tells two names of its swap group apart.
+        forms_by_group = defaultdict(set)
+        for name in chain(names, *threat.swap, *map(canonicalizer.stems, features)):
+            forms_by_group[threat.normal_form(name)].add(canonicalizer.normal_form(name))
+        swappable = set().union(*(forms for forms in forms_by_group.values() if len(forms) > 1))
+
+        def changeable(rule: Rule | None, can_change: Callable[[str], bool]) -> list[bool]:
+            # If the model merges names that the threat keeps apart, a feature covers infinitely
+            # many of the threat's groups, and asking about the feature's own stems is not enough.
+            # We then start from the rule's entries: a name reaches the feature that it sets, and a
+            # pattern is assumed to reach every feature that does not start with `@`.
+            entries = []
+            if merges_other_names and rule and rule.budget != 0:
+                entries = [entry for entry in rule.features if not is_evidence(entry)]
+            named = set(map(canonicalizer.normal_form, entries))
+            reaches_any_stem = can_hide or any("*" in entry for entry in entries)
             return [
                 feature in swappable
                 or feature in named
                 or any(
-                    can_move(stem) or ((reaches_unseen or any_import) and not is_evidence(stem))
-                    for stem in view.stems(feature)
+                    can_change(stem) or (reaches_any_stem and not is_evidence(stem))
+                    for stem in canonicalizer.stems(feature)
                 )
                 for feature in features
             ]
 
-        return cls(flags(threat.add, threat.can_add), flags(threat.remove, threat.can_remove))
+        return cls(
+            can_increase=changeable(threat.add, threat.can_add),
+            can_decrease=changeable(threat.remove, threat.can_remove),
+        )
 
 
 @dataclass(frozen=True)
 class NameChoices:
-    """Real names with which to move a model's features. Witnesses are made of these."""
+    """The names with which an attack sets and clears a model's features.
+
+    Attacks work on features, but a witness has to consist of names. No proof depends on these
+    choices, because every witness is checked afterwards.
+    """
 
     shown: list[str]
-    """For each feature, a name that sets it."""
+    """For each feature, a name that sets it. One that the attacker may add is preferred."""
     hidden: dict[str, str]
-    """For each group of the threat that has one, a name that sets none of the features."""
+    """For each of the threat's swap groups that has one, a name that sets none of the features."""
 
     @classmethod
     def from_threat(
-        cls, threat: Threat, view: Threat, features: Sequence[str], known: Collection[str]
+        cls, threat: Threat, canonicalizer: Threat, features: Sequence[str], known: Collection[str]
     ) -> "NameChoices":
-        addable = (n for n in (threat.add.features if threat.add else ()) if "*" not in n)
-        swap_targets = [*chain(*threat.swap), *known]
+        """Choose names for a model, given its canonicalizer, its features and its `known` names."""
+        add_entries = threat.add.features if threat.add else ()
+        addable_names = (entry for entry in add_entries if "*" not in entry)
         candidates = defaultdict(list)
-        for name in chain(known, *threat.swap, addable, features):
-            candidates[view.normal_form(name)].append(name)
-        shown = [next(filter(threat.can_add, candidates[f]), candidates[f][0]) for f in features]
+        for name in chain(known, *threat.swap, addable_names, features):
+            candidates[canonicalizer.normal_form(name)].append(name)
+        shown = [
+            next(filter(threat.can_add, candidates[feature]), candidates[feature][0])
+            for feature in features
+        ]
 
         stems = (stem for name in shown for stem in threat.stems(name))
         unseen = chain.from_iterable(map(naming_rule(threat.naming).unseen_spellings, stems))
-        watched = set(features)
+        feature_set = set(features)
         hidden: dict[str, str] = {}
-        for name in chain(swap_targets, unseen):
-            if view.normal_form(name) not in watched:
+        for name in chain(*threat.swap, known, unseen):
+            if canonicalizer.normal_form(name) not in feature_set:
                 hidden.setdefault(threat.normal_form(name), name)
-        return cls(shown, hidden)
+        return cls(shown=shown, hidden=hidden)
 
 
-def spans_groups(feature: str, view: Threat, threat: Threat) -> bool:
-    """Whether names from several of the threat's groups set this one feature of the view."""
-    stems = view.stems(feature)
-    if _is_coarser(view, threat) and not all(map(is_evidence, stems)):
+def spans_groups(feature: str, canonicalizer: Threat, threat: Threat) -> bool:
+    """Return whether names from more than one of the threat's swap groups might set a feature."""
+    stems = canonicalizer.stems(feature)
+    if _merges_other_names(canonicalizer, threat) and not all(map(is_evidence, stems)):
         return True
     return len(set(map(threat.normal_form, stems))) > 1
 
 
-def features_behind(threat: Threat, view: Threat, features: Sequence[str]) -> dict[str, set[int]]:
-    """For each group that a rewrite touches, the features that its names may set."""
-    groups = threat.touched_groups
-    behind: dict[str, set[int]] = {group: set() for group in groups}
+def features_behind(
+    threat: Threat, canonicalizer: Threat, features: Sequence[str]
+) -> dict[str, set[int]]:
+    """Map each swap group that a rewrite mentions to the columns that its names might set."""
     columns = {feature: column for column, feature in enumerate(features)}
+    columns_by_group: dict[str, set[int]] = {group: set() for group in threat.touched_groups}
+
+    # If the model's naming rule refines the threat's, a feature's stems tell which groups it is in.
     for feature, column in columns.items():
-        for stem in view.stems(feature):
-            behind.get(threat.normal_form(stem), set()).add(column)
-    for group in groups:
-        forms = set(map(view.normal_form, threat.stems(group)))
-        behind[group].update(columns[form] for form in forms & columns.keys())
-    return behind
+        for group in map(threat.normal_form, canonicalizer.stems(feature)):
+            if group in columns_by_group:
+                columns_by_group[group].add(column)
+
+    # If the threat's rule refines the model's, a group's stems tell which features it sets.
+    for group, group_columns in columns_by_group.items():
+        forms = set(map(canonicalizer.normal_form, threat.stems(group)))
+        group_columns.update(columns[form] for form in forms & columns.keys())
+
+    # If neither does, any group might set any feature, except for names that start with `@`.
+    if naming_rule(threat.naming).is_unrelated_to(naming_rule(canonicalizer.naming)):
+        mergeable = {column for feature, column in columns.items() if not is_evidence(feature)}
+        for group, group_columns in columns_by_group.items():
+            if not is_evidence(group):
+                group_columns.update(mergeable)
+    return columns_by_group
 
 
-def _is_coarser(view: Threat, threat: Threat) -> bool:
-    return not naming_rule(view.naming).refines(naming_rule(threat.naming))
+def _can_flip(
+    groups: list[str],
+    can_change: Callable[[str], bool],
+    opposite_sides: Mapping[str, list[frozenset[str]]],
+) -> bool:
+    """Return whether the OR of some swap groups might change in one direction.
+
+    `can_change` is the threat's `can_add` or `can_remove`. `opposite_sides` gives, for each group,
+    the other side of each rewrite that changes the group in that direction. If the other side has
+    one of `groups` too, the OR is 1 both before and after that rewrite.
+    """
+    return any(
+        can_change(group) or any(side.isdisjoint(groups) for side in opposite_sides.get(group, ()))
+        for group in groups
+    )
+
+
+def _merges_other_names(canonicalizer: Threat, threat: Threat) -> bool:
+    """Return whether the model's naming rule might merge names that the threat's keeps apart."""
+    return not naming_rule(canonicalizer.naming).refines(naming_rule(threat.naming))

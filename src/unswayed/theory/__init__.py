@@ -1,7 +1,16 @@
-"""Both papers' definitions and theorems, computed.
+"""The definitions and theorems of the two papers behind Unswayed, in a form that can be computed.
 
-For logical relations (Wang et al.): the graph, its normal form, and exact robust accuracies. For
-TRADES (Zhang et al. 2019): errors, the ψ-transform, and the bound.
+You do not need this package to train or audit a model.
+
+Discrete threats follow Wang, Meng, Christodorescu and Jha, "Robust Learning against Logical
+Adversaries". `RelationGraph` enumerates what an attacker can do in a small input space, and
+`Distribution` computes exact accuracies on it. `NormalizeAndPredict` is the paper's defence, and
+`figure_1` and `claim_2` are its worked examples. See docs/relations.md.
+
+Lp-ball threats follow TRADES: Zhang et al. (2019), "Theoretically Principled Trade-off between
+Robustness and Accuracy". `Scores` gives a classifier's natural, boundary and robust error,
+`Calibration` analyses a surrogate loss, and `upper_bound` evaluates the bound that motivates the
+TRADES loss. See docs/theory.md.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -36,7 +45,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The TRADES loss imports this package, and should not wait for scikit-learn."""
+    """Import NormalizeAndPredict on first use, so that the TRADES loss loads no scikit-learn."""
     if name != "NormalizeAndPredict":
         raise AttributeError(f"module 'unswayed.theory' has no attribute {name!r}")
     from unswayed.theory.normalizing import NormalizeAndPredict

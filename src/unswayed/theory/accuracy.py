@@ -1,4 +1,7 @@
-"""Definition 2, Theorem 1, Observation 2, and the best that any classifier can do."""
+"""Exact accuracy and robustness on a relation graph, and the best that any classifier can achieve.
+
+This follows Sections 2 and 3 of Wang et al., "Robust Learning against Logical Adversaries".
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,115 +12,271 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import bmat, identity, kron
 
 from unswayed.errors import UnswayedError
-from unswayed.theory.graph import Numbers, RelationGraph, reached
-from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.theory.graph import RelationGraph, reachable_mask
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 SOLVER_SECONDS = 60
-_SCALE = 1e6  # the solver stops within 1e-6 of the optimum
+# The solver stops within an absolute distance of 1e-6 from the optimum. Scaling the objective up
+# makes that distance negligible.
+_OBJECTIVE_SCALE = 1e6
 
 
 class Distribution:
-    """Labelled rows on a relation graph. All classes move, and there may be any number of them.
+    """A distribution of labelled samples over the nodes of a relation graph.
 
-    A row may stand several times, with different labels. `mass` weighs the rows.
+    There may be any number of classes, and the attacker may change samples of every class. Numbered
+    definitions and theorems are those of Wang et al.
 
-    A `classifier` is a fitted estimator, a mapping from node to label, or a function of one node.
+    Parameters
+    ----------
+    graph : RelationGraph
+        The attacker's steps. It must contain every sample of `X`.
+    X : iterable, matrix or DataFrame
+        The samples, in any form that `RelationGraph.as_nodes` accepts. A sample may appear several
+        times, with different labels.
+    y : array-like of shape (n_samples,)
+        The labels.
+    mass : array-like of shape (n_samples,), optional
+        Non-negative weights, which are rescaled to sum to 1. By default they are equal.
+
+    Attributes
+    ----------
+    graph : RelationGraph
+        The graph that was given.
+    classes : ndarray of shape (n_classes,)
+        The distinct labels, sorted.
+
+    Raises
+    ------
+    UnswayedError
+        If a sample is not in the graph, the lengths differ, or `mass` is invalid.
+
+    Examples
+    --------
+    A malicious sample can be turned into a benign one, so no classifier is robustly right on both.
+
+    >>> from unswayed.theory import Distribution, RelationGraph
+    >>> graph = RelationGraph([("malicious", "benign")])
+    >>> data = Distribution(graph, ["malicious", "benign"], [1, 0], mass=[1, 3])
+    >>> classifier = {"malicious": 1, "benign": 0}
+    >>> data.accuracy(classifier), data.robust_accuracy(classifier)
+    (1.0, 0.75)
+    >>> data.best_robust_accuracy()
+    0.75
     """
 
     def __init__(
         self, graph: RelationGraph, X: Any, y: ArrayLike, mass: ArrayLike | None = None
     ) -> None:
-        self.graph, numbers = graph, graph.numbers(X)
-        self.classes, labels = np.unique(y, return_inverse=True)
-        weights = np.ones(len(numbers)) if mass is None else np.asarray(mass, np.float64)
-        if not numbers.shape == labels.shape == weights.shape:
-            raise UnswayedError("X, y and mass must be equally long, with one entry for each row.")
+        self.graph = graph
+        node_indices = graph.numbers(X)
+        self.classes, class_indices = np.unique(y, return_inverse=True)
+        weights = np.ones(len(node_indices)) if mass is None else np.asarray(mass, np.float64)
+        if not node_indices.shape == class_indices.shape == weights.shape:
+            raise UnswayedError("X, y and mass must each have one entry for every sample.")
         if not (np.all(weights >= 0) and 0 < weights.sum() < np.inf):
-            raise UnswayedError("mass must hold finite numbers from 0, and some above 0.")
+            raise UnswayedError("mass must hold finite numbers of at least 0, and not only zeros.")
+        # The joint probability of each node and class. Users' pickles hold it under this name.
         self._joint = np.zeros((len(graph.nodes), len(self.classes)))
-        np.add.at(self._joint, (numbers, labels), weights / weights.sum())
+        np.add.at(self._joint, (node_indices, class_indices), weights / weights.sum())
 
     def accuracy(self, classifier: Any) -> float:
-        return float(self._correct(self._verdicts(classifier)).sum())
+        """Return the probability that a prediction is correct without an attack.
+
+        Parameters
+        ----------
+        classifier : estimator, mapping or callable
+            A fitted estimator, a mapping from every node of the graph to its label, or a function
+            from one node to its label. An estimator from Unswayed is given the nodes themselves,
+            and any other is given `graph.features(nodes)`.
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        UnswayedError
+            If a mapping does not label exactly the nodes of the graph.
+        """
+        return float(self._correct_mass(self._predict(classifier)).sum())
 
     def robustness(self, classifier: Any) -> float:
-        """The mass of the rows whose verdict no attacker can change."""
-        return float(self._joint[self._is_robust(self._verdicts(classifier))].sum())
+        """Return the probability that no attacker can change a prediction (Definition 2).
+
+        Parameters
+        ----------
+        classifier : estimator, mapping or callable
+            As in `accuracy`.
+
+        Returns
+        -------
+        float
+        """
+        return float(self._joint[self._is_robust(self._predict(classifier))].sum())
 
     def robust_accuracy(self, classifier: Any) -> float:
-        verdicts = self._verdicts(classifier)
-        return float(self._correct(verdicts)[self._is_robust(verdicts)].sum())
+        """Return the probability that a prediction is both correct and robust (Definition 2).
+
+        Parameters
+        ----------
+        classifier : estimator, mapping or callable
+            As in `accuracy`.
+
+        Returns
+        -------
+        float
+        """
+        predictions = self._predict(classifier)
+        return float(self._correct_mass(predictions)[self._is_robust(predictions)].sum())
 
     def best_normalized_accuracy(self) -> float:
-        """Theorem 1: each weak component takes its most likely label."""
-        return float(self._mass_by(self.graph.weak_components).max(axis=1).sum())
+        """Return the best accuracy of any classifier that normalises its input (Theorem 1).
+
+        Such a classifier gives one label to each weakly connected component, so it is always
+        robust, and does best with the component's most likely label.
+
+        Returns
+        -------
+        float
+        """
+        return float(self._mass_by_component(self.graph.weak_components).max(axis=1).sum())
 
     def cost_of_pair(self, x: Any, z: Any) -> float:
-        """Observation 2: what `best_normalized_accuracy` loses if x may also become z."""
+        """Return how much `best_normalized_accuracy` falls if the attacker gains one more step.
+
+        The step joins two components, which must then share one label (Observation 2).
+
+        Parameters
+        ----------
+        x, z : sample
+            The new step leads from `x` to `z`.
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        UnswayedError
+            If either sample is not in the graph.
+        """
         components = self.graph.weak_components
-        joined = self._mass_by(components)[np.unique(components[self.graph.numbers([x, z])])]
-        return float(joined.max(axis=1).sum() - joined.sum(axis=0).max())
+        joined_components = np.unique(components[self.graph.numbers([x, z])])
+        mass = self._mass_by_component(components)[joined_components]
+        return float(mass.max(axis=1).sum() - mass.sum(axis=0).max())
 
     def best_robust_accuracy(self, normalized_over: RelationGraph | None = None) -> float:
-        """Of any classifier; or, as in Theorem 2, of any that first normalises over a relation.
+        """Return the best robust accuracy of any classifier, found by an integer program.
 
-        An integer program gives each normal form one label. A strong component counts for a
-        label if its own nodes have it, and all the components that it leads to count for it.
+        Parameters
+        ----------
+        normalized_over : RelationGraph, optional
+            If given, only classifiers that first normalise over this other graph are considered, as
+            in Theorem 2.
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        UnswayedError
+            If the solver does not finish within 60 seconds.
         """
-        graph, labels = self.graph, identity(len(self.classes))
-        strong = graph.strong_components
-        forms = strong if normalized_over is None else _forms(graph, normalized_over)
-        counts, has = (identity(n.max() + 1, format="csr") for n in (strong, forms))
-        before, after = graph.condensation.nonzero()
-        owner, form = np.unique([strong, forms], axis=1)
-        blocks = [
-            [kron(counts[before] - counts[after], labels), None],
-            [kron(counts[owner], labels), -kron(has[form], labels)],
-            [None, kron(has, np.ones((1, len(self.classes))))],
-        ]
-        matrix, gain = bmat(blocks, format="csr"), self._mass_by(strong).ravel()
-        is_choice = np.arange(matrix.shape[0]) >= matrix.shape[0] - has.shape[0]
+        components = self.graph.strong_components
+        if normalized_over is None:
+            forms = components
+        else:
+            forms = _normal_form_indices(self.graph, normalized_over)
+        constraints = self._labelling_constraints(forms)
+        n_variables = constraints.A.shape[1]
+        mass = self._mass_by_component(components).ravel()
         result = milp(
-            -_SCALE * np.pad(gain, (0, matrix.shape[1] - len(gain))),
+            -_OBJECTIVE_SCALE * np.pad(mass, (0, n_variables - len(mass))),
             integrality=1,
             bounds=Bounds(0, 1),
-            constraints=LinearConstraint(matrix, ub=is_choice),
+            constraints=constraints,
             options={"time_limit": SOLVER_SECONDS, "mip_rel_gap": 0},
         )
         if not result.success:
             raise UnswayedError(
-                f"The best robust accuracy is unknown: the solver did not finish in "
-                f"{SOLVER_SECONDS} s. Take fewer features or classes."
+                "The best robust accuracy is unknown, because the solver did not finish in "
+                f"{SOLVER_SECONDS} seconds. Use fewer features or classes."
             )
-        return float(gain[result.x[: len(gain)] > 0.5].sum())
+        is_robust = result.x[: len(mass)] > 0.5
+        return float(mass[is_robust].sum())
 
-    def _mass_by(self, parts: Numbers) -> FloatArray:
-        mass = np.zeros((parts.max() + 1, len(self.classes)))
-        np.add.at(mass, parts, self._joint)
+    def _labelling_constraints(self, forms: IndexArray) -> LinearConstraint:
+        """Return the constraints of the integer program behind `best_robust_accuracy`.
+
+        `forms` gives each node an index, and nodes with the same index must get the same label.
+        There are two blocks of 0/1 variables, each flattened in row-major order:
+
+        - robust[c, k]: every node that strong component c can reach is labelled k;
+        - labelled[f, k]: the nodes with the index f are labelled k.
+        """
+        components = self.graph.strong_components
+        n_classes = len(self.classes)
+        n_forms = forms.max() + 1
+        each_class = identity(n_classes)
+        select_component = identity(components.max() + 1, format="csr")
+        select_form = identity(n_forms, format="csr")
+        sources, targets = self.graph.condensation.nonzero()
+        node_components, node_forms = np.unique([components, forms], axis=1)
+        blocks = [
+            # robust[source, k] - robust[target, k] <= 0 for each edge between components.
+            [kron(select_component[sources] - select_component[targets], each_class), None],
+            # robust[c, k] - labelled[f, k] <= 0 if a node of component c has the index f.
+            [
+                kron(select_component[node_components], each_class),
+                -kron(select_form[node_forms], each_class),
+            ],
+            # The sum of labelled[f, k] over k is at most 1.
+            [None, kron(select_form, np.ones((1, n_classes)))],
+        ]
+        matrix = bmat(blocks, format="csr")
+        upper_bounds = np.zeros(matrix.shape[0])
+        upper_bounds[-n_forms:] = 1
+        return LinearConstraint(matrix, ub=upper_bounds)
+
+    def _mass_by_component(self, components: IndexArray) -> FloatArray:
+        """Return the joint probabilities, with the shape (n_components, n_classes)."""
+        mass = np.zeros((components.max() + 1, len(self.classes)))
+        np.add.at(mass, components, self._joint)
         return mass
 
-    def _verdicts(self, classifier: Any) -> NDArray[Any]:
+    def _predict(self, classifier: Any) -> NDArray[Any]:
+        """Return the classifier's label for every node of the graph."""
         nodes = self.graph.nodes
         if hasattr(classifier, "predict"):
-            reads_nodes = type(classifier).__module__.startswith("unswayed.")
-            rows = nodes if reads_nodes else self.graph.features(nodes)
-            return np.asarray(classifier.predict(rows))
+            takes_nodes = type(classifier).__module__.startswith("unswayed.")
+            samples = nodes if takes_nodes else self.graph.features(nodes)
+            return np.asarray(classifier.predict(samples))
         if not isinstance(classifier, Mapping):
             return np.array(list(map(classifier, nodes)))
-        numbers = self.graph.numbers(classifier)
-        if len(set(numbers)) != len(nodes):
+        node_indices = self.graph.numbers(classifier)
+        if len(set(node_indices)) != len(nodes):
             raise UnswayedError(f"The mapping must label all {len(nodes):,} nodes of the graph.")
-        return np.array(list(classifier.values()))[np.argsort(numbers)]
+        return np.array(list(classifier.values()))[np.argsort(node_indices)]
 
-    def _correct(self, verdicts: NDArray[Any]) -> FloatArray:
-        return np.asarray((self._joint * (verdicts[:, None] == self.classes)).sum(axis=1))
+    def _correct_mass(self, predictions: NDArray[Any]) -> FloatArray:
+        """Return, for each node, the probability of that node together with its predicted label."""
+        return np.asarray((self._joint * (predictions[:, None] == self.classes)).sum(axis=1))
 
-    def _is_robust(self, verdicts: NDArray[Any]) -> BoolArray:
-        """A row is not, exactly if it reaches an edge whose ends differ."""
-        before, after = self.graph.edges.nonzero()
-        return ~reached(self.graph.edges.T, np.unique(before[verdicts[before] != verdicts[after]]))
+    def _is_robust(self, predictions: NDArray[Any]) -> BoolArray:
+        """Return, for each node, whether all the nodes that it can reach have its prediction.
+
+        That fails exactly if the node can reach an edge whose ends have different predictions. One
+        search backwards from those edges finds all such nodes.
+        """
+        sources, targets = self.graph.edges.nonzero()
+        evadable_in_one_step = np.unique(sources[predictions[sources] != predictions[targets]])
+        return ~reachable_mask(self.graph.edges.T, evadable_in_one_step)
 
 
-def _forms(graph: RelationGraph, other: RelationGraph) -> Numbers:
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(other.normal_form(x), len(numbers)) for x in graph.nodes])
+def _normal_form_indices(graph: RelationGraph, other: RelationGraph) -> IndexArray:
+    """Return, for each node of `graph`, an index that identifies its normal form in `other`."""
+    indices: dict[object, int] = {}
+    forms = map(other.normal_form, graph.nodes)
+    return np.array([indices.setdefault(form, len(indices)) for form in forms])

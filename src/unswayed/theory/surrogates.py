@@ -1,4 +1,9 @@
-"""Surrogates for the 0-1 loss, as functions of the margin. Each takes an array or a tensor."""
+"""Surrogate losses, which training minimises in place of the 0-1 loss.
+
+A surrogate φ is a function of the margin, which is the score times the label ±1. Each function here
+accepts a NumPy array or a PyTorch tensor, so the theory and the TRADES loss use the same code.
+Bartlett, Jordan and McAuliffe (2006) show that such losses are classification-calibrated.
+"""
 
 import math
 import sys
@@ -14,42 +19,53 @@ Surrogate = Callable[[Any], Any]
 
 
 def hinge(margin: Any) -> Any:
-    return _library(margin).clip(1 - margin, 0, None)
+    """Return max(0, 1 - margin)."""
+    return _array_library(margin).clip(1 - margin, 0, None)
 
 
 def logistic(margin: Any) -> Any:
-    """In bits, so that φ(0) = 1 as the upper bound requires."""
-    library = _library(margin)
+    """Return log2(1 + exp(-margin)). The base 2 makes φ(0) = 1, as the upper bound requires."""
+    library = _array_library(margin)
     return library.logaddexp(library.zeros_like(margin), -margin) / math.log(2)
 
 
 def exponential(margin: Any) -> Any:
-    return _library(margin).exp(-margin)
+    """Return exp(-margin)."""
+    return _array_library(margin).exp(-margin)
 
 
 def squared(margin: Any) -> Any:
+    """Return (1 - margin)²."""
     return (1 - margin) ** 2
 
 
 def sigmoid(margin: Any) -> Any:
-    return 1 - _library(margin).tanh(margin)
+    """Return 1 - tanh(margin)."""
+    return 1 - _array_library(margin).tanh(margin)
 
 
 SURROGATES: dict[str, Surrogate] = {
-    phi.__name__: phi for phi in (hinge, logistic, exponential, squared, sigmoid)
+    "hinge": hinge,
+    "logistic": logistic,
+    "exponential": exponential,
+    "squared": squared,
+    "sigmoid": sigmoid,
 }
+"""The built-in surrogate losses, under the names that every `phi` parameter accepts."""
 
 
 def surrogate(phi: str | Surrogate) -> Surrogate:
+    """Return the loss for a `phi` argument, which is a function or a name in any letter case."""
     if callable(phi):
         return phi
     if str(phi).lower() not in SURROGATES:
         raise UnswayedError(
-            f"phi {quoted(phi)} is no function, nor one of {format_list(SURROGATES)}."
+            f"phi must be a function or one of {format_list(SURROGATES)}, not {quoted(phi)}."
         )
     return SURROGATES[phi.lower()]
 
 
-def _library(values: Any) -> Any:
+def _array_library(values: Any) -> Any:
+    """Return `torch` for a tensor and `numpy` otherwise, without ever importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch if torch and isinstance(values, torch.Tensor) else np

@@ -1,8 +1,15 @@
-"""Where rewrites lead from one row.
+"""The search for the samples that a threat's rewrites can produce from one sample.
 
-A removal enables nothing, so it can wait to the end, and an addition can wait until a rewrite needs
-it. So whatever a row reaches, it reaches by rewrites, each after the additions that it needs, and
-then by plain moves. The rows at which the rewrites stop are its bases.
+An attacker can mix rewrites with additions, removals and swaps in any order, but the steps can
+always be reordered. A removal never enables a rewrite, so it can wait until the end. An addition
+can wait until a rewrite needs it. So every reachable sample can be reached in two phases:
+
+1. rewrites, each preceded by just the additions that it needs;
+2. additions, removals and swaps, without any further rewrite.
+
+We call a possible result of the first phase a rewrite state. The audit makes a case split: it
+checks each rewrite state under the threat without rewrites, and proves the sample only if it proves
+every state. `Rewriter.states` must therefore omit no state unless it says so.
 """
 
 from collections import defaultdict
@@ -11,125 +18,217 @@ from heapq import nsmallest
 from itertools import chain, compress, islice, product
 from math import inf
 from operator import itemgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from unswayed.results.audit import Edit
 from unswayed.threats.naming import is_evidence, naming_rule
+from unswayed.threats.protocol import DiscreteThreat
 
-if TYPE_CHECKING:
-    from unswayed.threats.threat import Threat
-
-# Reachability under rewrites is PSPACE-hard (Observation 3), so exact work stops here.
+# Reachability under rewrites is PSPACE-hard (Wang et al., Observation 3), so the exact search stops
+# at this many states for each sample.
 MAX_REWRITE_STATES = 1024
-_BEAM, _PATIENCE = 4, 3
+_BEAM_WIDTH = 4
+_MAX_LEVELS_WITHOUT_PROGRESS = 3
 
 
 class RewriteState(NamedTuple):
+    """A sample after some rewrites, and after the additions that those needed."""
+
     names: frozenset[str]
-    """Only those in groups that some rewrite touches."""
+    """The sample's names, but only those in swap groups that some rewrite mentions."""
     spent: int = 0
-    """Of the budget for additions."""
+    """How much of the budget for additions has been used."""
     steps: tuple[Edit, ...] = ()
+    """The steps that lead here from the original sample."""
 
 
 class RewriteStates(NamedTuple):
+    """The rewrite states of one sample."""
+
     untouched_names: frozenset[str]
-    """The row's names that no rewrite touches."""
+    """The sample's names that no rewrite can change. They belong to every state."""
     found: list[RewriteState]
-    """The row itself comes first."""
+    """The states, starting with the original sample."""
     is_complete: bool
+    """False if the search stopped at its limit, in which case `found` is no basis for a proof."""
 
 
 class Rewriter:
-    """`known` are the model's names. `numbers` choose among the threat's rewrites."""
+    """Finds the rewrite states of samples under one threat.
+
+    Parameters
+    ----------
+    threat : Threat
+        The threat whose rewrites are applied.
+    known : iterable of str
+        The model's names, which are preferred as spellings of what a rewrite adds.
+    numbers : iterable of int, optional
+        The indices in `threat.rewrite` of the rewrites to use. The default is all of them.
+
+    Attributes
+    ----------
+    touched : set of str
+        The swap groups on either side of these rewrites.
+    """
 
     def __init__(
-        self, threat: "Threat", known: Iterable[str] = (), numbers: Iterable[int] | None = None
+        self,
+        threat: DiscreteThreat,
+        known: Iterable[str] = (),
+        numbers: Iterable[int] | None = None,
     ) -> None:
-        self._threat, self._group = threat, threat.normal_form
+        self._threat = threat
+        self._group_of = threat.normal_form
+        self._confines_swaps = naming_rule(threat.naming).confines_swaps
         chosen = range(len(threat.rewrite)) if numbers is None else sorted(numbers)
-        self._rules = {number: threat.rewritten_groups[number] for number in chosen}
-        self.touched = {group for rule in self._rules.values() for group in chain(*rule)}
-        self._known = {self._group(name): name for name in sorted(known, reverse=True)}
-        self._budget = threat.add.budget if threat.add else 0
-        self._using = defaultdict(list)
-        self._unprompted = []  # those that can help even a row with none of their `from`
-        for number, (source, target) in self._rules.items():
+        self._rewrites = {number: threat.rewritten_groups[number] for number in chosen}
+        self.touched = {group for sides in self._rewrites.values() for group in chain(*sides)}
+        # Later entries overwrite earlier ones, so each group keeps its alphabetically first name.
+        self._known_names = {self._group_of(name): name for name in sorted(known, reverse=True)}
+        self._budget = threat.add.budget if threat.add else 0  # None means no limit.
+
+        # A rewrite is normally tried only on states that have at least one group of its `from`.
+        self._rewrites_by_source = defaultdict(list)
+        self._always_tried = []
+        for number, (source, target) in self._rewrites.items():
             for group in source:
-                self._using[group].append(number)
-            yields = target.union(filter(threat.has_second_spelling, source))
-            saves = self._budget is not None and len(yields) > len(source)
-            if all(map(threat.can_add, source)) and (saves or not all(map(threat.can_add, target))):
-                self._unprompted.append(number)
+                self._rewrites_by_source[group].append(number)
+            if self._is_useful_from_scratch(source, target):
+                self._always_tried.append(number)
 
     def spelling(self, name: str) -> str:
-        """A name without a DLL means its whole group, and is spelt as the model knows it."""
-        is_bare = self._threat.naming and ":" not in name and not is_evidence(name)
-        return self._known.get(self._group(name), name) if is_bare else name
+        """Return the name to add to a sample where a rewrite mentions `name`.
 
-    def states(self, row: Iterable[str], most: int = MAX_REWRITE_STATES) -> RewriteStates:
-        """Breadth first, and all of them if there are at most `most`."""
-        names = frozenset(row)
-        start = RewriteState(frozenset(name for name in names if self._group(name) in self.touched))
-        found, seen = [start], {self._key(start): 0}
-        for base in found:
-            found += islice(self._unseen([base], seen), most + 1 - len(found))
+        Under a naming rule, a name without a DLL stands for its whole swap group, so it is spelt as
+        the model knows it.
+        """
+        stands_for_group = self._threat.naming and ":" not in name and not is_evidence(name)
+        return self._known_names.get(self._group_of(name), name) if stands_for_group else name
+
+    def states(self, sample: Iterable[str], most: int = MAX_REWRITE_STATES) -> RewriteStates:
+        """Return the sample's rewrite states in breadth-first order, up to `most` of them."""
+        names = frozenset(sample)
+        start = RewriteState(
+            frozenset(name for name in names if self._group_of(name) in self.touched)
+        )
+        found = [start]
+        lowest_costs = {self._key(start): 0}
+        # `found` is also the queue, and grows during the loop. One state beyond the limit is enough
+        # to show that the result is incomplete.
+        for state in found:
+            found += islice(self._new_successors([state], lowest_costs), most + 1 - len(found))
             if len(found) > most:
                 break
-        return RewriteStates(names - start.names, found[:most], len(found) <= most)
+        return RewriteStates(
+            untouched_names=names - start.names,
+            found=found[:most],
+            is_complete=len(found) <= most,
+        )
 
     def beam_search(
         self,
         start: RewriteState,
-        rank: Callable[[list[RewriteState]], Iterable[float]],
-        is_late: Callable[[], bool],
+        score: Callable[[list[RewriteState]], Iterable[float]],
+        timed_out: Callable[[], bool],
     ) -> list[RewriteState]:
-        """A beam search for the bases that `rank` puts lowest. It ends at 0, or when it stalls."""
-        ranked, seen, failures = [(inf, start)], {self._key(start): 0}, 0
-        level = [start]
-        while ranked[0][0] > 0 and failures < _PATIENCE and not is_late():
-            if not (fresh := list(islice(self._unseen(level, seen), MAX_REWRITE_STATES))):
+        """Return a few states with low scores, for a sample that has too many states to list.
+
+        This is a heuristic, which can lead to a witness but never to a proof. It stops when a score
+        is at most 0, when several levels in a row bring no improvement, or when time runs out.
+        """
+        best = [(inf, start)]
+        lowest_costs = {self._key(start): 0}
+        n_stalled = 0
+        beam = [start]
+        while best[0][0] > 0 and n_stalled < _MAX_LEVELS_WITHOUT_PROGRESS and not timed_out():
+            level = list(islice(self._new_successors(beam, lowest_costs), MAX_REWRITE_STATES))
+            if not level:
                 break
-            best = nsmallest(_BEAM, zip(rank(fresh), fresh, strict=True), itemgetter(0))
-            failures = 0 if best[0][0] < ranked[0][0] else failures + 1
-            ranked = nsmallest(_BEAM, ranked + best, itemgetter(0))
-            level = [base for _, base in best]
-        return [base for _, base in ranked]
+            scored = zip(score(level), level, strict=True)
+            best_of_level = nsmallest(_BEAM_WIDTH, scored, key=itemgetter(0))
+            n_stalled = 0 if best_of_level[0][0] < best[0][0] else n_stalled + 1
+            best = nsmallest(_BEAM_WIDTH, best + best_of_level, key=itemgetter(0))
+            beam = [state for _, state in best_of_level]
+        return [state for _, state in best]
 
-    def _unseen(
-        self, level: list[RewriteState], seen: dict[frozenset[str], int]
+    def _is_useful_from_scratch(self, source: frozenset[str], target: frozenset[str]) -> bool:
+        """Return whether a rewrite can help an attacker whose sample has none of its `from`.
+
+        The attacker must add all of `from` first. That pays only if the rewrite then sets a group
+        which cannot be added directly, or leaves more groups set than the budget was charged for.
+        """
+        threat = self._threat
+        largest_result = target.union(filter(threat.has_second_spelling, source))
+        saves_budget = self._budget is not None and len(largest_result) > len(source)
+        return all(map(threat.can_add, source)) and (
+            saves_budget or not all(map(threat.can_add, target))
+        )
+
+    def _new_successors(
+        self, states: list[RewriteState], lowest_costs: dict[frozenset[str], int]
     ) -> Iterator[RewriteState]:
-        """The next bases, but for those that were met before at no greater cost."""
-        for base in chain.from_iterable(map(self._next, level)):
-            if seen.get(key := self._key(base), inf) > base.spent:
-                seen[key] = base.spent
-                yield base
+        """Yield the states one rewrite away, unless they were already reached at no greater cost.
 
-    def _key(self, base: RewriteState) -> frozenset[str]:
-        """Swaps make the spelling idle, except where they lead only to known names."""
-        is_confined = naming_rule(self._threat.naming).confines_swaps
-        return base.names if is_confined else frozenset(map(self._group, base.names))
+        `lowest_costs` holds the least budget spent for each state's key, and is updated.
+        """
+        for state in chain.from_iterable(map(self._successors, states)):
+            key = self._key(state)
+            if lowest_costs.get(key, inf) > state.spent:
+                lowest_costs[key] = state.spent
+                yield state
 
-    def _next(self, base: RewriteState) -> Iterator[RewriteState]:
-        threat, held = self._threat, set(map(self._group, base.names))
-        prompted = (number for group in held for number in self._using.get(group, ()))
-        for number in sorted({*prompted, *self._unprompted}):
-            rewrite, (source, _) = threat.rewrite[number], self._rules[number]
-            lacking = {self._group(n): n for n in rewrite.source if self._group(n) not in held}
-            cost = 0 if self._budget is None else len(lacking)
-            if base.spent + cost > (self._budget or 0) or not all(map(threat.can_add, lacking)):
+    def _key(self, state: RewriteState) -> frozenset[str]:
+        """Return a value that is the same for states from which the same samples are reachable.
+
+        Swaps are free, so only the groups matter. The exception is a naming rule that confines
+        swaps to known names, under which some spellings cannot be reached by swapping.
+        """
+        if self._confines_swaps:
+            return state.names
+        return frozenset(map(self._group_of, state.names))
+
+    def _successors(self, state: RewriteState) -> Iterator[RewriteState]:
+        """Yield the states that one more rewrite leads to, after the additions that it needs."""
+        threat = self._threat
+        group_of = self._group_of
+        present = set(map(group_of, state.names))
+        triggered = (n for group in present for n in self._rewrites_by_source.get(group, ()))
+        for number in sorted({*triggered, *self._always_tried}):
+            rewrite = threat.rewrite[number]
+            source, _ = self._rewrites[number]
+
+            missing = {
+                group_of(name): name for name in rewrite.source if group_of(name) not in present
+            }
+            cost = 0 if self._budget is None else len(missing)
+            if state.spent + cost > (self._budget or 0) or not all(map(threat.can_add, missing)):
                 continue
-            added = list(map(self.spelling, lacking.values()))
-            ready, target = base.names.union(added), set(map(self.spelling, rewrite.target))
-            steps = (*base.steps, *(Edit("add", [name], []) for name in added))
-            for kept in self._keepable(source):
-                names = target.union(n for n in ready if self._group(n) not in source - kept)
-                if not self._is_mere_addition(base, held, names, cost):
-                    step = Edit("rewrite", sorted(names - ready), sorted(ready - names), number + 1)
-                    yield RewriteState(frozenset(names), base.spent + cost, (*steps, step))
+            added = list(map(self.spelling, missing.values()))
+            before = state.names.union(added)
+            steps = (*state.steps, *(Edit(move="add", add=[name], remove=[]) for name in added))
 
-    def _keepable(self, source: frozenset[str]) -> Iterator[set[str]]:
-        """The sets of `from` groups to leave set. One that can be added again for free need not."""
+            target_names = set(map(self.spelling, rewrite.target))
+            for kept in self._choices_to_keep(source):
+                cleared = source - kept
+                after = target_names.union(name for name in before if group_of(name) not in cleared)
+                if self._is_no_better_than_adding(state, present, after, cost):
+                    continue
+                step = Edit(
+                    move="rewrite",
+                    add=sorted(after - before),
+                    remove=sorted(before - after),
+                    rewrite=number + 1,
+                )
+                yield RewriteState(
+                    names=frozenset(after), spent=state.spent + cost, steps=(*steps, step)
+                )
+
+    def _choices_to_keep(self, source: frozenset[str]) -> Iterator[set[str]]:
+        """Yield each subset of a rewrite's `from` groups that the attacker may want to leave set.
+
+        A group can stay set if it has a second spelling. There is no need to keep one that can be
+        added again without using a budget.
+        """
         threat = self._threat
         groups = [
             group
@@ -137,29 +236,40 @@ class Rewriter:
             if threat.has_second_spelling(group)
             and not (self._budget is None and threat.can_add(group))
         ]
-        return (set(compress(groups, on)) for on in product((0, 1), repeat=len(groups)))
+        return (set(compress(groups, mask)) for mask in product((0, 1), repeat=len(groups)))
 
-    def _is_mere_addition(
-        self, base: RewriteState, held: set[str], names: set[str], cost: int
+    def _is_no_better_than_adding(
+        self, state: RewriteState, present: set[str], after: set[str], cost: int
     ) -> bool:
-        gained = set(map(self._group, names)) - held
-        is_no_saving = self._budget is None or len(gained) <= cost
-        return names >= base.names and is_no_saving and all(map(self._threat.can_add, gained))
+        """Return whether additions alone lead from `state` to the names `after` at no greater cost.
+
+        Such a result needs no state of its own. `present` holds the groups of `state`.
+        """
+        gained = set(map(self._group_of, after)) - present
+        saves_nothing = self._budget is None or len(gained) <= cost
+        return after >= state.names and saves_nothing and all(map(self._threat.can_add, gained))
 
 
-def rewrites_that_matter(threat: "Threat", is_read: Callable[[str], bool]) -> Collection[int]:
-    """Those that touch a group which a model reads, or prepare one that does."""
-    setting = defaultdict(list)
+def rewrites_that_matter(threat: DiscreteThreat, is_used: Callable[[str], bool]) -> Collection[int]:
+    """Return the indices of the rewrites that can affect a model's score.
+
+    `is_used` tells whether the model depends on a swap group. A rewrite matters if it mentions such
+    a group, or if it sets a group in the `from` of another rewrite that matters.
+    """
+    rewrites_by_target = defaultdict(list)
     for number, (_, target) in enumerate(threat.rewritten_groups):
         for group in target:
-            setting[group].append(number)
+            rewrites_by_target[group].append(number)
     pending = [
-        n for n, rule in enumerate(threat.rewritten_groups) if any(map(is_read, chain(*rule)))
+        number
+        for number, sides in enumerate(threat.rewritten_groups)
+        if any(map(is_used, chain(*sides)))
     ]
-    chosen = set(pending)
+    relevant = set(pending)
     while pending:
         source, _ = threat.rewritten_groups[pending.pop()]
-        fresh = {number for group in source for number in setting.pop(group, ())} - chosen
-        chosen |= fresh
-        pending += fresh
-    return chosen
+        enabling = {number for group in source for number in rewrites_by_target.pop(group, ())}
+        newly_relevant = enabling - relevant
+        relevant |= newly_relevant
+        pending += newly_relevant
+    return relevant

@@ -1,0 +1,92 @@
+"""The reading of presets and threat files, and the wording of what is wrong with them.
+
+Every source becomes a document: a mapping with the keys of a threat file. `Threat.load` then has
+msgspec validate the document, so presets, files and mappings all pass the same checks.
+"""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from unswayed.errors import UnswayedError
+from unswayed.threats.ball import parse_ball_preset
+from unswayed.threats.naming import NAMING_RULES
+from unswayed.util.files import read_lines
+from unswayed.util.limits import MAX_THREAT_BYTES, check_nesting, check_size
+from unswayed.util.text import format_list, quoted
+
+Document = Mapping[str, Any]
+
+_DISCRETE_HINT = (
+    "A threat may have the keys naming and swap, and three kinds of table. [add] and [remove] take "
+    "features, except and budget. [[rewrite]], in double brackets, takes the lists from and to."
+)
+_BALL_HINT = (
+    "An Lp-ball threat has a norm (linf or l2), a radius, and optionally bounds, such as [-1, 1]."
+)
+
+
+def presets() -> dict[str, Document]:
+    """Return the document of each discrete preset: `add`, and those that naming rules bring."""
+    documents: dict[str, Document] = {"add": {"add": {}}}
+    for rule in NAMING_RULES:
+        if rule.preset is not None:
+            documents[rule.name] = {**rule.preset, "naming": rule.name}
+    return documents
+
+
+def read_document(source: object) -> Document:
+    """Return the document for a mapping, the name of a preset, or the path of a TOML file.
+
+    A preset takes precedence over a file of the same name. The keys are not validated yet.
+    """
+    if isinstance(source, Mapping):
+        return _with_standard_norm(source)
+    if isinstance(source, str):
+        preset = presets().get(source.lower()) or parse_ball_preset(source)
+        if preset:
+            return preset
+    if not isinstance(source, str | os.PathLike) or not Path(source).exists():
+        choices = [*presets(), "linf:E", "l2:E"]
+        raise UnswayedError(
+            f"The threat {quoted(source)} is neither a file nor a preset "
+            f"({format_list(choices, len(choices))})."
+        )
+    return _with_standard_norm(_read_toml(Path(source)))
+
+
+def explain_invalid_document(error: msgspec.ValidationError, document: Document) -> str:
+    """Reword msgspec's error for the author of a threat file, and add what would be valid."""
+    cause = str(error).replace("$.", "").replace("Object contains unknown field", "unknown key")
+    if "ball" in document:
+        hint = _BALL_HINT
+    elif "`naming`" in cause:
+        names = [rule.name for rule in NAMING_RULES]
+        hint = f"naming is one of {format_list(names, len(names))}."
+    else:
+        hint = _DISCRETE_HINT
+    return f"{cause}. {hint}"
+
+
+def _read_toml(path: Path) -> Document:
+    """Parse a TOML file, unless it exceeds the limits on size and nesting."""
+    check_size(path, MAX_THREAT_BYTES, "a threat")
+    text = "".join(read_lines(path, MAX_THREAT_BYTES))
+    check_nesting(text, path, has_dotted_keys=True)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UnswayedError(f"{path}: this is not valid TOML: {error}.") from error
+
+
+def _with_standard_norm(document: Document) -> Document:
+    """Return the document with a norm such as `L_inf` respelt as `linf`."""
+    ball = document.get("ball")
+    if not (isinstance(ball, Mapping) and "norm" in ball):
+        return document
+    norm = str(ball["norm"]).lower().replace("_", "")
+    return {**document, "ball": {**ball, "norm": norm}}
