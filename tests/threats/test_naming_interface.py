@@ -113,6 +113,19 @@ def test_a_rewritten_group_may_set_any_feature_of_an_unrelated_rule():
     assert columns == {"ab": {0}, "@s": {1}}
 
 
+@pytest.mark.usefixtures("toy_rules", "few_trees")
+@pytest.mark.parametrize("threat_rule", ["order", "confined-order"])
+def test_an_added_name_may_set_any_feature_of_an_unrelated_rule(threat_rule):
+    """Adding "AB" allows "BA", which sets the feature "ba". No stem of either rule shows that."""
+    samples = [{"@s"}, {"@s", "BA"}] * 20
+    labels = [1, 0] * 20
+    detector = Detector({"naming": "case"}, method="normalized")
+    detector.fit(samples, labels, validation=(samples, labels))
+    threat = {"naming": threat_rule, "add": {"features": ["AB"]}}
+    [row] = audit(detector, [{"@s"}], [1], threat).rows
+    assert (row.status, row.witness and row.witness.add) == ("evaded", ["BA"])
+
+
 def random_threat(rng, naming):
     document = {"naming": naming}
     for key in "add", "remove":
