@@ -12,7 +12,7 @@ import numpy as np
 
 import unswayed
 from unswayed.adapters.dispatch import ModelOptions, adapt
-from unswayed.perturbations.compile import outer_reach
+from unswayed.perturbations.compile import over_approximation
 from unswayed.training import splits
 from unswayed.verifiers.milp import solve
 
@@ -39,14 +39,14 @@ def trees(table):
 
 
 def solver_seconds(model, test, threat, caught, report):
-    """The audit's own program, which also stops at the first clear evasion."""
-    subject, _ = adapt(model, test, None, threat, ModelOptions())
-    reach = outer_reach(subject.encoder, threat, test)
+    """Time the audit's own MILP on a sample of rows. It too stops at the first clear evasion."""
+    target, _ = adapt(model, test, None, threat, ModelOptions())
+    sets = over_approximation(target.encoder, threat, test)
     start = time.perf_counter()
     for row in np.random.default_rng(0).choice(caught, SAMPLE, replace=False):
-        origin = reach.origin(np.array([row]))
-        answer = solve(subject.submodels, reach.space, origin, subject.margin, np.inf)
-        assert answer.proved == (report.rows[row].status == "proved")
+        reachable = sets.select(np.array([row]))
+        answer = solve(target.submodels, reachable, target.margin, np.inf)
+        assert (answer.lower_bound > target.margin) == (report.rows[row].status == "proved")
     return (time.perf_counter() - start) / SAMPLE
 
 
@@ -58,9 +58,9 @@ def networks(table, threat):
     for seed in range(SEEDS):
         split = splits.balanced(table, threat, seed)
         detector = unswayed.Detector(threat, method="unified", random_state=seed)
-        scorer = detector.fit(split.train, validation=split.validation)._fitted().model
-        module, names = MLP.from_network(scorer.free.model), scorer.features
-        X, y = scorer.encode(split.test), split.test.y
+        model = detector.fit(split.train, validation=split.validation)._fitted().model
+        module, names = MLP.from_network(model.free.model), model.features
+        X, y = model.encode(split.test), split.test.y
         start = time.perf_counter()
         report = unswayed.audit(module, X, y, threat, feature_names=names)
         print(f"seed {seed}: {report.robust_fnr} in {time.perf_counter() - start:.1f} s")

@@ -26,7 +26,7 @@ if __name__ == "__main__":
             totals["false claims"] += 1
             if problem.is_proved(share):
                 totals["false proofs"] += 1
-                print(f"False proof: seed {seed}, cut-off at {share} of the range.", flush=True)
+                print(f"False proof: seed {seed}, threshold at {share} of the range.", flush=True)
         totals["true claims"] += 1
         totals["true claims proved"] += problem.is_proved(-0.1)
     print(dict(totals))

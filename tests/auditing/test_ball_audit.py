@@ -1,4 +1,4 @@
-"""The ball's audit, against an enumerated grid over each ball."""
+"""The audit under an Lp-ball threat, checked against a grid of points in each ball."""
 
 import pickle
 
@@ -15,14 +15,16 @@ from support.balls import (
     small_cnn,
     state_of,
 )
+from support.methods import replace_lp_attacks
 from support.seeds import noting_seed, slow_after
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from unswayed import UnswayedError, UnswayedWarning, audit
 from unswayed.attacks import FGSM, PGD, AutoPGD, Square
+from unswayed.attacks.lp.standard_suite import LpAuditAttack
 from unswayed.auditing import ball
-from unswayed.auditing.gradient_masking import signs_in_yields
+from unswayed.auditing.gradient_masking import signs_in_attack_stats
 from unswayed.experiments.images.defences import StochasticPruning
 from unswayed.results.ball_audit import AttackStats
 
@@ -30,8 +32,8 @@ from unswayed.results.ball_audit import AttackStats
 @pytest.fixture(autouse=True)
 def _short_attacks(monkeypatch):
     short = {"Auto-PGD": AutoPGD(10), "targeted Auto-PGD": AutoPGD(10, 2), "Square": Square(60)}
-    monkeypatch.setattr(ball, "PORTFOLIO", ball.PORTFOLIO | short)
-    monkeypatch.setattr(ball, "_GLANCE", ("Square, briefly", Square(5)))
+    replace_lp_attacks(monkeypatch, short)
+    monkeypatch.setattr(ball, "_SHORT_SQUARE", LpAuditAttack("Square, briefly", Square(5)))
 
 
 def through_a_view(x, a, b):
@@ -138,7 +140,7 @@ def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
     ],
 )
 def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
-    monkeypatch.setattr(ball, "_GLANCE", ("Square, briefly", Square(1)))
+    monkeypatch.setattr(ball, "_SHORT_SQUARE", LpAuditAttack("Square, briefly", Square(1)))
     module = Free(lambda x, *_: CNN(front(x.view(-1, 2, 8, 8))))
     with pytest.warns(UnswayedWarning, match="masked gradients"):
         report = audit(module, IMAGES, LABELS, "linf:0.02")
@@ -148,7 +150,7 @@ def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
 
 def test_a_few_lucky_rows_beside_many_proved_ones_are_no_sign():
     found = [AttackStats("Square", 15, 3)]
-    assert [len(list(signs_in_yields(found, proved))) for proved in (0, 344)] == [1, 0]
+    assert [len(list(signs_in_attack_stats(found, proved))) for proved in (0, 344)] == [1, 0]
 
 
 def test_one_step_that_beats_many_is_a_sign():

@@ -20,7 +20,7 @@ def test_no_status_contradicts_the_users_own_predict(seed):
 
 
 def test_the_differential_test_notices_a_false_proof(monkeypatch):
-    close = AuditTracker.resolve
-    monkeypatch.setattr(AuditTracker, "resolve", lambda self, row, _: close(self, row, "bound"))
+    resolve = AuditTracker.resolve
+    monkeypatch.setattr(AuditTracker, "resolve", lambda self, row, _: resolve(self, row, "bound"))
     with pytest.raises(AssertionError, match="False proof"):
         sum(map(check_seed, range(3)), Counter())

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
+from support.methods import without_attacks, without_solver
 from support.seeds import slow_after
 from support.zoo import (
     KINDS,
@@ -16,8 +17,6 @@ from support.zoo import (
 from support.zoo_audits import ROWS, THREATS, outcomes
 from torch import nn
 
-from unswayed.auditing import portfolio
-
 SWAPPING, BUSIEST = THREATS[5:], THREATS[6]
 
 
@@ -29,7 +28,7 @@ def test_every_status_equals_enumeration(kind):
 
 @pytest.mark.parametrize("kind", slow_after(6, KINDS))
 def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration, monkeypatch):
-    monkeypatch.setattr(portfolio.Portfolio, "_search", lambda *_, **__: None)
+    without_attacks(monkeypatch)
     threats = SWAPPING if "normalized" in kind else [*THREATS[KINDS.index(kind) % 3 :: 3], BUSIEST]
     results = outcomes(specimen(kind), threats, ROWS[1::2])
     pairs = Counter((result.status, truth) for result, truth in results)
@@ -39,7 +38,7 @@ def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration,
 
 
 @pytest.mark.parametrize("kind", VARIANTS)
-def test_every_way_to_read_a_model_is_exact(kind, without_enumeration):
+def test_every_conversion_of_a_model_is_exact(kind, without_enumeration):
     results = outcomes(specimen(kind), [THREATS[0], THREATS[4], BUSIEST])
     pairs = {(result.status, truth) for result, truth in results}
     assert pairs == {("evaded", "evaded"), ("proved", "proved")}
@@ -47,7 +46,7 @@ def test_every_way_to_read_a_model_is_exact(kind, without_enumeration):
 
 @pytest.mark.parametrize("kind", ["logistic", "linear module", "normalized logistic", "tree"])
 def test_a_linear_model_or_one_tree_needs_no_solver(kind, without_enumeration, monkeypatch):
-    monkeypatch.setattr(portfolio.Portfolio, "_solve", lambda *_: None)
+    without_solver(monkeypatch)
     threats = {"tree": THREATS[:5], "normalized logistic": SWAPPING}.get(kind, THREATS)
     for result, truth in outcomes(specimen(kind), threats):
         assert (result.proof == "bound") == (truth == "proved")

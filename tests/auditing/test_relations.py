@@ -14,7 +14,7 @@ BITS = list(product((0, 1), repeat=4))
 
 @pytest.mark.parametrize("form", ["pairs", "function", "named pairs", "named function"])
 @pytest.mark.parametrize("seed", range(6))
-def test_the_audit_walks_any_relation(form, seed):
+def test_every_status_under_an_explicit_relation_equals_enumeration(form, seed):
     rng = random.Random(seed)
     pairs = [tuple(rng.sample(BITS, 2)) for _ in range(18)]
     graph, weights = RelationGraph(pairs, BITS), np.array([rng.gauss(0.5, 1) for _ in "abcd"])
@@ -42,7 +42,7 @@ def always(X):
     return np.ones(len(X))
 
 
-def test_a_walk_without_end_is_unknown(monkeypatch):
+def test_an_endless_relation_is_unknown(monkeypatch):
     def grow(row):
         yield row | {str(len(row))}
 
@@ -50,7 +50,7 @@ def test_a_walk_without_end_is_unknown(monkeypatch):
         while True:
             yield row
 
-    monkeypatch.setattr("unswayed.auditing.walking.MAX_NODES", 50)
+    monkeypatch.setattr("unswayed.perturbations.explicit.MAX_NODES", 50)
     for relation, cause in (grow, "too many to try"), (stutter, "time limit"):
         report = audit(always, [{"a"}], [1], relation, feature_names="a", row_time_limit=0.3)
         assert report.rows[0].status == "unknown"
@@ -58,7 +58,7 @@ def test_a_walk_without_end_is_unknown(monkeypatch):
 
 
 def test_pairs_that_are_not_rows_do_not_pass_for_a_proof():
-    with pytest.raises(UnswayedError, match="no row"):
+    with pytest.raises(UnswayedError, match="not a row"):
         audit(always, [{"a"}], [1], [("a", "b")], feature_names="a")
     with pytest.warns(UnswayedWarning, match="two whole rows"):
         audit(always, [{"a", "c"}], [1], [({"a"}, {"b"})], feature_names="ac")

@@ -9,7 +9,7 @@ from support.zoo import X, Y, specimen
 
 import unswayed
 from unswayed import UnswayedWarning, attacks, audit
-from unswayed.auditing import tracker as docket
+from unswayed.auditing import tracker
 from unswayed.models.mlp import MLP
 
 TWO = {"add": {"budget": 2}}
@@ -22,7 +22,7 @@ def slow_clock(monkeypatch):
     class Clock:
         monotonic = itertools.count().__next__
 
-    monkeypatch.setattr(docket, "time", Clock)
+    monkeypatch.setattr(tracker, "time", Clock)
 
 
 def assert_is_part_of(report, whole):
@@ -99,9 +99,9 @@ def test_the_same_seed_gives_the_same_report(table):
 @pytest.mark.slow
 def test_the_audit_evades_whatever_an_attack_does(table, small_networks):
     threat = unswayed.Threat.load("windows-api-paper")
-    scorer = unswayed.Detector(threat, method="additive", epochs=4).fit(table)._fitted().model
-    module, rows = MLP.from_network(scorer.free.model), table[:120]
-    X, names = scorer.encode(rows), scorer.features
+    model = unswayed.Detector(threat, method="additive", epochs=4).fit(table)._fitted().model
+    module, rows = MLP.from_network(model.free.model), table[:120]
+    X, names = model.encode(rows), model.features
     report = audit(module, X, rows.y, threat, feature_names=names, row_time_limit=0.5)
     lost = np.array([row.status in ("missed", "evaded") for row in report.rows])
     assert report.counts["evaded"]

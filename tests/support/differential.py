@@ -35,8 +35,8 @@ from torch import nn
 
 import unswayed
 from support import oracle
-from unswayed.auditing import portfolio
 from unswayed.cli import main
+from unswayed.verifiers import enumeration
 
 AUDITS_OF_A_MODEL, AUDITED_ROWS = 10, 8
 # Names as word tables have them. They stand for those of `oracle.py`, one for one.
@@ -342,7 +342,7 @@ class Trial:
 
         # Enumeration would decide nearly every row of so small a model, and hide the verifiers.
         is_enumerated = rng.random() < 0.5
-        patch = mock.patch.object(portfolio, "reachable_rows", return_value=None)
+        patch = mock.patch.object(enumeration, "reachable_rows", return_value=None)
         with contextlib.nullcontext() if is_enumerated else patch:
             report = self.audit(given, rows, counts, self.spelt(threat), options)
         self.totals["audits"] += 1

@@ -3,8 +3,8 @@
 import numpy as np
 
 from support.balls import bars
+from support.methods import replace_lp_attacks
 from unswayed.attacks import LBFGS, AutoPGD, CarliniWagner, DeepFool, Square
-from unswayed.auditing import ball
 from unswayed.experiments.images import compare
 
 X, Y = bars(240)
@@ -12,7 +12,9 @@ NAMES = np.array(["<b>cat</b>", "dog\x1b[2J", "emu"])
 
 
 def shorten_attacks(monkeypatch):
-    monkeypatch.setattr(ball, "PORTFOLIO", {"Auto-PGD": AutoPGD(10), "Square": Square(10)})
+    replace_lp_attacks(
+        monkeypatch, {"Auto-PGD": AutoPGD(10), "Square": Square(10)}, keep_others=False
+    )
     short = {"DeepFool": DeepFool(3), "L-BFGS": LBFGS(3, 1), "CW": CarliniWagner(3, rounds=1)}
     monkeypatch.setattr(
         compare, "ATTACKS", compare.ATTACKS | {n: lambda _, a=a: a for n, a in short.items()}

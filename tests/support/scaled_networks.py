@@ -7,7 +7,7 @@ import numpy as np
 
 from unswayed.models.detector_model import Submodel
 from unswayed.models.relu_network import ReLUNetwork
-from unswayed.perturbations.discrete import Origin, Space
+from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
 from unswayed.verifiers.milp import solve
 
 WIDTH = 8
@@ -17,20 +17,18 @@ ALL_ROWS = np.arange(1 << WIDTH)[:, None] >> np.arange(WIDTH) & 1 == 1
 @dataclass
 class Problem:
     layers: list
-    space: Space
-    origin: Origin
+    reachable: DiscreteSet
     reachable_scores: np.ndarray
 
     def is_proved(self, share):
-        """Ask for a proof with the cut-off this share of the scores' range above their minimum.
+        """Ask for a proof with the threshold this share of the scores' range above their minimum.
 
-        With a share of 0 or more, some reachable row is not above the cut-off.
+        With a share of 0 or more, some reachable row is not above the threshold.
         """
         scores = self.reachable_scores
-        cut = scores.min() + share * (np.ptp(scores) or 1)
-        return solve(
-            [Submodel(ReLUNetwork(self.layers), cut)], self.space, self.origin, 0.0, 10
-        ).proved
+        threshold = scores.min() + share * (np.ptp(scores) or 1)
+        submodel = Submodel(ReLUNetwork(self.layers), threshold)
+        return solve([submodel], self.reachable, margin=0.0, seconds=10).lower_bound > 0
 
 
 def random_problem(seed):
@@ -55,5 +53,5 @@ def random_problem(seed):
     for weight, bias in layers[:-1]:
         units = np.maximum(units @ weight + bias, 0)
     scores = (units @ layers[-1][0] + layers[-1][1])[:, 0]
-    space = Space(np.arange(WIDTH), addable, removable, *budgets)
-    return Problem(layers, space, Origin(row[None], row[None], row[None]), scores)
+    groups = FeatureGroups(np.arange(WIDTH), addable, removable, *budgets)
+    return Problem(layers, DiscreteSet(groups, row[None], row[None], row[None]), scores)

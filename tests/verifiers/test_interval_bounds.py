@@ -14,7 +14,7 @@ from support.seeds import noting_seed
 
 from unswayed import make_network
 from unswayed.perturbations.lp_ball import LpBall
-from unswayed.verifiers.lp import ibp as intervals
+from unswayed.verifiers.lp import ibp
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
@@ -25,9 +25,7 @@ def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
             module, y = specimen(COVERED[kind], seed)
             y[::3] = 0  # wrong labels have bounds too
             for radius in 0, 0.05, 0.4:
-                bounds = intervals.score_lower_bounds(
-                    module, LpBall.around(X, norm, radius, (0, 1)), y
-                )
+                bounds = ibp.score_lower_bounds(module, LpBall.around(X, norm, radius, (0, 1)), y)
                 least = (
                     least_margins(module, X, y, norm, radius) if radius else margins(module(X), y)
                 )
@@ -45,11 +43,11 @@ def test_no_corner_scores_under_the_bound_of_a_packaged_network(name):
     points = x.repeat(81, 1, 1, 1)
     points[:, is_free[0]] += 0.1 * torch.cartesian_prod(*[torch.arange(-1, 2)] * 4).double()
     least = margins(module(points), y.repeat(81)).min()
-    assert intervals.score_lower_bounds(module, region, y) <= least < margins(module(x), y)
+    assert ibp.score_lower_bounds(module, region, y) <= least < margins(module(x), y)
 
 
 def test_bounds_on_a_residual_network_give_its_logits():
     module, x = seeded(lambda: make_network("resnet18", (1, 4, 4), 3)).eval(), inputs(2, 1, 4, 4)
     y = predicted(module, x)
-    bounds = intervals.score_lower_bounds(module, LpBall.around(x, "linf", 0, None), y)
+    bounds = ibp.score_lower_bounds(module, LpBall.around(x, "linf", 0, None), y)
     torch.testing.assert_close(bounds.float(), margins(module(x), y))

@@ -1,4 +1,4 @@
-"""The MILP verifier near the cut, out of time, and beside other users of HiGHS."""
+"""The MILP verifier near the threshold, out of time, and beside other users of HiGHS."""
 
 import highspy
 import numpy as np
@@ -8,22 +8,22 @@ from sklearn.linear_model import LogisticRegression
 from unswayed import audit
 from unswayed.models.detector_model import Submodel
 from unswayed.models.relu_network import ReLUNetwork
-from unswayed.perturbations.discrete import Origin, Space
-from unswayed.verifiers import milp as exact
+from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
+from unswayed.verifiers import milp
 
 
 def solved(weights, bias, seconds=10):
-    """One step of additions to the empty row."""
+    """Minimise a linear model over one addition to the empty row."""
     every, none = np.ones(len(weights), bool), np.zeros((1, len(weights)), bool)
-    space = Space(np.arange(len(weights)), every, ~every, 1, 0)
+    groups = FeatureGroups(np.arange(len(weights)), every, ~every, 1, 0)
     network = ReLUNetwork([(np.array(weights)[:, None], np.array([bias]))])
-    return exact.solve([Submodel(network, 0)], space, Origin(none, none, none), 0, seconds)
+    return milp.solve([Submodel(network, 0)], DiscreteSet(groups, none, none, none), 0, seconds)
 
 
 def test_the_solver_proves_nothing_within_its_margin_or_out_of_time():
-    assert solved([-1.0, 2.0], 1.01).proved
-    assert not solved([-1.0, 2.0], 1 + 1e-5).proved
-    assert solved([-1.0, 2.0], 1.01, seconds=0) == (False, None, True)
+    assert solved([-1.0, 2.0], 1.01).lower_bound > 0
+    assert solved([-1.0, 2.0], 1 + 1e-5).lower_bound <= 0
+    assert solved([-1.0, 2.0], 1.01, seconds=0) == (-np.inf, None, True)
 
 
 def test_the_solver_works_after_the_caller_has_used_highs_with_more_threads():
@@ -32,7 +32,7 @@ def test_the_solver_works_after_the_caller_has_used_highs_with_more_threads():
     theirs.setOptionValue("threads", 2)
     theirs.addBinary()
     assert theirs.run() == highspy.HighsStatus.kOk
-    assert solved([-1.0, 2.0], 1.01).proved
+    assert solved([-1.0, 2.0], 1.01).lower_bound > 0
     highspy.Highs.resetGlobalScheduler(True)
 
 

@@ -1,18 +1,20 @@
-"""How much of a model's detection survives a threat, with evidence for each row."""
+"""The audit: how much of a model's detection survives a threat, with evidence for each sample.
+
+`audit` picks a kind of threat from `threat_kinds/`, which sets up problems for `engine.py`. Start
+with the engine to see how a sample comes to be proved or evaded.
+"""
 
 from collections.abc import Sequence
-from math import isfinite
 from typing import Any, Literal
 
-from unswayed.auditing.tables import audit_table
+from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, check_threshold
 from unswayed.auditing.tracker import AUDIT_SECONDS, INTERRUPTED, ROW_SECONDS, TimeLimits
-from unswayed.auditing.walking import Walk
-from unswayed.errors import UnswayedError, warn
+from unswayed.errors import warn
 from unswayed.results.audit import AuditReport
-from unswayed.results.ball_audit import BallReport
 from unswayed.threats import Threat, ThreatLike
 from unswayed.threats.explicit import RelationLike, is_explicit_relation
-from unswayed.util.extras import require_torch
+
+__all__ = ["audit", "check_threshold"]
 
 
 def audit(
@@ -29,74 +31,93 @@ def audit(
     seed: int = 0,
     xgboost_input: Literal["dense", "sparse"] | None = None,
 ) -> AuditReport | Any:
-    """Call each malicious row missed, evaded (with a checked witness), proved or unknown.
+    """Measure how many of a model's detections an attacker can overturn.
 
-    Under a ball all rows move. The model is then a torch module; X is a tensor or an array with
-    class numbers in y, or a DataLoader; and the report has `error` and `robust_error`.
+    Each malicious sample gets one of four statuses. It is "missed" if the model calls it benign
+    without any attack, "evaded" if a checked adversarial example (a witness) was found, "proved"
+    if none exists, and "unknown" if the audit could not tell.
+
+    Under an Lp-ball threat, such as "linf:0.3", the model must be a PyTorch classifier, and the
+    samples of every class are attacked.
 
     Parameters
     ----------
-    model : a Detector; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a torch
-        module with one logit or two; an ONNX ModelProto; or a function
-        from a batch of rows to their scores.
-    X, y : rows of 0 and 1, as a Detector takes them. A Table brings its own `y`.
-    threat : a preset's name, a path or a Threat; or a relation on whole rows, as a list of pairs
-        or a successor function. Only our own models bring one.
-    feature_names : for the columns of a bare matrix, and of a model that was fitted without names.
-    threshold : rows above it are malicious. It is a probability where the model gives one. By
-        default the model's own `predict` decides; a function or module is cut at 0.
-    positive : the model's malicious class, if its name does not tell. A model without classes,
-        such as a Booster, a module or a function, has the classes 0 and 1.
-    row_time_limit, time_limit : seconds for one row and for all. What is open then is unknown.
-    seed : decides the search's random starts.
-    xgboost_input : the form of rows that XGBoost is given in use. An absent cell is 0 in "dense"
-        rows and missing in "sparse" ones. By default it is the form of X; for a Table or lists of
-        names, a proof must hold in each form that the model leaves open.
+    model : object
+        A `Detector`; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a PyTorch
+        module with one logit or two; an ONNX ModelProto; a function from a batch of rows to their
+        scores; or a model for which you have registered an adapter.
+    X : Table, DataFrame, list of collections of names, or matrix of 0 and 1
+        The samples. Under an Lp-ball threat, a tensor, an array or a DataLoader.
+    y : array-like, optional
+        The labels. A Table and a DataLoader bring their own.
+    threat : str, path, mapping, Threat, list of pairs or function, optional
+        What an attacker may change: anything that `Threat.load` takes, or a relation on whole
+        samples, as a list of (before, after) pairs or as a function that returns a sample's
+        successors. Unswayed's own models default to the threat that they were trained under.
+    feature_names : sequence of str, optional
+        The names of the columns of a plain matrix, and of a model that was fitted without names.
+    threshold : float, optional
+        Samples that score above it are malicious. It is a probability if the model gives
+        probabilities. By default the model's own `predict` decides, and the output of a function
+        or a module is compared with 0.
+    positive : object, optional
+        The model's malicious class, if its name does not tell. A model without classes, such as a
+        Booster, a module or a function, has the classes 0 and 1.
+    row_time_limit : float, default=10
+        The seconds after which one sample is left unknown.
+    time_limit : float, default=600
+        The seconds after which all undecided samples are left unknown.
+    seed : int, default=0
+        The seed of the attacks' random choices.
+    xgboost_input : {"dense", "sparse"}, optional
+        The form in which XGBoost gets its rows in production. An absent feature is 0 in dense rows
+        and missing in sparse ones. By default it is the form of X. For a Table or lists of names,
+        a proof must hold in each form that the model leaves open.
 
-    After Ctrl-C the report holds what was found so far, and its `stopped` says so.
+    Returns
+    -------
+    AuditReport or BallReport
+        The rates, and each sample's status and witness in `rows`. Under an Lp-ball threat it is a
+        BallReport, which has `error` and `robust_error` in place of `fnr` and `robust_fnr`. After
+        Ctrl-C the report holds what was found so far, and its `stopped` says so.
+
+    Raises
+    ------
+    UnswayedError
+        If the model, the samples and the threat do not fit together.
+
+    Examples
+    --------
+    This model takes a GUI import as evidence that a program is benign, so adding one evades it.
+
+    >>> import unswayed
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> names = ["WinExec", "CreateWindow"]
+    >>> X, y = [[1, 0], [1, 1], [0, 1], [0, 0]] * 10, [1, 0, 0, 0] * 10
+    >>> model = LogisticRegression().fit(X, y)
+    >>> report = unswayed.audit(model, X, y, "add", feature_names=names)
+    >>> report.rows[0].status, report.rows[0].witness.add
+    ('evaded', ['CreateWindow'])
+    >>> report.fnr, report.robust_fnr.lower
+    (0.0, 1.0)
     """
-    limits = TimeLimits(row_time_limit, time_limit)
-    relation: Any = threat
-    rules = (
-        Threat()
-        if is_explicit_relation(threat)
-        else None
-        if threat is None
-        else Threat.load(relation)
+    limits = TimeLimits(row=row_time_limit, audit=time_limit)
+    given: Any = threat
+    has_rules = given is not None and not is_explicit_relation(given)
+    request = AuditRequest(
+        model=model,
+        X=X,
+        y=y,
+        threat=Threat.load(given) if has_rules else given,
+        feature_names=feature_names,
+        threshold=threshold,
+        positive=positive,
+        xgboost_input=xgboost_input,
+        limits=limits,
+        seed=seed,
     )
-    own = getattr(model, "threat", None)
-    report: AuditReport | BallReport
-    if isinstance(chosen := rules or own, Threat) and chosen.ball:
-        if any(value is not None for value in (feature_names, threshold, positive, xgboost_input)):
-            raise UnswayedError(
-                "feature_names, threshold, positive and xgboost_input mean nothing under a ball."
-            )
-        require_torch()
-        from unswayed.auditing.ball import audit_module
-
-        report = audit_module(model, X, y, chosen, limits, seed)
-    else:
-        # The command audits our own models without scikit-learn, which takes a second to load.
-        from unswayed.adapters.dispatch import ModelOptions, adapt
-        from unswayed.data.arrays import has_names
-
-        options = ModelOptions(
-            names=feature_names,
-            threshold=check_threshold(threshold),
-            positive=[] if positive is None else [positive],
-            xgboost_input=xgboost_input,
-        )
-        subject, table = adapt(model, X, y, rules, options)
-        moves: Threat | Walk = rules or subject.threat or Threat()
-        if is_explicit_relation(threat):
-            moves = Walk(relation, table.names, is_bare=not has_names(X))
-        report = audit_table(subject, table, moves, limits, seed)
+    kind = next(kind for kind in THREAT_KINDS if kind.matches(request))
+    report = kind.audit(request)
     if report.stopped == "interrupted":
         warn(INTERRUPTED)
     return report
-
-
-def check_threshold(threshold: float | None) -> float | None:
-    if threshold is not None and not isfinite(threshold):
-        raise UnswayedError(f"The threshold must be a finite number, not {threshold}.")
-    return threshold

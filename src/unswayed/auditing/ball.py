@@ -1,27 +1,28 @@
-"""The audit within a ball: each row's worst case over several attacks, and what bounds prove."""
+"""The audit of a PyTorch classifier under an Lp-ball threat: from inputs and labels to a report.
+
+The module first classifies every input without an attack, and those that it gets right go to the
+engine. Along the way, the audit looks for signs that the module masks its gradients.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from unswayed.attacks.interface import ATTACKS
 from unswayed.attacks.lp.adaptive import EOT
-from unswayed.attacks.lp.autopgd import AutoPGD
-from unswayed.attacks.lp.base import LpAttack, LpBatch
-from unswayed.attacks.lp.gradients import ATTACK_BATCH_SIZE, Classifier
-from unswayed.attacks.lp.inputs import checked_batches
-from unswayed.attacks.lp.pgd import FGSM, PGD
 from unswayed.attacks.lp.square import Square
-from unswayed.auditing import gradient_masking as masking
-from unswayed.auditing.tracker import AuditTracker, TimedBatch, TimeLimits
-from unswayed.errors import UnsupportedModelError, UnswayedError, warn
+from unswayed.attacks.lp.standard_suite import LpAuditAttack, attack_batch
+from unswayed.auditing import gradient_masking
+from unswayed.auditing.engine import Engine, Methods
+from unswayed.auditing.tracker import AuditTracker, TimeLimits
+from unswayed.errors import UnswayedError, warn
 from unswayed.modelfile.images import ImageClassifier
-from unswayed.models.logits import check_classes, margins
+from unswayed.models.logits import check_classes, exact_logits, without_data_parallel
 from unswayed.models.probability import GUESSED, LogitOf, with_logits
-from unswayed.perturbations.lp_ball import LpBall
-from unswayed.results.ball_audit import AttackStats, BallReport, BallRow, BallWitness, Class
+from unswayed.problems.base import Stage
+from unswayed.problems.lp import BATCH_SIZE, LpProblem
+from unswayed.results.ball_audit import BallReport, BallRow, BallWitness, Class
 from unswayed.threats import Threat
 from unswayed.util.progress import progress
 from unswayed.util.torch import (
@@ -31,40 +32,13 @@ from unswayed.util.torch import (
     is_half_precision,
     preserve_state,
 )
-from unswayed.verifiers.lp.ibp import score_lower_bounds
+from unswayed.verifiers.base import VERIFIERS
 
-# The cheap ones come first, so that a time limit leaves a figure for every row.
-PORTFOLIO: dict[str, LpAttack] = {
-    "FGSM": FGSM(),
-    "PGD": PGD(20),
-    "Auto-PGD": AutoPGD(),
-    "targeted Auto-PGD": AutoPGD(targets=9),
-    "Square": Square(),
-}
-_GLANCE = "Square, briefly", Square(200)
-# As shares of the largest logit: how far bounds may stray from the module, the least margin of a
-# proof, and a bound so low that other rows are not worth trying.
-_TOLERANCE, _MARGIN, _HOPELESS = 1e-4, 1e-5, -1e3
-_SIGMOID_MARGIN = 1e-6
-# An accuracy this close to guessing, on so many rows, suggests that the inputs were misread.
-_NEAR_CHANCE, _FEWEST_ROWS = 0.1, 10
-
-
-def audit_module(
-    module: Any, X: Any, y: Any, threat: Threat, limits: TimeLimits, seed: int
-) -> BallReport:
-    """Without `y`, X yields batches of inputs and labels."""
-    if not isinstance(module, nn.Module):
-        raise UnswayedError(
-            f"Under a ball the model must be a torch module, not {type(module).__name__}. "
-            "For a table of features, use a logical threat, such as add."
-        )
-    with fork_rng(seed), torch.inference_mode(False):
-        batches = list(checked_batches(X if y is None else [(X, y)], threat.as_ball()))
-        if len({x.shape[1:] for x, _ in batches}) != 1:
-            raise UnswayedError("There must be at least one batch, and all inputs of one shape.")
-        x, labels = map(torch.cat, zip(*batches, strict=True))
-    return audit_ball(module, x, labels, threat, limits, seed)
+_SHORT_SQUARE = LpAuditAttack("Square, briefly", Square(queries=200))
+_N_RANDOMNESS_PROBES = 8
+# An accuracy this close to guessing, on at least so many samples, suggests misread inputs.
+_NEAR_CHANCE = 0.1
+_MIN_SAMPLES = 10
 
 
 def audit_ball(
@@ -76,14 +50,19 @@ def audit_ball(
     seed: int,
     ids: Sequence[object] | None = None,
 ) -> BallReport:
-    """`x` and `y` are checked already. A row's id is by default its place."""
+    """Audit a module on the inputs `x` with the class numbers `y`, which are already checked.
+
+    A sample's id is by default its position. The module is left as it was found. After Ctrl-C, the
+    report holds what was found so far.
+    """
+    device, _ = device_and_dtype(module)
     with (
         torch.inference_mode(False),
         preserve_state(module),
-        fork_rng(seed + 1),
-        torch.autocast(device_and_dtype(module)[0].type, enabled=False),
+        fork_rng(seed + 1),  # A random module must not draw the same numbers as the attacks.
+        torch.autocast(device.type, enabled=False),
     ):
-        audit = _Audit(module, x, y, threat, limits, seed)
+        audit = _LpAudit(module, x, y, threat, limits, seed)
         try:
             audit.run()
             interrupted = False
@@ -95,146 +74,151 @@ def audit_ball(
     return report
 
 
-class _Audit:
+class _LpAudit:
+    """One audit. Making it classifies the inputs and sets up the engine."""
+
     def __init__(
         self, module: nn.Module, x: Tensor, y: Tensor, threat: Threat, limits: TimeLimits, seed: int
     ) -> None:
-        self._x, self._y, self._threat, self._ball = x, y, threat, threat.as_ball()
-        self._title, self._classes = _described(module)
-        self._generator = torch.Generator().manual_seed(seed % 2**64)
+        self._threat = threat
+        self._title, class_names = _title_and_classes(module)
         self._notes: list[str] = []
-        self._yields: list[AttackStats] = []
-        self._margin, device = 0.0, device_and_dtype(module)[0]
-        self._is_half_precision, module = is_half_precision(module), with_logits(module, x)
-        self._is_sigmoid = isinstance(module, LogitOf)
-        self._is_guess = isinstance(module, LogitOf) and module.is_guess
-        self._is_random = masking.is_random(Classifier(module), x[:8].to(device))
-        self._signs = [masking.RANDOM] if self._is_random else []
-        module = EOT(module, masking.DRAWS).eval() if self._is_random else module
-        # Attacks may search on a float32 copy. Every verdict is the module's own.
-        self._module, self._judge, parts = at_least_float32(module), Classifier(module), []
-        with progress("Classifying", "rows", len(y)) as advance:
-            for part in x.split(ATTACK_BATCH_SIZE):
-                parts.append(self._judge.logits(part.to(device)).to(y.device))
-                advance(len(part))
-        self._logits = torch.cat(parts)
-        if not self._logits.isfinite().all():
-            raise UnswayedError("The module's logits are not finite. Check its weights.")
-        check_classes(y, self._logits)
-        self._cases = (self._logits.argmax(dim=1) == y).nonzero()[:, 0]
-        self._notes += [GUESSED] if self._is_guess else []
-        self._note_if_misread()
-        self._docket = AuditTracker[BallWitness](len(self._cases), limits)
+        self._masking_signs: list[str] = []
+
+        device, _ = device_and_dtype(module)
+        module = with_logits(module, x)
+        ends_in_sigmoid = isinstance(module, LogitOf)
+        is_guess = isinstance(module, LogitOf) and module.is_guess
+        is_random = gradient_masking.is_random(module, x[:_N_RANDOMNESS_PROBES].to(device))
+        if is_random:
+            self._masking_signs.append(gradient_masking.RANDOM_OUTPUT)
+            module = EOT(module, gradient_masking.N_DRAWS).eval()
+
+        logits = _classify(module, x, y)
+        correct = (logits.argmax(dim=1) == y).nonzero()[:, 0]
+        if is_guess:
+            self._notes.append(GUESSED)
+        self._note_if_near_chance(len(correct), logits)
+        obstacle = None if is_random else _obstacle_to_proofs(module, logits)
+        if obstacle:
+            self._notes.append(f"Nothing is proved about this model, because {obstacle}.")
+
+        self._problem = LpProblem(
+            original_module=module,
+            module=at_least_float32(module),
+            ball=threat.as_ball(),
+            x=x,
+            y=y,
+            indices=correct,
+            class_names=class_names,
+            largest_logit=float(logits.abs().max()),
+            ends_in_sigmoid=ends_in_sigmoid,
+            allows_proofs=not is_random and obstacle is None,
+            generator=torch.Generator().manual_seed(seed % 2**64),
+        )
+        ATTACKS.import_package("unswayed.attacks.lp")
+        VERIFIERS.import_package("unswayed.verifiers.lp")
+        methods = Methods.registered_for(LpProblem)
+        self._tracker = AuditTracker(len(correct), limits)
+        self._engine = Engine(self._problem, self._tracker, methods, shows_progress=True)
 
     def run(self) -> None:
-        if not self._is_random:
-            self._prove()
-        if (turn := next(self._docket.batches(None, masking.PROBED_ROWS), None)) is not None:
-            self._signs += masking.signs_in_probes(self._batch(turn), self._ball)
-        # Where gradients mislead, the time must not run out before the search that needs none.
-        for name, attack in [_GLANCE] * bool(self._signs) + list(PORTFOLIO.items()):
-            self._attack(name, attack)
+        for stage in Stage:
+            self._engine.run_stage(stage)
+            if stage is Stage.BOUNDS:
+                self._probe_for_masking()
 
     def report(self, ids: list[str], interrupted: bool) -> BallReport:
-        labels = map(self._name, self._y.tolist())
-        rows = [BallRow(name, label, "missed") for name, label in zip(ids, labels, strict=True)]
-        for case, place in enumerate(self._cases.tolist()):
-            row, outcome = rows[place], self._docket.outcomes.get(case)
+        problem = self._problem
+        rows = [
+            BallRow(row_id, problem.class_name(label), "missed")
+            for row_id, label in zip(ids, problem.y.tolist(), strict=True)
+        ]
+        for sample, position in enumerate(problem.indices.tolist()):
+            row = rows[position]
+            outcome = self._tracker.outcomes.get(sample)
             if isinstance(outcome, BallWitness):
-                row.status, row.witness = "evaded", outcome
+                row.status = "evaded"
+                row.witness = outcome
+            elif isinstance(outcome, str):
+                row.status = "proved"
+                row.proof = outcome
             else:
-                row.status, row.proof = "proved" if outcome else "unknown", outcome
-        stop, notes = self._docket.stop_reason(interrupted)
-        proved = sum(row.status == "proved" for row in rows)
-        signs = [*self._signs, *masking.signs_in_yields(self._yields, proved)]
-        findings = self._yields, signs, self._margin, stop, [*self._notes, *notes]
-        return BallReport.from_rows(self._title, self._threat.describe(), rows, *findings)
+                row.status = "unknown"
+        stopped, time_notes = self._tracker.stop_reason(interrupted)
+        stats = self._engine.attack_stats
+        late_signs = gradient_masking.signs_in_attack_stats(stats, len(self._tracker.proved))
+        return BallReport.from_rows(
+            model=self._title,
+            threat=self._threat.describe(),
+            rows=rows,
+            attacks=stats,
+            masking=[*self._masking_signs, *late_signs],
+            # The margin means nothing if the verifiers have given up on the model.
+            margin=0.0 if self._engine.notes else self._engine.margin,
+            stopped=stopped,
+            notes=[*self._notes, *self._engine.notes, *time_notes],
+        )
 
-    def _note_if_misread(self) -> None:
-        (rows, classes), accuracy = self._logits.shape, len(self._cases) / len(self._y)
-        if rows >= _FEWEST_ROWS and accuracy <= min(1 / classes + _NEAR_CHANCE, 2 / classes):
-            self._notes.append(
-                f"Before any attack, the model gets only {accuracy:.0%} of the rows right, so it "
-                "or the rows were probably misread. Check the scale and layout of the inputs, and "
-                "the numbers of the classes."
+    def _probe_for_masking(self) -> None:
+        """Look for masked gradients, and if there are signs, run a short gradient-free attack.
+
+        Otherwise the time could run out on useless gradient attacks before Square is reached.
+        """
+        batch = next(self._tracker.batches(None, gradient_masking.N_PROBED_SAMPLES), None)
+        if batch is not None:
+            probes = attack_batch(self._problem, batch.rows, batch)
+            self._masking_signs += gradient_masking.signs_in_probes(probes, self._problem.ball)
+        if self._masking_signs:
+            self._engine.attack(_SHORT_SQUARE)
+
+    def _note_if_near_chance(self, n_correct: int, logits: Tensor) -> None:
+        n_samples, n_classes = logits.shape
+        accuracy = n_correct / n_samples
+        near_chance = min(1 / n_classes + _NEAR_CHANCE, 2 / n_classes)
+        if n_samples >= _MIN_SAMPLES and accuracy <= near_chance:
+            note = (
+                f"Before any attack, the model gets only {accuracy:.0%} of the samples right, so "
+                "it or the samples were probably misread. Check the scale and layout of the "
+                "inputs, and the numbers of the classes."
             )
-            warn(self._notes[-1])
-
-    def _attack(self, name: str, attack: LpAttack) -> None:
-        self._yields.append(tally := AttackStats(name, 0, 0))
-        for turn in self._docket.batches(name, ATTACK_BATCH_SIZE):
-            batch = self._batch(turn)
-            best = attack.run(batch)
-            distances = batch.region.distances(best.rows).tolist()
-            centre, logits = batch.region.centre, self._judge.logits(best.rows)
-            found = best.rows.to(centre)  # NumPy has no bfloat16
-            classes = logits.argmax(dim=1)  # a tie, common in half precision, goes to the first
-            for i in (classes != batch.labels).nonzero()[:, 0].tolist():
-                images = (rows[i].numpy(force=True).copy() for rows in (found, centre))
-                witness = BallWitness.from_inputs(
-                    name, self._name(int(classes[i])), distances[i], *images
-                )
-                self._docket.resolve(turn.rows[i], witness)
-                tally.evaded += 1
-            tally.tried += len(turn.rows)
-
-    def _prove(self) -> None:
-        proved: list[tuple[int, float]] = []
-        scores, largest = self._logits[:, -1], float(self._logits.abs().max())
-        is_in_unit_range = not self._logits[:, :-1].any() and ((scores >= 0) & (scores <= 1)).all()
-        # In float32, the sigmoid of a logit just above 0 is exactly 0.5.
-        self._margin = _SIGMOID_MARGIN if self._is_sigmoid else 0.0
-        try:
-            if self._is_half_precision:
-                raise UnsupportedModelError(
-                    "it computes in half precision, whose rounding no bound covers"
-                )
-            if self._is_guess or (is_in_unit_range and not self._is_sigmoid):
-                raise UnsupportedModelError(
-                    "its one output may be a probability. Have it return a logit"
-                )
-            for turn in self._docket.batches("Interval bounds", ATTACK_BATCH_SIZE):
-                batch = self._batch(turn)
-                region = LpBall.from_threat(self._ball, batch.start.double())
-                bounds = score_lower_bounds(self._module, region, batch.labels)
-                if not proved and bounds.max() < _HOPELESS * largest:
-                    raise UnsupportedModelError("its bounds on the first rows are far too loose")
-                if (bounds > 0).any():
-                    margin = _MARGIN * largest + 10 * _gap(batch[bounds > 0], largest)
-                    self._margin = max(self._margin, margin)
-                    proved += zip(turn.rows, bounds.tolist(), strict=True)
-        except UnsupportedModelError as error:
-            self._notes.append(f"Interval bounds prove nothing about this model: {error}.")
-            self._margin, proved = 0, []
-        for case, bound in proved:
-            if bound > self._margin:
-                self._docket.resolve(case, "bound")
-
-    def _batch(self, turn: TimedBatch) -> LpBatch:
-        rows = self._cases[turn.rows]
-        x, y = self._x[rows], self._y[rows]
-        batch = LpBatch.from_inputs(self._module, self._ball, x, y, self._generator)
-        return replace(batch, timed_out=turn.timed_out)
-
-    def _name(self, number: int) -> Class:
-        return self._classes[number] if self._classes else number
+            warn(note)
+            self._notes.append(note)
 
 
-def _gap(batch: LpBatch, largest: float) -> float:
-    """Bounds on a single point must give the module's own score, at the rows and away from them."""
-    gap = 0.0
-    for points in batch.region.centre, batch.region.random(batch.generator):
-        alone = LpBall.around(points.double(), "linf", 0, None)
-        ours = score_lower_bounds(batch.classifier.module, alone, batch.labels)
-        own = margins(batch.classifier.logits(points), batch.labels)
-        difference = float((ours - own).abs().max())
-        if not difference <= _TOLERANCE * max(largest, float(own.abs().max())):
-            raise UnsupportedModelError("our reading of it does not give its own logits")
-        gap = max(gap, difference)
-    return gap
+def _classify(module: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    """Return the logits of all inputs, after checking that they are finite and fit the labels."""
+    device, _ = device_and_dtype(module)
+    module = without_data_parallel(module)
+    batches = []
+    with progress("Classifying", "samples", len(y)) as advance:
+        for batch in x.split(BATCH_SIZE):
+            batches.append(exact_logits(module, batch.to(device)).to(y.device))
+            advance(len(batch))
+    logits = torch.cat(batches)
+    if not logits.isfinite().all():
+        raise UnswayedError("The module's logits are not finite. Check its weights.")
+    check_classes(y, logits)
+    return logits
 
 
-def _described(module: nn.Module) -> tuple[str, list[Class]]:
+def _obstacle_to_proofs(module: nn.Module, logits: Tensor) -> str | None:
+    """Return the reason why no bound may be trusted for this module, if there is one."""
+    if is_half_precision(module):
+        return "it computes in half precision, whose rounding no bound covers"
+    if isinstance(module, LogitOf):
+        may_be_probability = module.is_guess
+    else:
+        # A single output z is given as the logits (0, z).
+        outputs = logits[:, -1]
+        has_one_output = not logits[:, :-1].any()
+        may_be_probability = has_one_output and bool(((outputs >= 0) & (outputs <= 1)).all())
+    if may_be_probability:
+        return "its one output may be a probability. Have it return a logit"
+    return None
+
+
+def _title_and_classes(module: nn.Module) -> tuple[str, list[Class]]:
     if isinstance(module, ImageClassifier):
         return f"{module.recipe.model}, trained with {module.recipe.method}", module.classes
     return f"a torch module ({type(module).__name__})", []

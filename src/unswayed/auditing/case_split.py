@@ -1,174 +1,189 @@
-"""The audit under rewrites: each base of a row is audited under the plain moves that are left."""
+"""The audit under a threat with rewrites, as a case split.
 
-from collections.abc import Collection, Mapping, Sequence
+Whatever a sample can reach, it can reach by applying rewrites first and plain changes (additions,
+removals and swaps) afterwards. Each state at which the rewrites can stop is one sub-problem, which
+the engine audits under the plain changes that are left. A sample is evaded if any of its
+sub-problems is, and proved if all of them are.
+
+The split can be large, so the other passes work without it. Their attacks use plain changes only,
+and their verifiers cover a wider set in which rewrites are free.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
-from unswayed.attacks.search.restarts import Precedents
-from unswayed.auditing.ground import Ground
-from unswayed.auditing.portfolio import PLAIN_STAGES, STAGES, Portfolio, Stage
-from unswayed.auditing.stepping import minimize_witness, witness_steps
+from unswayed.auditing.chunks import AuditPass, Chunk
+from unswayed.auditing.discrete import STAGE_PASSES, DiscreteAuditor
 from unswayed.auditing.tracker import AuditTracker
 from unswayed.data.table import Table, table_of_names
-from unswayed.models.detector_model import Submodel
-from unswayed.models.sensitivity import BudgetSensitivity
+from unswayed.models.target import TargetModel
 from unswayed.perturbations.compile import with_rewrites
 from unswayed.perturbations.directions import features_behind
+from unswayed.problems.base import Stage
+from unswayed.problems.witnesses import minimize_witness, witness_steps
 from unswayed.results.audit import Proof, Witness
 from unswayed.threats import Threat
 from unswayed.threats.rewriting import Rewriter, RewriteState, rewrites_that_matter
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.verifiers.monotone import non_monotone_features
+from unswayed.verifiers.floors import CertifiedFloors
 
-_BASES_AT_ONCE = 4096
-# The last that a row's bases need is the row's.
-_PROOFS: tuple[Proof, ...] = ("bound", "enumeration", "solver")
-_BRANCHING = Stage("Rewriting", 128, lambda _: None)
-REWRITE_STAGES = (*STAGES[:2], _BRANCHING, *STAGES[2:])
+_SPLIT_CHUNK_SIZE = 128
+_CASES_PER_BATCH = 4096
+# A sample's proof is reported as the costliest one that any of its sub-problems needed.
+_PROOFS_BY_COST: tuple[Proof, ...] = ("bound", "enumeration", "solver")
 
 
 class _Case(NamedTuple):
+    """One sub-problem: a sample after some rewrites."""
+
     row: int
-    base: RewriteState
+    state: RewriteState
     names: frozenset[str]
 
 
 @dataclass(frozen=True)
-class RewriteGround:
-    """`ground` is for the plain moves of `threat`."""
+class RewriteAuditor:
+    """Audits samples under `threat`, given an auditor for the plain changes of that threat."""
 
-    ground: Ground
+    plain: DiscreteAuditor
     threat: Threat
 
-    def run(
-        self,
-        stage: int,
-        X: csr_matrix,
-        docket: AuditTracker[Witness],
-        precedents: Precedents,
-        seed: int,
-    ) -> None:
-        ground, table = self.ground, self.ground.table(X)
-        audit = _RewriteAudit(ground, self.threat, table, docket, seed)
+    def passes(self) -> list[AuditPass]:
+        """Return the passes of a whole audit. The split follows the two cheapest stages."""
+        passes = []
+        for stage, (title, chunk_size) in STAGE_PASSES.items():
+            passes.append(self._make_pass(title, chunk_size, partial(self._run_stage, stage)))
+            if stage is Stage.QUICK_SEARCH:
+                passes.append(self._make_pass("Applying rewrites", _SPLIT_CHUNK_SIZE, self._split))
+        return passes
+
+    @property
+    def _model(self) -> TargetModel:
+        return self.plain.setting.model
+
+    def _make_pass(self, title: str, size: int, work: Callable[[Chunk], None]) -> AuditPass:
+        return AuditPass(title, size, run=partial(self._run_and_check_witnesses, work))
+
+    def _run_and_check_witnesses(self, work: Callable[[Chunk], None], chunk: Chunk) -> None:
+        """Do a pass's work, and then replay every witness as steps, also after an interruption."""
         try:
-            if REWRITE_STAGES[stage] is _BRANCHING:
-                audit.branch(
-                    Rewriter(self.threat, ground.subject.encoder.vocabulary, self._numbers)
-                )
-                return
-            outer = with_rewrites(ground.outer(X), self.threat, table, self._behind)
-            for part, leaning in self._floored if stage == 0 else ():
-                audit.close_above_margin(part.floor(outer.features, leaning))
-            REWRITE_STAGES[stage].run(Portfolio(ground, X, docket, precedents, seed, outer))
+            work(chunk)
         finally:
-            audit.spell_out()
+            table = self.plain.setting.table(chunk.X)
+            outcomes = chunk.tracker.outcomes
+            for row, outcome in list(outcomes.items()):
+                if isinstance(outcome, Witness):
+                    names = table.features(row)
+                    steps = outcome.steps or witness_steps(self.threat, names, outcome)
+                    outcomes[row] = minimize_witness(
+                        self.threat, names, steps, self._known_names, self._is_benign
+                    )
 
-    @cached_property
-    def _behind(self) -> Mapping[str, Collection[int]]:
-        sight = self.ground.subject.encoder
-        return features_behind(self.threat, sight.canonicalizer, sight.features)
-
-    @cached_property
-    def _numbers(self) -> Collection[int]:
-        read = self.ground.subject.used_features()
-        return rewrites_that_matter(self.threat, lambda g: any(read[list(self._behind[g])]))
-
-    @cached_property
-    def _floored(self) -> list[tuple[Submodel, BudgetSensitivity | None]]:
-        """The parts whose floors hold under the threat."""
-        subject, threat = self.ground.subject, self.threat
-        if subject.encoder.canonicalizer.only_swaps != threat.only_swaps:
-            return []
-        features = subject.encoder.features
-        holding = (
-            p for p in subject.submodels if non_monotone_features(p, features, threat) is None
+    def _run_stage(self, stage: Stage, chunk: Chunk) -> None:
+        """Run a stage of the engine without splitting, with proofs that cover all rewrites."""
+        setting = self.plain.setting
+        verified_sets = with_rewrites(
+            setting.over_approximation(chunk.X),
+            self.threat,
+            setting.table(chunk.X),
+            self._features_of_group,
         )
-        return [(part, part.sensitivity(features, threat)) for part in holding]
+        engine = self.plain.engine(chunk, verified_sets)
+        if stage is Stage.BOUNDS:
+            engine.verify(self._floors)
+        engine.run_stage(stage)
 
-
-class _RewriteAudit:
-    """Closes the rows of `docket`, which are those of `table`."""
-
-    def __init__(
-        self, ground: Ground, threat: Threat, table: Table, docket: AuditTracker[Witness], seed: int
-    ) -> None:
-        self.ground, self.subject, self.threat = ground, ground.subject, threat
-        self.table, self.docket, self.seed = table, docket, seed
-
-    def close_above_margin(self, floors: FloatArray) -> None:
-        for turn in self.docket.batches(None, len(self.table)):
-            for row in turn.rows[floors[turn.rows] > self.subject.margin]:
-                self.docket.resolve(row, "bound")
-
-    def branch(self, rewriter: Rewriter) -> None:
+    def _split(self, chunk: Chunk) -> None:
+        """List the sub-problems of each open sample, and solve them in batches."""
+        tracker = chunk.tracker
+        table = self.plain.setting.table(chunk.X)
+        rewriter = Rewriter(self.threat, self._model.encoder.vocabulary, self._relevant_rewrites)
         cases: list[_Case] = []
-        for turn in self.docket.batches(None, 1):
-            row = int(turn.rows[0])
-            rest, bases, is_complete = rewriter.states(self.table.features(row))
+        for batch in tracker.batches(None, 1):
+            row = int(batch.rows[0])
+            untouched_names, states, is_complete = rewriter.states(table.features(row))
             if not is_complete:
-                self.docket.hit_branch_limit[row] = True
-                bases = rewriter.beam_search(bases[0], partial(self._rank, rest), turn.timed_out)
-            cases += [_Case(row, base, rest | base.names) for base in bases]
-            if len(cases) >= _BASES_AT_ONCE:
-                with self.docket.paused():
-                    self._decide(cases)
+                # No proof is possible now, but the most promising states may still hold a witness.
+                tracker.hit_branch_limit[row] = True
+                score_states = partial(self._score_states, untouched_names)
+                states = rewriter.beam_search(states[0], score_states, batch.timed_out)
+            cases += [_Case(row, state, untouched_names | state.names) for state in states]
+            if len(cases) >= _CASES_PER_BATCH:
+                with tracker.paused():
+                    self._solve_cases(cases, table, tracker)
                 cases = []
-        self._decide(cases)
+        if cases:
+            self._solve_cases(cases, table, tracker)
 
-    def _decide(self, cases: list[_Case]) -> None:
-        """One evaded base evades its row. A row is proved if all of its bases are."""
-        if not cases:
-            return
+    def _solve_cases(self, cases: list[_Case], samples: Table, tracker: AuditTracker) -> None:
+        """Audit all sub-problems of some samples, and combine their outcomes."""
         table = table_of_names([case.names for case in cases])
-        owners, spent = np.array([(case.row, case.base.spent) for case in cases]).T
-        order = self.subject.score(self.subject.encoder.encode(table)).argsort(kind="stable")
-        needs = np.full(len(cases), len(_PROOFS))
-        for amount in np.unique(spent).tolist():
-            chosen = order[(spent[order] == amount) & self.docket.is_open[owners[order]]]
-            branches = self.docket.branches(owners[chosen])
-            ground = replace(
-                self.ground, threat=self.threat.after_rewrites(amount), names=table.names
+        parents = np.array([case.row for case in cases])
+        additions_used = np.array([case.state.spent for case in cases])
+        # The lowest scores come first, since one witness ends the work on its sample.
+        order = self._model.score(self._model.encoder.encode(table)).argsort(kind="stable")
+        unproved = len(_PROOFS_BY_COST)
+        proof_cost = np.full(len(cases), unproved)
+
+        # Sub-problems that have used the same part of the budget share one threat.
+        for n_used in np.unique(additions_used).tolist():
+            chosen = order[(additions_used[order] == n_used) & tracker.is_open[parents[order]]]
+            branches = tracker.branches(parents[chosen])
+            setting = replace(
+                self.plain.setting, threat=self.threat.after_rewrites(n_used), names=table.names
             )
             try:
-                Portfolio(ground, table.X[chosen], branches, Precedents(), self.seed).run(
-                    PLAIN_STAGES
-                )
+                replace(self.plain, setting=setting).run_in_one_chunk(table.X[chosen], branches)
             finally:
                 for place, outcome in branches.outcomes.items():
+                    case = cases[chosen[place]]
                     if isinstance(outcome, Witness):
-                        self._evade(cases[chosen[place]], outcome)
+                        tracker.resolve(case.row, self._whole_witness(case, outcome, samples))
                     else:
-                        needs[chosen[place]] = _PROOFS.index(outcome)
-        for row in np.unique(owners[~self.docket.hit_branch_limit[owners]]).tolist():
-            if (need := needs[owners == row].max()) < len(_PROOFS):
-                self.docket.resolve(row, _PROOFS[need])
+                        proof_cost[chosen[place]] = _PROOFS_BY_COST.index(outcome)
 
-    def _evade(self, case: _Case, plain: Witness) -> None:
-        steps = [*case.base.steps, *witness_steps(self.threat, case.names, plain)]
-        before = self.table.features(case.row)
-        self.docket.resolve(case.row, Witness.between(before, plain.applied_to(case.names), steps))
+        for row in np.unique(parents[~tracker.hit_branch_limit[parents]]).tolist():
+            cost = proof_cost[parents == row].max()
+            if cost < unproved:
+                tracker.resolve(row, _PROOFS_BY_COST[cost])
 
-    def spell_out(self) -> None:
-        """Every witness gets steps, and must pass the checker and the model once more."""
-        for row, outcome in list(self.docket.outcomes.items()):
-            if isinstance(outcome, Witness):
-                names, outcomes = self.table.features(row), self.docket.outcomes
-                steps = outcome.steps or witness_steps(self.threat, names, outcome)
-                outcomes[row] = minimize_witness(
-                    self.threat, names, steps, self._known, self._passes
-                )
+    def _whole_witness(self, case: _Case, plain_witness: Witness, samples: Table) -> Witness:
+        """Put the rewrites that led to a sub-problem before the witness that evades it."""
+        steps = [*case.state.steps, *witness_steps(self.threat, case.names, plain_witness)]
+        result = plain_witness.applied_to(case.names)
+        return Witness.between(samples.features(case.row), result, steps)
 
-    def _rank(self, rest: frozenset[str], bases: Sequence[RewriteState]) -> FloatArray:
-        table = table_of_names(rest | base.names for base in bases)
-        return self.subject.score(self.subject.encoder.encode(table))
+    def _score_states(
+        self, untouched_names: frozenset[str], states: Sequence[RewriteState]
+    ) -> FloatArray:
+        table = table_of_names(untouched_names | state.names for state in states)
+        return self._model.score(self._model.encoder.encode(table))
 
-    def _passes(self, rows: Sequence[Collection[str]]) -> BoolArray:
-        return ~self.subject.predict(self.subject.encoder.encode(table_of_names(rows)))
+    def _is_benign(self, samples: Sequence[Collection[str]]) -> BoolArray:
+        return ~self._model.predict(self._model.encoder.encode(table_of_names(samples)))
 
     @cached_property
-    def _known(self) -> set[str]:
-        return set(self.subject.encoder.vocabulary)
+    def _floors(self) -> CertifiedFloors:
+        return CertifiedFloors(self._model, self.threat)
+
+    @cached_property
+    def _features_of_group(self) -> Mapping[str, Collection[int]]:
+        """For each group that a rewrite mentions, the model's features that it can set."""
+        encoder = self._model.encoder
+        return features_behind(self.threat, encoder.canonicalizer, encoder.features)
+
+    @cached_property
+    def _relevant_rewrites(self) -> Collection[int]:
+        """The numbers of the rewrites that can affect the score, directly or through others."""
+        is_used = self._model.used_features()
+        return rewrites_that_matter(
+            self.threat, lambda group: any(is_used[list(self._features_of_group[group])])
+        )
+
+    @cached_property
+    def _known_names(self) -> set[str]:
+        return set(self._model.encoder.vocabulary)

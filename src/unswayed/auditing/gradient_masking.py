@@ -1,59 +1,84 @@
-"""The signs that a model's gradients mislead attacks (Athalye, Carlini and Wagner 2018)."""
+"""Checks for gradient masking, which makes gradient attacks fail on a model that is not robust.
+
+The signs are those of Athalye, Carlini and Wagner (2018). Each function yields the ones that it
+finds, as clauses for the report.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unswayed.attacks.lp.base import LpAttack, LpBatch
-from unswayed.attacks.lp.gradients import Classifier
 from unswayed.attacks.lp.pgd import FGSM, PGD
+from unswayed.models.logits import exact_logits, without_data_parallel
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.ball_audit import AttackStats
 from unswayed.threats.ball import Ball
 
-PROBED_ROWS = 64
-DRAWS = 8
-RANDOM = f"its output is random, so the audit judged the mean of {DRAWS} draws, and proved nothing"
-# A sign must show in more than this share of the rows, and in more than two.
-_SHARE = 0.1
+N_PROBED_SAMPLES = 64
+N_DRAWS = 8
+RANDOM_OUTPUT = (
+    f"its output is random, so the audit judged the mean of {N_DRAWS} draws, and proved nothing"
+)
+_N_PGD_STEPS = 20
+# A sign must show on more than this fraction of the samples, and on more than this many.
+_NOTABLE_FRACTION = 0.1
+_NOTABLE_COUNT = 2
 
 
-def is_random(classifier: Classifier, x: Tensor) -> bool:
+def is_random(module: nn.Module, x: Tensor) -> bool:
+    """Return whether the module gives different logits for the same inputs, or draws at random."""
+    module = without_data_parallel(module)
     state = torch.get_rng_state()
-    differs = not classifier.logits(x).equal(classifier.logits(x))
-    return differs or not state.equal(torch.get_rng_state())
+    is_repeatable = exact_logits(module, x).equal(exact_logits(module, x))
+    return not is_repeatable or not state.equal(torch.get_rng_state())
 
 
 def signs_in_probes(batch: LpBatch, ball: Ball) -> Iterator[str]:
-    """`batch` holds rows that are classified correctly, and are not proved."""
-    rows = len(batch.labels)
+    """Run a few short attacks on correctly classified samples that are not proved."""
+    n_samples = len(batch.labels)
+    probed = f"{n_samples} probed samples"
 
-    def evaded(attack: LpAttack, batch: LpBatch) -> int:
-        return int((attack.run(batch).scores <= 0).sum())
+    n_flat = int(batch.lacks_gradient(torch.arange(n_samples)).sum())
+    if _is_notable(n_flat, n_samples):
+        yield f"the gradient is zero or missing at {n_flat} of {probed}"
 
-    if _is_notable(flat := int(batch.lacks_gradient(torch.arange(rows)).sum()), rows):
-        yield f"the gradient is zero or missing at {flat} of {rows} probed rows"
-    one, many = evaded(FGSM(), batch), evaded(PGD(20), batch)
-    if _is_notable(one - many, rows) and not batch.timed_out():
-        yield f"one step evades {one} of {rows} probed rows, and 20 steps only {many}"
+    by_one_step = _count_evaded(FGSM(), batch)
+    by_many_steps = _count_evaded(PGD(_N_PGD_STEPS), batch)
+    if _is_notable(by_one_step - by_many_steps, n_samples) and not batch.timed_out():
+        yield (
+            f"one step evades {by_one_step} of {probed}, and {_N_PGD_STEPS} steps only "
+            f"{by_many_steps}"
+        )
+
     if ball.bounds:
-        anywhere = replace(batch, region=LpBall.around(batch.start, "linf", ball.span, ball.bounds))
-        left = rows - evaded(PGD(20, random_start=False), anywhere)
-        if _is_notable(left, rows) and not batch.timed_out():
-            yield f"with no limit on the distance, PGD still fails on {left} of {rows} probed rows"
+        # An attack that may go anywhere in the valid range should always succeed.
+        whole_range = LpBall.around(batch.start, "linf", ball.span, ball.bounds)
+        attack = PGD(_N_PGD_STEPS, random_start=False)
+        n_failures = n_samples - _count_evaded(attack, replace(batch, region=whole_range))
+        if _is_notable(n_failures, n_samples) and not batch.timed_out():
+            yield f"with no limit on the distance, PGD still fails on {n_failures} of {probed}"
 
 
-def signs_in_yields(yields: Sequence[AttackStats], proved: int) -> Iterator[str]:
-    """Proved rows count too: among the few close calls that they leave, any attack may be lucky."""
-    for found in yields:
-        if found.attack == "Square" and _is_notable(found.evaded, found.tried + proved):
+def signs_in_attack_stats(stats: Sequence[AttackStats], n_proved: int) -> Iterator[str]:
+    """Check whether the gradient-free Square attack succeeded where gradient attacks had failed.
+
+    Proved samples count towards the total. They leave only close calls open, and on a few of those
+    any attack may be lucky.
+    """
+    for found in stats:
+        if found.attack == "Square" and _is_notable(found.evaded, found.tried + n_proved):
             yield (
-                f"a search without gradients evades {found.evaded:,} of {found.tried:,} rows that "
-                "gradients could not"
+                f"an attack without gradients evades {found.evaded:,} of {found.tried:,} samples "
+                "on which gradient attacks failed"
             )
 
 
-def _is_notable(count: int, rows: int) -> bool:
-    return count > max(2, _SHARE * rows)
+def _count_evaded(attack: LpAttack, batch: LpBatch) -> int:
+    return int((attack.run(batch).scores <= 0).sum())
+
+
+def _is_notable(count: int, n_samples: int) -> bool:
+    return count > max(_NOTABLE_COUNT, _NOTABLE_FRACTION * n_samples)

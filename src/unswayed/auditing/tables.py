@@ -1,159 +1,246 @@
-"""The audit of a table: a status for each row, and the report that sums them up."""
+"""The audit of a table: from a model and labelled rows to a report with a status for each row.
+
+The model first classifies every row without an attack. The malicious rows that it flags then go to
+the engine, with identical rows audited only once.
+"""
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.auditing.caveats import caveats_of_certificates, caveats_of_rates, caveats_of_table
-from unswayed.auditing.ground import Ground
-from unswayed.auditing.settling import settle
-from unswayed.auditing.stepping import witness_steps
+from unswayed.auditing.case_split import RewriteAuditor
+from unswayed.auditing.caveats import certificate_caveats, rate_caveats, table_caveats
+from unswayed.auditing.chunks import run_passes
+from unswayed.auditing.discrete import DiscreteAuditor
+from unswayed.auditing.engine import Methods
 from unswayed.auditing.tracker import AuditTracker, TimeLimits
-from unswayed.auditing.walking import Walk
-from unswayed.data.table import Table
+from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.detector_model import DetectorModel
 from unswayed.models.target import TargetModel
-from unswayed.results.audit import AuditedRow, AuditReport, Edit, Move, Status, Witness
+from unswayed.problems.discrete import MAX_BENIGN_SEEDS, DiscreteProblem, DiscreteSetting
+from unswayed.problems.witnesses import witness_steps
+from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Witness
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_unmatched_entries
 from unswayed.threats.rewriting import MAX_REWRITE_STATES
 from unswayed.util.arrays import BoolArray, IndexArray
 from unswayed.util.cluster import Cluster
 
-DONORS = 8
-_CROWDED = (
-    f"From some unknown rows, rewrites lead to over {MAX_REWRITE_STATES:,} others: too many to try."
-)
-# By label, then by whether the row is flagged.
-_AS_IT_STANDS: dict[int, tuple[Status, Status]] = {
-    -1: ("skipped", "skipped"),
-    0: ("passed", "false_alarm"),
-    1: ("missed", "unknown"),
+# A row's status before the engine runs, by its label and by whether the model flags it.
+_INITIAL_STATUS: dict[tuple[int, bool], Status] = {
+    (UNLABELLED, False): "skipped",
+    (UNLABELLED, True): "skipped",
+    (0, False): "passed",
+    (0, True): "false_alarm",
+    (1, False): "missed",
+    (1, True): "unknown",
 }
 
 
-def audit_detector_model(scorer: DetectorModel, table: Table, seed: int) -> AuditReport:
-    """As one step of longer work, which an interruption must end."""
-    report = audit_table(
-        TargetModel.from_detector_model(scorer), table, scorer.threat, TimeLimits(), seed
-    )
+@dataclass(frozen=True, kw_only=True)
+class TableThreat:
+    """What `audit_rows` needs to know about a threat, whichever kind it is.
+
+    Attributes
+    ----------
+    rules : Threat or None
+        The threat's rules, or None for an explicit relation.
+    description : str
+        One sentence for the report.
+    size_limit_note : str
+        The note for samples that stay unknown because they can reach too many others.
+    run_engine : callable
+        It audits a model on some rows of the table, and records the outcomes in a tracker. It is
+        also given the whole table in the model's features.
+    """
+
+    rules: Threat | None
+    description: str
+    size_limit_note: str
+    run_engine: Callable[[TargetModel, IndexArray, csr_matrix, AuditTracker], None]
+
+
+def audit_detector_model(model: DetectorModel, table: Table, seed: int) -> AuditReport:
+    """Audit one of our own models under its own threat, as one step of longer work.
+
+    Raises KeyboardInterrupt if the audit was interrupted, so that the longer work ends too.
+    """
+    target = TargetModel.from_detector_model(model)
+    report = audit_table(target, table, model.threat, TimeLimits(), seed)
     if report.stopped == "interrupted":
         raise KeyboardInterrupt
     return report
 
 
 def audit_table(
-    subject: TargetModel,
+    model: TargetModel,
     table: Table,
-    threat: Threat | Walk,
+    threat: Threat,
     limits: TimeLimits,
     seed: int,
     cluster: Cluster | None = None,
 ) -> AuditReport:
+    """Audit a model under a discrete threat: additions, removals, swaps and rewrites."""
+
+    def run_engine(
+        target: TargetModel, rows: IndexArray, encoded: csr_matrix, tracker: AuditTracker
+    ) -> None:
+        benign = _benign_seeds(target, table, encoded)
+        setting = DiscreteSetting(target, threat.after_rewrites(), table.names, benign)
+        auditor = DiscreteAuditor(setting, Methods.registered_for(DiscreteProblem), seed % 2**64)
+        passes = RewriteAuditor(auditor, threat).passes() if threat.rewrite else auditor.passes()
+        run_passes(passes, table.X[rows], tracker, cluster)
+
+    table_threat = TableThreat(
+        rules=threat,
+        description=threat.describe(),
+        size_limit_note=(
+            f"From some unknown samples, rewrites lead to over {MAX_REWRITE_STATES:,} others, "
+            "which are too many to try."
+        ),
+        run_engine=run_engine,
+    )
+    return audit_rows(model, table, table_threat, limits)
+
+
+def audit_rows(
+    model: TargetModel, table: Table, threat: TableThreat, limits: TimeLimits
+) -> AuditReport:
+    """Audit a table under any kind of threat. After Ctrl-C, report what was found so far."""
     if not np.any(table.y >= 0):
         raise UnswayedError("No row has a label. Name the label's column with --label-column.")
-    if isinstance(threat, Threat) and threat != subject.threat:
-        warn_of_unmatched_entries(threat, {*subject.encoder.vocabulary, *table.names})
-    caveats = caveats_of_table(subject, table)
-    if not subject.is_verifiable:
-        warn(subject.notes[0])
-    flags = subject.predict(X := subject.encoder.encode(table))
+    is_own_threat = threat.rules is not None and threat.rules == model.threat
+    if threat.rules is not None and not is_own_threat:
+        warn_of_unmatched_entries(threat.rules, {*model.encoder.vocabulary, *table.names})
+    caveats = table_caveats(model, table)
+    if not model.is_verifiable:
+        warn(model.notes[0])  # The first note gives the reason.
+
+    encoded = model.encoder.encode(table)
+    is_flagged = model.predict(encoded)
     rows = [
-        AuditedRow(name, label if label >= 0 else None, _AS_IT_STANDS[label][flag])
-        for name, label, flag in zip(table.ids, table.y.tolist(), flags.tolist(), strict=True)
+        AuditedRow(row_id, None if label == UNLABELLED else label, _INITIAL_STATUS[label, flagged])
+        for row_id, label, flagged in zip(
+            table.ids, table.y.tolist(), is_flagged.tolist(), strict=True
+        )
     ]
+    caveats += rate_caveats(model, rows)
 
-    caveats += caveats_of_rates(subject, rows)
+    duplicates = _identical_rows(table, (table.y == 1) & is_flagged)
+    distinct_rows = np.array([group[0] for group in duplicates], np.intp)
+    tracker = AuditTracker(len(distinct_rows), limits)
+    interrupted = _audit_all_variants(model, threat, distinct_rows, encoded, tracker)
 
-    def decide(model: TargetModel, cases: IndexArray, docket: AuditTracker[Witness]) -> list[str]:
-        if isinstance(threat, Walk):
-            return threat.settle(model, table[cases], docket)
-        donors = _donors(model, table, X)
-        ground = Ground(model, threat.after_rewrites(), table.names, donors)
-        settle(ground, threat, table.X[cases], docket, seed % 2**64, cluster)
-        return []
+    feature_uses: Counter[tuple[str, Move]] = Counter()
+    for sample, outcome in tracker.outcomes.items():
+        same_rows = [rows[row] for row in duplicates[sample]]
+        if isinstance(outcome, Witness):
+            changes = _changes(
+                threat.rules or Threat(), table.features(duplicates[sample][0]), outcome
+            )
+            feature_uses.update(dict.fromkeys(changes, len(same_rows)))
+            for row in same_rows:
+                row.status = "evaded"
+                row.witness = outcome
+                row.changes = len(changes)
+        elif isinstance(outcome, str):
+            for row in same_rows:
+                row.status = "proved"
+                row.proof = outcome
 
-    copies = _equal_rows(table, (table.y == 1) & flags)
-    cases = np.array([first for first, *_ in copies], np.intp)
-    docket, interrupted = AuditTracker[Witness](len(copies), limits), False
-    unconfirmed, beyond = list(subject.alternatives), []
+    notes = list(model.notes)
+    if np.any(tracker.hit_branch_limit & tracker.is_open):
+        notes.append(threat.size_limit_note)
+    stopped, time_notes = tracker.stop_reason(interrupted)
+    notes += time_notes
+    if feature_uses and is_own_threat:
+        notes += model.notes_if_evaded
+        caveats += certificate_caveats(model, encoded, rows)
+    return AuditReport.from_rows(
+        model=model.title,
+        threat=threat.description,
+        rows=rows,
+        uses=feature_uses,
+        margin=model.margin,
+        stopped=stopped,
+        notes=notes + caveats,
+    )
+
+
+def _audit_all_variants(
+    model: TargetModel,
+    threat: TableThreat,
+    rows: IndexArray,
+    encoded: csr_matrix,
+    tracker: AuditTracker,
+) -> bool:
+    """Audit the model, and confirm its proofs on each alternative. Return whether Ctrl-C came.
+
+    A model has alternatives where it is not known in which form it gets its input. A proof counts
+    only if it holds for all of them, so an interruption before that withdraws every proof.
+    """
+    unconfirmed = list(model.alternatives)
     try:
-        beyond = decide(subject, cases, docket) if len(cases) else []
+        if len(rows):
+            threat.run_engine(model, rows, encoded, tracker)
         while unconfirmed:
-            _confirm_proofs(unconfirmed[0], X, cases, docket, decide)
+            _confirm_proofs(unconfirmed[0], threat, rows, encoded, tracker)
             del unconfirmed[0]
     except KeyboardInterrupt:
-        interrupted = True
-    if unconfirmed:
-        docket.reopen(docket.proved)
-    beyond += [_CROWDED] * bool(np.any(docket.hit_branch_limit & docket.is_open))
-
-    uses: Counter[tuple[str, Move]] = Counter()
-    for case, outcome in docket.outcomes.items():
-        same = [rows[i] for i in copies[case]]
-        if isinstance(outcome, Witness):
-            moves = _moves(threat, table.features(copies[case][0]), outcome)
-            uses.update(dict.fromkeys(moves, len(same)))
-            for row in same:
-                row.status, row.witness, row.changes = "evaded", outcome, len(moves)
-        else:
-            for row in same:
-                row.status, row.proof = "proved", outcome
-    stop, notes = docket.stop_reason(interrupted)
-    if uses and threat == subject.threat:
-        notes += subject.notes_if_evaded
-        caveats += caveats_of_certificates(subject, X, rows)
-    notes = [*subject.notes, *beyond, *notes, *caveats]
-    return AuditReport.from_rows(
-        subject.title, threat.describe(), rows, uses, subject.margin, stop, notes
-    )
+        if unconfirmed:
+            tracker.reopen(tracker.proved)
+        return True
+    return False
 
 
 def _confirm_proofs(
     alternative: TargetModel,
-    X: csr_matrix,
-    cases: IndexArray,
-    docket: AuditTracker[Witness],
-    decide: Callable[[TargetModel, IndexArray, AuditTracker[Witness]], object],
+    threat: TableThreat,
+    rows: IndexArray,
+    encoded: csr_matrix,
+    tracker: AuditTracker,
 ) -> None:
-    """Keep only the proofs that hold for another reading of the model too. The rest are unknown."""
-    proved = docket.proved
-    flagged = proved[alternative.predict(X[cases[proved]])]
-    held = flagged[:0]
-    if (
-        len(flagged)
-        and alternative.is_verifiable
-        and (second := docket.subset(flagged)) is not None
-    ):
-        second.is_solved[:] = False
-        decide(alternative, cases[flagged], second)
-        held = flagged[second.proved]
-    docket.reopen(np.setdiff1d(proved, held))
+    """Keep only the proofs that also hold for an alternative of the model. The rest are unknown."""
+    proved = tracker.proved
+    flagged = proved[alternative.predict(encoded[rows[proved]])]
+    confirmed = np.empty(0, np.intp)
+    if len(flagged) and alternative.is_verifiable:
+        second_tracker = tracker.subset(flagged)
+        if second_tracker is not None:
+            second_tracker.forget_final_answers()
+            threat.run_engine(alternative, rows[flagged], encoded, second_tracker)
+            confirmed = flagged[second_tracker.proved]
+    tracker.reopen(np.setdiff1d(proved, confirmed))
 
 
-def _equal_rows(table: Table, chosen: BoolArray) -> list[list[int]]:
-    X, groups = table.X, dict[bytes, list[int]]()
-    for row in np.flatnonzero(chosen).tolist():
-        groups.setdefault(X.indices[X.indptr[row] : X.indptr[row + 1]].tobytes(), []).append(row)
+def _identical_rows(table: Table, is_chosen: BoolArray) -> list[list[int]]:
+    """Group the chosen rows by their features."""
+    X = table.X
+    groups: dict[bytes, list[int]] = {}
+    for row in np.flatnonzero(is_chosen).tolist():
+        features = X.indices[X.indptr[row] : X.indptr[row + 1]]
+        groups.setdefault(features.tobytes(), []).append(row)
     return list(groups.values())
 
 
-def _donors(subject: TargetModel, table: Table, X: csr_matrix) -> Table:
-    """The lowest-scoring benign rows, one for each score."""
+def _benign_seeds(model: TargetModel, table: Table, encoded: csr_matrix) -> Table:
+    """Return the benign rows with the lowest distinct scores, for mimicry attacks to copy from."""
     benign = np.flatnonzero(table.y == 0)
-    return table[benign[np.unique(subject.score(X[benign]), return_index=True)[1][:DONORS]]]
+    _, first_with_score = np.unique(model.score(encoded[benign]), return_index=True)
+    return table[benign[first_with_score[:MAX_BENIGN_SEEDS]]]
 
 
-def _moves(threat: Threat | Walk, before: list[str], witness: Witness) -> list[tuple[str, Move]]:
-    """For each step, a name for it and its kind."""
-    rules = threat if isinstance(threat, Threat) else Threat()
-
-    def title(step: Edit) -> str:
+def _changes(threat: Threat, names: list[str], witness: Witness) -> list[tuple[str, Move]]:
+    """Return a label and the kind of change for each step of a witness."""
+    changes = []
+    for step in witness.steps or witness_steps(threat, names, witness):
         if step.rewrite:
-            return " + ".join(rules.rewrite[step.rewrite - 1].source)
-        return (step.remove + step.add)[0]
-
-    return [(title(s), s.move) for s in witness.steps or witness_steps(rules, before, witness)]
+            label = " + ".join(threat.rewrite[step.rewrite - 1].source)
+        else:
+            label = (step.remove + step.add)[0]
+        changes.append((label, step.move))
+    return changes

@@ -1,7 +1,9 @@
-"""From a threat on names to a Space on one model's features, and from features back to names.
+"""Compile a threat on feature names into perturbation sets over one model's features.
 
-A model may merge names that the threat keeps apart, so one Space cannot always say just what is
-reachable. A search gets one whose moves have names; a proof gets one that leaves nothing out.
+A model may merge names that the threat keeps apart, so a single `DiscreteSet` cannot always say
+exactly what is reachable. Verifiers therefore get an over-approximation, which leaves out nothing
+that is reachable. Attacks get an under-approximation, in which every change can be carried out with
+real names. In the usual case the two are equal.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -14,7 +16,7 @@ from scipy.sparse import csr_matrix
 from unswayed.data.table import Table, merge_columns
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.perturbations.directions import AllowedDirections, NameChoices, spans_groups
-from unswayed.perturbations.discrete import Origin, Space
+from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_evidence, naming_rule
@@ -23,167 +25,249 @@ from unswayed.util.arrays import BoolArray, IndexArray, binary_csr, index_map, t
 
 
 @dataclass(frozen=True)
-class Reach:
-    """A Space, and a table's rows in it. They stay sparse until some are asked for."""
+class SparseDiscreteSet:
+    """The perturbation sets of a whole table, kept sparse until `select` asks for some rows.
 
-    space: Space
+    Attributes
+    ----------
+    groups : FeatureGroups
+        The groups, rules and budgets.
+    features : sparse matrix of shape (n_samples, n_features)
+        The samples, encoded for the model.
+    held_groups : sparse matrix of shape (n_samples, n_groups)
+        The groups that each sample has under any name.
+    hidden_groups : sparse matrix of shape (n_samples, n_groups)
+        The groups that each sample has under a name that sets none of the group's features.
+    hideable : array of shape (n_groups,)
+        The groups that any sample can swap to such a name.
+    unconstrained : array of shape (n_groups,)
+        The groups that are treated as appearing and disappearing at no cost.
+    """
+
+    groups: FeatureGroups
     features: csr_matrix
-    groups: csr_matrix
-    hiding: csr_matrix
-    """The groups that a row has under a name which sets none of their features."""
+    held_groups: csr_matrix
+    hidden_groups: csr_matrix
     hideable: BoolArray
-    """The groups that any row can swap to such a name."""
-    loose: BoolArray
-    """The groups that come and go at no cost."""
+    unconstrained: BoolArray
 
-    def of_rows(self, X: csr_matrix) -> "Reach":
-        """For the rows X, from the Reach of a table that has a row for each of their columns."""
-        features, groups, hiding = (
-            (X @ of_names > 0).astype(np.float32)
-            for of_names in (self.features, self.groups, self.hiding)
-        )
-        return replace(self, features=features, groups=groups, hiding=hiding)
+    def for_samples(self, X: csr_matrix) -> "SparseDiscreteSet":
+        """Return the sets of the samples X, given that this holds one row for each column of X.
 
-    def origin(self, rows: IndexArray) -> Origin:
-        features = to_dense(self.features[rows])
-        shown = self.space.shown(features)
-        has_group = shown | to_dense(self.groups[rows]) | self.loose
-        must_show = shown & ~(to_dense(self.hiding[rows]) | self.hideable | self.loose)
-        return Origin(features, has_group, must_show)
+        Compiling a threat is slow for a wide table, so it is done once, for a table in which each
+        row has a single name. A sample's row is then the union of the rows of its names.
+        """
 
+        def union(rows_of_names: csr_matrix) -> csr_matrix:
+            return (X @ rows_of_names > 0).astype(np.float32)
 
-class Speller:
-    """The moves of a search, and the names that carry them out."""
-
-    def __init__(self, sight: FeatureEncoder, threat: Threat) -> None:
-        self._sight, self._threat = sight, threat
-        self._spellings = NameChoices.from_threat(
-            threat, sight.canonicalizer, sight.features, sight.vocabulary
+        return replace(
+            self,
+            features=union(self.features),
+            held_groups=union(self.held_groups),
+            hidden_groups=union(self.hidden_groups),
         )
 
-    def reach(self, table: Table) -> Reach:
+    def select(self, rows: IndexArray) -> DiscreteSet:
+        """Return the dense sets of the given rows."""
+        original = to_dense(self.features[rows])
+        present = self.groups.present(original)
+        clears_for_free = to_dense(self.hidden_groups[rows]) | self.hideable | self.unconstrained
+        return DiscreteSet(
+            groups=self.groups,
+            original=original,
+            has_group=present | to_dense(self.held_groups[rows]) | self.unconstrained,
+            needs_removal=present & ~clears_for_free,
+        )
+
+
+class WitnessDecoder:
+    """Chooses a real name for every change of a feature, so that attacks yield usable witnesses."""
+
+    def __init__(self, encoder: FeatureEncoder, threat: Threat) -> None:
+        self._encoder = encoder
+        self._threat = threat
+        self._names = NameChoices.from_threat(
+            threat, encoder.canonicalizer, encoder.features, encoder.vocabulary
+        )
+
+    def under_approximation(self, table: Table) -> SparseDiscreteSet:
+        """Return the sets of a table's rows, limited to the changes that `decode` can name."""
         threat = self._threat
-        forms = list(map(threat.normal_form, self._spellings.shown))
-        groups = index_map(dict.fromkeys(forms))
-        space = _space(threat, [groups[form] for form in forms], *_moves(threat, groups))
-        return Reach(
-            space,
-            self._sight.encode(table),
-            merge_columns(table, threat.normal_form, groups),
-            hiding=csr_matrix((len(table), len(groups))),
-            hideable=_each(self._spellings.hidden.__contains__, groups),
-            loose=np.zeros(len(groups), bool),
+        normal_forms = list(map(threat.normal_form, self._names.shown))
+        group_numbers = index_map(dict.fromkeys(normal_forms))
+        return SparseDiscreteSet(
+            groups=_feature_groups(
+                threat,
+                group=[group_numbers[form] for form in normal_forms],
+                addable=_mask(threat.can_add, group_numbers),
+                removable=_mask(threat.can_remove, group_numbers),
+            ),
+            features=self._encoder.encode(table),
+            held_groups=merge_columns(table, threat.normal_form, group_numbers),
+            hidden_groups=csr_matrix((len(table), len(group_numbers))),
+            hideable=_mask(self._names.hidden.__contains__, group_numbers),
+            unconstrained=np.zeros(len(group_numbers), bool),
         )
 
-    def witness(self, names: Sequence[str], row: BoolArray) -> Witness:
-        """The change of names that takes a row to the features `row`."""
-        group_of, hidden = self._threat.normal_form, self._spellings.hidden
-        columns = {name: self._sight.column_of(name) for name in names}
+    def decode(self, names: Sequence[str], target: BoolArray) -> Witness:
+        """Return the names to add and remove so that the sample `names` encodes as `target`."""
+        group_of = self._threat.normal_form
+        columns = {name: self._encoder.column_of(name) for name in names}
         visible = {name: column for name, column in columns.items() if column is not None}
-        remove = {name for name, column in visible.items() if not row[column]}
-        gained = set(np.flatnonzero(row).tolist()).difference(visible.values())
-        add = {self._spellings.shown[column] for column in gained}
-        emptied = set(map(group_of, remove)).difference(
-            map(group_of, visible.keys() - remove | add)
-        )
-        add |= {hidden[group] for group in emptied if group in hidden}
-        # A swap is written to end on names that it may lead to, so the row's other spellings go.
-        touched = set(map(group_of, add | remove))
-        remove |= {name for name in columns.keys() - visible - add if group_of(name) in touched}
-        return Witness(sorted(add.difference(names)), sorted(remove))
+        remove = {name for name, column in visible.items() if not target[column]}
+        new_columns = set(np.flatnonzero(target).tolist()).difference(visible.values())
+        add = {self._names.shown[column] for column in new_columns}
+
+        # Where a group loses all of its features, swap to a name that the model does not see.
+        kept_groups = map(group_of, visible.keys() - remove | add)
+        cleared_groups = set(map(group_of, remove)).difference(kept_groups)
+        hidden = self._names.hidden
+        add |= {hidden[group] for group in cleared_groups if group in hidden}
+
+        # A swap must end on names that it may lead to, so the group's other names are removed.
+        changed_groups = set(map(group_of, add | remove))
+        invisible = columns.keys() - visible - add
+        remove |= {name for name in invisible if group_of(name) in changed_groups}
+        return Witness(add=sorted(add.difference(names)), remove=sorted(remove))
 
 
-def outer_reach(sight: FeatureEncoder, threat: Threat, table: Table) -> Reach:
-    """All that is reachable, and perhaps more where a feature spans several of the threat's groups.
+def over_approximation(encoder: FeatureEncoder, threat: Threat, table: Table) -> SparseDiscreteSet:
+    """Return sets that contain every feature vector that is reachable from a table's rows.
 
-    Such a feature stands alone. If a swap can move it, it is loose. If not, each of its groups lies
-    within it, so moving it costs at least one step that moves no other feature.
+    They are exact unless the model merges names from several of the threat's groups into one
+    feature. Such a merged feature gets a group of its own. If a swap can change it, it is
+    unconstrained. If not, each of the threat's groups behind it sets no other feature, so changing
+    it takes at least one addition or removal of its own, which is what its group is charged.
+
+    Rewrites are not covered here; see `with_rewrites`.
     """
-    view, features, names = sight.canonicalizer, sight.features, {*sight.vocabulary, *table.names}
-    wide = {feature for feature in features if spans_groups(feature, view, threat)}
-    keys = [(f in wide, f if f in wide else threat.normal_form(f)) for f in features]
+    canonicalizer = encoder.canonicalizer
+    features = encoder.features
+    names = {*encoder.vocabulary, *table.names}
+    merged = {feature for feature in features if spans_groups(feature, canonicalizer, threat)}
+
+    # A group's key is whether it is a merged feature, and that feature or the normal form.
+    keys = [(True, f) if f in merged else (False, threat.normal_form(f)) for f in features]
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    groups = {form: number for (is_wide, form), number in numbers.items() if not is_wide}
-    addable, removable = _moves(threat, [form for _, form in numbers])
-    loose = np.zeros(len(numbers), bool)
-    if wide:
-        order, swaps = sorted(wide), threat.only_swaps
-        at, freedom = (
-            [numbers[True, f] for f in order],
-            AllowedDirections.from_encoder_names(threat, view, order, names),
+    threat_groups = {form: number for (is_merged, form), number in numbers.items() if not is_merged}
+    forms = [form for _, form in numbers]
+    addable = _mask(threat.can_add, forms)
+    removable = _mask(threat.can_remove, forms)
+    unconstrained = np.zeros(len(numbers), bool)
+    if merged:
+        ordered = sorted(merged)
+        places = [numbers[True, feature] for feature in ordered]
+        by_any_change = AllowedDirections.from_encoder_names(threat, canonicalizer, ordered, names)
+        by_swaps = AllowedDirections.from_encoder_names(
+            threat.only_swaps, canonicalizer, ordered, names
         )
-        addable[at], removable[at] = freedom.can_increase, freedom.can_decrease
-        loose[at] = AllowedDirections.from_encoder_names(swaps, view, order, names).can_increase
+        addable[places] = by_any_change.can_increase
+        removable[places] = by_any_change.can_decrease
+        unconstrained[places] = by_swaps.can_increase
 
-    narrow = set(features) - wide
-    hides = {n for n in chain(names, *threat.swap) if view.normal_form(n) not in narrow}
-    targets = {threat.normal_form(n) for n in chain(sight.vocabulary, *threat.swap) if n in hides}
-    any_spelling = naming_rule(threat.naming).can_hide_from(naming_rule(view.naming))
+    # A group can be hidden if a swap leads to a name that sets none of its features.
+    unmerged = set(features) - merged
+    hidden_names = {
+        name
+        for name in chain(names, *threat.swap)
+        if canonicalizer.normal_form(name) not in unmerged
+    }
+    swap_targets = chain(encoder.vocabulary, *threat.swap)
+    hideable_forms = {threat.normal_form(name) for name in swap_targets if name in hidden_names}
+    hides_any_import = naming_rule(threat.naming).can_hide_from(naming_rule(canonicalizer.naming))
     hideable = np.zeros(len(numbers), bool)
-    for form, number in groups.items():
-        hideable[number] = form in targets or (any_spelling and not is_evidence(form))
+    for form, number in threat_groups.items():
+        hideable[number] = form in hideable_forms or (hides_any_import and not is_evidence(form))
 
-    def rows_with(counts: Callable[[str], bool]) -> csr_matrix:
-        numbered = {n: groups.get(threat.normal_form(n), -1) for n in filter(counts, table.names)}
-        return merge_columns(table, str, numbered, len(numbers))
+    def groups_held_through(chosen_names: Iterable[str]) -> csr_matrix:
+        columns = {name: threat_groups.get(threat.normal_form(name), -1) for name in chosen_names}
+        return merge_columns(table, str, columns, len(numbers))
 
-    space = _space(threat, [numbers[key] for key in keys], addable, removable)
-    present, hiding = rows_with(lambda _: True), rows_with(hides.__contains__)
-    return Reach(space, sight.encode(table), present, hiding, hideable, loose)
-
-
-def with_rewrites(
-    reach: Reach, threat: Threat, table: Table, behind: Mapping[str, Collection[int]]
-) -> Reach:
-    """A wider reach: if a row might ever make a rewrite, its groups come and go at no cost.
-
-    `behind` are the features that each rewritten group may set.
-    """
-    groups = index_map(behind)
-
-    def incidence(sets: Iterable[Iterable[int]], width: int) -> csr_matrix:
-        lines = list(map(list, sets))
-        columns = np.array(list(chain(*lines)), np.int32)
-        return binary_csr(columns, np.cumsum([0, *map(len, lines)]).tolist(), width)
-
-    def of_rules(sets: Iterable[Iterable[str]]) -> csr_matrix:
-        return incidence(([groups[group] for group in some] for some in sets), len(groups))
-
-    rules = threat.rewritten_groups
-    needs = of_rules([g for g in source if not threat.can_add(g)] for source, _ in rules)
-    # The paper's swaps lead only to names that the model knows, but a rewrite within one group may
-    # lead to a name that it does not, and so clear the group's features.
-    can_respell = naming_rule(threat.naming).confines_swaps
-    clears = of_rules(source if can_respell else source - target for source, target in rules)
-    sets = of_rules(target for _, target in rules)
-    counts = needs.getnnz(axis=1)
-    always = csr_matrix(np.ones((len(table), 1), np.float32)) @ csr_matrix(counts == 0)
-    held, known = merge_columns(table, threat.normal_form, groups), -1
-    while held.nnz > known:
-        fires = held @ needs.T
-        fires.data = (fires.data == counts[fires.indices]).astype(np.float32)
-        fires = fires + always
-        held, known = (held + fires @ sets > 0).astype(np.float32), held.nnz
-    space = reach.space
-    onto = incidence((space.group[list(some)] for some in behind.values()), len(space.addable))
-    return replace(
-        reach,
-        groups=reach.groups + fires @ sets @ onto,
-        hiding=reach.hiding + fires @ clears @ onto,
+    return SparseDiscreteSet(
+        groups=_feature_groups(threat, [numbers[key] for key in keys], addable, removable),
+        features=encoder.encode(table),
+        held_groups=groups_held_through(table.names),
+        hidden_groups=groups_held_through(name for name in table.names if name in hidden_names),
+        hideable=hideable,
+        unconstrained=unconstrained,
     )
 
 
-def _space(threat: Threat, group: list[int], addable: BoolArray, removable: BoolArray) -> Space:
-    budgets = _budget(threat.add), _budget(threat.remove)
-    return Space(np.array(group, np.intp), addable, removable, *budgets)
+def with_rewrites(
+    sets: SparseDiscreteSet,
+    threat: Threat,
+    table: Table,
+    features_of_group: Mapping[str, Collection[int]],
+) -> SparseDiscreteSet:
+    """Widen an over-approximation so that it also covers the threat's rewrites.
+
+    If a sample could ever apply a rewrite, the groups that the rewrite sets may appear for free,
+    and those that it clears may disappear for free. `features_of_group` gives the features that
+    each group in a rewrite can set.
+    """
+    numbers = index_map(features_of_group)
+
+    def rewrites_by_groups(group_sets: Iterable[Iterable[str]]) -> csr_matrix:
+        return _incidence(([numbers[group] for group in some] for some in group_sets), len(numbers))
+
+    rewrites = threat.rewritten_groups
+    required = rewrites_by_groups(
+        [group for group in source if not threat.can_add(group)] for source, _ in rewrites
+    )
+    produced = rewrites_by_groups(target for _, target in rewrites)
+    if naming_rule(threat.naming).confines_swaps:
+        # Swaps lead only to names that the model knows. A rewrite within one group can still lead
+        # to a name that it does not know, and so clear the group's features.
+        cleared = rewrites_by_groups(source for source, _ in rewrites)
+    else:
+        cleared = rewrites_by_groups(source - target for source, target in rewrites)
+
+    # Apply every rewrite that can fire, without ever clearing a group, until nothing is new.
+    n_required = required.getnnz(axis=1)
+    always_fires = csr_matrix(np.ones((len(table), 1), np.float32)) @ csr_matrix(n_required == 0)
+    held = merge_columns(table, threat.normal_form, numbers)
+    n_held_before = -1
+    while held.nnz > n_held_before:
+        fires = held @ required.T
+        fires.data = (fires.data == n_required[fires.indices]).astype(np.float32)
+        fires = fires + always_fires
+        n_held_before = held.nnz
+        held = (held + fires @ produced > 0).astype(np.float32)
+
+    groups = sets.groups
+    to_model_groups = _incidence(
+        (groups.group[list(features)] for features in features_of_group.values()),
+        len(groups.addable),
+    )
+    return replace(
+        sets,
+        held_groups=sets.held_groups + fires @ produced @ to_model_groups,
+        hidden_groups=sets.hidden_groups + fires @ cleared @ to_model_groups,
+    )
 
 
-def _moves(threat: Threat, groups: Collection[str]) -> tuple[BoolArray, BoolArray]:
-    return _each(threat.can_add, groups), _each(threat.can_remove, groups)
+def _incidence(column_sets: Iterable[Iterable[int]], n_columns: int) -> csr_matrix:
+    """Build a 0/1 matrix with a row for each set of columns."""
+    rows = list(map(list, column_sets))
+    columns = np.array(list(chain(*rows)), np.int32)
+    return binary_csr(columns, np.cumsum([0, *map(len, rows)]).tolist(), n_columns)
 
 
-def _each(test: Callable[[str], bool], groups: Collection[str]) -> BoolArray:
-    return np.fromiter(map(test, groups), bool, len(groups))
+def _feature_groups(
+    threat: Threat, group: list[int], addable: BoolArray, removable: BoolArray
+) -> FeatureGroups:
+    return FeatureGroups(
+        group=np.array(group, np.intp),
+        addable=addable,
+        removable=removable,
+        add_budget=_budget(threat.add),
+        remove_budget=_budget(threat.remove),
+    )
+
+
+def _mask(predicate: Callable[[str], bool], names: Collection[str]) -> BoolArray:
+    return np.fromiter(map(predicate, names), bool, len(names))
 
 
 def _budget(rule: Rule | None) -> float:

@@ -1,6 +1,10 @@
-"""The points that a batch of inputs may move to: a ball around each, cut off at the bounds."""
+"""The perturbation set of an Lp-ball threat: all inputs within a distance of the original.
 
-from dataclasses import dataclass
+Each ball is intersected with the valid range of the inputs, such as 0 to 1 for pixels. Besides the
+`PerturbationSet` interface, this has the operations that gradient attacks need.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,90 +14,144 @@ from torch import Tensor
 from unswayed.errors import UnswayedError
 from unswayed.threats.ball import Ball, Norm
 
-# Inputs and bounds that were scaled apart differ in their last digits.
-_SLACK = 1e-6
+# Inputs and bounds that were scaled separately differ in their last digits.
+_RELATIVE_BOUNDS_TOLERANCE = 1e-6
+# A radius is shrunk by this many machine epsilons, so that rounding cannot leave the ball.
+_RADIUS_SHRINK_EPSILONS = 1e3
 
 
 @dataclass(frozen=True)
 class LpBall:
+    """An l2 or l-infinity ball around each input of a batch.
+
+    Attributes
+    ----------
+    norm : {"linf", "l2"}
+    radius : float
+    centre : Tensor
+        The unperturbed inputs, in at least float32.
+    low, high : Tensor
+        The smallest box that holds each ball within the valid range.
+    dtype : torch.dtype
+        The type in which the inputs were given.
+    """
+
     norm: Norm
     radius: float
     centre: Tensor
-    """The inputs, in at least float32."""
     low: Tensor
     high: Tensor
-    """The smallest box that holds the region."""
     dtype: torch.dtype
-    """That of the inputs as they were given."""
 
     @classmethod
     def from_threat(cls, ball: Ball, x: Tensor) -> "LpBall":
+        """Return the balls that a threat allows around the inputs `x`."""
         return cls.around(x, ball.norm, ball.radius, ball.bounds)
 
     @classmethod
     def around(cls, x: Tensor, norm: Norm, radius: float, bounds: Any) -> "LpBall":
-        """`bounds` is None, or a pair of numbers or of tensors that broadcast to `x`."""
+        """Return the balls of a norm and a radius around the inputs `x`.
+
+        `bounds` is the valid range: None, or a pair of numbers or of tensors that broadcast to `x`.
+        """
         check_inputs(x, bounds)
         centre = x.detach().to(torch.promote_types(x.dtype, torch.float32))
         low, high = centre - radius, centre + radius
         if bounds is not None:
-            least, most = _edges(centre, bounds)
-            low, high = low.maximum(least).minimum(centre), high.minimum(most).maximum(centre)
-        return cls(norm, radius, centre, low, high, x.dtype)
+            min_valid, max_valid = _valid_range(centre, bounds)
+            low = low.maximum(min_valid).minimum(centre)
+            high = high.minimum(max_valid).maximum(centre)
+        return cls(norm=norm, radius=radius, centre=centre, low=low, high=high, dtype=x.dtype)
 
     def __getitem__(self, rows: Tensor) -> "LpBall":
-        box = (values[rows] for values in (self.centre, self.low, self.high))
-        return LpBall(self.norm, self.radius, next(box), next(box), next(box), self.dtype)
+        return replace(self, centre=self.centre[rows], low=self.low[rows], high=self.high[rows])
 
-    def project(self, points: Tensor) -> Tensor:
-        """Into the region, but for rounding."""
-        if self.norm == "l2":
-            points = self.centre + _shortened(points - self.centre, self.radius)
-        return points.clamp(self.low, self.high)
+    def contains(self, candidates: Tensor) -> Tensor:
+        """Return, for each input, whether its candidate lies in its ball and in the valid range."""
+        is_in_box = (self.low <= candidates) & (candidates <= self.high)
+        is_near = self.distances(candidates) <= self.radius
+        return is_in_box.reshape(len(candidates), -1).all(dim=1) & is_near
 
-    def inside(self, points: Tensor) -> Tensor:
-        """Into the region exactly, in the inputs' own type: what is rounded, is rounded inwards."""
-        centre = self._exact_centre
-        offset = self.project(points.nan_to_num()).to(centre) - centre
-        radius = self.radius * (1 - 1e3 * torch.finfo(centre.dtype).eps)
-        offset = _shortened(offset, radius) if self.norm == "l2" else offset.clamp(-radius, radius)
-        rounded = (centre + offset).to(self.dtype)
-        too_far = (rounded.to(centre) - centre).abs() > offset.abs()
-        return torch.where(too_far, rounded.nextafter(centre.to(self.dtype)), rounded)
+    def box(self) -> tuple[Tensor, Tensor]:
+        """Return the smallest and the largest value of each input coordinate."""
+        return self.low, self.high
+
+    def min_linear(self, weights: Tensor) -> Tensor:
+        """Return a lower bound on `weights · x` over each ball.
+
+        It is exact under l-infinity. Under l2 it is the better of the bounds over the box and over
+        the whole ball, and so it is exact where the valid range does not cut the ball.
+        """
+
+        def dot(points: Tensor) -> Tensor:
+            return (weights * points).reshape(len(weights), -1).sum(dim=1)
+
+        over_box = dot(torch.where(weights > 0, self.low, self.high))
+        if self.norm == "linf":
+            return over_box
+        return over_box.maximum(dot(self.centre) - self.radius * row_norms(weights, 2).flatten())
 
     def holds(self, points: Tensor) -> bool:
-        in_box = ((self.low <= points) & (points <= self.high)).all()
-        return bool(in_box and (self.distances(points) <= self.radius).all())
+        """Return whether every point lies in its ball."""
+        return bool(self.contains(points).all())
 
     def distances(self, points: Tensor) -> Tensor:
+        """Return each point's distance from its centre, in the ball's norm."""
         offset = points.to(self._exact_centre) - self._exact_centre
         return row_norms(offset, 2 if self.norm == "l2" else torch.inf).flatten()
 
+    def project(self, points: Tensor) -> Tensor:
+        """Move the points into their balls. Rounding may leave them just outside."""
+        if self.norm == "l2":
+            points = self.centre + _clip_l2_norm(points - self.centre, self.radius)
+        return points.clamp(self.low, self.high)
+
+    def inside(self, points: Tensor) -> Tensor:
+        """Move the points into their balls exactly, in the type in which the inputs were given.
+
+        Every value that must be rounded is rounded towards the centre.
+        """
+        centre = self._exact_centre
+        offset = self.project(points.nan_to_num()).to(centre) - centre
+        radius = self.radius * (1 - _RADIUS_SHRINK_EPSILONS * torch.finfo(centre.dtype).eps)
+        if self.norm == "l2":
+            offset = _clip_l2_norm(offset, radius)
+        else:
+            offset = offset.clamp(-radius, radius)
+        rounded = (centre + offset).to(self.dtype)
+        is_too_far = (rounded.to(centre) - centre).abs() > offset.abs()
+        return torch.where(is_too_far, rounded.nextafter(centre.to(self.dtype)), rounded)
+
     def direction(self, gradient: Tensor) -> Tensor:
-        """The step of length 1 that gains most. It is 0 where the gradient is."""
+        """Return the direction of steepest ascent, of norm 1. It is 0 where the gradient is 0."""
         return gradient.sign() if self.norm == "linf" else normalize_rows(gradient, 2)
 
-    def is_free(self, move: Tensor, points: Tensor) -> Tensor:
-        """Where the box leaves `points` room to go that way."""
-        return torch.where(move > 0, points < self.high, points > self.low)
+    def is_free(self, step: Tensor, points: Tensor) -> Tensor:
+        """Return, for each coordinate, whether the box leaves room in the direction of `step`."""
+        return torch.where(step > 0, points < self.high, points > self.low)
 
     def random(self, generator: torch.Generator | None = None) -> Tensor:
-        """Uniform in each ball. Drawn on the CPU, so that a seed means the same on every device."""
+        """Draw a point uniformly from each ball, and clip it to the valid range.
+
+        The draw is made on the CPU, so that a seed gives the same points on every device.
+        """
         shape = self.centre.shape
         if self.norm == "linf":
             offset = 2 * torch.rand(shape, generator=generator) - 1
         else:
             offset = normalize_rows(torch.randn(shape, generator=generator), 2)
-            reach = torch.rand(len(offset), generator=generator) ** (1 / shape[1:].numel())
-            offset *= broadcast_rows(reach, offset)
+            length = torch.rand(len(offset), generator=generator) ** (1 / shape[1:].numel())
+            offset *= broadcast_rows(length, offset)
         return self.project(self.centre + self.radius * offset.to(self.centre))
 
     @cached_property
     def _exact_centre(self) -> Tensor:
+        """The centre in float64, except on Apple's MPS, which lacks that type."""
         return self.centre if self.centre.is_mps else self.centre.double()
 
 
 def check_inputs(x: Any, bounds: Any) -> None:
+    """Raise UnswayedError unless `x` is a batch of finite floats within the valid range."""
     if not (isinstance(x, Tensor) and x.is_floating_point() and x.ndim and x.numel()):
         found = f"{x.dtype} of shape {tuple(x.shape)}" if isinstance(x, Tensor) else type(x)
         raise UnswayedError(
@@ -105,42 +163,51 @@ def check_inputs(x: Any, bounds: Any) -> None:
     if bounds is None:
         return
     x = x.detach()
-    least, most = _edges(x, bounds)
-    if ((x < least - _SLACK * least.abs()) | (x > most + _SLACK * most.abs())).any():
+    min_valid, max_valid = _valid_range(x, bounds)
+    is_too_low = x < min_valid - _RELATIVE_BOUNDS_TOLERANCE * min_valid.abs()
+    is_too_high = x > max_valid + _RELATIVE_BOUNDS_TOLERANCE * max_valid.abs()
+    if (is_too_low | is_too_high).any():
         raise UnswayedError(
             f"The inputs run from {x.min():.6g} to {x.max():.6g}, outside the bounds "
-            f"({least.min():.6g} to {most.max():.6g}). Give the bounds that they really have, "
-            "or scale them to these and normalise inside the model."
+            f"({min_valid.min():.6g} to {max_valid.max():.6g}). Give the bounds that they really "
+            "have, or scale them to these and normalise inside the model."
         )
 
 
 def broadcast_rows(values: Tensor, like: Tensor) -> Tensor:
-    """A value for each row, shaped to meet `like`."""
+    """Reshape one value for each sample so that it broadcasts against the batch `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def row_norms(rows: Tensor, order: float) -> Tensor:
-    return broadcast_rows(torch.linalg.vector_norm(rows.reshape(len(rows), -1), order, dim=1), rows)
+def row_norms(batch: Tensor, order: float) -> Tensor:
+    """Return the norm of each sample, shaped to broadcast against the batch."""
+    norms = torch.linalg.vector_norm(batch.reshape(len(batch), -1), order, dim=1)
+    return broadcast_rows(norms, batch)
 
 
-def normalize_rows(rows: Tensor, order: float) -> Tensor:
-    """Scaled by the largest entry first, because the squares of a small gradient underflow."""
-    rows = rows / row_norms(rows, torch.inf).clamp(min=torch.finfo(rows.dtype).tiny)
-    return rows / row_norms(rows, order).clamp(min=torch.finfo(rows.dtype).tiny)
+def normalize_rows(batch: Tensor, order: float) -> Tensor:
+    """Scale each sample to norm 1, and leave one that is all zeros as it is.
+
+    It is first divided by its largest entry, because the squares of a small gradient underflow.
+    """
+    tiny = torch.finfo(batch.dtype).tiny
+    batch = batch / row_norms(batch, torch.inf).clamp(min=tiny)
+    return batch / row_norms(batch, order).clamp(min=tiny)
 
 
-def _shortened(offsets: Tensor, radius: float) -> Tensor:
-    length = row_norms(offsets, 2)
-    return offsets * torch.where(length > radius, radius / length, 1)
+def _clip_l2_norm(offsets: Tensor, radius: float) -> Tensor:
+    norms = row_norms(offsets, 2)
+    return offsets * torch.where(norms > radius, radius / norms, 1)
 
 
-def _edges(x: Tensor, bounds: Any) -> tuple[Tensor, Tensor]:
+def _valid_range(x: Tensor, bounds: Any) -> tuple[Tensor, Tensor]:
+    """Convert `bounds` to a pair of tensors that broadcast to `x`, or raise UnswayedError."""
     try:
-        least, most = (torch.as_tensor(edge, dtype=x.dtype, device=x.device) for edge in bounds)
+        low, high = (torch.as_tensor(edge, dtype=x.dtype, device=x.device) for edge in bounds)
         # One bound for each channel would silently line up with an image's columns.
-        is_ambiguous = x.ndim > 2 and any(e.ndim == 1 and len(e) > 1 for e in (least, most))
-        if not is_ambiguous and (least.expand_as(x) < most.expand_as(x)).all():
-            return least, most
+        is_ambiguous = x.ndim > 2 and any(edge.ndim == 1 and len(edge) > 1 for edge in (low, high))
+        if not is_ambiguous and (low.expand_as(x) < high.expand_as(x)).all():
+            return low, high
     except (TypeError, ValueError, RuntimeError):
         pass
     raise UnswayedError(

@@ -1,94 +1,221 @@
-"""Every row that one row can reach, where they are few. This proof needs no reading."""
+"""Exhaustive enumeration under a discrete threat, where a sample can reach only few inputs.
+
+Every reachable input goes through the user's own `predict`. No converted model is involved, so this
+is the only verifier that can prove something about a black box.
+"""
 
 from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.perturbations.discrete import Origin, Space
-from unswayed.util.arrays import BoolArray, IndexArray, to_sparse
+from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.perturbations.discrete import DiscreteSet
+from unswayed.problems.base import Candidates, Deadline, Stage
+from unswayed.problems.discrete import DiscreteProblem
+from unswayed.util.arrays import BoolArray, IndexArray, to_dense, to_sparse
+from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
 
-_FREE, _ADDS, _REMOVES = range(3)
-_ROWS_AT_ONCE = 4096
+MAX_ENUMERATED = 1 << 16
+# Trying this many inputs is always cheaper than calling the solver.
+_MIN_ENUMERATED = 1 << 12
+_PREDICTION_BATCH_SIZE = 4096
+# Which budget an option uses.
+_NO_BUDGET, _ADD_BUDGET, _REMOVE_BUDGET = range(3)
+
+
+class Enumeration(Verifier[DiscreteProblem]):
+    """Enumerates a sample's reachable inputs if that costs less than the solver would."""
+
+    name = "enumeration"
+    problem_type = DiscreteProblem
+    stage = Stage.WIDE_SEARCH
+    priority = 10
+    proof = "enumeration"
+
+    def max_inputs(self, problem: DiscreteProblem) -> int:
+        """Return the size of the largest set that is enumerated."""
+        return _max_inputs_before_solver(problem)
+
+    def batch_size(self, problem: DiscreteProblem) -> int:
+        return 1
+
+    def bound(self, problem: DiscreteProblem, rows: IndexArray, deadline: Deadline) -> LowerBounds:
+        reachable = problem.over_approximation(rows)
+        batches = reachable_rows(reachable, problem.used_features, self.max_inputs(problem))
+        if batches is None:
+            return LowerBounds(np.array([-np.inf]))
+        tried_all = False
+
+        def counterexamples() -> Iterator[Candidates]:
+            nonlocal tried_all
+            for batch in batches:
+                if deadline.timed_out():
+                    return
+                is_benign = ~problem.model.predict(batch)
+                if is_benign.any():
+                    found = to_dense(batch[is_benign][: problem.batch_size])
+                    yield Candidates(rows.repeat(len(found)), found)
+            tried_all = True
+
+        # The first counterexample rules out a proof. The rest are needed only if it is invalid.
+        remaining = counterexamples()
+        first = next(remaining, None)
+        if first is not None:
+            return LowerBounds(np.array([-np.inf]), counterexamples=chain([first], remaining))
+        return LowerBounds(np.array([np.inf if tried_all else -np.inf]))
+
+
+class LongEnumeration(Enumeration):
+    """Enumerates larger sets, once a short run of the solver has failed."""
+
+    name = "long enumeration"
+    stage = Stage.SOLVER
+    priority = 210
+
+    def applies(self, problem: DiscreteProblem) -> bool:
+        return _max_inputs_before_solver(problem) < MAX_ENUMERATED
+
+    def max_inputs(self, problem: DiscreteProblem) -> int:
+        return MAX_ENUMERATED
+
+
+def _max_inputs_before_solver(problem: DiscreteProblem) -> int:
+    """Estimate how many predictions cost as much as the solver. That grows with the leaves."""
+    models = [submodel.model for submodel in problem.model.submodels]
+    if not models:
+        return MAX_ENUMERATED
+    n_leaves = sum(len(model.values) for model in models if isinstance(model, TreeEnsemble))
+    return min(max(2 * n_leaves, _MIN_ENUMERATED), MAX_ENUMERATED)
+
+
+class _Options(NamedTuple):
+    """The ways to change one group, sorted by group. An input takes at most one for each group."""
+
+    group: IndexArray
+    budget: IndexArray
+    """Which budget each option uses."""
+    changes: csr_matrix
+    """A row for each option, with 1 for a feature that it sets and -1 for one that it clears."""
 
 
 def reachable_rows(
-    space: Space, origin: Origin, read: BoolArray, most: int
+    reachable: DiscreteSet, is_used: BoolArray, max_inputs: int
 ) -> Iterator[csr_matrix] | None:
-    """Return the reachable rows in batches, or None if there are more than `most`.
+    """Return one sample's reachable inputs in batches, or None if there are over `max_inputs`.
 
-    Those with fewer changed groups come first, starting with the row itself: it may be the result
-    of a rewrite, which the model has not yet judged. A group stays as it is unless some feature of
-    it is `read` by the model.
+    Inputs with fewer changed groups come first. The very first is the sample itself, because it may
+    be the result of a rewrite that the model has not judged yet. A group is left unchanged unless
+    `is_used` marks one of its features as able to affect the model.
     """
-    groups = np.flatnonzero(space.shown(space.movable(origin)) & space.shown(read[None]))
-    counts = 2.0 ** np.minimum(space.sizes[groups], 62) - 1
-    if counts.sum() > 2 * most:
+    groups = reachable.groups
+    relevant = np.flatnonzero(groups.present(reachable.changeable) & groups.present(is_used[None]))
+    n_options = 2.0 ** np.minimum(groups.sizes[relevant], 62) - 1
+    if n_options.sum() > 2 * max_inputs:
         return None
-    group, kind, changes = _options(space, origin, groups)
-    levels = _choices(group, kind, (np.inf, space.add_budget, space.remove_budget), most)
-    return None if levels is None else _rows(to_sparse(origin.features), changes, levels)
+    options = _group_options(reachable, relevant)
+    budgets = {
+        _NO_BUDGET: np.inf,
+        _ADD_BUDGET: groups.add_budget,
+        _REMOVE_BUDGET: groups.remove_budget,
+    }
+    combinations = _combinations(options, budgets, max_inputs)
+    if combinations is None:
+        return None
+    return _apply_options(to_sparse(reachable.original), options.changes, combinations)
 
 
-def _options(
-    space: Space, origin: Origin, groups: IndexArray
-) -> tuple[IndexArray, IndexArray, csr_matrix]:
-    """Each other state of a group: its group, its kind of cost, and the change that makes it."""
-    [row], [has_group], [must_show] = origin.features, origin.has_group, origin.must_show
-    alone = space.sizes[groups] == 1
-    group = [groups[alone]]
-    feature = [np.flatnonzero(np.isin(space.group, group[0]))]
-    option, empties = [np.arange(len(group[0]))], [row[feature[0]]]
-    count = len(group[0])
-    for shared in groups[~alone]:
-        members = space.members(shared)
-        flips = np.arange(1, 2 ** len(members))[:, None] >> np.arange(len(members)) & 1 == 1
-        line, member = np.nonzero(flips)
-        group.append(np.full(len(flips), shared))
-        feature.append(members[member])
-        option.append(count + line)
-        empties.append((flips == row[members]).all(axis=1))
-        count += len(flips)
-    owner, column = np.concatenate(group), np.concatenate(feature)
-    removes = np.concatenate(empties) & must_show[owner]
-    kind = np.select([~has_group[owner], removes], [_ADDS, _REMOVES], _FREE)
-    signs = np.where(row[column], -1, 1).astype(np.float32)
-    changes = csr_matrix((signs, (np.concatenate(option), column)), (count, len(row)))
-    allowed = np.flatnonzero(~removes | space.removable[owner])
-    allowed = allowed[owner[allowed].argsort(kind="stable")]
-    return owner[allowed], kind[allowed], changes[allowed]
+def _group_options(reachable: DiscreteSet, relevant: IndexArray) -> _Options:
+    """List every other state that each of the `relevant` groups of one sample may take."""
+    groups = reachable.groups
+    [original] = reachable.original
+    [has_group] = reachable.has_group
+    [needs_removal] = reachable.needs_removal
 
+    # A group with a single feature has one option, which flips it. All such groups go at once.
+    is_single = groups.sizes[relevant] == 1
+    single_features = np.flatnonzero(np.isin(groups.group, relevant[is_single]))
+    n_options = len(single_features)
+    option_groups = [relevant[is_single]]
+    clears_group = [original[single_features]]
+    cell_options = [np.arange(n_options)]
+    cell_features = [single_features]
 
-def _choices(
-    group: IndexArray, kind: IndexArray, budgets: tuple[float, ...], most: int
-) -> list[IndexArray] | None:
-    """The affordable sets of no option, of one, and so on. Within a set the groups ascend."""
-    chosen, last = np.empty((1, 0), np.intp), np.array([-1])
-    levels = [chosen]
-    while len(chosen):
-        longer = []
-        for which, budget in enumerate(budgets):
-            options = np.flatnonzero(kind == which)
-            first = np.searchsorted(group[options], last, "right")
-            counts = (len(options) - first) * ((kind[chosen] == which).sum(axis=1) < budget)
-            most -= int(counts.sum())
-            if most < 0:
-                return None
-            places = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
-            longer.append(np.column_stack([chosen.repeat(counts, axis=0), options[places]]))
-        chosen = np.vstack(longer)
-        last = group[chosen[:, -1]]
-        levels.append(chosen)
-    return levels
+    # A larger group has an option for each non-empty subset of its features to flip.
+    for group in relevant[~is_single]:
+        members = groups.members(group)
+        subsets = np.arange(1, 2 ** len(members))[:, None] >> np.arange(len(members)) & 1 == 1
+        subset, member = np.nonzero(subsets)
+        option_groups.append(np.full(len(subsets), group))
+        clears_group.append((subsets == original[members]).all(axis=1))
+        cell_options.append(n_options + subset)
+        cell_features.append(members[member])
+        n_options += len(subsets)
 
-
-def _rows(row: csr_matrix, changes: csr_matrix, levels: list[IndexArray]) -> Iterator[csr_matrix]:
-    options = np.concatenate([level.ravel() for level in levels])
-    sizes = np.concatenate([np.full(*level.shape) for level in levels])
-    picks = csr_matrix(
-        (np.ones(len(options), np.float32), options, np.concatenate([[0], sizes.cumsum()])),
-        (len(sizes), changes.shape[0]),
+    option_group = np.concatenate(option_groups)
+    is_removal = np.concatenate(clears_group) & needs_removal[option_group]
+    is_addition = ~has_group[option_group]
+    budget = np.select([is_addition, is_removal], [_ADD_BUDGET, _REMOVE_BUDGET], _NO_BUDGET)
+    columns = np.concatenate(cell_features)
+    signs = np.where(original[columns], -1, 1).astype(np.float32)
+    changes = csr_matrix(
+        (signs, (np.concatenate(cell_options), columns)), shape=(n_options, len(original))
     )
-    for start in range(0, len(sizes), _ROWS_AT_ONCE):
-        some = picks[start : start + _ROWS_AT_ONCE]
-        yield (some @ changes).sorted_indices() + row[np.zeros(some.shape[0], np.intp)]
+    allowed = np.flatnonzero(~is_removal | groups.removable[option_group])
+    allowed = allowed[option_group[allowed].argsort(kind="stable")]
+    return _Options(group=option_group[allowed], budget=budget[allowed], changes=changes[allowed])
+
+
+def _combinations(
+    options: _Options, budgets: dict[int, float], max_inputs: int
+) -> list[IndexArray] | None:
+    """Return all combinations of options within the budgets, or None if there are too many.
+
+    Entry k of the result has a row for each combination of k options. Within a combination the
+    groups ascend, so that each one is listed once.
+    """
+    current = np.empty((1, 0), np.intp)
+    last_group = np.array([-1])
+    by_size = [current]
+    n_inputs = 0
+    while len(current):
+        extended = []
+        for kind, budget in budgets.items():
+            # Extend each combination that has some of this budget left by each later option.
+            of_kind = np.flatnonzero(options.budget == kind)
+            first_later = np.searchsorted(options.group[of_kind], last_group, "right")
+            has_budget = (options.budget[current] == kind).sum(axis=1) < budget
+            counts = np.where(has_budget, len(of_kind) - first_later, 0)
+            n_inputs += int(counts.sum())
+            if n_inputs > max_inputs:
+                return None
+            starts = counts.cumsum() - counts
+            places = np.arange(counts.sum()) + np.repeat(first_later - starts, counts)
+            extended.append(np.column_stack([current.repeat(counts, axis=0), of_kind[places]]))
+        current = np.vstack(extended)
+        last_group = options.group[current[:, -1]]
+        by_size.append(current)
+    return by_size
+
+
+def _apply_options(
+    original: csr_matrix, changes: csr_matrix, combinations: list[IndexArray]
+) -> Iterator[csr_matrix]:
+    """Yield the sample with each combination of changes applied, in batches."""
+    options = np.concatenate([same_size.ravel() for same_size in combinations])
+    sizes = np.concatenate(
+        [np.full(len(same_size), same_size.shape[1]) for same_size in combinations]
+    )
+    selection = csr_matrix(
+        (np.ones(len(options), np.float32), options, np.concatenate([[0], sizes.cumsum()])),
+        shape=(len(sizes), changes.shape[0]),
+    )
+    for start in range(0, len(sizes), _PREDICTION_BATCH_SIZE):
+        batch = selection[start : start + _PREDICTION_BATCH_SIZE]
+        yield (batch @ changes).sorted_indices() + original[np.zeros(batch.shape[0], np.intp)]
+
+
+VERIFIERS.register(Enumeration())
+VERIFIERS.register(LongEnumeration())

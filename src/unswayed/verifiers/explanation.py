@@ -1,4 +1,8 @@
-"""The few features that carry a certificate."""
+"""Explanations for `scan --explain`: a minimal set of features that is enough for a certificate.
+
+A sample that has only these features is already certified, and none of them can be left out. The
+set is found greedily, so a smaller one may exist.
+"""
 
 from collections.abc import Callable
 
@@ -9,47 +13,58 @@ from unswayed.models.detector_model import Submodel
 from unswayed.models.sensitivity import BudgetSensitivity
 from unswayed.util.arrays import BoolArray, to_dense, to_sparse
 
-_CELLS_AT_ONCE = 1 << 20
-Holds = Callable[[BoolArray], BoolArray]
+_MAX_BATCH_SIZE = 256
+_MAX_CELLS_PER_BATCH = 1 << 20
+
+_IsCertified = Callable[[BoolArray], BoolArray]
 
 
 def sufficient_features(
-    core: Submodel, certified: csr_matrix, leaning: BudgetSensitivity | None = None
+    core: Submodel, certified: csr_matrix, sensitivity: BudgetSensitivity | None = None
 ) -> list[list[int]]:
-    """For each row, some of its features that are certified alone, and none of which is spare."""
+    """Return, for each certified sample, the columns of a minimal sufficient set."""
 
-    def holds(rows: BoolArray) -> BoolArray:
-        return core.floor(to_sparse(rows), leaning) > 0
+    def is_certified(rows: BoolArray) -> BoolArray:
+        return core.floor(to_sparse(rows), sensitivity) > 0
 
-    step = max(1, _CELLS_AT_ONCE // max(certified.shape[1], 4096))
-    return [
-        np.flatnonzero(row).tolist()
-        for start in range(0, certified.shape[0], step)
-        for row in _prune(
-            core, holds, _gather(core, holds, to_dense(certified[start : start + step]))
-        )
-    ]
+    n_samples, n_features = certified.shape
+    batch_size = max(1, min(_MAX_BATCH_SIZE, _MAX_CELLS_PER_BATCH // max(n_features, 1)))
+    explanations = []
+    for start in range(0, n_samples, batch_size):
+        samples = to_dense(certified[start : start + batch_size])
+        chosen = _add_until_certified(core, is_certified, samples)
+        for row in _drop_unneeded(core, is_certified, chosen):
+            explanations.append(np.flatnonzero(row).tolist())
+    return explanations
 
 
-def _gather(core: Submodel, holds: Holds, rows: BoolArray) -> BoolArray:
-    """Take the strongest feature until the certificate holds, as it does at the whole row."""
-    chosen = np.zeros_like(rows)
-    short = np.arange(len(rows))
-    while len(short := short[~holds(chosen[short])]):
-        _, changes = core.flips(chosen[short])
-        changes[~rows[short] | chosen[short]] = -np.inf
-        chosen[short, changes.argmax(axis=1)] = True
+def _add_until_certified(
+    core: Submodel, is_certified: _IsCertified, samples: BoolArray
+) -> BoolArray:
+    """Start from no feature, and add each sample's strongest one until the result is certified.
+
+    This ends, because the whole sample is certified.
+    """
+    chosen = np.zeros_like(samples)
+    pending = np.flatnonzero(~is_certified(chosen))
+    while len(pending):
+        _, effects = core.flips(chosen[pending])
+        effects[~samples[pending] | chosen[pending]] = -np.inf
+        chosen[pending, effects.argmax(axis=1)] = True
+        pending = pending[~is_certified(chosen[pending])]
     return chosen
 
 
-def _prune(core: Submodel, holds: Holds, chosen: BoolArray) -> BoolArray:
-    """Try each feature, the weakest first, and all again after one has gone."""
+def _drop_unneeded(core: Submodel, is_certified: _IsCertified, chosen: BoolArray) -> BoolArray:
+    """Try to drop each chosen feature, the weakest first, and start over after each success."""
     untried = chosen.copy()
-    while len(loose := np.flatnonzero(untried.any(axis=1))):
-        _, changes = core.flips(chosen[loose])
-        weakest = np.where(untried[loose], changes, -np.inf).argmax(axis=1)
-        untried[loose, weakest] = chosen[loose, weakest] = False
-        spare = holds(chosen[loose])
-        chosen[loose[~spare], weakest[~spare]] = True
-        untried[loose[spare]] = chosen[loose[spare]]
+    while untried.any():
+        pending = np.flatnonzero(untried.any(axis=1))
+        _, effects = core.flips(chosen[pending])
+        weakest = np.where(untried[pending], effects, -np.inf).argmax(axis=1)
+        untried[pending, weakest] = False
+        chosen[pending, weakest] = False
+        was_unneeded = is_certified(chosen[pending])
+        chosen[pending[~was_unneeded], weakest[~was_unneeded]] = True
+        untried[pending[was_unneeded]] = chosen[pending[was_unneeded]]
     return chosen

@@ -1,115 +1,174 @@
-"""Local search with several flips a step, and its reverse: taking changes back."""
+"""Greedy local search over binary features, and the attack that runs it from a starting point.
 
-from collections.abc import Callable
+The search flips the features that lower the score most, several at a time, and always stays within
+the perturbation set. It can also run in reverse, to take unneeded changes back.
+"""
+
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
-from unswayed.attacks.search.oracles import Guide
-from unswayed.perturbations.discrete import Origin, Space
-from unswayed.util.arrays import BoolArray, FloatArray, flip_signs, top_k_mask
+from unswayed.attacks.interface import Attack
+from unswayed.attacks.search.oracles import ScoreOracle, oracle_for
+from unswayed.perturbations.discrete import DiscreteSet
+from unswayed.problems.base import Candidates, Deadline
+from unswayed.problems.discrete import DiscreteProblem
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, flip_signs, top_k_mask
 
-MOST_STEPS = 60
-_PATIENCE = 3
-_TINY = 1e-12
+_MAX_STEPS = 60
+_MAX_FAILURES = 3
+# This breaks ties in favour of leaving a feature as it is.
+_TIE_BREAKER = 1e-12
 
 
 @dataclass(frozen=True)
 class LocalSearch:
-    guide: Guide
-    space: Space
-    slack: float
-    """Within this of 0, the guide's score does not tell the verdict."""
-    is_late: Callable[[], bool]
+    """The operations of the search, on a batch of samples at once.
 
-    def nearest(self, origin: Origin, wanted: BoolArray) -> BoolArray:
-        """Reachable rows that are like those wanted. A budget goes to what helps them most."""
-        movable = self.space.movable(origin)
-        rows: BoolArray = wanted & movable | origin.features & ~movable
-        if (outside := ~self.space.contains(origin, rows)).any():
-            some = rows[outside]
-            slopes = self._slopes(some, some != origin.features[outside])
-            rows[outside] = self.space.cheapest(origin[outside], _holding(some, slopes))
+    Attributes
+    ----------
+    oracle : ScoreOracle
+    margin : float
+        Within this distance of 0, the oracle's score does not tell the model's verdict.
+    deadline : Deadline
+    """
+
+    oracle: ScoreOracle
+    margin: float
+    deadline: Deadline
+
+    @classmethod
+    def for_problem(cls, problem: DiscreteProblem, deadline: Deadline) -> "LocalSearch":
+        return cls(oracle_for(problem), problem.margin, deadline)
+
+    def project(self, allowed: DiscreteSet, wanted: BoolArray) -> BoolArray:
+        """Return reachable rows that are close to those wanted.
+
+        Where a budget does not cover all wanted changes, those that lower the score most are kept.
+        """
+        rows: BoolArray = wanted & allowed.changeable | allowed.original & ~allowed.changeable
+        is_outside = ~allowed.contains(rows)
+        if is_outside.any():
+            outside = rows[is_outside]
+            weights = self._linearize(outside, outside != allowed.original[is_outside])
+            rows[is_outside] = allowed[is_outside].argmin_linear(_weights_to_keep(outside, weights))
         return rows
 
     def descend(
-        self, origin: Origin, start: BoolArray, stride: int = 1
+        self, allowed: DiscreteSet, start: BoolArray, first_step_size: int
     ) -> tuple[BoolArray, FloatArray]:
-        """From reachable rows down to a benign verdict, or until no step helps.
+        """Lower the scores of reachable rows until they are benign or no step helps.
 
-        A step makes the `stride` best flips on the way to the row that the slopes favour. That may
-        take an addition back, or trade it for another. A row's stride doubles after a success and
-        falls to a quarter after a failure; a lone flip that failed is passed over.
+        Each step linearises the score, finds the reachable row that minimises the linear model,
+        and makes the best few flips towards it. A step can therefore also take an addition back,
+        or trade it for another. The number of flips doubles after a success and falls to a quarter
+        after a failure. A single flip that failed is not tried again until the row has changed.
+
+        Returns the final rows and their scores.
         """
-        rows, scores = start.copy(), self.guide.scores(start)
-        movable, barred = self.space.movable(origin), np.zeros_like(rows)
-        slopes, stale = np.zeros(rows.shape), np.ones(len(rows), bool)
-        strides, failures = np.full(len(rows), stride), np.zeros(len(rows), int)
-        for _ in range(MOST_STEPS):
-            live = np.flatnonzero((scores > -self.slack) & (failures < _PATIENCE))
-            if not len(live) or self.is_late():
+        rows = start.copy()
+        scores = self.oracle.scores(start)
+        weights = np.zeros(rows.shape)
+        has_stale_weights = np.ones(len(rows), bool)
+        is_tabu = np.zeros_like(rows)
+        step_sizes = np.full(len(rows), first_step_size)
+        n_failures = np.zeros(len(rows), int)
+        for _ in range(_MAX_STEPS):
+            active = np.flatnonzero((scores > -self.margin) & (n_failures < _MAX_FAILURES))
+            if not len(active) or self.deadline.timed_out():
                 break
-            if len(moved := live[stale[live]]):
-                slopes[moved] = self._slopes(rows[moved], movable[moved])
-            tried, chosen = self._step(
-                origin[live], rows[live], slopes[live], barred[live], strides[live]
+            stale = active[has_stale_weights[active]]
+            if len(stale):
+                weights[stale] = self._linearize(rows[stale], allowed.changeable[stale])
+            proposals, flips = _propose_step(
+                allowed[active], rows[active], weights[active], is_tabu[active], step_sizes[active]
             )
-            after, made = self.guide.scores(tried), chosen.sum(axis=1)
-            stale[live] = better = after < scores[live]
-            won, lost = live[better], ~better & (made == 1)
-            rows[won], scores[won], barred[won], failures[won] = (
-                tried[better],
-                after[better],
-                False,
-                0,
-            )
-            barred[live[lost]] |= chosen[lost]
-            failures[live] += lost + _PATIENCE * (made == 0)
-            strides[live] = np.where(better, 2 * made, np.maximum(made // 4, 1))
+            new_scores = self.oracle.scores(proposals)
+            n_flips = flips.sum(axis=1)
+
+            is_better = new_scores < scores[active]
+            improved = active[is_better]
+            rows[improved] = proposals[is_better]
+            scores[improved] = new_scores[is_better]
+            is_tabu[improved] = False
+            n_failures[improved] = 0
+            has_stale_weights[active] = is_better
+
+            single_flip_failed = ~is_better & (n_flips == 1)
+            is_tabu[active[single_flip_failed]] |= flips[single_flip_failed]
+            n_failures[active[single_flip_failed]] += 1
+            n_failures[active[n_flips == 0]] += _MAX_FAILURES  # Nothing is left to try.
+            step_sizes[active] = np.where(is_better, 2 * n_flips, np.maximum(n_flips // 4, 1))
         return rows, scores
 
-    def shrink(self, origin: Origin, start: BoolArray) -> BoolArray:
-        """Undo the changes that matter least, several at a time, while the row stays benign."""
-        rows, scores = start.copy(), self.guide.scores(start)
-        open_cells = rows != origin.features
-        strides = (open_cells.sum(axis=1) + 1) // 2
-        live = np.flatnonzero(strides > 0)
-        while len(live):
-            rises = self.guide.flips(rows[live], open_cells[live])
-            spare = open_cells[live] & (rises + scores[live, None] <= -self.slack)
-            undone = top_k_mask(spare, -rises, strides[live])
-            live, undone = live[undone.any(axis=1)], undone[undone.any(axis=1)]
-            if not len(live):
+    def shrink(self, allowed: DiscreteSet, start: BoolArray) -> BoolArray:
+        """Undo the changes that matter least, several at a time, while each row stays benign."""
+        rows = start.copy()
+        scores = self.oracle.scores(start)
+        untried = rows != allowed.original
+        step_sizes = (untried.sum(axis=1) + 1) // 2
+        active = np.flatnonzero(step_sizes > 0)
+        while len(active):
+            effects = self.oracle.flip_effects(rows[active], untried[active])
+            is_unneeded = untried[active] & (effects + scores[active, None] <= -self.margin)
+            undone = top_k_mask(is_unneeded, -effects, step_sizes[active])
+            has_step = undone.any(axis=1)
+            active, undone = active[has_step], undone[has_step]
+            if not len(active):
                 break
-            tried, made = rows[live] ^ undone, undone.sum(axis=1)
-            after = self.guide.scores(tried)
-            held = (after <= -self.slack) & self.space.contains(origin[live], tried)
-            rows[live[held]], scores[live[held]] = tried[held], after[held]
-            open_cells[live] &= ~(undone & (held | (made == 1))[:, None])
-            strides[live] = np.where(held, made + 1, np.maximum(made // 2, 1))
+            proposals = rows[active] ^ undone
+            n_undone = undone.sum(axis=1)
+            new_scores = self.oracle.scores(proposals)
+            is_kept = (new_scores <= -self.margin) & allowed[active].contains(proposals)
+            rows[active[is_kept]] = proposals[is_kept]
+            scores[active[is_kept]] = new_scores[is_kept]
+            untried[active] &= ~(undone & (is_kept | (n_undone == 1))[:, None])
+            step_sizes[active] = np.where(is_kept, n_undone + 1, np.maximum(n_undone // 2, 1))
         return rows
 
-    def _slopes(self, rows: BoolArray, among: BoolArray) -> FloatArray:
-        """What each feature adds to the score by being set. At a tie, a cell stays as it is."""
-        return (self.guide.flips(rows, among) + _TINY) * flip_signs(rows)
-
-    def _step(
-        self,
-        origin: Origin,
-        rows: BoolArray,
-        slopes: FloatArray,
-        barred: BoolArray,
-        strides: np.ndarray,
-    ) -> tuple[BoolArray, BoolArray]:
-        held = _holding(rows, slopes)
-        favoured = self.space.cheapest(origin, np.where(barred, held, slopes))
-        gains = slopes * -flip_signs(rows)
-        chosen = top_k_mask((favoured != rows) & (gains > 0) & ~barred, gains, strides)
-        return self.space.cheapest(origin, np.where(chosen, slopes, held)), chosen
+    def _linearize(self, rows: BoolArray, wanted: BoolArray) -> FloatArray:
+        """Return the weights of a linear model of the score around each row."""
+        return (self.oracle.flip_effects(rows, wanted) + _TIE_BREAKER) * flip_signs(rows)
 
 
-def _holding(rows: BoolArray, slopes: FloatArray) -> FloatArray:
-    """Weights under which no cell moves, unless a budget or an emptied group forces it."""
+class LocalSearchAttack(Attack[DiscreteProblem]):
+    """An attack that runs the local search. A subclass only chooses where it starts."""
+
+    problem_type = DiscreteProblem
+    first_step_size = 4
+
+    @abstractmethod
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        """Return a starting point for each sample. It need not be reachable."""
+
+    def propose(self, problem: DiscreteProblem, rows: IndexArray, deadline: Deadline) -> Candidates:
+        search = LocalSearch.for_problem(problem, deadline)
+        allowed = problem.under_approximation(rows)
+        start = search.project(allowed, self.start(problem, allowed, search))
+        found, scores = search.descend(allowed, start, self.first_step_size)
+        return Candidates(rows, found)[scores <= problem.margin]
+
+
+def _propose_step(
+    allowed: DiscreteSet,
+    rows: BoolArray,
+    weights: FloatArray,
+    is_tabu: BoolArray,
+    step_sizes: IndexArray,
+) -> tuple[BoolArray, BoolArray]:
+    """Return the reachable rows that the best flips lead to, and those flips."""
+    keeping = _weights_to_keep(rows, weights)
+    target = allowed.argmin_linear(np.where(is_tabu, keeping, weights))
+    gains = weights * -flip_signs(rows)
+    flips = top_k_mask((target != rows) & (gains > 0) & ~is_tabu, gains, step_sizes)
+    return allowed.argmin_linear(np.where(flips, weights, keeping)), flips
+
+
+def _weights_to_keep(rows: BoolArray, weights: FloatArray) -> FloatArray:
+    """Return weights whose minimiser is `rows`, unless a budget or an empty group forbids that."""
     signs = flip_signs(rows)
-    weights: FloatArray = np.maximum(slopes * signs, _TINY) * signs
-    return weights
+    keeping: FloatArray = np.maximum(weights * signs, _TIE_BREAKER) * signs
+    return keeping

@@ -1,78 +1,112 @@
-"""Where local searches start. Each gives the rows that it would like; few are reachable as such."""
+"""The built-in attacks under a discrete threat: local search from four kinds of starting point."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.attacks.search.local_search import LocalSearch
-from unswayed.perturbations.discrete import Origin
-from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.attacks.interface import ATTACKS
+from unswayed.attacks.search.local_search import LocalSearch, LocalSearchAttack
+from unswayed.attacks.search.oracles import oracle_for
+from unswayed.perturbations.discrete import DiscreteSet
+from unswayed.problems.base import Stage
+from unswayed.problems.discrete import MAX_BENIGN_SEEDS, DiscreteProblem
+from unswayed.util.arrays import BoolArray
 
-_SIGN_STEPS = 50
-_REUSED = 48
-
-Change = tuple[BoolArray, BoolArray]
-"""The features gained, and those lost."""
-
-
-def sign_steps(
-    gradient: Callable[[FloatArray], FloatArray],
-    origin: Origin,
-    movable: BoolArray,
-    random: np.random.Generator,
-) -> BoolArray:
-    """`rfgsm_k`, projected at each step, for any model with a gradient and without PyTorch."""
-    low, high = origin.features & ~movable, origin.features | movable
-    points: NDArray[Any] = origin.features.astype(np.float32)
-    for _ in range(_SIGN_STEPS):
-        points = np.clip(points - np.sign(gradient(points)) / _SIGN_STEPS, low, high)
-    rounded: BoolArray = points > random.random(points.shape)
-    return rounded
+_N_SIGN_STEPS = 50
+_RANDOM_FLIP_RATES = 0.05, 0.5, 0.2, 0.8
 
 
-def random_changes(origin: Origin, share: float, random: np.random.Generator) -> BoolArray:
-    changed: BoolArray = origin.features ^ (random.random(origin.features.shape) < share)
-    return changed
+class GreedySearch(LocalSearchAttack):
+    """Starts from the sample itself, one flip at first, which tends to give small witnesses."""
+
+    name = "greedy search"
+    stage = Stage.QUICK_SEARCH
+    priority = 10
+    first_step_size = 1
+
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        return allowed.original
 
 
-class Precedents:
-    """The latest changes that got some row through. They often suit other rows."""
+class GradientSignStart(LocalSearchAttack):
+    """Starts from the result of rFGSM^k (Al-Dujaili et al. 2018), for a model with a gradient.
 
-    def __init__(self, known: Iterable[bytes] = ()) -> None:
-        self._untaken = list(known)
-        self.recorded: list[bytes] = []
-        """Packed, and without those that were `known` at the start."""
+    That attack takes small steps against the gradient's sign between 0 and 1, and then rounds at
+    random. Here every step is projected back into the box.
+    """
 
-    def record(self, before: BoolArray, after: BoolArray) -> None:
-        change = np.packbits([after & ~before, before & ~after]).tobytes()
-        self._untaken, self.recorded = (
-            _latest([*own, change]) for own in (self._untaken, self.recorded)
-        )
+    name = "gradient sign steps"
+    priority = 10
 
-    def join(self, other: "Precedents") -> None:
-        self.recorded = _latest(self.recorded + other.recorded)
+    def applies(self, problem: DiscreteProblem) -> bool:
+        return oracle_for(problem).gradient is not None
 
-    def take(self, width: int) -> list[Change]:
-        """Those that were not taken before."""
-        packed, self._untaken = self._untaken, []
-        bits = (np.unpackbits(np.frombuffer(change, np.uint8)).view(bool) for change in packed)
-        return [(both[:width], both[width : 2 * width]) for both in bits]
-
-
-def _latest(changes: list[bytes]) -> list[bytes]:
-    return list(dict.fromkeys(changes))[-_REUSED:]
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        gradient = search.oracle.gradient
+        assert gradient is not None
+        low, high = allowed.box()
+        points: NDArray[Any] = allowed.original.astype(np.float32)
+        for _ in range(_N_SIGN_STEPS):
+            points = np.clip(points - np.sign(gradient(points)) / _N_SIGN_STEPS, low, high)
+        rounded: BoolArray = points > problem.random.random(points.shape)
+        return rounded
 
 
-def best_precedent(changes: list[Change], search: LocalSearch, origin: Origin) -> BoolArray:
-    """Each row with the change that lowers its score most."""
-    rows, least = origin.features.copy(), np.full(len(origin), np.inf)
-    for gained, lost in changes:
-        if search.is_late():
-            break
-        tried = search.nearest(origin, origin.features & ~lost | gained)
-        scores = search.guide.scores(tried)
-        rows[scores < least] = tried[scores < least]
-        least = np.minimum(least, scores)
-    return rows
+class Mimicry(LocalSearchAttack):
+    """Starts from the sample with all features of one benign sample added."""
+
+    def __init__(self, seed_index: int) -> None:
+        self.name = f"mimicry of benign sample {seed_index + 1}"
+        self.priority = 20 + seed_index
+        self._seed_index = seed_index
+
+    def applies(self, problem: DiscreteProblem) -> bool:
+        return self._seed_index < len(problem.setting.benign_seeds)
+
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        rows: BoolArray = allowed.original | problem.setting.benign_seeds[self._seed_index]
+        return rows
+
+
+class AllFeaturesStart(LocalSearchAttack):
+    """Starts from the sample with every feature added."""
+
+    name = "all features"
+    priority = 40
+
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        return np.ones_like(allowed.original)
+
+
+class RandomRestart(LocalSearchAttack):
+    """Starts from the sample with each feature flipped with a given probability."""
+
+    def __init__(self, flip_rate: float, priority: int) -> None:
+        self.name = f"random restart with {flip_rate:.0%} flipped"
+        self.priority = priority
+        self._flip_rate = flip_rate
+
+    def start(
+        self, problem: DiscreteProblem, allowed: DiscreteSet, search: LocalSearch
+    ) -> BoolArray:
+        flips = problem.random.random(allowed.original.shape) < self._flip_rate
+        rows: BoolArray = allowed.original ^ flips
+        return rows
+
+
+ATTACKS.register(GreedySearch())
+ATTACKS.register(GradientSignStart())
+for _index in range(MAX_BENIGN_SEEDS):
+    ATTACKS.register(Mimicry(_index))
+ATTACKS.register(AllFeaturesStart())
+for _index, _rate in enumerate(_RANDOM_FLIP_RATES):
+    ATTACKS.register(RandomRestart(_rate, priority=50 + _index))

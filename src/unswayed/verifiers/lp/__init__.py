@@ -1,1 +1,1 @@
-"""Verifiers for Lp-ball threats. They need PyTorch."""
+"""Verifiers for Lp-ball threats. They need PyTorch, and are imported when such an audit starts."""

@@ -1,0 +1,199 @@
+"""The audit engine: it runs verifiers and attacks on a problem, and decides each sample's status.
+
+This is the one place that applies the numerical margin. A sample becomes `proved` in
+`_accept_bounds`, when a verifier's lower bound exceeds the margin. It becomes `evaded` in
+`_accept_candidates`, when the problem has validated a witness. Whatever is left open in the end is
+`unknown`. Every kind of threat, and every sub-problem of a case split, goes through this engine.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unswayed.attacks.interface import ATTACKS, Attack, SearchSupport
+from unswayed.auditing.tracker import AuditTracker, TimedBatch
+from unswayed.errors import UnsupportedModelError
+from unswayed.problems.base import AuditProblem, Candidates, Stage
+from unswayed.results.ball_audit import AttackStats
+from unswayed.util.arrays import FloatArray, IndexArray
+from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
+
+
+@dataclass(frozen=True)
+class Methods:
+    """The verifiers and attacks of one audit, each in the order of its priority.
+
+    They are read from the registries once, so that a cluster's workers run the same ones.
+    """
+
+    verifiers: list[Verifier[Any]]
+    attacks: list[Attack[Any]]
+
+    @classmethod
+    def registered_for(cls, problem_type: type[AuditProblem]) -> "Methods":
+        return cls(
+            verifiers=[v for v in VERIFIERS if issubclass(problem_type, v.problem_type)],
+            attacks=[a for a in ATTACKS if issubclass(problem_type, a.problem_type)],
+        )
+
+
+class Engine:
+    """Works on the open samples of a problem, and records what it decides in a tracker.
+
+    Parameters
+    ----------
+    problem : AuditProblem
+    tracker : AuditTracker
+        It has an entry for each sample of the problem, and enforces the time limits.
+    methods : Methods
+    support : SearchSupport, optional
+        Untrusted help with shrinking candidates and with warm starts.
+    shows_progress : bool
+        Whether each attack and verifier gets a progress bar.
+
+    Attributes
+    ----------
+    margin : float
+        The number that every accepted lower bound exceeds.
+    attack_stats : list of AttackStats
+        How many samples each attack has tried and evaded.
+    notes : list of str
+        The reasons for which verifiers gave up on the model.
+    """
+
+    def __init__(
+        self,
+        problem: AuditProblem,
+        tracker: AuditTracker,
+        methods: Methods,
+        support: SearchSupport | None = None,
+        shows_progress: bool = False,
+    ) -> None:
+        self.margin = problem.margin
+        self.attack_stats: list[AttackStats] = []
+        self.notes: list[str] = []
+        self._problem = problem
+        self._tracker = tracker
+        self._methods = methods
+        self._support = support or SearchSupport()
+        self._shows_progress = shows_progress
+
+    def run_all_stages(self) -> None:
+        """Run the stages in order, until no sample is open."""
+        for stage in Stage:
+            if self._tracker.is_open.any():
+                self.run_stage(stage)
+
+    def run_stage(self, stage: Stage) -> None:
+        """Run the verifiers of one stage, and then its attacks.
+
+        Changes that have evaded some samples are tried on the others before anything costly.
+        """
+        if stage in (Stage.SOLVER, Stage.FULL_SOLVER):
+            self._warm_start()
+        for verifier in self._methods.verifiers:
+            if verifier.stage is stage:
+                self.verify(verifier)
+        for attack in self._methods.attacks:
+            if attack.stage is stage and attack.applies(self._problem):
+                self._warm_start()
+                self.attack(attack)
+
+    def verify(self, verifier: Verifier[Any]) -> None:
+        """Run one verifier on the open samples, if it applies to the problem."""
+        if not verifier.applies(self._problem):
+            return
+        margin_before = self.margin
+        accepted: dict[int, float] = {}
+        try:
+            for batch in self._batches(verifier):
+                self._verify_batch(verifier, batch, accepted)
+        except UnsupportedModelError as error:
+            self._tracker.reopen(np.array(list(accepted), np.intp))
+            self.margin = margin_before
+            self.notes.append(f"Nothing is proved by {verifier.name}, because {error}.")
+
+    def attack(self, attack: Attack[Any]) -> None:
+        """Run one attack on the open samples."""
+        stats = AttackStats(attack=attack.name, tried=0, evaded=0)
+        self.attack_stats.append(stats)
+        for batch in self._batches(attack):
+            candidates = attack.propose(self._problem, batch.rows, batch)
+            stats.evaded += self._accept_candidates(candidates, attack.name, batch)
+            stats.tried += len(batch.rows)
+
+    def _verify_batch(
+        self, verifier: Verifier[Any], batch: TimedBatch, accepted: dict[int, float]
+    ) -> None:
+        """Bound one batch. `accepted` holds the verifier's bounds that have become proofs."""
+        tracker = self._tracker
+        # The short and the long run of a solver are two instances of one class.
+        is_final = tracker.final_answers(type(verifier).__name__)
+        rows = batch.rows[~is_final[batch.rows]]
+        if not len(rows):
+            return
+        bounds = verifier.bound(self._problem, rows, batch)
+        if bounds.is_hopeless and not accepted:
+            raise UnsupportedModelError("its bounds on the first samples are far too loose")
+        self._raise_margin(bounds, accepted)
+        self._accept_bounds(rows, bounds.values, verifier, accepted)
+
+        for counterexamples in bounds.counterexamples:
+            self._accept_candidates(counterexamples, verifier.name, batch)
+            if verifier.proof == "solver":  # The next call is slow, and this may make it needless.
+                self._warm_start()
+            if not tracker.is_open[rows].any():
+                break
+        is_final[rows] = bounds.is_final
+        tracker.hit_branch_limit[rows] |= bounds.exceeds_size_limit
+
+    def _accept_bounds(
+        self,
+        rows: IndexArray,
+        bounds: FloatArray,
+        verifier: Verifier[Any],
+        accepted: dict[int, float],
+    ) -> None:
+        """Mark each sample whose lower bound exceeds the margin as proved."""
+        if not self._problem.is_verifiable:
+            return
+        for row, bound in zip(rows.tolist(), bounds.tolist(), strict=True):
+            if bound > self.margin:
+                self._tracker.resolve(row, verifier.proof)
+                accepted[row] = bound
+
+    def _raise_margin(self, bounds: LowerBounds, accepted: dict[int, float]) -> None:
+        """Adopt a larger margin, and withdraw the verifier's proofs that do not exceed it."""
+        if bounds.margin <= self.margin:
+            return
+        self.margin = bounds.margin
+        withdrawn = [row for row, bound in accepted.items() if not bound > self.margin]
+        self._tracker.reopen(np.array(withdrawn, np.intp))
+        for row in withdrawn:
+            del accepted[row]
+
+    def _accept_candidates(self, candidates: Candidates, found_by: str, batch: TimedBatch) -> int:
+        """Mark each open sample that has a valid candidate as evaded, and return their number."""
+        if not len(candidates):
+            return 0
+        n_evaded = 0
+        for version in self._support.versions_to_validate(candidates, batch):
+            pending = version[self._tracker.is_open[version.rows]]
+            witnesses = self._problem.validate(pending, found_by) if len(pending) else {}
+            for row, witness in witnesses.items():
+                self._tracker.resolve(row, witness)
+            if witnesses:
+                self._support.record(pending[np.isin(pending.rows, list(witnesses))])
+            n_evaded += len(witnesses)
+        return n_evaded
+
+    def _warm_start(self) -> None:
+        attack = self._support.warm_start()
+        if attack is not None:
+            self.attack(attack)
+
+    def _batches(self, method: Attack[Any] | Verifier[Any]) -> Iterator[TimedBatch]:
+        title = f"Running {method.name}" if self._shows_progress else None
+        return self._tracker.batches(title, method.batch_size(self._problem))

@@ -1,0 +1,1 @@
+"""The kinds of threat that `unswayed.audit` accepts, each with its own perturbation set."""

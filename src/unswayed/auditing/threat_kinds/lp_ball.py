@@ -1,0 +1,62 @@
+"""Lp-ball threats: every input of a PyTorch classifier may move within a distance of itself."""
+
+from typing import Any
+
+from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
+from unswayed.errors import UnswayedError
+from unswayed.results.ball_audit import BallReport
+from unswayed.threats import Threat
+from unswayed.util.extras import require_torch
+
+
+class LpBallThreats(ThreatKind):
+    """Audits over an `LpBall`. PyTorch is imported only once such an audit starts."""
+
+    name = "Lp ball"
+
+    def matches(self, request: AuditRequest) -> bool:
+        threat = _given_or_own_threat(request)
+        return isinstance(threat, Threat) and threat.ball is not None
+
+    def audit(self, request: AuditRequest) -> BallReport:
+        unused = request.feature_names, request.threshold, request.positive, request.xgboost_input
+        if any(value is not None for value in unused):
+            raise UnswayedError(
+                "feature_names, threshold, positive and xgboost_input do not apply under an "
+                "Lp-ball threat. Leave them out."
+            )
+        require_torch()
+        import torch
+
+        from unswayed.attacks.lp.inputs import checked_batches
+        from unswayed.auditing.ball import audit_ball
+        from unswayed.util.torch import fork_rng
+
+        if not isinstance(request.model, torch.nn.Module):
+            raise UnswayedError(
+                "Under an Lp-ball threat the model must be a torch module, not "
+                f"{type(request.model).__name__}. For a table of binary features, use a discrete "
+                "threat, such as add."
+            )
+        threat = _given_or_own_threat(request)
+        # Without labels, X is a DataLoader or another iterable of (inputs, labels) pairs.
+        source = request.X if request.y is None else [(request.X, request.y)]
+        with fork_rng(request.seed), torch.inference_mode(False):
+            batches = list(checked_batches(source, threat.as_ball()))
+            if len({inputs.shape[1:] for inputs, _ in batches}) != 1:
+                raise UnswayedError(
+                    "There must be at least one batch, and all inputs must have the same shape."
+                )
+            x = torch.cat([inputs for inputs, _ in batches])
+            y = torch.cat([labels for _, labels in batches])
+        return audit_ball(request.model, x, y, threat, request.limits, request.seed)
+
+
+def _given_or_own_threat(request: AuditRequest) -> Any:
+    """Return the request's threat, or else the one that an image classifier was trained under."""
+    if request.threat is None:
+        return getattr(request.model, "threat", None)
+    return request.threat
+
+
+THREAT_KINDS.register(LpBallThreats())

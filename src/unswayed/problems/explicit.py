@@ -1,0 +1,76 @@
+"""The audit problem for a relation that the user gives as pairs or as a successor function."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from unswayed.data.table import table_of_names
+from unswayed.models.target import TargetModel
+from unswayed.perturbations.explicit import (
+    BreadthFirstSearch,
+    ExplicitRelation,
+    ExplicitSet,
+    Names,
+)
+from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.results.audit import Edit, Witness
+from unswayed.util.arrays import BoolArray, IndexArray
+
+
+class ExplicitProblem(AuditProblem):
+    """Flagged malicious samples under an explicit relation.
+
+    The candidates are an object array, in which each entry is a frozenset of names.
+    """
+
+    def __init__(
+        self, model: TargetModel, relation: ExplicitRelation, samples: Sequence[Names]
+    ) -> None:
+        self.model = model
+        self._relation = relation
+        self._samples = samples
+        self._latest_searches: dict[int, BreadthFirstSearch] = {}
+
+    @property
+    def is_verifiable(self) -> bool:
+        return self.model.is_verifiable
+
+    @property
+    def margin(self) -> float:
+        return self.model.margin
+
+    @property
+    def batch_size(self) -> int:
+        return 1
+
+    def predict(self, samples: Sequence[Names]) -> BoolArray:
+        """Return whether the model flags each sample."""
+        return self.model.predict(self.model.encoder.encode(table_of_names(samples)))
+
+    def over_approximation(self, rows: IndexArray) -> ExplicitSet:
+        # The latest searches are kept, so that validating a candidate does not repeat its search.
+        self._latest_searches = {
+            row: self._latest_searches.get(row)
+            or BreadthFirstSearch(self._relation, self._samples[row])
+            for row in rows.tolist()
+        }
+        searches = [self._latest_searches[row] for row in rows.tolist()]
+        return ExplicitSet(searches, n_features=len(self.model.encoder.features))
+
+    def under_approximation(self, rows: IndexArray) -> ExplicitSet:
+        return self.over_approximation(rows)
+
+    def validate(self, candidates: Candidates, found_by: str) -> dict[int, Witness]:
+        """Keep the candidates that the model does not flag and that a path of steps leads to."""
+        unflagged = candidates[~self.predict(list(candidates.inputs))]
+        searches = self.under_approximation(unflagged.rows).searches
+        witnesses = {}
+        for row, search, end in zip(
+            unflagged.rows.tolist(), searches, unflagged.inputs, strict=True
+        ):
+            if path := search.path_to(end):
+                steps = [
+                    Edit("rewrite", add=sorted(after - before), remove=sorted(before - after))
+                    for before, after in pairwise(path)
+                ]
+                witnesses[row] = Witness.between(path[0], end, steps)
+        return witnesses

@@ -1,0 +1,112 @@
+"""The audit problem for a PyTorch classifier under an Lp-ball threat."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from unswayed.models.logits import exact_logits, without_data_parallel
+from unswayed.perturbations.lp_ball import LpBall
+from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.results.ball_audit import BallWitness, Class
+from unswayed.threats.ball import Ball
+from unswayed.util.arrays import IndexArray
+from unswayed.util.torch import device_and_dtype
+
+BATCH_SIZE = 128
+# In float32, the sigmoid of a logit just above 0 is exactly 0.5, which is not the positive class.
+_SIGMOID_MARGIN = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class LpProblem(AuditProblem):
+    """Correctly classified inputs under an Lp-ball threat.
+
+    A candidate is a tensor shaped like one input, on the module's device.
+
+    Attributes
+    ----------
+    original_module : torch.nn.Module
+        The user's module, giving logits. Every verdict is its own.
+    module : torch.nn.Module
+        What attacks and verifiers work on: the same module, or a float32 copy of it.
+    ball : Ball
+        The threat.
+    x, y : Tensor
+        All audited inputs and their class numbers.
+    indices : Tensor
+        The position in `x` of each sample of the problem.
+    class_names : list
+        The name of each class, or an empty list if classes have only numbers.
+    largest_logit : float
+        The largest absolute logit on `x`. Tolerances are relative to it.
+    ends_in_sigmoid : bool
+        Whether the user's module turns its one logit into a probability.
+    allows_proofs : bool
+        False if the module is random, computes in half precision, or has an ambiguous output.
+    generator : torch.Generator
+        The randomness of all attacks and verifiers.
+    """
+
+    original_module: nn.Module
+    module: nn.Module
+    ball: Ball
+    x: Tensor
+    y: Tensor
+    indices: Tensor
+    class_names: list[Class]
+    largest_logit: float
+    ends_in_sigmoid: bool
+    allows_proofs: bool
+    generator: torch.Generator
+
+    @property
+    def is_verifiable(self) -> bool:
+        return self.allows_proofs
+
+    @property
+    def margin(self) -> float:
+        return _SIGMOID_MARGIN if self.ends_in_sigmoid and self.allows_proofs else 0.0
+
+    @property
+    def batch_size(self) -> int:
+        return BATCH_SIZE
+
+    def samples(self, rows: IndexArray) -> tuple[Tensor, Tensor]:
+        """Return the inputs and the class numbers of some samples, on the module's device."""
+        device, _ = device_and_dtype(self.module)
+        chosen = self.indices[rows]
+        return self.x[chosen].to(device), self.y[chosen].to(device)
+
+    def class_name(self, number: int) -> Class:
+        return self.class_names[number] if self.class_names else number
+
+    def over_approximation(self, rows: IndexArray) -> LpBall:
+        """Return the balls in float64, so that their edges are not rounded inwards."""
+        inputs, _ = self.samples(rows)
+        return LpBall.from_threat(self.ball, inputs.double())
+
+    def under_approximation(self, rows: IndexArray) -> LpBall:
+        inputs, _ = self.samples(rows)
+        return LpBall.from_threat(self.ball, inputs)
+
+    def validate(self, candidates: Candidates, found_by: str) -> dict[int, BallWitness]:
+        """Keep the candidates that lie in their balls and get another class from the module."""
+        inputs, labels = self.samples(candidates.rows)
+        balls = LpBall.from_threat(self.ball, inputs)
+        points = candidates.inputs.to(inputs)
+        logits = exact_logits(without_data_parallel(self.original_module), points)
+        predicted = logits.argmax(dim=1)  # A tie, common in half precision, goes to the first.
+        is_adversarial = (predicted != labels) & balls.contains(points)
+        distances = balls.distances(points).tolist()
+        points = points.to(balls.centre)  # NumPy has no bfloat16.
+        return {
+            int(candidates.rows[i]): BallWitness.from_inputs(
+                attack=found_by,
+                predicted=self.class_name(int(predicted[i])),
+                distance=distances[i],
+                moved=points[i].numpy(force=True).copy(),
+                original=balls.centre[i].numpy(force=True).copy(),
+            )
+            for i in is_adversarial.nonzero()[:, 0].tolist()
+        }
