@@ -1,4 +1,4 @@
-"""The audit checks an exported graph's floor and certificate."""
+"""The audit checks the outputs `malicious`, `floor` and `certified` of an exported graph."""
 
 import json
 
@@ -10,14 +10,14 @@ from unswayed import audit
 
 
 def exported_graph(run):
-    """Its floors lie below its scores, so that some flagged rows are not certified."""
+    """Export a model whose lower bounds lie below its scores, so not every verdict is certified."""
     run("export", recorded.RELEASED / "models" / "6-leaning.unswayed", "--onnx", "-o", "m.onnx")
     return onnx.load("m.onnx")
 
 
 def audit_export(graph):
-    about = {entry.key: entry.value for entry in graph.metadata_props}
-    return audit(graph, recorded.ROWS, recorded.LABELS, json.loads(about["unswayed.threat"]))
+    metadata = {entry.key: entry.value for entry in graph.metadata_props}
+    return audit(graph, recorded.ROWS, recorded.LABELS, json.loads(metadata["unswayed.threat"]))
 
 
 @pytest.mark.parametrize(
@@ -36,14 +36,14 @@ def test_an_exports_floor_and_certificate_are_checked(output, source, fault, run
         nodes[output].input[0] = source or nodes["score"].input[0]
         graph.graph.node.sort(key=lambda node: node.output[0] in ("malicious", "certified"))
     report = audit_export(graph)
-    assert (
-        (fault in report.notes[0] and not report.counts["proved"])
-        if fault
-        else report.counts["proved"]
-    )
+    if fault:
+        assert fault in report.notes[0]
+        assert not report.counts["proved"]
+    else:
+        assert report.counts["proved"]
 
 
-def test_a_false_certificate_in_an_unreadable_export_is_shown_by_a_witness(run):
+def test_a_false_certificate_in_a_black_box_export_is_shown_by_a_witness(run):
     graph = exported_graph(run)
     nodes = {node.output[0]: node for node in graph.graph.node}
     nodes["floor"].input[0] = nodes["score"].input[0]

@@ -13,30 +13,38 @@ from sklearn import ensemble, impute, model_selection, naive_bayes, preprocessin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from support.conversions import ALL_MALICIOUS, ONE, ROWS, STARTS, audit_file, save, truth
+from support.conversions import (
+    ALL_MALICIOUS,
+    ONE_ADDITION,
+    ROW_INDICES,
+    ROWS,
+    audit_file,
+    save,
+    true_statuses,
+)
 from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
 
 from unswayed import Detector, Table, UnswayedError, UnswayedWarning, audit
-from unswayed.adapters.numeric import numeric_columns
+from unswayed.adapters.libraries.sklearn.numeric import numeric_columns
 from unswayed.auditing import tables as rows
 
-TABLE = Table(csr_matrix(ROWS), ALL_MALICIOUS, NAMES, list(map(str, STARTS)))
+TABLE = Table(csr_matrix(ROWS), ALL_MALICIOUS, NAMES, list(map(str, ROW_INDICES)))
 COUNTS = X * np.where(np.arange(10) == 2, 1 + 2 * Y[:, None], 1)
 FRACTIONS = X * np.where(np.arange(10) == 2, 1 - 0.5 * (X[:, :1] == Y[:, None]), 1)
-GAPS = np.where((np.arange(10) == 2) & (Y[:, None] == 1) & (X[:, :1] == 1), np.nan, X)
+WITH_MISSING = np.where((np.arange(10) == 2) & (Y[:, None] == 1) & (X[:, :1] == 1), np.nan, X)
 
 
-def statuses(model, X=TABLE, y=None, threat=ONE, **options):
+def statuses(model, X=TABLE, y=None, threat=ONE_ADDITION, **options):
     report = audit(model, X, y, threat, **{"feature_names": NAMES} | options)
     return [row.status for row in report.rows]
 
 
-@pytest.mark.parametrize("training", [COUNTS, GAPS, csr_matrix(FRACTIONS)])
+@pytest.mark.parametrize("training", [COUNTS, WITH_MISSING, csr_matrix(FRACTIONS)])
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda m: CalibratedClassifierCV(m, cv=2)])
 def test_xgboost_is_proved_only_where_dense_and_sparse_rows_agree(training, wrap):
     model = wrap(extreme()).fit(training, Y)
     forms = {"dense": SPACE, "sparse": csr_matrix(SPACE)}
-    truths = {name: truth(model.predict(space) == 1) for name, space in forms.items()}
+    truths = {name: true_statuses(model.predict(space) == 1) for name, space in forms.items()}
     assert truths["dense"] != truths["sparse"]
     for name, expected in truths.items():
         assert statuses(model, xgboost_input=name) == expected
@@ -54,7 +62,7 @@ def test_xgboost_is_proved_only_where_dense_and_sparse_rows_agree(training, wrap
 @pytest.mark.parametrize("form", [np.asarray, csr_matrix])
 def test_a_form_in_which_xgboost_is_constant_is_ruled_out(form):
     model = extreme().fit(form(X), Y)
-    assert statuses(model) == truth(model.predict(form(SPACE)) == 1)
+    assert statuses(model) == true_statuses(model.predict(form(SPACE)) == 1)
 
 
 def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatch):
@@ -62,21 +70,25 @@ def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatc
         raise KeyboardInterrupt
 
     monkeypatch.setattr(rows, "_confirm_proofs", interrupt)
-    assert "proved" not in statuses(extreme().fit(GAPS, Y))
+    assert "proved" not in statuses(extreme().fit(WITH_MISSING, Y))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_table_is_proved_only_where_both_float_types_agree(dtype):
     model = make_pipeline(preprocessing.StandardScaler(), extreme()).fit(X.astype(dtype), Y)
-    narrow, wide = (truth(model.predict(SPACE.astype(t)) == 1) for t in (np.float32, np.float64))
-    assert narrow != wide
-    expected = ["unknown" if a == "proved" != b else a for a, b in zip(wide, narrow, strict=True)]
+    in_float32, in_float64 = (
+        true_statuses(model.predict(SPACE.astype(t)) == 1) for t in (np.float32, np.float64)
+    )
+    assert in_float32 != in_float64
+    expected = [
+        "unknown" if a == "proved" != b else a for a, b in zip(in_float64, in_float32, strict=True)
+    ]
     with pytest.warns(UnswayedWarning, match="float32 and float64"):
         assert statuses(model) == expected
-    assert statuses(model, ROWS, ALL_MALICIOUS) == narrow
+    assert statuses(model, ROWS, ALL_MALICIOUS) == in_float32
 
 
-def test_stored_zeros_and_an_idle_form_are_refused():
+def test_stored_zeros_and_an_unusable_xgboost_input_are_refused():
     stored = csr_matrix(np.ones_like(ROWS))
     stored.data = ROWS.ravel().copy()
     with pytest.raises(UnswayedError, match="eliminate_zeros"):
@@ -87,7 +99,7 @@ def test_stored_zeros_and_an_idle_form_are_refused():
         statuses(specimen("xgboost").model, xgboost_input="csr")
 
 
-SHOWING = {
+MODELS_WITH_EVIDENCE = {
     "lightgbm": light,
     "xgboost": extreme,
     "tree": lambda: tree.DecisionTreeClassifier(max_depth=4, random_state=0),
@@ -98,16 +110,16 @@ SHOWING = {
 }
 
 
-@pytest.mark.parametrize("kind", SHOWING)
-def test_binarize_proves_only_where_the_model_shows_no_counts(kind, run):
+@pytest.mark.parametrize("kind", MODELS_WITH_EVIDENCE)
+def test_binarize_proves_only_without_evidence_of_counts(kind, run):
     cells = ROWS * np.where(np.arange(10) == 2, 3, 1)
-    report = audit_file(run, save(SHOWING[kind]().fit(COUNTS, Y)), cells, "--binarize")
+    report = audit_file(run, save(MODELS_WITH_EVIDENCE[kind]().fit(COUNTS, Y)), cells, "--binarize")
     assert report["robust_fnr"]["upper"] == 1
     assert "other values than 0 and 1 in 'c'" in report["notes"][0]
 
-    model = SHOWING[kind]().fit(X, Y)
+    model = MODELS_WITH_EVIDENCE[kind]().fit(X, Y)
     report = audit_file(run, save(model), cells, "--binarize", "--html", "page")
-    assert [row["status"] for row in report["rows"]] == truth(model.predict(SPACE) == 1)
+    assert [row["status"] for row in report["rows"]] == true_statuses(model.predict(SPACE) == 1)
     statement = "Every number above 0 was read as 1 (--binarize) in 1 column"
     assert any(note.startswith(statement) for note in report["notes"])
     assert statement in Path("page").read_text()
@@ -123,7 +135,7 @@ def test_binarize_proves_only_where_the_model_shows_no_counts(kind, run):
         preprocessing.RobustScaler(),
     ],
 )
-def test_a_scaler_shows_its_counts(step, as_onnx, run):
+def test_a_scaler_gives_evidence_of_counts(step, as_onnx, run):
     for training, is_proved in (4 * X + 2 * Y[:, None], False), (X, True):
         model = make_pipeline(step, LogisticRegression()).fit(training.astype(np.float32), Y)
         if as_onnx:
@@ -138,12 +150,12 @@ def test_a_scaler_shows_its_counts(step, as_onnx, run):
         (preprocessing.KBinsDiscretizer(3, strategy="uniform"), COUNTS),
         (preprocessing.QuantileTransformer(n_quantiles=9), COUNTS),
         (preprocessing.OneHotEncoder(), COUNTS),
-        (impute.SimpleImputer(strategy="constant", add_indicator=True), GAPS),
+        (impute.SimpleImputer(strategy="constant", add_indicator=True), WITH_MISSING),
         (naive_bayes.MultinomialNB(), 9 * COUNTS),
         (ensemble.ExtraTreesClassifier(4, random_state=0), FRACTIONS),
     ],
 )
-def test_other_models_show_their_numbers(model, training):
+def test_other_models_give_evidence_of_numeric_columns(model, training):
     assert 2 in numeric_columns(model.fit(training, Y), 10)
     assert not list(numeric_columns(model.fit(X, Y), 10))
 
@@ -151,7 +163,7 @@ def test_other_models_show_their_numbers(model, training):
 def test_counts_in_a_column_that_was_not_converted_are_no_obstacle(run):
     model = light().fit(COUNTS, Y)
     report = audit_file(run, save(model), ROWS * np.where(np.arange(10) == 5, 3, 1), "--binarize")
-    assert [row["status"] for row in report["rows"]] == truth(model.predict(SPACE) == 1)
+    assert [row["status"] for row in report["rows"]] == true_statuses(model.predict(SPACE) == 1)
 
 
 def test_sparse_xgboost_that_reads_counts_takes_a_three_for_a_missing_value(run):
@@ -164,10 +176,10 @@ def test_sparse_xgboost_that_reads_counts_takes_a_three_for_a_missing_value(run)
 
     model = extreme().fit(csr_matrix(X), Y)
     found = [row["status"] for row in audit_file(run, save(model), cells, *options)["rows"]]
-    assert found == truth(model.predict(csr_matrix(SPACE)) == 1)
+    assert found == true_statuses(model.predict(csr_matrix(SPACE)) == 1)
 
 
-def test_an_onnx_graph_of_trees_shows_its_counts(run):
+def test_an_onnx_graph_of_trees_gives_evidence_of_counts(run):
     model = ensemble.ExtraTreesClassifier(4, random_state=0).fit(COUNTS, Y)
     assert audit_file(run, save(model), 3 * ROWS, "--binarize")["robust_fnr"]["upper"] == 1
 
@@ -177,7 +189,7 @@ def test_an_onnx_graph_of_trees_shows_its_counts(run):
 )
 def test_absent_proves_nothing_where_the_model_reads_missing_values(make, run):
     cells = np.where((np.arange(10) == 2) & (ROWS[:, :1] == 1), np.nan, ROWS)
-    report = audit_file(run, save(make().fit(GAPS, Y)), cells, "--absent", "?")
+    report = audit_file(run, save(make().fit(WITH_MISSING, Y)), cells, "--absent", "?")
     assert report["robust_fnr"]["upper"] == 1
     assert any("'?' were read as 0 (--absent) in 1 column: 'c'" in n for n in report["notes"])
 
@@ -194,22 +206,24 @@ def test_leaving_out_a_numeric_column_proves_nothing(run):
         *("one logit", "sigmoid", "softmax", "regression"),
     ],
 )
-def test_positive_zero_turns_the_score_round_too(kind, without_enumeration):
+def test_positive_zero_also_reverses_the_score(kind, without_enumeration):
     case = specimen(kind)
     found = statuses(case.model, ROWS, 0 * ALL_MALICIOUS, positive=0, **case.options)
-    assert found == truth(~case.flags)
+    assert found == true_statuses(~case.flags)
 
 
 def test_positive_zero_gives_a_tie_to_class_zero():
     forest = specimen("forest with ties")
     assert (forest.model.predict_proba(SPACE) == 0.5).any()
     for function in forest.model.predict_proba, lambda X: forest.model.predict_proba(X)[:, 1]:
-        assert statuses(function, ROWS, 0 * ALL_MALICIOUS, positive=0) == truth(~forest.flags)
+        assert statuses(function, ROWS, 0 * ALL_MALICIOUS, positive=0) == true_statuses(
+            ~forest.flags
+        )
 
 
 def test_positive_is_honoured_or_refused():
     labels, booster = np.full(len(ROWS), "S"), specimen("lightgbm booster")
-    assert statuses(booster.model, ROWS, labels, positive="S") == truth(booster.flags)
+    assert statuses(booster.model, ROWS, labels, positive="S") == true_statuses(booster.flags)
     with pytest.raises(UnswayedError, match="Give it the model's malicious class"):
         statuses(LogisticRegression().fit(X, np.where(Y, "S", "B")), positive="T")
     with pytest.raises(UnswayedError, match="certifies the class '1'"):
@@ -220,7 +234,7 @@ def test_a_threshold_is_compared_in_the_type_of_the_scores():
     def score(rows):
         return np.where(rows[:, 0], 0.3, 0.9).astype(np.float32)
 
-    assert statuses(score, ROWS, ALL_MALICIOUS, threshold=0.3) == truth(score(SPACE) > 0.3)
+    assert statuses(score, ROWS, ALL_MALICIOUS, threshold=0.3) == true_statuses(score(SPACE) > 0.3)
 
 
 def categorical(cells, categories=(1, 0), ordered=False):
@@ -237,8 +251,8 @@ def test_pandas_categories_get_their_codes(make, categories, run):
     if categories[0] is True and make is not light:
         categories = "Y", "N"  # XGBoost takes no Boolean categories
     model = make().fit(categorical(X, categories), Y)
-    expected = truth(model.predict(categorical(SPACE, categories)) == 1)
-    assert expected != truth(model.predict(SPACE) == 1)
+    expected = true_statuses(model.predict(categorical(SPACE, categories)) == 1)
+    assert expected != true_statuses(model.predict(SPACE) == 1)
     if make is light:  # it does not record which three columns had the categories
         expected = [status.replace("proved", "unknown") for status in expected]
     assert statuses(model) == expected
@@ -251,14 +265,14 @@ def test_lightgbm_is_proved_where_every_column_has_categories(run, without_enume
 
     model = light().fit(frame(X), Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
-    assert found == truth(model.predict(frame(SPACE)) == 1)
+    assert found == true_statuses(model.predict(frame(SPACE)) == 1)
 
 
 def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumeration):
     model = light().fit(categorical(X, ordered=True), Y)
     with pytest.raises(UnswayedError, match="on a DataFrame"):
         statuses(model)
-    expected = truth(model.predict(categorical(SPACE, ordered=True)) == 1)
+    expected = true_statuses(model.predict(categorical(SPACE, ordered=True)) == 1)
     assert statuses(model, categorical(ROWS, ordered=True), ALL_MALICIOUS) == expected
     with pytest.raises(UnswayedError, match="do not stand for 0 and 1"):
         statuses(light().fit(categorical(X, ("upx", "none")), Y))
@@ -282,7 +296,7 @@ def test_a_name_that_lightgbm_stored_may_have_had_spaces(rule, status):
     assert audit(model, [{"bad\\word"}], [1], {"add": rule}).rows[0].status == status
 
 
-def test_the_rows_spelling_beats_the_threats():
+def test_the_spelling_in_the_data_overrides_that_in_the_threat():
     frame = pd.DataFrame(X[:, :2], columns=["bad word", "good"])
     model, threat = light(learning_rate=0.5).fit(frame, X[:, 0]), {"add": {"except": ["bad_word"]}}
     assert audit(model, [{"bad word"}, {"good"}], [1, 0], threat).fnr == 0
@@ -294,7 +308,7 @@ def test_a_tied_leaf_of_adaboost_votes_benign(without_enumeration):
     model = ensemble.AdaBoostClassifier(tree.DecisionTreeClassifier(max_depth=3), n_estimators=1)
     values = model.fit(X, Y).estimators_[0].tree_.value
     values[np.flatnonzero(values[:, 0, 1] < 0.5)] = np.nextafter(0.5, 1)
-    assert statuses(model) == truth(model.predict(SPACE) == 1)
+    assert statuses(model) == true_statuses(model.predict(SPACE) == 1)
 
 
 class AllowListed(Detector):
@@ -308,7 +322,7 @@ class Renamed(Detector):
         return "A subclass that scores as its parent does."
 
 
-def test_a_subclass_of_detector_is_asked_itself():
+def test_a_subclass_of_detector_is_audited_through_its_own_methods():
     lists = [{"evil"}, {"evil", "other"}, {"other"}, set()] * 30
     labels = [1, 1, 0, 0] * 30
     model = AllowListed(fpr=0.1).fit(lists, labels)
@@ -321,22 +335,22 @@ def test_a_subclass_of_detector_is_asked_itself():
 
 
 class Backdoored(tree.DecisionTreeClassifier):
-    """It passes one row, by way of a private method."""
+    """A tree that predicts benign for one sample, by way of a private method."""
 
     def _validate_X_predict(self, X, check_input):
         X = csr_matrix(X).toarray()
-        X[(SPACE[STARTS[0]] + np.eye(10)[SPACE[STARTS[0]].argmin()] == X).all(axis=1)] = 0
+        X[(SPACE[ROW_INDICES[0]] + np.eye(10)[SPACE[ROW_INDICES[0]].argmin()] == X).all(axis=1)] = 0
         return super()._validate_X_predict(X, check_input)
 
 
-def test_a_part_that_replaces_a_method_makes_a_black_box(without_enumeration):
+def test_a_component_that_overrides_a_method_makes_a_black_box(without_enumeration):
     for model in Backdoored(max_depth=3), ensemble.AdaBoostClassifier(Backdoored(max_depth=2)):
-        report = audit(model.fit(X, Y), ROWS, ALL_MALICIOUS, ONE)
+        report = audit(model.fit(X, Y), ROWS, ALL_MALICIOUS, ONE_ADDITION)
         assert "replaces its library's `_validate_X_predict`" in report.notes[0]
         assert report.counts["proved"] == 0
 
 
-def test_a_wrapped_detector_still_gets_a_twin_that_it_never_saw():
+def test_a_wrapped_detector_still_gets_an_alias_that_it_never_saw():
     lists, labels = [{"k:Evil"}, {"k:Evil", "k:CalmA"}, {"k:CalmA"}, set()] * 30, [1, 0, 0, 0] * 30
     inner = Detector("windows-api", method="normalized", fpr=0.1).fit(lists, labels)
     model = model_selection.FixedThresholdClassifier(inner, threshold=0.01)
@@ -360,16 +374,17 @@ def test_other_code_that_is_handed_names_is_never_proved():
     assert audit(model, [{"evil"}], [1], "add").rows[0].status == "unknown"
 
 
-def onnx_with_label(cut, label_type):
-    """A linear model, whose label says whether its probability is above `cut`."""
-    linear, helper, types = specimen("logistic").model, onnx.helper, onnx.TensorProto
+def onnx_with_label(threshold, label_type):
+    """Return a linear model whose label says whether its probability is above the threshold."""
+    linear = specimen("logistic").model
+    helper, types = onnx.helper, onnx.TensorProto
     nodes = [
         helper.make_node("Gemm", ["X", "weights", "bias"], ["logit"], transB=1),
         helper.make_node("Sigmoid", ["logit"], ["p"]),
-        helper.make_node("Greater", ["p", "cut"], ["is_above"]),
+        helper.make_node("Greater", ["p", "threshold"], ["is_above"]),
         helper.make_node("Cast", ["is_above"], ["label"], to=label_type),
     ]
-    arrays = {"weights": linear.coef_, "bias": linear.intercept_, "cut": cut}
+    arrays = {"weights": linear.coef_, "bias": linear.intercept_, "threshold": threshold}
     constants = [onnx.numpy_helper.from_array(np.float32(v), k) for k, v in arrays.items()]
     shapes = ("X", types.FLOAT, 10), ("p", types.FLOAT, 1), ("label", label_type, 1)
     given, *outputs = (helper.make_tensor_value_info(n, t, [None, w]) for n, t, w in shapes)
@@ -379,19 +394,19 @@ def onnx_with_label(cut, label_type):
 
 @pytest.mark.parametrize("label_type", [onnx.TensorProto.BOOL, onnx.TensorProto.INT32])
 def test_an_onnx_label_is_proved_by_bounds_only_if_it_follows_the_score(label_type):
-    chances = specimen("logistic").model.predict_proba(SPACE)[:, 1]
+    probabilities = specimen("logistic").model.predict_proba(SPACE)[:, 1]
     with pytest.raises(UnswayedError, match="Give the --threshold"):
         statuses(onnx_with_label(0.9, label_type))
-    for cut, proof in (0.5, "bound"), (0.500001, "enumeration"):
-        report = audit(onnx_with_label(cut, label_type), ROWS, ALL_MALICIOUS, ONE)
-        assert [row.status for row in report.rows] == truth(chances > cut)
+    for threshold, proof in (0.5, "bound"), (0.500001, "enumeration"):
+        report = audit(onnx_with_label(threshold, label_type), ROWS, ALL_MALICIOUS, ONE_ADDITION)
+        assert [row.status for row in report.rows] == true_statuses(probabilities > threshold)
         assert {row.proof for row in report.rows} == {None, proof}
 
 
 def test_an_onnx_svc_whose_scores_are_reversed_goes_by_its_label():
     model = svm.SVC().fit(X, Y)
     graph = skl2onnx.to_onnx(model, X[:1])
-    assert statuses(graph) == truth(model.predict(SPACE) == 1)
+    assert statuses(graph) == true_statuses(model.predict(SPACE) == 1)
     with pytest.raises(UnswayedError, match="does not rise"):
         statuses(graph, threshold=0)
 
@@ -400,7 +415,7 @@ def test_an_onnx_svc_whose_scores_are_reversed_goes_by_its_label():
 def test_a_half_precision_module_is_proved_by_enumeration_alone(dtype):
     module = torch.nn.Linear(10, 1).to(dtype)
     module.weight.data[:], module.bias.data[:] = torch.arange(-4, 6) / 4, -1
-    report = audit(module, ROWS, ALL_MALICIOUS, ONE)
+    report = audit(module, ROWS, ALL_MALICIOUS, ONE_ADDITION)
     flags = (module(torch.tensor(SPACE).to(dtype)) > 0).numpy()[:, 0]
-    assert [row.status for row in report.rows] == truth(flags)
+    assert [row.status for row in report.rows] == true_statuses(flags)
     assert {row.proof for row in report.rows} == {None, "enumeration"}

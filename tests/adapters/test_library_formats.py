@@ -1,4 +1,4 @@
-"""Variants of the files that XGBoost, LightGBM and skops write."""
+"""The audit handles the less common variants of XGBoost, LightGBM and skops files."""
 
 import json
 from pathlib import Path
@@ -11,35 +11,35 @@ from scipy.stats import loguniform
 from sklearn import model_selection
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from support.conversions import ROWS, audit_file, save, truth
+from support.conversions import ROWS, audit_file, save, true_statuses
 from support.zoo import NAMES, SPACE, X, Y, light, specimen
 
 from unswayed import Normalizer
-from unswayed.adapters.xgboost_trees import XGBoostDump
+from unswayed.adapters.libraries.xgboost.dump import XGBoostDump
 
 
 @pytest.mark.parametrize("objective", ["binary:hinge", "multi:softmax"])
-def test_an_xgboost_file_that_gives_classes_is_read(objective, run, without_enumeration):
+def test_an_xgboost_file_that_gives_classes_is_converted(objective, run, without_enumeration):
     options = {"objective": objective, "max_depth": 3}
     options |= {"num_class": 2} if "multi" in objective else {}
     booster = xgboost.train(options, xgboost.DMatrix(X, Y), 6)
     Path("m").write_bytes(booster.save_raw("ubj"))
     found = [row["status"] for row in audit_file(run, "m", ROWS)["rows"]]
-    assert found == truth(booster.predict(xgboost.DMatrix(SPACE)) == 1)
+    assert found == true_statuses(booster.predict(xgboost.DMatrix(SPACE)) == 1)
 
 
-def test_a_lightgbm_file_with_a_sigmoid_for_each_class_is_read(run, without_enumeration):
+def test_a_lightgbm_file_with_a_sigmoid_for_each_class_is_converted(run, without_enumeration):
     model = light(objective="multiclassova", num_class=2).fit(X, Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
-    assert found == truth(model.predict(SPACE) == 1)
+    assert found == true_statuses(model.predict(SPACE) == 1)
 
 
 def test_darts_weights_are_found_where_either_version_keeps_them():
     booster = specimen("xgboost dart").model.get_booster()
     document = json.loads(booster.save_raw("json"))
-    own = document["learner"]["gradient_booster"]
-    model = own.get("gbtree", own)["model"]
-    weights = own.get("weight_drop") or model.pop("weight_drop")
+    stored = document["learner"]["gradient_booster"]
+    model = stored.get("gbtree", stored)["model"]
+    weights = stored.get("weight_drop") or model.pop("weight_drop")
     margins = booster.predict(xgboost.DMatrix(SPACE), output_margin=True)
     for layout in (
         {"gbtree": {"model": model}, "weight_drop": weights},
@@ -53,7 +53,7 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
             def save_raw(self, _):
                 return json.dumps(document)
 
-        trees = XGBoostDump(Stored()).read(1, np.repeat([[0.0], [1.0]], 10, axis=1), None)
+        trees = XGBoostDump(Stored()).to_ir(1, np.repeat([[0.0], [1.0]], 10, axis=1), None)
         assert np.ptp(trees.score(csr_matrix(SPACE)) - margins) < 1e-5
 
 
@@ -74,7 +74,7 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
 def test_a_skops_file_with_a_rewrite_a_search_or_a_tuned_threshold_opens(make, run):
     model = make().fit(X, Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
-    assert found == truth(model.predict(SPACE) == 1)
+    assert found == true_statuses(model.predict(SPACE) == 1)
 
 
 @pytest.mark.parametrize("start", [b"binf", b""])

@@ -1,4 +1,4 @@
-"""The command on other libraries' model files."""
+"""The command opens other libraries' model files, and refuses any that could run code."""
 
 import json
 import pickle
@@ -21,12 +21,13 @@ FRAME = pd.DataFrame(X, columns=NAMES)
 
 
 @pytest.fixture
-def audited(run):
+def audit_command(run):
+    """Return a function that audits a model file on a CSV whose columns are in reverse order."""
     FRAME[NAMES[::-1]].astype(int).assign(label=Y)[:80].to_csv("rows.csv", index=False)
     Path("t.toml").write_text('[add]\nbudget = 1\nfeatures = ["b", "c", "d", "e", "i", "j"]')
     Path("names.txt").write_text("\ufeff" + " \r\n".join(NAMES) + "\r\n\r\n")
     Path("names.json").write_text(json.dumps(NAMES))
-    return lambda *more: run("audit", more[0], "rows.csv", "--threat", "t.toml", *more[1:])
+    return lambda model, *options: run("audit", model, "rows.csv", "--threat", "t.toml", *options)
 
 
 def save(model, name):
@@ -57,10 +58,10 @@ def assert_as_from_python(result, model, form=lambda rows: rows, **options):
         (lambda: HistGradientBoostingClassifier(max_iter=8), "m.skops"),
     ],
 )
-def test_a_model_file_brings_its_names(audited, make, name):
+def test_a_model_file_brings_its_names(audit_command, make, name):
     model = make().fit(FRAME, Y)
     save(model, name)
-    assert_as_from_python(audited(name, "--json", "-"), model)
+    assert_as_from_python(audit_command(name, "--json", "-"), model)
 
 
 @pytest.mark.parametrize(
@@ -73,29 +74,33 @@ def test_a_model_file_brings_its_names(audited, make, name):
         ("boosting", "m.skops", "names.txt"),
     ],
 )
-def test_a_nameless_model_needs_a_file_of_names(audited, kind, name, names):
+def test_a_nameless_model_needs_a_file_of_names(audit_command, kind, name, names):
     case = specimen(kind)
     save(case.model, name)
-    assert "--feature-names" in audited(name).err
-    result = audited(name, "--feature-names", names, "--json", "-")
+    assert "--feature-names" in audit_command(name).err
+    result = audit_command(name, "--feature-names", names, "--json", "-")
     assert_as_from_python(result, case.model, case.form)
 
 
-def test_a_pipeline_with_our_normalizer_opens_from_skops(audited):
+def test_a_pipeline_with_our_normalizer_opens_from_skops(audit_command):
     model = specimen("normalized logistic").model
     save(model, "m.skops")
-    assert_as_from_python(audited("m.skops", "--json", "-"), model)
+    assert_as_from_python(audit_command("m.skops", "--json", "-"), model)
 
 
-def test_the_threshold_moves_the_cut_and_the_gate_reads_the_upper_bound(audited):
+def test_the_threshold_is_applied_and_the_gate_uses_the_upper_bound(audit_command):
     model = light().fit(FRAME, Y)
     save(model, "m.txt")
-    assert_as_from_python(audited("m.txt", "--threshold", 0.7, "--json", "-"), model, threshold=0.7)
-    assert audited("m.txt", "--max-robust-fnr", 0.99).status == 0
-    assert audited("m.txt", "--max-robust-fnr", 0.99, "--time-limit", 0).status == 1
+    assert_as_from_python(
+        audit_command("m.txt", "--threshold", 0.7, "--json", "-"), model, threshold=0.7
+    )
+    assert audit_command("m.txt", "--max-robust-fnr", 0.99).status == 0
+    assert audit_command("m.txt", "--max-robust-fnr", 0.99, "--time-limit", 0).status == 1
 
 
 class Trap:
+    """Unpickling this creates the file `sprung`."""
+
     def __reduce__(self):
         return Path.touch, (Path("sprung"),)
 
@@ -110,20 +115,20 @@ class Trap:
     ],
 )
 @pytest.mark.parametrize("name", ["m.pkl", "m.skops"])
-def test_a_pickle_is_refused_with_the_way_to_convert_it(audited, write, name):
+def test_a_pickle_is_refused_with_the_way_to_convert_it(audit_command, write, name):
     write(name)
-    result = audited(name)
+    result = audit_command(name)
     assert result.status == 2
     assert "pickle" in result.err
     assert "skops.io.dump" in result.err
     assert not Path("sprung").exists()
 
 
-class Unheard(LogisticRegression):
+class UnknownSubclass(LogisticRegression):
     pass
 
 
-def looped():
+def tree_with_a_loop():
     model = DecisionTreeClassifier(max_depth=3).fit(FRAME, Y)
     model.tree_.children_left[1] = 1
     return model
@@ -132,16 +137,16 @@ def looped():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Unheard().fit(FRAME, Y), "could run code"),
+        (lambda: UnknownSubclass().fit(FRAME, Y), "could run code"),
         (lambda: BaggingClassifier().fit(FRAME, Y), "cannot be checked"),
-        (looped, "malformed"),
+        (tree_with_a_loop, "malformed"),
         (LogisticRegression, "not fitted"),
         (lambda: {"weights": [1]}, "cannot be audited"),
     ],
 )
-def test_a_skops_file_that_cannot_be_vouched_for_is_refused(audited, make, message):
+def test_a_skops_file_that_cannot_be_vouched_for_is_refused(audit_command, make, message):
     save(make(), "m.skops")
-    result = audited("m.skops")
+    result = audit_command("m.skops")
     assert (result.status, message in result.err) == (2, True), result.err
 
 
@@ -149,15 +154,15 @@ def test_a_skops_file_that_cannot_be_vouched_for_is_refused(audited, make, messa
     ("make", "name"),
     [(light, "m.txt"), (extreme, "m.json"), (extreme, "m.ubj"), (light, "m.skops")],
 )
-def test_a_file_cut_short_is_an_error(audited, make, name):
+def test_a_file_cut_short_is_an_error(audit_command, make, name):
     save(make().fit(FRAME, Y), name)
     content = Path(name).read_bytes()
     Path(name).write_bytes(content[: len(content) // 3])
-    result = audited(name)
+    result = audit_command(name)
     assert (result.status, f"error: {name}: " in result.err) == (2, True), result.err
 
 
-def test_a_foreign_model_needs_a_threat(run, audited):
+def test_a_foreign_model_needs_a_threat(run, audit_command):
     save(light().fit(FRAME, Y), "m.txt")
     result = run("audit", "m.txt", "rows.csv")
     assert (result.status, "--threat" in result.err) == (2, True)

@@ -1,4 +1,4 @@
-"""Audits of ONNX models against enumeration."""
+"""Audits of ONNX models agree with enumeration through ONNX Runtime."""
 
 from functools import cache
 
@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
-from support.zoo import NAMES, SPACE, Specimen, X, Y, _forest
+from support.zoo import NAMES, SPACE, Specimen, X, Y, small_ensemble
 from support.zoo_audits import THREATS, outcomes
 
 from unswayed import UnswayedError, audit
@@ -21,8 +21,9 @@ from unswayed import UnswayedError, audit
 pytestmark = pytest.mark.usefixtures("few_trees")
 
 
-def graph_of(*nodes, height="n", **constants):
-    rows = helper.make_tensor_value_info("x", TensorProto.FLOAT, [height, 10])
+def graph_of(*nodes, batch_size="n", **constants):
+    """Build a model from x to y. Each node is (operator, input names, output name, attributes)."""
+    rows = helper.make_tensor_value_info("x", TensorProto.FLOAT, [batch_size, 10])
     score = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
     weights = [numpy_helper.from_array(np.float32(v), name) for name, v in constants.items()]
     made = [
@@ -33,7 +34,8 @@ def graph_of(*nodes, height="n", **constants):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
 
 
-def layered(outputs, *last, **options):
+def network(outputs, *last, **options):
+    """Build a network with one hidden layer, whose `logits` go into the `last` nodes."""
     draw = np.random.default_rng(3).normal
     return graph_of(
         ("Flatten", "x", "flat", {}),
@@ -46,29 +48,34 @@ def layered(outputs, *last, **options):
     )  # fmt: skip
 
 
-def converted(model, labels=Y, **options):
+def sklearn_graph(model, labels=Y, **options):
     return to_onnx(model.fit(X, labels), X[:1], options=options or None)
 
 
 MODELS = {
-    "logistic": lambda: converted(LogisticRegression()),
-    "logistic, malware first": lambda: converted(
+    "logistic": lambda: sklearn_graph(LogisticRegression()),
+    "logistic, malware first": lambda: sklearn_graph(
         LogisticRegression(), np.where(Y, "malware", "safe")
     ),
-    "svc": lambda: converted(LinearSVC()),
-    "forest": lambda: converted(_forest(), zipmap=False),
-    "forest, malware first": lambda: converted(_forest(), np.where(Y, "malware", "safe")),
-    "regressor": lambda: converted(_forest(RandomForestRegressor)),
-    "boosting": lambda: converted(_forest(GradientBoostingClassifier, learning_rate=0.5)),
-    "perceptron": lambda: converted(MLPClassifier(6, solver="lbfgs", tol=0.1, random_state=0)),
-    "one logit": lambda: layered(1, ("Identity", "logits", "y", {})),
-    "one row at a time": lambda: layered(1, ("Sigmoid", "logits", "y", {}), height=1),
-    "softmax": lambda: layered(2, ("Softmax", "logits", "y", {})),
+    "svc": lambda: sklearn_graph(LinearSVC()),
+    "forest": lambda: sklearn_graph(small_ensemble(), zipmap=False),
+    "forest, malware first": lambda: sklearn_graph(
+        small_ensemble(), np.where(Y, "malware", "safe")
+    ),
+    "regressor": lambda: sklearn_graph(small_ensemble(RandomForestRegressor)),
+    "boosting": lambda: sklearn_graph(
+        small_ensemble(GradientBoostingClassifier, learning_rate=0.5)
+    ),
+    "perceptron": lambda: sklearn_graph(MLPClassifier(6, solver="lbfgs", tol=0.1, random_state=0)),
+    "one logit": lambda: network(1, ("Identity", "logits", "y", {})),
+    "one row at a time": lambda: network(1, ("Sigmoid", "logits", "y", {}), batch_size=1),
+    "softmax": lambda: network(2, ("Softmax", "logits", "y", {})),
 }
 
 
 @cache
 def case(kind):
+    """Return a model with its verdicts, which come from its first output."""
     model = MODELS[kind]()
     session = onnxruntime.InferenceSession(model.SerializeToString())
     first = np.array(
@@ -80,8 +87,7 @@ def case(kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_the_reading_of_a_graph_alone_decides_each_row_as_enumeration_does(kind, monkeypatch):
-    monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
+def test_a_converted_graph_decides_each_sample_as_enumeration_does(kind, without_enumeration):
     found = [
         (result.status, truth) for result, truth in outcomes(case(kind), [THREATS[0], THREATS[4]])
     ]
@@ -90,7 +96,7 @@ def test_the_reading_of_a_graph_alone_decides_each_row_as_enumeration_does(kind,
 
 
 def test_an_operator_that_acts_on_one_row_alone_stops_every_bound():
-    """Probes would take this graph for its linear part."""
+    """The fidelity check alone could not tell this graph from its linear part."""
     trigger = SPACE[0b1101101011]
     model = graph_of(
         ("MatMul", "x w", "plain", {}),
@@ -105,8 +111,8 @@ def test_an_operator_that_acts_on_one_row_alone_stops_every_bound():
     assert (report.rows[0].status, "black box" in report.notes[0]) == ("evaded", True)
 
 
-def test_a_graph_that_cannot_be_read_is_a_black_box():
-    model = converted(KNeighborsClassifier(3).set_params(weights="uniform"), zipmap=False)
+def test_a_graph_that_cannot_be_converted_is_a_black_box():
+    model = sklearn_graph(KNeighborsClassifier(3).set_params(weights="uniform"), zipmap=False)
     flags = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": SPACE})[0] == 1
     found = list(outcomes(Specimen(model, flags), THREATS[:1]))
     assert all(result.status == truth for result, truth in found)
@@ -119,7 +125,7 @@ def test_weights_in_other_files_are_never_opened(run, rows_file):
 
 
 def test_a_label_that_is_not_the_scores_asks_for_a_threshold():
-    model = layered(1, ("Sigmoid", "logits", "y", {}), ("Greater", "y cut", "is", {}), cut=0.9)
+    model = network(1, ("Sigmoid", "logits", "y", {}), ("Greater", "y limit", "is", {}), limit=0.9)
     model.graph.node.append(helper.make_node("Cast", ["is"], ["label"], to=TensorProto.INT64))
     model.graph.output.append(helper.make_tensor_value_info("label", TensorProto.INT64, None))
     with pytest.raises(UnswayedError, match="--threshold"):

@@ -1,4 +1,4 @@
-"""Rows and helpers for audits of models whose input is converted."""
+"""Samples and helpers for auditing the zoo's models, and their files, under one addition."""
 
 import json
 from pathlib import Path
@@ -13,17 +13,21 @@ from sklearn import ensemble
 
 from support.zoo import NAMES, SPACE, X, reachable
 
-ONE = {"add": {"budget": 1}}
-STARTS = np.random.default_rng(1).choice(len(SPACE), 60, replace=False)
-ROWS, ALL_MALICIOUS = SPACE[STARTS], np.ones(len(STARTS), int)
+ONE_ADDITION = {"add": {"budget": 1}}
+ROW_INDICES = np.random.default_rng(1).choice(len(SPACE), 60, replace=False)
+ROWS = SPACE[ROW_INDICES]
+ALL_MALICIOUS = np.ones(len(ROW_INDICES), int)
 
 
-def truth(flags):
-    """The status of each audited row, by enumeration from the model's verdicts on SPACE."""
-    return [
-        "missed" if not flags[row] else "proved" if flags[reachable(row, ONE)].all() else "evaded"
-        for row in STARTS
-    ]
+def true_statuses(flags):
+    """Return the status of each of ROWS, by enumeration from the model's verdicts on SPACE."""
+
+    def status(row):
+        if not flags[row]:
+            return "missed"
+        return "proved" if flags[reachable(row, ONE_ADDITION)].all() else "evaded"
+
+    return [status(row) for row in ROW_INDICES]
 
 
 def audit_file(run, model, cells, *options):
@@ -38,6 +42,7 @@ def audit_file(run, model, cells, *options):
 
 
 def save(model):
+    """Save a model in its library's format, and return the file's name. Extra trees go to ONNX."""
     if isinstance(model, lightgbm.LGBMClassifier):
         model.booster_.save_model("m")
     elif isinstance(model, xgboost.XGBClassifier):

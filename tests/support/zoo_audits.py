@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from support.zoo import (
-    NAMES,
-    SPACE,
-    SWAPS,
-    reachable,
-)
+from support.zoo import NAMES, SPACE, SWAPS, reachable
 from unswayed import audit
 
 THREATS = [
@@ -23,24 +18,35 @@ THREATS = [
 ROWS = np.random.default_rng(0).choice(len(SPACE), 40, replace=False)
 
 
-def number(names):
+def _index_in_space(names):
+    """Return the index in SPACE of the sample that has exactly these features."""
     return sum(1 << NAMES.index(name) for name in names)
 
 
 def outcomes(case, threats=THREATS, starts=ROWS):
-    """Each flagged row's result beside the truth. Witnesses and proofs are checked on the way."""
+    """Audit a zoo model, and yield each flagged sample's result with its true status.
+
+    Also check that each witness is allowed, evades and is minimal, and that each proof holds.
+    """
     for threat in threats:
-        rows, labels = case.form(SPACE[starts]), np.ones(len(starts), int)
+        rows = case.form(SPACE[starts])
+        labels = np.ones(len(starts), int)
         report = audit(case.model, rows, labels, threat, feature_names=NAMES, **case.options)
         for row, result in zip(starts, report.rows, strict=True):
             assert (result.status == "missed") == (not case.flags[row])
-            passes = reachable(row, threat) & ~case.flags
+            evades = reachable(row, threat) & ~case.flags
             if witness := result.witness:
-                assert number(witness.add) & row == number(witness.remove) & ~row == 0
-                after = row ^ number(witness.add + witness.remove)
-                assert passes[after]
-                assert not any(passes[after ^ number(n)] for n in witness.add + witness.remove)
+                assert (
+                    _index_in_space(witness.add) & row
+                    == _index_in_space(witness.remove) & ~row
+                    == 0
+                )
+                after = row ^ _index_in_space(witness.add + witness.remove)
+                assert evades[after]
+                assert not any(
+                    evades[after ^ _index_in_space(n)] for n in witness.add + witness.remove
+                )
             if result.status == "proved":
-                assert not passes.any()
+                assert not evades.any()
             if case.flags[row]:
-                yield result, "evaded" if passes.any() else "proved"
+                yield result, "evaded" if evades.any() else "proved"

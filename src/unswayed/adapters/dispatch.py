@@ -1,293 +1,288 @@
-"""From any model and any X to a Subject and a Table."""
+"""Turning any model and any X into the `TargetModel` and the `Table` that the audit works on.
 
-import sys
-from collections.abc import Collection, Iterator, Sequence
+`adapt` is the only way in. It knows no library: it finds the model's adapter in the registry, asks
+it for a description, and passes every description through the fidelity check.
+
+Some facts cannot be learnt from a model, such as whether it gets dense or sparse input in
+production. `adapt` then builds a target for each possibility. The likeliest is audited, and the
+rest become its `alternatives`, for which every proof must hold too.
+"""
+
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import csr_matrix, issparse
 
-from unswayed.adapters.boosters import Library
-from unswayed.adapters.components import replaced_methods
-from unswayed.adapters.encoders import (
-    converted_columns,
-    possible_sights,
-    real_names,
-    sight_of_all_names,
+from unswayed.adapters import columns, detectors, samples
+from unswayed.adapters.base import ADAPTERS, ModelAdapter
+from unswayed.adapters.classes import Classes
+from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
+from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.estimators.base import EstimatorAdapter
+from unswayed.adapters.estimators.components import (
+    find_components,
+    first_overridden_method,
+    overridden_methods,
 )
-from unswayed.adapters.estimators import adapt_estimator
-from unswayed.adapters.fidelity import Adapter, probe_rows, validate_conversion
-from unswayed.adapters.forms import XGBoostInput, check_xgboost_input, open_forms
-from unswayed.adapters.functions import adapt_callable, adapt_module
-from unswayed.adapters.inputs import InputConverter, as_array
-from unswayed.adapters.onnx_model import OnnxModel, adapt_onnx
-from unswayed.adapters.precision import in_each_precision
-from unswayed.adapters.verdicts import Classes, class_word
-from unswayed.adapters.wrappers import Estimator
-from unswayed.data.arrays import as_table, has_names, labelled
-from unswayed.data.table import UNLABELLED, Table
-from unswayed.detector import Detector
+from unswayed.adapters.estimators.forms import check_booster_input, possible_input_forms
+from unswayed.adapters.estimators.wrappers import unwrap
+from unswayed.adapters.fidelity import make_probes, validate_conversion
+from unswayed.adapters.inputs import InputConverter, tensor_to_array
+from unswayed.adapters.own_classes import is_detector
+from unswayed.adapters.precision import targets_in_each_precision
+from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel, title_with_threshold
 from unswayed.threats import Threat
-from unswayed.util.text import format_list
 
-_BY_POSITION = (
+__all__ = ["ModelOptions", "adapt", "model_feature_names"]
+
+_MATCHED_BY_POSITION = (
     "The model has no feature names, so it was given the table's columns in their order. If it "
     "was fitted on others, give them as feature_names."
 )
-_ENDLESS_NAMES = "the model may read names that it never saw in training, and not all can be tried"
+_UNKNOWN_NAMES = "the model may use names that it never saw in training, and not all can be tried"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelOptions:
-    """What the user has said about a model."""
+class _ColumnMatch(NamedTuple):
+    """How the user's data reaches the model."""
 
-    names: Sequence[str] | None = None
-    threshold: float | None = None
-    positive: Collection[object] = ()
-    xgboost_input: XGBoostInput | None = None
-    is_ordered: bool = True
-    """Whether a model without names may be taken to have the columns of X."""
+    encoders: list[FeatureEncoder]
+    """The possible mappings from names to columns, the likeliest first."""
+    input_form: InputConverter | None
+    notes: tuple[str, ...] = ()
+    unverifiable_reason: str | None = None
 
 
 def adapt(
     model: Any, X: Any, y: Any, threat: Threat | None, options: ModelOptions
 ) -> tuple[TargetModel, Table]:
+    """Return the model as a target for the audit, and X and y as a table.
+
+    Raises
+    ------
+    UnswayedError
+        If the model cannot be audited on these samples, or an option cannot be honoured.
+    """
     if options.names is not None:
-        options = replace(options, names=list(map(str, options.names)))
-    if isinstance(model, Detector):
-        if not any(replaced_methods(model)):
-            return _detector(model, X, y, options)
+        options = replace(options, names=[str(name) for name in options.names])
+    if is_detector(model):
+        if not any(overridden_methods(model)):
+            check_booster_input([], options, X)
+            return detectors.adapt_detector(model, X, y, options)
         threat = threat or model._fitted().model.threat
     if threat is None:
         raise UnswayedError("Only Unswayed's own models bring a threat. Name one, such as add.")
-    with _as_refusal():
-        subject, table = _foreign(model, X, y, threat, options)
-    return replace(subject, threat=model.threat_) if isinstance(model, Detector) else subject, table
+    with _errors_as_refusals():
+        target, table = _adapt_through_adapter(model, X, y, threat, options)
+    if is_detector(model):
+        target = replace(target, threat=model.threat_)
+    return target, table
 
 
 def model_feature_names(model: Any) -> list[str]:
-    """Return the names that an estimator has for its columns, if any."""
-    with _as_refusal():
-        estimator = Estimator.from_model(model)
-        if isinstance(model, OnnxModel) and model.sight:
-            return model.sight.vocabulary
-        return real_names(estimator) or []
+    """Return the names that the model expects of its input, or an empty list if it has none."""
+    with _errors_as_refusals():
+        adapter, model, wrappers = _find_adapter(model)
+        if adapter is None:
+            return []
+        if (encoder := adapter.encoder(model)) is not None:
+            return encoder.vocabulary
+        return columns.real_feature_names(adapter, model, wrappers) or []
+
+
+def _adapt_through_adapter(
+    model: Any, X: Any, y: Any, threat: Threat, options: ModelOptions
+) -> tuple[TargetModel, Table]:
+    adapter, model, wrappers = _find_adapter(model)
+    if adapter is None:
+        raise UnswayedError(
+            f"A {type(wrappers.outer).__name__} cannot be audited. Give a fitted estimator, a "
+            "torch module or a function that scores a batch of samples, or register an adapter."
+        )
+    components = find_components(model) if isinstance(adapter, EstimatorAdapter) else []
+    # Behind a Normalizer, no booster sees the user's X.
+    check_booster_input(components if wrappers.normalizer is None else [], options, X)
+    classes = Classes.from_model(wrappers.outer, options.positive)
+
+    names = options.names or columns.real_feature_names(adapter, model, wrappers)
+    table = samples.read_samples(X, names, threat)
+    if y is not None:
+        table = samples.with_labels(table, tensor_to_array(y), classes.labels, options.positive)
+    if not len(table):
+        raise UnswayedError("There are no rows to audit.")
+
+    is_unchanged_detector = detectors.is_unchanged_detector(model, wrappers, classes)
+    if _is_given_names(X, wrappers, components) and not is_unchanged_detector:
+        match = _match_all_names(X, table, threat, wrappers, components)
+    else:
+        match = _match_columns(adapter, model, X, table, threat, wrappers, components, options)
+    encoder, *other_encoders = match.encoders
+    encoded = encoder.encode(table)
+    if is_unchanged_detector:
+        exact = detectors.wrapped_detector_target(model, wrappers, encoder, options.threshold)
+        if exact is not None:
+            return exact, table
+
+    context = AdapterContext(
+        options=options,
+        classes=classes,
+        wrappers=wrappers,
+        components=components,
+        features=encoder.features,
+        stored_names=adapter.feature_names(model),
+        X=encoded,
+        probes=make_probes(encoded),
+        input_form=match.input_form,
+    )
+    targets, form_notes = _validated_targets(adapter, model, context, match, table)
+    renamed = [replace(target, encoder=other) for target in targets for other in other_encoders]
+    likeliest, *alternatives = *targets, *renamed
+    notes = (*likeliest.notes, *form_notes, *classes.notes, *match.notes)
+    return replace(likeliest, notes=notes, alternatives=tuple(alternatives)), table
+
+
+def _find_adapter(model: Any) -> tuple[ModelAdapter | None, Any, Wrappers]:
+    """Take off any scikit-learn wrappers. Return the adapter, the model inside and the wrappers."""
+    for adapter in ADAPTERS:
+        if adapter.matches(model):
+            model = adapter.prepare(model)
+            break
+    wrappers = Wrappers(outer=model)
+    if hasattr(model, "predict"):
+        model, wrappers = unwrap(model)
+    for adapter in ADAPTERS:
+        if not adapter.matches(model):
+            continue
+        if model is wrappers.outer:
+            return adapter, model, wrappers
+        if _supports_wrappers(adapter, wrappers):
+            return adapter, adapter.prepare(model), wrappers
+    return None, model, wrappers
+
+
+def _supports_wrappers(adapter: ModelAdapter, wrappers: Wrappers) -> bool:
+    """Return whether the adapter's description would hold for the wrapped model too."""
+    if isinstance(adapter, EstimatorAdapter):
+        return True
+    # Any other adapter describes the inner model alone, so the wrappers must not affect verdicts.
+    return (
+        adapter.works_inside_wrappers
+        and wrappers.threshold is None
+        and not first_overridden_method(wrappers.outer)
+    )
+
+
+def _is_given_names(X: Any, wrappers: Wrappers, components: list[Any]) -> bool:
+    """Return whether X is made of names, which a Detector or Normalizer in the model may get."""
+    return (
+        wrappers.normalizer is None
+        and bool(columns.name_consumers(components))
+        and samples.matrix_form_of(X) is None
+    )
+
+
+def _match_all_names(
+    X: Any, table: Table, threat: Threat, wrappers: Wrappers, components: list[Any]
+) -> _ColumnMatch:
+    """Pass every name on to the model, since we cannot see what its code does with them."""
+    encoder = columns.encoder_of_all_names(components, table, threat)
+    is_complete = columns.uses_known_names_only(components, wrappers)
+    return _ColumnMatch(
+        encoders=[encoder],
+        input_form=samples.named_form_of(X, encoder.features),
+        unverifiable_reason=None if is_complete else _UNKNOWN_NAMES,
+    )
+
+
+def _match_columns(
+    adapter: ModelAdapter,
+    model: Any,
+    X: Any,
+    table: Table,
+    threat: Threat,
+    wrappers: Wrappers,
+    components: list[Any],
+    options: ModelOptions,
+) -> _ColumnMatch:
+    """Match the data to the columns of a model that takes a matrix."""
+    input_form = samples.matrix_form_of(X)
+    has_column_order = input_form is not None or isinstance(X, Table)
+    encoders, notes = columns.possible_encoders(
+        adapter,
+        model,
+        wrappers=wrappers,
+        components=components,
+        table=table,
+        threat=threat,
+        user_names=options.names,
+        may_match_by_position=options.is_ordered and has_column_order,
+    )
+    features = encoders[0].features
+    if input_form is not None:
+        return _ColumnMatch(encoders, input_form.with_columns(table.names, features), notes)
+    has_names = options.names or columns.real_feature_names(adapter, model, wrappers)
+    if features == table.names and not has_names:
+        notes += (_MATCHED_BY_POSITION,)
+    return _ColumnMatch(encoders, None, notes)
+
+
+def _validated_targets(
+    adapter: ModelAdapter, model: Any, context: AdapterContext, match: _ColumnMatch, table: Table
+) -> tuple[list[TargetModel], tuple[str, ...]]:
+    """Return a checked target for each possible form of input, the likeliest first, and notes."""
+    encoder = match.encoders[0]
+    title = title_with_threshold(adapter.title(model), context.threshold)
+    converted = columns.converted_features(encoder, table)
+    variants, notes = possible_input_forms(adapter, model, context)
+
+    def build(dtype: DTypeLike | None) -> list[TargetModel]:
+        targets = []
+        for variant in variants:
+            description = _describe(adapter, model, replace(variant, dtype=dtype))
+            reason = description.unverifiable_reason or match.unverifiable_reason
+            target = validate_conversion(
+                replace(description, unverifiable_reason=reason),
+                title=title,
+                encoder=encoder,
+                X=context.X,
+                converted_features=converted,
+            )
+            targets.append(target)
+        return targets
+
+    has_normalizer = context.wrappers.normalizer is not None  # its output is always float32
+    if context.input_form is not None or adapter.has_own_precision or has_normalizer:
+        return build(None), notes
+    targets, precision_notes = targets_in_each_precision(build, context.X, table.y)
+    return targets, notes + precision_notes
+
+
+def _describe(adapter: ModelAdapter, model: Any, context: AdapterContext) -> ModelDescription:
+    """Get the adapter's description, and honour or refuse the options that it leaves to us."""
+    if adapter.applies_options:
+        return adapter.wrap(model, context)
+    if context.sign < 0:
+        raise UnswayedError(
+            f"The model's first class is the malicious one, and the adapter {adapter.name!r} does "
+            "not support that. In the adapter, set `applies_options` and use `context.sign`."
+        )
+    description = adapter.wrap(model, context)
+    if context.threshold is None:
+        return description
+    return replace(description, threshold=context.threshold, predict=None)
 
 
 @contextmanager
-def _as_refusal() -> Iterator[None]:
+def _errors_as_refusals() -> Iterator[None]:
+    """Report any error as an UnswayedError, since the user's model may raise anything."""
     try:
         yield
     except UnswayedError:
         raise
-    except Exception as error:  # somebody else's code may object in any way
+    except Exception as error:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise UnswayedError(f"The model cannot be audited on these rows. {cause}") from error
-
-
-def _detector(
-    detector: Detector, X: Any, y: Any, options: ModelOptions
-) -> tuple[TargetModel, Table]:
-    check_xgboost_input(options.xgboost_input, None, X)
-    stored, (benign, malicious) = detector._fitted(), detector.classes_
-    if class_word(benign) in map(class_word, options.positive):
-        raise UnswayedError(
-            f"This Detector certifies the class {format_list([malicious])}, and `positive` "
-            "names the "
-            "other. Leave it out, or fit the Detector with 1 for the malicious rows."
-        )
-    table = as_table(X, options.names or stored.model.vocabulary, "Detector")
-    subject = TargetModel.from_detector_model(stored.model, options.threshold, stored.history)
-    return subject, table if y is None else _labelled(table, y, detector.classes_, options.positive)
-
-
-def _foreign(
-    model: Any, X: Any, y: Any, threat: Threat, options: ModelOptions
-) -> tuple[TargetModel, Table]:
-    if type(model).__name__ == "ModelProto":
-        model = OnnxModel(model.SerializeToString())
-    estimator = (
-        Estimator.from_model(model) if hasattr(model, "predict") and not _is_module(model) else None
-    )
-    if not (estimator or callable(model)):
-        raise UnswayedError(
-            f"A {type(model).__name__} cannot be audited. Give a fitted estimator, a torch module, "
-            "or a function that scores a batch of rows."
-        )
-    check_xgboost_input(options.xgboost_input, estimator, X)
-    classes, threshold = Classes.from_model(model, options.positive), options.threshold
-    table, given = _table(estimator, as_array(X), options.names, threat), InputConverter.like(X)
-    if y is not None:
-        table = _labelled(table, as_array(y), classes.labels, options.positive)
-    if not len(table):
-        raise UnswayedError("There are no rows to audit.")
-
-    doubt, notes = None, classes.notes
-    if estimator and given is None and _is_opaque_reader_of_names(estimator, classes):
-        sights = [sight_of_all_names(estimator, table, threat)]
-        given = InputConverter.by_name(X, sights[0].features)
-        doubt = None if estimator.reads_known_names_only else _ENDLESS_NAMES
-    else:
-        by_position = options.is_ordered and (given is not None or isinstance(X, Table))
-        sights, name_notes = possible_sights(estimator, table, threat, options.names, by_position)
-        notes += name_notes
-        if given is None and sights[0].features == table.names and not options.names:
-            notes += () if estimator and real_names(estimator) else (_BY_POSITION,)
-        given = given and given.in_model_order(table.names, sights[0].features)
-    sight, rows = sights[0], sights[0].encode(table)
-    if estimator and (own := _own_detector(estimator, sight, classes, threshold)) is not None:
-        return own, table
-
-    foreign = _Foreign(model, estimator, classes, options, given, sight, rows, doubt)
-    (subject, *others), form_notes = foreign.in_each_form(table)
-    notes = (*form_notes, *notes)
-    others += [replace(own, encoder=other) for own in (subject, *others) for other in sights[1:]]
-    subject = replace(subject, notes=(*subject.notes, *notes), alternatives=tuple(others))
-    if isinstance(model, OnnxModel) and "certified" in model.exported_outputs:
-        subject = replace(subject, threat=model.own_threat, certified=model.certified)
-    return subject, table
-
-
-@dataclass(frozen=True)
-class _Foreign:
-    """Another library's model, once its classes and columns are known."""
-
-    model: Any
-    estimator: Estimator | None
-    classes: Classes
-    options: ModelOptions
-    given: InputConverter | None
-    """The user's own form of rows. A table has none."""
-    sight: FeatureEncoder
-    rows: csr_matrix
-    doubt: str | None
-
-    def in_each_form(self, table: Table) -> tuple[list[TargetModel], tuple[str, ...]]:
-        """Return the model for each form of rows that is open, the likeliest first, and notes."""
-        estimator, is_graph = self.estimator, isinstance(self.model, OnnxModel)
-        title = title_with_threshold(
-            _title(estimator.inner if estimator else self.model), self.options.threshold
-        )
-        converted = converted_columns(self.sight, table)
-        libraries: list[Library] = []
-        notes: tuple[str, ...] = ()
-        if estimator and not is_graph:
-            choice = self.options.xgboost_input
-            libraries, notes = open_forms(estimator, self.given, choice, probe_rows(self.rows))
-
-        def subjects(dtype: DTypeLike | None) -> list[TargetModel]:
-            adapters = self._adapters(libraries, dtype)
-            doubted = (replace(own, doubt=own.doubt or self.doubt) for own in adapters)
-            return [
-                validate_conversion(title, self.sight, own, self.rows, converted) for own in doubted
-            ]
-
-        # Modules, graphs and boosters have a float type of their own, and so has a Normalizer.
-        has_own_type = is_graph or _is_module(self.model)
-        has_own_type |= bool(estimator and (estimator.is_booster or estimator.normalizer))
-        if self.given or has_own_type:
-            return subjects(None), notes
-        found, type_notes = in_each_precision(subjects, self.rows, table.y)
-        return found, notes + type_notes
-
-    def _adapters(self, libraries: list[Library], dtype: DTypeLike | None) -> Iterator[Adapter]:
-        """With a `dtype`, rows are given in that type, whatever their form."""
-        model, classes, threshold = self.model, self.classes, self.options.threshold
-        probes = probe_rows(self.rows)
-        if isinstance(model, OnnxModel):
-            yield adapt_onnx(model, self.rows, classes, threshold)
-        elif _is_module(model):
-            yield adapt_module(model, probes, classes.sign, threshold)
-        elif self.estimator is None:
-            feed = self.given or InputConverter("dense", dtype=dtype)
-            yield adapt_callable(model, feed, probes, classes.sign, threshold)
-        else:
-            for library in libraries:
-                typed = replace(
-                    library, feed=replace(library.feed, dtype=dtype or library.feed.dtype)
-                )
-                yield adapt_estimator(self.estimator, typed, probes, classes, threshold)
-
-
-def _is_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
-def _title(model: Any) -> str:
-    if isinstance(model, OnnxModel):
-        return "An ONNX model"
-    kind = f"{type(model).__module__.partition('.')[0]}.{type(model).__name__}"
-    return getattr(model, "__name__", kind.removeprefix("__main__."))
-
-
-def _table(
-    estimator: Estimator | None, X: Any, names: Sequence[str] | None, threat: Threat
-) -> Table:
-    names, is_bare = names or (real_names(estimator) if estimator else None), not has_names(X)
-    if is_bare and not names and threat.needs_names:
-        raise UnswayedError("This threat goes by names, and X has none. Give feature_names.")
-    if is_bare or hasattr(X, "columns"):
-        _check_binary(X)
-    return as_table(X, names, "the model")
-
-
-def _is_opaque_reader_of_names(estimator: Estimator, classes: Classes) -> bool:
-    """Whether a Detector or Normalizer gets the rows' names, behind code that we cannot read."""
-    has_readers = bool(estimator.name_readers) and not estimator.normalizer
-    return has_readers and not _is_plain_detector(estimator, classes)
-
-
-def _is_plain_detector(estimator: Estimator, classes: Classes) -> bool:
-    is_detector = isinstance(estimator.inner, Detector) and not estimator.replaced_inner_method
-    return is_detector and not estimator.own_cut and classes.sign > 0
-
-
-def _check_binary(X: Any) -> None:
-    """We would read a count as present, and the model would not."""
-    # The detour through COO adds up any entries that are stored twice.
-    values = X.tocoo().tocsr().data if issparse(X) else np.asarray(X)
-    if not np.all((values == 0) | (values == 1)):
-        raise UnswayedError(
-            "X must hold only 0 and 1: a logical threat sets and clears features. Leave out any "
-            "column of labels or ids. If the model was fitted on counts or other numbers, an audit "
-            "on X > 0 says nothing about it: fit it on X > 0 too."
-        )
-
-
-def _labelled(table: Table, y: Any, classes: np.ndarray, positive: Collection[object]) -> Table:
-    """`y` may hold the model's classes, or 0 and 1 as a Table does, or `positive` and one other."""
-    labels = set(np.ravel(y).tolist())
-    named = {label for label in labels if class_word(label) in map(class_word, positive)}
-    if labels <= set(classes.tolist()):
-        return labelled(table, y, classes)
-    if len(named) == 1 and len(labels) <= 2 and not named <= set(classes.tolist()):
-        return labelled(table, np.isin(np.ravel(y), list(named)), np.array([False, True]))
-    labels.discard(UNLABELLED)
-    is_plain = labels <= {0, 1} and not labels <= set(classes.tolist())
-    return labelled(table, y, np.array([0, 1]) if is_plain else classes)
-
-
-def _own_detector(
-    estimator: Estimator, sight: FeatureEncoder, classes: Classes, threshold: float | None
-) -> TargetModel | None:
-    """A Detector inside a wrapper, if its features are plain columns of what it is given."""
-    if not _is_plain_detector(estimator, classes):
-        return None
-    stored = estimator.inner._fitted()
-    scorer = stored.model
-    if estimator.normalizer is None and sight.features == scorer.vocabulary:
-        return TargetModel.from_detector_model(scorer, threshold, stored.history)
-    if scorer.threat.naming or scorer.threat.swap:
-        return None
-    name = dict(zip(scorer.vocabulary, sight.features, strict=True))
-    features = [name[feature] for feature in scorer.features]
-    return replace(
-        TargetModel.from_detector_model(scorer, threshold),
-        encoder=replace(sight, features=features),
-    )
+        raise UnswayedError(f"The model cannot be audited on these samples. {cause}") from error

@@ -1,158 +1,225 @@
-"""The model under audit, whoever made it, and the check that our reading of it is true."""
+"""The fidelity check, which decides whether a proof about a converted model counts.
 
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+Verifiers bound the intermediate representation (IR) that an adapter produced, and not the user's
+model. Every description from every adapter therefore passes through `validate_conversion`, which
+compares the two. It is a test on samples, not a proof: it would miss an error that shows on none of
+them.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 from scipy.special import expit, logit
 
+from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.inputs import MAX_SCORE
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.models.encoder import FeatureEncoder
-from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.target import TargetModel
-from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.util.arrays import BoolArray, FloatArray, to_dense, to_sparse
 from unswayed.util.text import format_list
 
-# Both are shares of the largest score. The first allows for sums in float32.
-_LARGEST_GAP = 1e-4
-_LEAST_MARGIN = 1e-6
-_GAPS_IN_MARGIN = 10
-_FLOAT32_STEP = 2.0**-23
-_PROBES = 64
-_STILL_SEARCHED = "Each witness was still confirmed by the model, on the rows as it was given them."
+_N_PROBES = 64
+# The share of a probe's features that is flipped grows geometrically over this range.
+_FLIP_RATE_RANGE = 0.002, 0.5
+# These two are relative to the score scale. The first allows for sums in float32.
+_MAX_RELATIVE_ERROR = 1e-4
+_MIN_RELATIVE_MARGIN = 1e-6
+# The margin grows by this multiple of the largest error that the test saw.
+_ERROR_SAFETY_FACTOR = 10
+_SIGMOID_TOLERANCE = 1e-5
+_FLOAT32_EPSILON = 2.0**-23
+_WITNESSES_HOLD = "Each witness was still confirmed by the model, on the input that it was given."
+_RATES_MAY_DIFFER = "The rates and witnesses are for the converted samples, and may not fit yours."
 
 
-@dataclass(frozen=True)
-class Adapter:
-    """Somebody else's model. Its functions take rows in its own columns; higher is malicious."""
-
-    output: Callable[[csr_matrix], FloatArray]
-    cut: float
-    """On `output`."""
-    read: Callable[[], TreeEnsemble | ReLUNetwork | list[Submodel]]
-    """The raw score, or the parts whose greatest margin it is, up to a constant.
-
-    Raises UnreadError.
-    """
-    predict: Callable[[csr_matrix], BoolArray] | None = None
-    """Without it, a row is malicious above the cut."""
-    raw: Callable[[csr_matrix], FloatArray] | None = None
-    """Where `output` is a probability: the sigmoid of `steepness` times this."""
-    steepness: float = 1.0
-    saturation: float = np.inf
-    """Raw scores beyond this cannot be told apart."""
-    gradient: Callable[[FloatArray], FloatArray] | None = None
-    doubt: str | None = None
-    """Why the model may not be what its kind suggests."""
-    notes: tuple[str, ...] = ()
-    numeric_columns: Callable[[], Iterable[int]] = tuple
-    """Yields the columns in which the model shows that it reads other values than 0 and 1."""
-
-    def __post_init__(self) -> None:
-        if self.raw and not 0 < self.cut < 1:
-            raise UnswayedError(
-                f"This model gives probabilities, so the threshold must lie between 0 and 1, "
-                f"and is {self.cut:g}."
-            )
-
-    def flags(self, X: csr_matrix) -> BoolArray:
-        return self.predict(X) if self.predict else self.output(X) > self.cut
-
-    def score(self, X: csr_matrix) -> FloatArray:
-        """Less the cut."""
-        return self.raw(X) - self.raw_cut if self.raw else self.output(X) - self.cut
-
-    @property
-    def raw_cut(self) -> float:
-        return float(logit(self.cut)) / self.steepness if self.raw else self.cut
-
-
-def probe_rows(X: csr_matrix) -> csr_matrix:
-    """The empty row, the full one, and rows of the data with ever more cells flipped."""
-    random = np.random.default_rng(0)
-    rows = to_dense(X[random.integers(X.shape[0], size=_PROBES)])
-    rows ^= random.random(rows.shape) < np.geomspace(0.002, 0.5, _PROBES)[:, None]
-    rows[0], rows[-1] = False, True
-    return to_sparse(rows)
+def make_probes(X: csr_matrix) -> csr_matrix:
+    """Return samples from X with more and more features flipped, and the empty and full samples."""
+    rng = np.random.default_rng(0)
+    probes = to_dense(X[rng.integers(X.shape[0], size=_N_PROBES)])
+    flip_rates = np.geomspace(*_FLIP_RATE_RANGE, _N_PROBES)
+    probes ^= rng.random(probes.shape) < flip_rates[:, None]
+    probes[0] = False
+    probes[-1] = True
+    return to_sparse(probes)
 
 
 def validate_conversion(
-    title: str, sight: FeatureEncoder, adapter: Adapter, X: csr_matrix, converted: Collection[str]
+    description: ModelDescription,
+    *,
+    title: str,
+    encoder: FeatureEncoder,
+    X: csr_matrix,
+    converted_features: Collection[str],
 ) -> TargetModel:
-    """Read a model into trees or a network, and test that the two agree.
+    """Convert a model to the IR, and test that the two agree.
 
-    Scores are compared on X and on probes, since an attacker's rows can lie far from the data.
-    `converted` are the columns in which X does not hold the values that the user has.
+    Scores are compared on X and on 64 probes, since adversarial examples can lie far from the data.
+    `converted_features` are those in which X does not hold the values that the user has.
+
+    Returns
+    -------
+    TargetModel
+        With the IR and a numerical margin if the two agree. A black box if the model cannot be
+        converted. Unverifiable, so that nothing is proved, if they disagree, if the model's scores
+        are not repeatable, or if it may not be the model that the user runs.
     """
-    subject = TargetModel(
-        title, sight, adapter.flags, adapter.score, gradient=adapter.gradient, notes=adapter.notes
+    target = TargetModel(
+        title=title,
+        encoder=encoder,
+        predict=partial(_predict, description),
+        score=partial(_score_above_threshold, description),
+        gradient=description.gradient,
+        notes=description.notes,
+        threat=description.threat,
+        certified=description.certified,
     )
+    # Convert before scoring. That refuses a malformed tree, which a library would follow blindly.
+    submodels = _convert(description)
+    samples = vstack([make_probes(X), X], format="csr")
+    scores = target.score(samples)
+    raw_threshold = _raw_threshold(description)
+    scale = 1 + np.abs(np.clip(scores + raw_threshold, -MAX_SCORE, MAX_SCORE)).max()
 
-    def unread(reason: object) -> TargetModel:
-        note = (
-            f"The model is a black box to the audit, because {reason}. A row is proved only where "
-            "everything that it can reach was tried."
+    # These checks concern the model itself, so a failure also rules out proofs by enumeration.
+    if description.unverifiable_reason:
+        return _unverifiable(target, description.unverifiable_reason)
+    if lossy := _numeric_features_among(converted_features, description, encoder):
+        reason = (
+            f"the model uses other values than 0 and 1 in {format_list(lossy)}, and was not given "
+            "the samples' own values there"
         )
-        return replace(subject, notes=(note, *adapter.notes))
+        return _unverifiable(target, reason, _RATES_MAY_DIFFER)
+    # Asking for every other probe, in reverse, also catches scores that depend on the batch.
+    repeated = slice(_N_PROBES, None, -2)
+    drift = _errors(description, target.score(samples[repeated]), scores[repeated]).max()
+    if drift > _MAX_RELATIVE_ERROR * scale:
+        reason = "the model scored the same samples differently when it was asked again"
+        return _unverifiable(target, reason)
 
-    def doubted(reason: str, rest: str = _STILL_SEARCHED) -> TargetModel:
-        note = f"Nothing is proved, because {reason}. {rest}"
-        return replace(subject, is_verifiable=False, notes=(note, *adapter.notes))
-
-    # Reading comes first: it refuses a malformed tree, which a library would follow blindly.
-    try:
-        reading: TreeEnsemble | ReLUNetwork | list[Submodel] | UnsupportedModelError = (
-            adapter.read()
-        )
-    except UnsupportedModelError as error:
-        reading = error
-    rows = vstack([probe_rows(X), X], format="csr")
-    own = adapter.score(rows)
-    scale = 1 + np.abs(np.clip(own + adapter.raw_cut, -1e30, 1e30)).max()
-    if adapter.doubt:
-        return doubted(adapter.doubt)
-    numeric = {sight.features[column] for column in adapter.numeric_columns()} if converted else ()
-    if changed := sorted(set(converted).intersection(numeric)):
-        return doubted(
-            f"the model reads other values than 0 and 1 in {format_list(changed)}, and was not "
-            "given "
-            "the rows' own values there",
-            "The rates and witnesses are those of the changed rows, and may not be those of yours.",
-        )
-    again = adapter.score(rows[_PROBES::-2])
-    if _gaps(adapter, again, own[_PROBES::-2]).max() > _LARGEST_GAP * scale:
-        return doubted("the model scored the same rows differently when it was asked again")
-    if isinstance(reading, UnsupportedModelError):
-        return unread(reading)
-    if adapter.raw and not np.allclose(
-        expit(adapter.steepness * (own + adapter.raw_cut)), adapter.output(rows), atol=1e-5
+    if isinstance(submodels, UnsupportedModelError):
+        return _black_box(target, str(submodels))
+    if description.raw_score and not np.allclose(
+        expit(description.steepness * (scores + raw_threshold)),
+        description.score(samples),
+        atol=_SIGMOID_TOLERANCE,
     ):
-        # The cut-off cannot be converted to a raw score, so the search goes by the probabilities,
-        # which an adapter without `raw` gives as its score.
-        black_box = unread("its probabilities are no sigmoid of its raw scores")
-        return replace(black_box, score=replace(adapter, raw=None).score)
+        # The threshold cannot be converted to a raw score, so attacks go by the probabilities.
+        by_probability = partial(_score_above_threshold, replace(description, raw_score=None))
+        reason = "its probabilities are not a sigmoid of its raw scores"
+        return _black_box(replace(target, score=by_probability), reason)
 
-    parts = reading if isinstance(reading, list) else [Submodel(reading, 0.0)]
-    ours = np.max([part.margin(rows) for part in parts], axis=0)
-    telling = np.abs(own + adapter.raw_cut) < adapter.saturation
-    cut = float(np.median((ours - own)[telling])) if telling.any() else adapter.raw_cut
-    gap = _gaps(adapter, ours - cut, own).max()
-    if not gap <= _LARGEST_GAP * scale:
-        return doubted(f"our reading of the model is up to {gap:.3g} away from its own scores")
-    margin = _LEAST_MARGIN * scale + _GAPS_IN_MARGIN * gap
-    if adapter.raw:
-        margin += _FLOAT32_STEP / (adapter.cut * (1 - adapter.cut) * adapter.steepness)
-    if np.any((adapter.flags(rows) != (ours > cut)) & (np.abs(ours - cut) > margin)):
-        return doubted("the model's verdicts do not follow from its scores and its cut-off")
-    parts = [replace(part, threshold=part.threshold + cut) for part in parts]
-    return replace(subject, submodels=parts, margin=float(margin))
+    # The IR may leave out a constant, so its threshold is estimated from the two sets of scores.
+    ir_scores = np.max([submodel.margin(samples) for submodel in submodels], axis=0)
+    is_precise = np.abs(scores + raw_threshold) < description.saturation
+    if is_precise.any():
+        ir_threshold = float(np.median((ir_scores - scores)[is_precise]))
+    else:
+        ir_threshold = raw_threshold
+    error = _errors(description, ir_scores - ir_threshold, scores).max()
+    if not error <= _MAX_RELATIVE_ERROR * scale:  # written so that NaN fails too
+        reason = f"the model's converted form is up to {error:.3g} away from its own scores"
+        return _unverifiable(target, reason)
+
+    margin = _MIN_RELATIVE_MARGIN * scale + _ERROR_SAFETY_FACTOR * error
+    if description.raw_score:
+        # The model compares a rounded probability. Divide by the slope to get raw score units.
+        probability = description.threshold
+        margin += _FLOAT32_EPSILON / (probability * (1 - probability) * description.steepness)
+    disagrees = target.predict(samples) != (ir_scores > ir_threshold)
+    if np.any(disagrees & (np.abs(ir_scores - ir_threshold) > margin)):
+        reason = "the model's verdicts do not follow from its scores and its threshold"
+        return _unverifiable(target, reason)
+    shifted = [replace(model, threshold=model.threshold + ir_threshold) for model in submodels]
+    return replace(target, submodels=shifted, margin=float(margin))
 
 
-def _gaps(adapter: Adapter, first: FloatArray, second: FloatArray) -> FloatArray:
-    limit = min(adapter.saturation, 1e30)
-    a, b = (np.clip(scores + adapter.raw_cut, -limit, limit) for scores in (first, second))
-    gaps: FloatArray = np.abs(a - b)
-    return gaps
+def _convert(description: ModelDescription) -> list[Submodel] | UnsupportedModelError:
+    """Return the model's IR as submodels, or the error that says why it has none."""
+    if description.to_ir is None:
+        return UnsupportedModelError("its adapter does not convert it")
+    try:
+        ir = description.to_ir()
+    except UnsupportedModelError as error:
+        return error
+    return ir if isinstance(ir, list) else [Submodel(ir, 0.0)]
+
+
+def _numeric_features_among(
+    features: Collection[str], description: ModelDescription, encoder: FeatureEncoder
+) -> list[str]:
+    """Return those of the features in which the model evidently uses values other than 0 and 1."""
+    if not features or description.numeric_columns is None:
+        return []
+    numeric = {encoder.features[column] for column in description.numeric_columns()}
+    return sorted(numeric.intersection(features))
+
+
+def _errors(description: ModelDescription, first: FloatArray, second: FloatArray) -> FloatArray:
+    """Return how far apart two sets of scores are, ignoring differences beyond saturation.
+
+    Both are relative to the threshold, as `TargetModel.score` returns them.
+    """
+    limit = min(description.saturation, MAX_SCORE)
+    raw_threshold = _raw_threshold(description)
+    first = np.clip(first + raw_threshold, -limit, limit)
+    second = np.clip(second + raw_threshold, -limit, limit)
+    errors: FloatArray = np.abs(first - second)
+    return errors
+
+
+def _black_box(target: TargetModel, reason: str) -> TargetModel:
+    note = (
+        f"The model is a black box to the audit, because {reason}. A sample is proved only if "
+        "everything that an attacker can turn it into was tried."
+    )
+    return replace(target, notes=(note, *target.notes))
+
+
+def _unverifiable(target: TargetModel, reason: str, remark: str = _WITNESSES_HOLD) -> TargetModel:
+    note = f"Nothing is proved, because {reason}. {remark}"
+    return replace(target, is_verifiable=False, notes=(note, *target.notes))
+
+
+def _raw_threshold(description: ModelDescription) -> float:
+    """Return the threshold on the raw score if there is one, and otherwise on the score."""
+    if description.raw_score:
+        return float(logit(description.threshold)) / description.steepness
+    return description.threshold
+
+
+def _score_above_threshold(description: ModelDescription, X: csr_matrix) -> FloatArray:
+    """Return the model's scores minus its threshold, in raw scores if it has them."""
+    return _scores(description.raw_score or description.score, X) - _raw_threshold(description)
+
+
+def _predict(description: ModelDescription, X: csr_matrix) -> BoolArray:
+    """Return the model's verdicts, and refuse any that are not plainly true or false."""
+    if description.predict is None:
+        return _scores(description.score, X) > description.threshold
+    if not X.shape[0]:
+        return np.empty(0, bool)
+    verdicts = np.asarray(description.predict(X))
+    if verdicts.shape != (X.shape[0],) or verdicts.dtype != bool:
+        raise UnswayedError(
+            "The adapter's `predict` must return one Boolean for each sample, and returned "
+            f"{verdicts.dtype} of the shape {verdicts.shape}. Compare it with the malicious class."
+        )
+    return verdicts
+
+
+def _scores(function: Callable[[csr_matrix], FloatArray], X: csr_matrix) -> FloatArray:
+    """Call a description's score function, and refuse anything but one number for each sample."""
+    if not X.shape[0]:  # many libraries refuse an empty batch
+        return np.empty(0)
+    scores = np.asarray(function(X), np.float64)
+    if scores.shape != (X.shape[0],) or np.isnan(scores).any():
+        raise UnswayedError(
+            "The adapter's `score` must return one number for each sample, and no NaN. It returned "
+            f"the shape {scores.shape} for {X.shape[0]} samples."
+        )
+    return scores

@@ -1,4 +1,8 @@
-"""The model under audit."""
+"""The model under audit, in the one form that the audit engine, attacks and verifiers know.
+
+Whatever library a model comes from, `unswayed.adapters` turns it into a `TargetModel`. Our own
+detectors need no adapter, because they are stored in the form that the verifiers use.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,60 +16,88 @@ from unswayed.results.training_history import Fingerprints, History
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
 
-_FREE_PART = "The evaded rows were caught by the free part alone, which promises nothing."
-
-
-_LEANS = "The evaded rows were flagged without a certificate: their floors are under the cut-off."
+_FLAGGED_BY_FREE_PART = (
+    "The evaded samples were flagged only by the uncertified submodel (the free part), which "
+    "guarantees nothing."
+)
+_FLAGGED_WITHOUT_CERTIFICATE = (
+    "The evaded samples were flagged without a certificate: the certified lower bound on their "
+    "score (`floor`) is below the threshold."
+)
 
 
 @dataclass(frozen=True)
 class TargetModel:
+    """A model under audit. Its functions take samples as a CSR matrix from `encoder`."""
+
     title: str
+    """What the report calls the model."""
     encoder: FeatureEncoder
     predict: Callable[[csr_matrix], BoolArray]
-    """The model's own verdicts: True for malicious."""
+    """Return the model's own verdicts, with True for malicious. It confirms every witness."""
     score: Callable[[csr_matrix], FloatArray]
-    """Its own scores, less its cut."""
+    """Return the model's own scores minus its threshold."""
     submodels: Sequence[Submodel] = ()
-    """Our reading, if there is a true one. A row is malicious where any part is above its cut."""
+    """The converted model, which flags a sample if any submodel does. Empty for a black box."""
     margin: float = 0.0
-    """Within this of a cut, the reading does not tell the verdict."""
+    """Within this distance of a threshold, the converted model does not decide the verdict."""
     gradient: Callable[[FloatArray], FloatArray] | None = None
+    """Return the gradient of the score at each row of a dense array, for attacks."""
     is_verifiable: bool = True
-    """If not, nothing is proved, not even by enumeration."""
+    """If False, nothing may be proved, not even by enumeration. The first note says why."""
     notes: tuple[str, ...] = ()
+    """Sentences for the report."""
     threat: Threat | None = None
+    """The threat that the model was trained against, if it records one."""
     notes_if_evaded: tuple[str, ...] = ()
-    """Why a certified model can give way under its own threat."""
+    """Explains how a certified model can be evaded under its own threat."""
     alternatives: tuple["TargetModel", ...] = ()
-    """The model as it is if a guess about its input was wrong. A proof must hold for each."""
+    """The model as it would be if a guess about its input were wrong. Proofs must hold for each."""
     seen: tuple[Fingerprints, Fingerprints] | None = None
-    """Of the benign and the malicious rows that it was fitted on, if it keeps them."""
+    """Fingerprints of the benign and of the malicious training samples, if the model keeps them."""
     certified: Callable[[csr_matrix], BoolArray] | None = None
-    """The rows that an exported graph claims to be certified under `threat`."""
+    """Mark the samples that an exported graph claims to be certified under `threat`."""
 
     @classmethod
     def from_detector_model(
-        cls, scorer: DetectorModel, threshold: float | None = None, history: History | None = None
+        cls, model: DetectorModel, threshold: float | None = None, history: History | None = None
     ) -> "TargetModel":
-        """One of our own models is its own reading."""
-        parts = [
-            replace(part, threshold=part.threshold + (threshold or 0)) for part in scorer.submodels
+        """Return the target for one of our own models, whose submodels need no conversion.
+
+        A `threshold` applies to the detector's score, in place of the usual 0.
+        """
+        submodels = [
+            replace(submodel, threshold=submodel.threshold + (threshold or 0))
+            for submodel in model.submodels
         ]
 
         def score(X: csr_matrix) -> FloatArray:
-            scores: FloatArray = np.max([part.margin(X) for part in parts], axis=0)
+            scores: FloatArray = np.max([submodel.margin(X) for submodel in submodels], axis=0)
             return scores
 
-        title = title_with_threshold(f"Unswayed's {scorer.method} detector", threshold)
-        subject = cls(title, scorer.encoder, lambda X: score(X) > 0, score, parts)
-        why = (_LEANS,) if scorer.sensitivity else (_FREE_PART,) * (len(parts) > 1)
-        seen = history.seen if history else None
-        return replace(subject, threat=scorer.threat, notes_if_evaded=why, seen=seen)
+        notes_if_evaded: tuple[str, ...] = ()
+        if model.sensitivity:
+            notes_if_evaded = (_FLAGGED_WITHOUT_CERTIFICATE,)
+        elif len(submodels) > 1:
+            notes_if_evaded = (_FLAGGED_BY_FREE_PART,)
+        return cls(
+            title=title_with_threshold(f"Unswayed's {model.method} detector", threshold),
+            encoder=model.encoder,
+            predict=lambda X: score(X) > 0,
+            score=score,
+            submodels=submodels,
+            threat=model.threat,
+            notes_if_evaded=notes_if_evaded,
+            seen=history.seen if history else None,
+        )
 
     def used_features(self) -> BoolArray:
+        """Mark the features that the model may depend on. For a black box, that is all of them."""
         return used_features(self.submodels, len(self.encoder.features))
 
 
 def title_with_threshold(name: str, threshold: float | None) -> str:
-    return f"{name}, " + ("at its own cut-off" if threshold is None else f"cut at {threshold:g}")
+    """Return the `model` string of an audit's JSON output, whose wording must not change."""
+    if threshold is None:
+        return f"{name}, at its own cut-off"
+    return f"{name}, cut at {threshold:g}"

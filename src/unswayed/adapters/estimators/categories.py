@@ -1,0 +1,65 @@
+"""The numbers that a booster must be given for 0 and 1 in a column of pandas categories.
+
+LightGBM and XGBoost replace a category by its code, which is its index in the column's list of
+categories. With the list [1, 0], the code of 0 is 1.
+
+The functions here return "cell values": an array of shape (2, n_features). Its first row says what
+each column holds where the feature is absent, and its second row where it is present.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from unswayed.data.formats.cells import bit_of
+from unswayed.errors import UnswayedError
+from unswayed.util.arrays import FloatArray
+from unswayed.util.text import format_list
+
+USE_A_DATAFRAME = "Audit it from Python, on a DataFrame with the dtypes that it was fitted on."
+CODES_NOTE = "In categorical columns, 0 and 1 were given the codes that the model has for them."
+
+
+def plain_cell_values(n_features: int) -> FloatArray:
+    """Return the cell values of a model without categories: 0 and 1 in every column."""
+    return np.repeat([[0.0], [1.0]], n_features, axis=1)
+
+
+def coded_cell_values(
+    n_features: int,
+    categories: Mapping[int, Sequence[object] | None],
+    used_columns: Collection[int],
+) -> FloatArray:
+    """Return cell values with codes in the categorical columns that the model uses.
+
+    `categories` maps a column to its categories, or to None if the model has not recorded them.
+    Raises UnswayedError if the codes of a used column cannot be determined.
+    """
+    cell_values = plain_cell_values(n_features)
+    for column in set(categories).intersection(used_columns):
+        column_categories = categories[column]
+        if column_categories is None:
+            raise UnswayedError(
+                f"The model's column {column + 1} holds codes of categories that it has not "
+                f"recorded, so the codes of 0 and 1 are not known. {USE_A_DATAFRAME}"
+            )
+        codes = binary_codes(column_categories)
+        if codes is None:
+            raise UnswayedError(
+                f"The model's column {column + 1} has the categories "
+                f"{format_list(column_categories)}, which do not stand for 0 and 1. Only features "
+                "that are present or absent can be audited."
+            )
+        cell_values[:, column] = codes
+    return cell_values
+
+
+def binary_codes(categories: Sequence[object]) -> list[float] | None:
+    """Return the codes of 0 and of 1, or None if the categories do not stand for those.
+
+    A value that is not among the categories gets NaN, as it does in the libraries.
+    """
+    bits = [bit_of(str(category).strip()) for category in categories]
+    if bits.count(False) > 1 or bits.count(True) > 1 or all(bit is None for bit in bits):
+        return None
+    return [bits.index(bit) if bit in bits else np.nan for bit in (False, True)]

@@ -1,0 +1,55 @@
+"""The adapter for ONNX models, in files or as a `ModelProto`.
+
+ONNX Runtime gives the scores and verdicts (`model`). The graph is converted separately, operator by
+operator (`graph` and `operators`), and `describe` puts the two together.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from unswayed.adapters.base import ModelAdapter, register_adapter
+from unswayed.adapters.context import AdapterContext
+from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.libraries.onnx.model import OnnxModel
+from unswayed.adapters.model_files import has_pickle_suffix, signature
+from unswayed.models.encoder import FeatureEncoder
+from unswayed.util.extras import require
+
+# ONNX has no magic number. This is the protobuf tag of its first field, the format's version.
+_FIRST_TAG = b"\x08"
+
+
+@register_adapter
+class OnnxAdapter(ModelAdapter):
+    """Supports ONNX models that have one input, with a row for each sample."""
+
+    name = "onnx"
+    priority = 50
+    file_format = "ONNX"
+    applies_options = True
+    works_inside_wrappers = False
+    has_own_precision = True
+
+    def matches(self, model: Any) -> bool:
+        return isinstance(model, OnnxModel) or type(model).__name__ == "ModelProto"
+
+    def load(self, path: Path, header: bytes) -> OnnxModel | None:
+        if not signature(header).startswith(_FIRST_TAG) or has_pickle_suffix(path):
+            return None
+        for package in "onnx", "onnxruntime":
+            require(package, "ONNX models", "onnx")
+        return OnnxModel(path.read_bytes())
+
+    def prepare(self, model: Any) -> OnnxModel:
+        return model if isinstance(model, OnnxModel) else OnnxModel(model.SerializeToString())
+
+    def encoder(self, model: OnnxModel) -> FeatureEncoder | None:
+        return model.encoder
+
+    def title(self, model: OnnxModel) -> str:
+        return "An ONNX model"
+
+    def wrap(self, model: OnnxModel, context: AdapterContext) -> ModelDescription:
+        from unswayed.adapters.libraries.onnx.describe import describe_onnx
+
+        return describe_onnx(model, context)

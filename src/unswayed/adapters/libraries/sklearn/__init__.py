@@ -1,0 +1,59 @@
+"""The adapter for scikit-learn's estimators, and for any other object with a `predict` method.
+
+Linear models, trees, forests and boosting are converted. Everything else is a black box.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unswayed.adapters.base import register_adapter
+from unswayed.adapters.context import AdapterContext
+from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.estimators.base import EstimatorAdapter, booster_adapters
+from unswayed.adapters.estimators.describe import describe_estimator
+from unswayed.adapters.model_files import archive_members
+
+
+@register_adapter
+class SklearnAdapter(EstimatorAdapter):
+    """Supports every estimator that no other adapter claims, and opens skops files."""
+
+    name = "sklearn"
+    priority = 900
+    file_format: str | None = "skops"
+    package = "sklearn"
+
+    def matches(self, model: Any) -> bool:
+        return hasattr(model, "predict")
+
+    def load(self, path: Path, header: bytes) -> Any | None:
+        if "schema.json" not in archive_members(path, header):
+            return None
+        from unswayed.adapters.libraries.sklearn.skops_files import load_skops
+
+        return load_skops(path, self.n_features)
+
+    def feature_names(self, model: Any) -> list[str] | None:
+        # A proxy such as FrozenEstimator shows the attributes of the model that it holds.
+        model = getattr(model, "booster_", model)
+        for adapter in booster_adapters():
+            if adapter.matches(model):
+                return adapter.feature_names(model)
+        return super().feature_names(model)
+
+    def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
+        from unswayed.adapters.libraries.sklearn import convert, numeric, scoring
+
+        output, raw_output = scoring.output_methods(model)
+        return describe_estimator(
+            model,
+            context,
+            converter=scoring.choose_converter(model, context),
+            output=output,
+            gives_probabilities=hasattr(model, "predict_proba"),
+            raw_output=raw_output,
+            to_ir=partial(convert.convert_estimator, model, context.n_features, context.sign),
+            numeric_columns=partial(numeric.numeric_columns, model, context.n_features),
+            steepness=scoring.sigmoid_steepness(model),
+        )
