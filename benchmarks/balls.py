@@ -30,7 +30,7 @@ SEARCH = {"step_size": 0.01, "epsilon": 0.3, "perturb_steps": 40}
 
 def load_images(path, role, rows=None):
     images = read_images([Path(path)], role, unswayed.Threat.load("linf:0.1").ball)[:rows]
-    return torch.from_numpy(images.values()), torch.from_numpy(images.y)
+    return torch.from_numpy(images.float_pixels()), torch.from_numpy(images.y)
 
 
 def kl(model, x, other):

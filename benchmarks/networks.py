@@ -21,10 +21,10 @@ from unswayed.attacks.discrete.gradients import ModuleGradients
 from unswayed.data.table import merge_columns
 from unswayed.models.mlp import MLP, dense_rows
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
-from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.loop import TrainingTask, seeded, train
-from unswayed.training.networks import BATCH_SIZE
-from unswayed.training.objectives import Objective
+from unswayed.training.neural.checkpoint import Checkpoint
+from unswayed.training.neural.discrete.fit import BATCH_SIZE
+from unswayed.training.neural.discrete.objectives import OBJECTIVES, discrete_steps
+from unswayed.training.neural.loop import TrainingTask, mean_loss, seeded, train
 from unswayed.util.arrays import index_map
 from unswayed.util.torch import uses_bfloat16
 
@@ -67,13 +67,23 @@ def plain_rfgsm(module, x):
 
 def our_epoch(method, X, y, names):
     module = MLP.random(len(names), seeded())
-    losses = partial(
-        Objective.from_config(method, TorchDiscreteSet.from_threat(THREAT, names, CPU)).losses,
-        module,
+    perturbations = TorchDiscreteSet.from_threat(THREAT, names, CPU)
+
+    def steps(n_samples, generator):
+        rows = X[:n_samples], y[:n_samples]
+        return discrete_steps(module, rows, perturbations, 0, BATCH_SIZE, generator)
+
+    task = TrainingTask(
+        title="",
+        epochs=1,
+        seed=0,
+        n_samples=len(y),
+        steps=partial(steps, len(y)),
+        objective=OBJECTIVES[method],
+        validation_loss=lambda generator: mean_loss(OBJECTIVES[method], steps(1, generator)),
     )
-    epoch, one_row = (partial(losses, (X[:n], y[:n]), BATCH_SIZE) for n in (len(y), 1))
     optimizer = torch.optim.Adam(module.parameters(), fused=True)
-    train(module, optimizer, TrainingTask("", 1, 0, epoch, len(y), one_row), Checkpoint(None, b""))
+    train(module, optimizer, task, Checkpoint(None, b""))
 
 
 def victim(X, y, rows):
@@ -108,11 +118,11 @@ def group(X, y, names):
         return float(attack(module, x, labels, THREAT, names).scores)
 
     def whole_network():
-        short_cut, ModuleGradients._first = ModuleGradients._first, None
+        short_cut, ModuleGradients._first_layer = ModuleGradients._first_layer, None
         try:
             return lowest()
         finally:
-            ModuleGradients._first = short_cut
+            ModuleGradients._first_layer = short_cut
 
     (ours, our_score), (peer, peer_score) = in_turn(timed(lowest), timed(whole_network))
     print(f"GreedyByGroup {ours:.2f} s, whole network {peer:.1f} s: {peer / ours:.1f} times")

@@ -14,7 +14,7 @@ from pathlib import Path
 from speed import UNSWAYED, in_turn, measure
 
 import unswayed
-from unswayed.workflows.rule_analysis.suggestions import suggest
+from unswayed.workflows.rule_analysis.suggestions import suggest_swap_groups
 
 
 def speed(path):
@@ -51,7 +51,9 @@ def suggestions(path):
     hidden = [str(n) for n in random.Random(0).sample(range(10**6), len(table.names))]
     for title, names in ("with names", table.names), ("names hidden", hidden):
         real = dict(zip(names, table.names, strict=True))
-        found = suggest(unswayed.Table(table.X, table.y, names, table.ids), unswayed.Threat(), 0)
+        found = suggest_swap_groups(
+            unswayed.Table(table.X, table.y, names, table.ids), unswayed.Threat(), 0
+        )
         pairs = pairs_in([real[name] for name in group.names] for group in found.groups)
         print(f"{title}: {len(pairs & truth)} of {len(pairs)} pairs are true, of {len(truth)}")
 

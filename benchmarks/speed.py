@@ -96,9 +96,9 @@ def scan(folder, small, large):
 
 def corpus(folder, paths, count):
     """Links to the programs under `paths`, again and again. Each is parsed anew."""
-    from unswayed.extractors.programs import find_programs
+    from unswayed.extractors.files import find_samples
 
-    distinct = [file.resolve() for path in paths for file in find_programs(Path(path))]
+    distinct = [file.resolve() for path in paths for file in find_samples(Path(path))]
     folder.mkdir()
     links = [folder / f"{number:08}.exe" for number in range(count)]
     for link, file in zip(links, itertools.cycle(distinct)):

@@ -23,13 +23,13 @@ import atheris
 
 with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed import Threat, UnswayedError, read_table
-    from unswayed.adapters.dispatch import adapt
+    from unswayed.adapters.dispatch import ModelOptions, adapt
     from unswayed.adapters.model_files import load_foreign_model
     from unswayed.data.formats.base import FORMATS
     from unswayed.data.options import ReadOptions
-    from unswayed.data.table import table_of_names
+    from unswayed.data.table import table_from_names
     from unswayed.extractors.base import EXTRACTORS
-    from unswayed.extractors.programs import extract_file
+    from unswayed.extractors.files import extract_file
     from unswayed.modelfile import read_model
     from unswayed.report.info import info_text
     from unswayed.workflows.convert import convert
@@ -121,8 +121,8 @@ def use_model(path):
 
 def use_onnx_model(path):
     if (model := load_foreign_model(path)) is not None:
-        rows = table_of_names([["k.dll:OpenA", "@perm"]])
-        adapt(model, rows, None, Threat.load("add"), None, None, ())
+        rows = table_from_names([["k.dll:OpenA", "@perm"]])
+        adapt(model, rows, None, Threat.load("add"), ModelOptions())
 
 
 def use_sample(path):

@@ -9,8 +9,8 @@ from hypothesis import settings
 
 import unswayed
 from unswayed.cli import main
-from unswayed.data.table import table_of
-from unswayed.report.json_output import json_lines
+from unswayed.data.table import table_from_rows
+from unswayed.util.json_encoding import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -60,7 +60,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def table():
-    return table_of(synthetic_rows(1200, seed=1))
+    return table_from_rows(synthetic_rows(1200, seed=1))
 
 
 @pytest.fixture(scope="session")
@@ -87,12 +87,12 @@ def model_file(detector, tmp_path_factory):
 def small_networks(monkeypatch):
     """Narrow layers, and steps large enough to learn in a few of them."""
     monkeypatch.setattr("unswayed.models.mlp.HIDDEN", (16, 12, 8))
-    monkeypatch.setattr("unswayed.training.networks.LEARNING_RATE", 0.02)
+    monkeypatch.setattr("unswayed.training.neural.discrete.fit.LEARNING_RATE", 0.02)
 
 
 @pytest.fixture
 def few_trees(monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 12)
+    monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 12)
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import pytest
 import typer.main
 from support.paths import ROOT
 from support.pe_fixture import build_pe
-from support.zoo import light
+from support.zoo import lightgbm_classifier
 
 from unswayed import Threat, read_table
 from unswayed.cli import app
-from unswayed.report.json_output import json_lines
+from unswayed.util.json_encoding import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +59,7 @@ def stage(run, model_file, text):
     np.savez("mnist.npz", x=images, y=images[:, 0, 0] > 0.5)
     if "lightgbm.txt" in text:
         table = read_table("rows.jsonl")
-        light().fit(table.X, table.y).booster_.save_model("lightgbm.txt")
+        lightgbm_classifier().fit(table.X, table.y).booster_.save_model("lightgbm.txt")
         Path("features.txt").write_text("\n".join(table.names))
     if "model.skops" in text:
         exec(next(code for code, *_ in (b.values for b in blocks("python")) if "skops" in code), {})
@@ -68,9 +68,9 @@ def stage(run, model_file, text):
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [b for b in blocks("sh") if "unswayed " in b.values[0]])
 def test_commands_run(text, run, model_file, small_networks, monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 4)
-    monkeypatch.setattr("unswayed.training.networks.EPOCHS", 1)
-    monkeypatch.setattr("unswayed.extractors.pool.cores", lambda: 1)
+    monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 4)
+    monkeypatch.setattr("unswayed.training.neural.discrete.fit.DEFAULT_EPOCHS", 1)
+    monkeypatch.setattr("unswayed.extractors.pool.available_cpu_count", lambda: 1)
     stage(run, model_file, text)
     for line in text.replace("\\\n", "").replace("--fpr 0.001", "--fpr 0.1").splitlines():
         words = shlex.split(line.partition(" > ")[0], comments=True)

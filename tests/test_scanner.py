@@ -11,7 +11,7 @@ from support.paths import RELEASED
 
 import unswayed
 from unswayed.data.rows import Row
-from unswayed.data.table import table_of
+from unswayed.data.table import table_from_rows
 from unswayed.modelfile import read_model
 from unswayed.scanner import Scanner
 from unswayed.workflows.synthetic import synthetic_rows
@@ -39,7 +39,7 @@ def test_verdicts_agree_with_the_detector(kind):
     verdicts = scan(Scanner(read_model(path).model), rows)
 
     detector = unswayed.load(path)
-    table = table_of(rows)
+    table = table_from_rows(rows)
     assert [v.id for v in verdicts] == table.ids
     assert [v.score for v in verdicts] == detector.decision_function(table).tolist()
     assert [v.verdict == "malicious" for v in verdicts] == detector.predict(table).tolist()

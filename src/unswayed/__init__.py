@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from unswayed.models.architectures import make_network
     from unswayed.normalizer import Normalizer
     from unswayed.threats import Threat
-    from unswayed.training.modules import train
+    from unswayed.training.neural.lp.api import train
 
 __all__ = [
     "Detector",
@@ -42,7 +42,7 @@ _HOMES = {
     "load": "detector",
     "make_network": "models.architectures",
     "read_table": "data.readers",
-    "train": "training.modules",
+    "train": "training.neural.lp.api",
 }
 
 compat.install()

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from unswayed.data.arrays import as_table, classes_of, has_names, labelled
-from unswayed.data.table import Table, headers_of, rows_of
+from unswayed.data.arrays import as_table, binary_classes, has_names, with_labels
+from unswayed.data.table import Table, table_headers, table_rows
 from unswayed.errors import UnswayedError
 from unswayed.modelfile import (
     holds_image_classifier,
@@ -26,11 +26,12 @@ from unswayed.modelfile import (
     write_model,
 )
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.config import DetectorConfig, Kind, Runtime
+from unswayed.models.config import DetectorConfig, ModelKind
 from unswayed.models.detector_model import Method
 from unswayed.scanner import calibrate_on_rows
 from unswayed.threats import Threat, ThreatLike
 from unswayed.training.fit import fit_model
+from unswayed.training.runtime import Runtime
 from unswayed.util.arrays import FloatArray
 from unswayed.util.extras import require_torch
 from unswayed.util.files import StrPath
@@ -139,7 +140,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         free_share: float = 0.1,
         feature_names: Sequence[str] | None = None,
         random_state: int = 0,
-        model: Kind | None = None,
+        model: ModelKind | None = None,
         epochs: int | None = None,
         device: str = "auto",
         checkpoint: StrPath | None = None,
@@ -197,12 +198,12 @@ class Detector(ClassifierMixin, BaseEstimator):
             if not isinstance(X, Table):
                 raise UnswayedError("Detector requires y to be passed, but the target y is None.")
             y = X.y
-        classes = classes_of(y, skip_unlabelled=isinstance(X, Table))
+        classes = binary_classes(y, skip_unlabelled=isinstance(X, Table))
         table = as_table(X, self.feature_names, "Detector")
         if isinstance(validation, tuple):
             validation_table = as_table(validation[0], table.names, "Detector")
-            validation = labelled(validation_table, validation[1], classes)
-        table = labelled(table, y, classes)
+            validation = with_labels(validation_table, validation[1], classes)
+        table = with_labels(table, y, classes)
 
         bundle = fit_model(table, validation, threat, config, runtime)
         runtime.discard_checkpoints()
@@ -312,7 +313,7 @@ class Detector(ClassifierMixin, BaseEstimator):
             If `fpr` or `confidence` is not between 0 and 1, if there are too few samples for the
             confidence, or if most samples have no feature that the model knows.
         """
-        result = calibrate_on_rows(self._fitted(), rows_of(self._to_table(X)), fpr, confidence)
+        result = calibrate_on_rows(self._fitted(), table_rows(self._to_table(X)), fpr, confidence)
         calibrated: Detector = clone(self).set_params(fpr=fpr)
         return calibrated._set_bundle(result.bundle)
 
@@ -407,7 +408,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         """Convert samples to a table. If they have columns, check that none is missing."""
         model = self._fitted().model
         table = as_table(X, model.vocabulary, "Detector")
-        if headers_of(table):
+        if table_headers(table):
             model.expected_columns.check_table(table)
         return table
 

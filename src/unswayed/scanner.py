@@ -20,10 +20,10 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
 from unswayed.training.drift import DriftMonitor
-from unswayed.training.seen import fingerprint_of
+from unswayed.training.seen_rows import fingerprint_of
 from unswayed.util.arrays import FloatArray
-from unswayed.util.checks import check_share
-from unswayed.util.progress import progress
+from unswayed.util.checks import check_fraction
+from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count
 from unswayed.verifiers.explanation import sufficient_features
 
@@ -141,16 +141,16 @@ def calibrate_on_rows(
     # Imported here because it loads scipy.special, which a scan should not have to wait for.
     from unswayed.training.calibration import BenignScores, calibrate
 
-    check_share("fpr", fpr)
+    check_fraction("fpr", fpr)
     if confidence is not None:
-        check_share("confidence", confidence)
+        check_fraction("confidence", confidence)
 
     benign_filter = _BenignFilter()
     drift = DriftMonitor(bundle)
     benign_rows = drift.watch(benign_filter.apply(rows))
     score_batches = {name: [np.empty(0)] for name in bundle.model.named_submodels}
     fingerprints = array("q")
-    with progress("Scoring", "inputs") as advance:
+    with progress_bar("Scoring", "inputs") as advance:
         for batch, scores in Scanner(bundle.model).submodel_scores(benign_rows):
             fingerprints.extend(fingerprint_of(row.features or ()) for row in batch)
             for name, batches in score_batches.items():

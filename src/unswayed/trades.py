@@ -25,7 +25,7 @@ from unswayed.attacks.lp.pgd import DEFAULT_PATH_RADII, ProjectedAscent
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.logits import check_classes, class_numbers, logits_of
 from unswayed.perturbations.lp_ball import LpBall
-from unswayed.theory.surrogates import Surrogate, surrogate
+from unswayed.theory.surrogates import Surrogate, get_surrogate
 from unswayed.threats.ball import Norm
 from unswayed.util.checks import check_count, check_number
 from unswayed.util.text import format_list
@@ -125,7 +125,7 @@ def trades_loss(
     """
     region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
     _check_arguments(model, precision, optimizer, beta)
-    x_perturbed = most_divergent(model, region, ascent, precision) if beta else x_natural
+    x_perturbed = maximise_divergence(model, region, ascent, precision) if beta else x_natural
     if optimizer is not None:
         optimizer.zero_grad()
     return trades_objective(model, x_natural, x_perturbed, y, beta)
@@ -202,7 +202,7 @@ def trades_perturbation(
     """
     region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
     _check_arguments(model, precision)
-    return most_divergent(model, region, ascent, precision)
+    return maximise_divergence(model, region, ascent, precision)
 
 
 def trades_objective(
@@ -265,7 +265,7 @@ def trades_objective(
         check_classes(y, logits)
     loss = functional.cross_entropy(logits, y)
     if beta:
-        loss = loss + beta * divergence(logits, logits_of(model, x_perturbed.detach())).mean()
+        loss = loss + beta * kl_divergence(logits, logits_of(model, x_perturbed.detach())).mean()
     _check_finite(loss)
     return loss
 
@@ -359,7 +359,7 @@ def binary_trades_loss(
     """
     region, ascent = _set_up_attack(x_natural, step_size, epsilon, perturb_steps, distance, bounds)
     _check_arguments(model, precision, optimizer, beta)
-    phi = surrogate(phi)
+    phi = get_surrogate(phi)
     labels = class_numbers(y, x_natural)
     distinct_labels = set(labels.unique().tolist())
     if not (distinct_labels <= {-1, 1} or distinct_labels <= {0, 1}):
@@ -379,7 +379,7 @@ def binary_trades_loss(
     return loss
 
 
-def divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
+def kl_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
     """Return KL(softmax(logits) ‖ softmax(other_logits)) for each sample.
 
     It is computed from log-probabilities, so it stays finite where a probability rounds to 0.
@@ -392,7 +392,7 @@ def divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
 
 
 @torch.inference_mode(False)
-def most_divergent(
+def maximise_divergence(
     model: nn.Module, region: LpBall, ascent: ProjectedAscent, precision: Precision
 ) -> Tensor:
     """Search each ball for the point whose prediction diverges most from that of its centre."""

@@ -11,7 +11,7 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
+from support.zoo import NAMES, SPACE, X, Y, lightgbm_classifier, xgboost_classifier, zoo_model
 from torch import nn
 
 from unswayed import Normalizer, Table, UnswayedError, UnswayedWarning, audit
@@ -29,7 +29,9 @@ def statuses(model, rows=ROWS, labels=LABELS, threat=ONE_ADDITION, **options):
     return [row.status for row in audit(model, rows, labels, threat, **options).rows]
 
 
-@pytest.mark.parametrize("make", [LogisticRegression, DecisionTreeClassifier, light, extreme])
+@pytest.mark.parametrize(
+    "make", [LogisticRegression, DecisionTreeClassifier, lightgbm_classifier, xgboost_classifier]
+)
 def test_columns_go_by_name_and_without_names_by_position(make):
     nameless = make().set_params(random_state=0).fit(X, Y)
     named = make().set_params(random_state=0).fit(pd.DataFrame(X, columns=NAMES), Y)
@@ -46,7 +48,7 @@ def test_columns_go_by_name_and_without_names_by_position(make):
 def test_real_names_that_look_generated_still_go_by_name():
     names, threat = [f"f{i}" for i in range(10)], {"add": {"budget": 1}}
     frame = pd.DataFrame(X, columns=names)
-    expected = statuses(specimen("logistic").model, threat=threat)
+    expected = statuses(zoo_model("logistic").model, threat=threat)
     for model in LogisticRegression(), make_pipeline(Normalizer("add"), LogisticRegression()):
         model.fit(frame, Y)
         assert statuses(model, threat=threat) == expected
@@ -54,9 +56,9 @@ def test_real_names_that_look_generated_still_go_by_name():
 
 
 def test_names_that_lightgbm_rewrote_or_refused_are_matched():
-    expected = statuses(light().fit(X, Y), threat={"add": {"budget": 1}})
+    expected = statuses(lightgbm_classifier().fit(X, Y), threat={"add": {"budget": 1}})
     spaced = [f"api {name}" for name in NAMES]
-    model = light().fit(X, Y, feature_name=spaced)
+    model = lightgbm_classifier().fit(X, Y, feature_name=spaced)
     assert (
         statuses(model, FRAME.set_axis(spaced, axis=1), threat={"add": {"budget": 1}}) == expected
     )
@@ -78,7 +80,7 @@ def test_a_name_without_a_column_can_still_be_swapped_for_one_with():
     [("safe", "malware", {}), ("good", "evil", {}), (-1, 1, {}), ("Z", "S", {"positive": "S"})],
 )
 def test_the_malicious_class_is_found_in_any_order(benign, malicious, options):
-    expected = statuses(specimen("logistic").model, feature_names=NAMES)
+    expected = statuses(zoo_model("logistic").model, feature_names=NAMES)
     labels = np.where(Y, malicious, benign)
     model = LogisticRegression().fit(X, labels)
     assert statuses(model, labels=labels[:80], feature_names=NAMES, **options) == expected
@@ -91,7 +93,7 @@ def test_classes_that_do_not_explain_themselves_get_a_warning():
 
 
 def test_xgboost_is_audited_on_the_form_of_the_rows():
-    model = specimen("xgboost, sparse").model
+    model = zoo_model("xgboost, sparse").model
     assert (model.predict(ROWS) != model.predict(TABLE.X)).any()
     with pytest.warns(UnswayedWarning, match="fitted on sparse rows"):
         report = audit(model, ROWS, LABELS, "add")
@@ -141,24 +143,24 @@ def test_a_wrong_conversion_proves_nothing(monkeypatch):
     other = LogisticRegression(C=0.9).fit(X, Y)
     original = convert.convert_estimator
     monkeypatch.setattr(convert, "convert_estimator", lambda _, *rest: original(other, *rest))
-    assert_nothing_proved(specimen("logistic").model, "away from its own scores")
+    assert_nothing_proved(zoo_model("logistic").model, "away from its own scores")
 
 
 def test_a_wrong_threshold_proves_nothing(monkeypatch):
     wrong = describe._Threshold(-1.0, is_probability=False)
     monkeypatch.setattr(describe, "_default_threshold", lambda *_: wrong)
-    assert_nothing_proved(specimen("logistic").model, "verdicts do not follow")
+    assert_nothing_proved(zoo_model("logistic").model, "verdicts do not follow")
 
 
 def test_a_model_with_noisy_scores_proves_nothing():
-    score, noise = specimen("logistic").model.decision_function, np.random.default_rng(0).normal
+    score, noise = zoo_model("logistic").model.decision_function, np.random.default_rng(0).normal
     assert_nothing_proved(lambda rows: score(rows) + noise(0, 0.01, len(rows)), "asked again")
 
 
 class Branching(nn.Module):
     def __init__(self):
         super().__init__()
-        self.linear = specimen("linear module").model
+        self.linear = zoo_model("linear module").model
 
     def forward(self, rows):
         # Control flow that depends on the input cannot be traced.
@@ -166,7 +168,7 @@ class Branching(nn.Module):
 
 
 def hooked():
-    module = nn.Sequential(nn.Identity(), specimen("linear module").model)
+    module = nn.Sequential(nn.Identity(), zoo_model("linear module").model)
     module[0].register_forward_hook(lambda _, __, rows: rows * rows)
     return module
 
@@ -176,9 +178,9 @@ def hooked():
     [
         lambda: make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y),
         lambda: BaggingClassifier(n_estimators=3, random_state=0).fit(X, Y),
-        lambda: light(linear_tree=True).fit(X, Y),
-        lambda: light(objective="regression").fit(X, Y),
-        lambda: extreme(objective="binary:logitraw").fit(X, Y),
+        lambda: lightgbm_classifier(linear_tree=True).fit(X, Y),
+        lambda: lightgbm_classifier(objective="regression").fit(X, Y),
+        lambda: xgboost_classifier(objective="binary:logitraw").fit(X, Y),
         lambda: FixedThresholdClassifier(SGDClassifier("modified_huber", random_state=0)).fit(X, Y),
         Branching,
         hooked,
@@ -191,7 +193,7 @@ def test_what_cannot_be_converted_is_attacked_and_left_unknown(make, without_enu
 
 
 def test_a_module_is_left_as_it_was():
-    module = specimen("two logits").model
+    module = zoo_model("two logits").model
     module[1].eval()
     module.zero_grad()
     state, modes = str(module.state_dict()), [part.training for part in module.modules()]
@@ -223,10 +225,13 @@ def test_no_swap_evades_a_normalizer(table):
         (lambda m: audit(m, TABLE, threat="add", feature_names=["a"] * 10), "are named 'a'"),
         (lambda m: audit(m, TABLE, threat="add", threshold=2), "between 0 and 1"),
         (lambda m: audit(m, TABLE, threat="add", threshold=np.nan), "finite"),
-        (lambda m: audit(m, TABLE, threat="add", time_limit=-1), "seconds from 0"),
+        (lambda m: audit(m, TABLE, threat="add", time_limit=-1), "seconds, 0 or more"),
         (lambda _: audit("m.pkl", TABLE, threat="add"), "A str cannot be audited"),
         (lambda _: audit(LinearRegression().fit(X, Y), TABLE, threat="add"), "Give a threshold"),
-        (lambda _: audit(light().fit(X, X[:, :2].sum(1)), TABLE, threat="add"), "two classes"),
+        (
+            lambda _: audit(lightgbm_classifier().fit(X, X[:, :2].sum(1)), TABLE, threat="add"),
+            "two classes",
+        ),
         (lambda _: audit(lambda rows: rows, TABLE, threat="add"), "one score or two"),
         (lambda _: audit(lambda rows: rows[:, 0] * np.nan, TABLE, threat="add"), "not a number"),
         (lambda _: audit(nn.Linear(4, 1), TABLE, threat="add"), "rows of 10 features"),
@@ -234,17 +239,21 @@ def test_no_swap_evades_a_normalizer(table):
 )
 def test_a_bad_call_says_why(call, message):
     with pytest.raises(UnswayedError, match=message):
-        call(specimen("logistic").model)
+        call(zoo_model("logistic").model)
 
 
-@pytest.mark.parametrize("make", [light, extreme])
+@pytest.mark.parametrize("make", [lightgbm_classifier, xgboost_classifier])
 def test_a_booster_of_three_classes_is_refused(make):
     model = make().fit(X, X[:, :2].sum(1))
     with pytest.raises(UnswayedError, match="two classes"):
-        audit(model.booster_ if make is light else model.get_booster(), TABLE, threat="add")
+        audit(
+            model.booster_ if make is lightgbm_classifier else model.get_booster(),
+            TABLE,
+            threat="add",
+        )
 
 
 def test_a_threshold_around_a_model_that_was_fitted_before_is_honoured():
-    model = specimen("logistic").model
+    model = zoo_model("logistic").model
     expected = statuses(model, TABLE, threshold=0.8)
     assert statuses(FixedThresholdClassifier(model, threshold=0.8), TABLE) == expected

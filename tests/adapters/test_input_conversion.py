@@ -22,7 +22,7 @@ from support.conversions import (
     save,
     true_statuses,
 )
-from support.zoo import NAMES, SPACE, X, Y, extreme, light, specimen
+from support.zoo import NAMES, SPACE, X, Y, lightgbm_classifier, xgboost_classifier, zoo_model
 
 from unswayed import Detector, Table, UnswayedError, UnswayedWarning, audit
 from unswayed.adapters.libraries.sklearn.numeric import numeric_columns
@@ -42,7 +42,7 @@ def statuses(model, X=TABLE, y=None, threat=ONE_ADDITION, **options):
 @pytest.mark.parametrize("training", [COUNTS, WITH_MISSING, csr_matrix(FRACTIONS)])
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda m: CalibratedClassifierCV(m, cv=2)])
 def test_xgboost_is_proved_only_where_dense_and_sparse_rows_agree(training, wrap):
-    model = wrap(extreme()).fit(training, Y)
+    model = wrap(xgboost_classifier()).fit(training, Y)
     forms = {"dense": SPACE, "sparse": csr_matrix(SPACE)}
     truths = {name: true_statuses(model.predict(space) == 1) for name, space in forms.items()}
     assert truths["dense"] != truths["sparse"]
@@ -61,7 +61,7 @@ def test_xgboost_is_proved_only_where_dense_and_sparse_rows_agree(training, wrap
 
 @pytest.mark.parametrize("form", [np.asarray, csr_matrix])
 def test_a_form_in_which_xgboost_is_constant_is_ruled_out(form):
-    model = extreme().fit(form(X), Y)
+    model = xgboost_classifier().fit(form(X), Y)
     assert statuses(model) == true_statuses(model.predict(form(SPACE)) == 1)
 
 
@@ -70,12 +70,14 @@ def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatc
         raise KeyboardInterrupt
 
     monkeypatch.setattr(rows, "_confirm_proofs", interrupt)
-    assert "proved" not in statuses(extreme().fit(WITH_MISSING, Y))
+    assert "proved" not in statuses(xgboost_classifier().fit(WITH_MISSING, Y))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_table_is_proved_only_where_both_float_types_agree(dtype):
-    model = make_pipeline(preprocessing.StandardScaler(), extreme()).fit(X.astype(dtype), Y)
+    model = make_pipeline(preprocessing.StandardScaler(), xgboost_classifier()).fit(
+        X.astype(dtype), Y
+    )
     in_float32, in_float64 = (
         true_statuses(model.predict(SPACE.astype(t)) == 1) for t in (np.float32, np.float64)
     )
@@ -92,16 +94,16 @@ def test_stored_zeros_and_an_unusable_xgboost_input_are_refused():
     stored = csr_matrix(np.ones_like(ROWS))
     stored.data = ROWS.ravel().copy()
     with pytest.raises(UnswayedError, match="eliminate_zeros"):
-        statuses(specimen("xgboost, sparse").model, stored, ALL_MALICIOUS)
+        statuses(zoo_model("xgboost, sparse").model, stored, ALL_MALICIOUS)
     with pytest.raises(UnswayedError, match="Leave out --xgboost-input"):
-        statuses(specimen("logistic").model, xgboost_input="dense")
+        statuses(zoo_model("logistic").model, xgboost_input="dense")
     with pytest.raises(UnswayedError, match="dense or sparse"):
-        statuses(specimen("xgboost").model, xgboost_input="csr")
+        statuses(zoo_model("xgboost").model, xgboost_input="csr")
 
 
 MODELS_WITH_EVIDENCE = {
-    "lightgbm": light,
-    "xgboost": extreme,
+    "lightgbm": lightgbm_classifier,
+    "xgboost": xgboost_classifier,
     "tree": lambda: tree.DecisionTreeClassifier(max_depth=4, random_state=0),
     "forest": lambda: ensemble.RandomForestClassifier(4, max_depth=4, random_state=0),
     "histograms": lambda: ensemble.HistGradientBoostingClassifier(max_iter=4),
@@ -161,7 +163,7 @@ def test_other_models_give_evidence_of_numeric_columns(model, training):
 
 
 def test_counts_in_a_column_that_was_not_converted_are_no_obstacle(run):
-    model = light().fit(COUNTS, Y)
+    model = lightgbm_classifier().fit(COUNTS, Y)
     report = audit_file(run, save(model), ROWS * np.where(np.arange(10) == 5, 3, 1), "--binarize")
     assert [row["status"] for row in report["rows"]] == true_statuses(model.predict(SPACE) == 1)
 
@@ -170,11 +172,11 @@ def test_sparse_xgboost_that_reads_counts_takes_a_three_for_a_missing_value(run)
     cells = ROWS * np.where(np.arange(10) == 2, 1, 3)
     options = "--binarize", "--xgboost-input", "sparse"
     counts = X * np.where(np.arange(10) == 2, 1 + (X[:, :1] == Y[:, None]), 1)
-    model = extreme().fit(csr_matrix(counts), Y)
+    model = xgboost_classifier().fit(csr_matrix(counts), Y)
     assert (model.predict(csr_matrix(cells)) != model.predict(csr_matrix(ROWS))).any()
     assert audit_file(run, save(model), cells, *options)["robust_fnr"]["upper"] == 1
 
-    model = extreme().fit(csr_matrix(X), Y)
+    model = xgboost_classifier().fit(csr_matrix(X), Y)
     found = [row["status"] for row in audit_file(run, save(model), cells, *options)["rows"]]
     assert found == true_statuses(model.predict(csr_matrix(SPACE)) == 1)
 
@@ -185,7 +187,12 @@ def test_an_onnx_graph_of_trees_gives_evidence_of_counts(run):
 
 
 @pytest.mark.parametrize(
-    "make", [light, extreme, lambda: make_pipeline(impute.SimpleImputer(), LogisticRegression())]
+    "make",
+    [
+        lightgbm_classifier,
+        xgboost_classifier,
+        lambda: make_pipeline(impute.SimpleImputer(), LogisticRegression()),
+    ],
 )
 def test_absent_proves_nothing_where_the_model_reads_missing_values(make, run):
     cells = np.where((np.arange(10) == 2) & (ROWS[:, :1] == 1), np.nan, ROWS)
@@ -195,7 +202,9 @@ def test_absent_proves_nothing_where_the_model_reads_missing_values(make, run):
 
 
 def test_leaving_out_a_numeric_column_proves_nothing(run):
-    report = audit_file(run, save(light().fit(COUNTS, Y)), 1 * ROWS, "--ignore-column", "c")
+    report = audit_file(
+        run, save(lightgbm_classifier().fit(COUNTS, Y)), 1 * ROWS, "--ignore-column", "c"
+    )
     assert report["robust_fnr"]["upper"] == 1
 
 
@@ -207,13 +216,13 @@ def test_leaving_out_a_numeric_column_proves_nothing(run):
     ],
 )
 def test_positive_zero_also_reverses_the_score(kind, without_enumeration):
-    case = specimen(kind)
+    case = zoo_model(kind)
     found = statuses(case.model, ROWS, 0 * ALL_MALICIOUS, positive=0, **case.options)
     assert found == true_statuses(~case.flags)
 
 
 def test_positive_zero_gives_a_tie_to_class_zero():
-    forest = specimen("forest with ties")
+    forest = zoo_model("forest with ties")
     assert (forest.model.predict_proba(SPACE) == 0.5).any()
     for function in forest.model.predict_proba, lambda X: forest.model.predict_proba(X)[:, 1]:
         assert statuses(function, ROWS, 0 * ALL_MALICIOUS, positive=0) == true_statuses(
@@ -222,7 +231,7 @@ def test_positive_zero_gives_a_tie_to_class_zero():
 
 
 def test_positive_is_honoured_or_refused():
-    labels, booster = np.full(len(ROWS), "S"), specimen("lightgbm booster")
+    labels, booster = np.full(len(ROWS), "S"), zoo_model("lightgbm booster")
     assert statuses(booster.model, ROWS, labels, positive="S") == true_statuses(booster.flags)
     with pytest.raises(UnswayedError, match="Give it the model's malicious class"):
         statuses(LogisticRegression().fit(X, np.where(Y, "S", "B")), positive="T")
@@ -246,14 +255,16 @@ def categorical(cells, categories=(1, 0), ordered=False):
 
 
 @pytest.mark.parametrize("categories", [(1, 0), (True, False), ("yes", "no")])
-@pytest.mark.parametrize("make", [light, lambda: extreme(enable_categorical=True)])
+@pytest.mark.parametrize(
+    "make", [lightgbm_classifier, lambda: xgboost_classifier(enable_categorical=True)]
+)
 def test_pandas_categories_get_their_codes(make, categories, run):
-    if categories[0] is True and make is not light:
+    if categories[0] is True and make is not lightgbm_classifier:
         categories = "Y", "N"  # XGBoost takes no Boolean categories
     model = make().fit(categorical(X, categories), Y)
     expected = true_statuses(model.predict(categorical(SPACE, categories)) == 1)
     assert expected != true_statuses(model.predict(SPACE) == 1)
-    if make is light:  # it does not record which three columns had the categories
+    if make is lightgbm_classifier:  # it does not record which three columns had the categories
         expected = [status.replace("proved", "unknown") for status in expected]
     assert statuses(model) == expected
     assert [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]] == expected
@@ -263,19 +274,19 @@ def test_lightgbm_is_proved_where_every_column_has_categories(run, without_enume
     def frame(cells):
         return pd.DataFrame(cells.astype(int), columns=NAMES).astype(pd.CategoricalDtype([1, 0]))
 
-    model = light().fit(frame(X), Y)
+    model = lightgbm_classifier().fit(frame(X), Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
     assert found == true_statuses(model.predict(frame(SPACE)) == 1)
 
 
 def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumeration):
-    model = light().fit(categorical(X, ordered=True), Y)
+    model = lightgbm_classifier().fit(categorical(X, ordered=True), Y)
     with pytest.raises(UnswayedError, match="on a DataFrame"):
         statuses(model)
     expected = true_statuses(model.predict(categorical(SPACE, ordered=True)) == 1)
     assert statuses(model, categorical(ROWS, ordered=True), ALL_MALICIOUS) == expected
     with pytest.raises(UnswayedError, match="do not stand for 0 and 1"):
-        statuses(light().fit(categorical(X, ("upx", "none")), Y))
+        statuses(lightgbm_classifier().fit(categorical(X, ("upx", "none")), Y))
 
 
 @pytest.mark.parametrize(
@@ -292,13 +303,16 @@ def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumerat
 )
 def test_a_name_that_lightgbm_stored_may_have_had_spaces(rule, status):
     frame = pd.DataFrame(X[:, :2], columns=["bad\\word", "word a_b"])
-    model = light(learning_rate=0.5).fit(frame, X[:, 0] > X[:, 1])
+    model = lightgbm_classifier(learning_rate=0.5).fit(frame, X[:, 0] > X[:, 1])
     assert audit(model, [{"bad\\word"}], [1], {"add": rule}).rows[0].status == status
 
 
 def test_the_spelling_in_the_data_overrides_that_in_the_threat():
     frame = pd.DataFrame(X[:, :2], columns=["bad word", "good"])
-    model, threat = light(learning_rate=0.5).fit(frame, X[:, 0]), {"add": {"except": ["bad_word"]}}
+    model, threat = (
+        lightgbm_classifier(learning_rate=0.5).fit(frame, X[:, 0]),
+        {"add": {"except": ["bad_word"]}},
+    )
     assert audit(model, [{"bad word"}, {"good"}], [1, 0], threat).fnr == 0
     with pytest.raises(UnswayedError, match="several names"):
         audit(model, [{"bad word"}, {"bad_word"}], [1, 0], threat)
@@ -376,7 +390,7 @@ def test_other_code_that_is_handed_names_is_never_proved():
 
 def onnx_with_label(threshold, label_type):
     """Return a linear model whose label says whether its probability is above the threshold."""
-    linear = specimen("logistic").model
+    linear = zoo_model("logistic").model
     helper, types = onnx.helper, onnx.TensorProto
     nodes = [
         helper.make_node("Gemm", ["X", "weights", "bias"], ["logit"], transB=1),
@@ -394,7 +408,7 @@ def onnx_with_label(threshold, label_type):
 
 @pytest.mark.parametrize("label_type", [onnx.TensorProto.BOOL, onnx.TensorProto.INT32])
 def test_an_onnx_label_is_proved_by_bounds_only_if_it_follows_the_score(label_type):
-    probabilities = specimen("logistic").model.predict_proba(SPACE)[:, 1]
+    probabilities = zoo_model("logistic").model.predict_proba(SPACE)[:, 1]
     with pytest.raises(UnswayedError, match="Give the --threshold"):
         statuses(onnx_with_label(0.9, label_type))
     for threshold, proof in (0.5, "bound"), (0.500001, "enumeration"):

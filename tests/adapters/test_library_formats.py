@@ -12,7 +12,7 @@ from sklearn import model_selection
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from support.conversions import ROWS, audit_file, save, true_statuses
-from support.zoo import NAMES, SPACE, X, Y, light, specimen
+from support.zoo import NAMES, SPACE, X, Y, lightgbm_classifier, zoo_model
 
 from unswayed import Normalizer
 from unswayed.adapters.libraries.xgboost.dump import XGBoostDump
@@ -29,13 +29,13 @@ def test_an_xgboost_file_that_gives_classes_is_converted(objective, run, without
 
 
 def test_a_lightgbm_file_with_a_sigmoid_for_each_class_is_converted(run, without_enumeration):
-    model = light(objective="multiclassova", num_class=2).fit(X, Y)
+    model = lightgbm_classifier(objective="multiclassova", num_class=2).fit(X, Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]
     assert found == true_statuses(model.predict(SPACE) == 1)
 
 
 def test_darts_weights_are_found_where_either_version_keeps_them():
-    booster = specimen("xgboost dart").model.get_booster()
+    booster = zoo_model("xgboost dart").model.get_booster()
     document = json.loads(booster.save_raw("json"))
     stored = document["learner"]["gradient_booster"]
     model = stored.get("gbtree", stored)["model"]
@@ -64,7 +64,9 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
             Normalizer({"rewrite": [{"from": ["a"], "to": ["b"]}]}, feature_names=NAMES),
             LogisticRegression(),
         ),
-        lambda: model_selection.GridSearchCV(light(), {"max_depth": [2, 3]}, scoring="roc_auc"),
+        lambda: model_selection.GridSearchCV(
+            lightgbm_classifier(), {"max_depth": [2, 3]}, scoring="roc_auc"
+        ),
         lambda: model_selection.RandomizedSearchCV(
             LogisticRegression(), {"C": loguniform(1, 9)}, n_iter=2, random_state=0
         ),

@@ -12,7 +12,7 @@ import torch
 from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
-from support.zoo import NAMES, X, Y, extreme, light, specimen
+from support.zoo import NAMES, X, Y, lightgbm_classifier, xgboost_classifier, zoo_model
 
 from unswayed import audit
 
@@ -48,12 +48,17 @@ def assert_as_from_python(result, model, form=lambda rows: rows, **options):
 @pytest.mark.parametrize(
     ("make", "name"),
     [
-        (light, "m.txt"),
-        (extreme, "m.json"),
-        (extreme, "m.ubj"),
+        (lightgbm_classifier, "m.txt"),
+        (xgboost_classifier, "m.json"),
+        (xgboost_classifier, "m.ubj"),
         *(
             (make, "m.skops")
-            for make in (LogisticRegression, DecisionTreeClassifier, light, extreme)
+            for make in (
+                LogisticRegression,
+                DecisionTreeClassifier,
+                lightgbm_classifier,
+                xgboost_classifier,
+            )
         ),
         (lambda: HistGradientBoostingClassifier(max_iter=8), "m.skops"),
     ],
@@ -75,7 +80,7 @@ def test_a_model_file_brings_its_names(audit_command, make, name):
     ],
 )
 def test_a_nameless_model_needs_a_file_of_names(audit_command, kind, name, names):
-    case = specimen(kind)
+    case = zoo_model(kind)
     save(case.model, name)
     assert "--feature-names" in audit_command(name).err
     result = audit_command(name, "--feature-names", names, "--json", "-")
@@ -83,13 +88,13 @@ def test_a_nameless_model_needs_a_file_of_names(audit_command, kind, name, names
 
 
 def test_a_pipeline_with_our_normalizer_opens_from_skops(audit_command):
-    model = specimen("normalized logistic").model
+    model = zoo_model("normalized logistic").model
     save(model, "m.skops")
     assert_as_from_python(audit_command("m.skops", "--json", "-"), model)
 
 
 def test_the_threshold_is_applied_and_the_gate_uses_the_upper_bound(audit_command):
-    model = light().fit(FRAME, Y)
+    model = lightgbm_classifier().fit(FRAME, Y)
     save(model, "m.txt")
     assert_as_from_python(
         audit_command("m.txt", "--threshold", 0.7, "--json", "-"), model, threshold=0.7
@@ -152,7 +157,12 @@ def test_a_skops_file_that_cannot_be_vouched_for_is_refused(audit_command, make,
 
 @pytest.mark.parametrize(
     ("make", "name"),
-    [(light, "m.txt"), (extreme, "m.json"), (extreme, "m.ubj"), (light, "m.skops")],
+    [
+        (lightgbm_classifier, "m.txt"),
+        (xgboost_classifier, "m.json"),
+        (xgboost_classifier, "m.ubj"),
+        (lightgbm_classifier, "m.skops"),
+    ],
 )
 def test_a_file_cut_short_is_an_error(audit_command, make, name):
     save(make().fit(FRAME, Y), name)
@@ -163,6 +173,6 @@ def test_a_file_cut_short_is_an_error(audit_command, make, name):
 
 
 def test_a_foreign_model_needs_a_threat(run, audit_command):
-    save(light().fit(FRAME, Y), "m.txt")
+    save(lightgbm_classifier().fit(FRAME, Y), "m.txt")
     result = run("audit", "m.txt", "rows.csv")
     assert (result.status, "--threat" in result.err) == (2, True)

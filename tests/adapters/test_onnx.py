@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
-from support.zoo import NAMES, SPACE, Specimen, X, Y, small_ensemble
+from support.zoo import NAMES, SPACE, X, Y, ZooModel, small_ensemble
 from support.zoo_audits import THREATS, outcomes
 
 from unswayed import UnswayedError, audit
@@ -82,8 +82,8 @@ def case(kind):
         [session.run(None, {session.get_inputs()[0].name: r[None]})[0][0] for r in SPACE]
     )
     if first.dtype.kind != "f":
-        return Specimen(model, np.isin(first.astype(str), ["1", "malware"]))
-    return Specimen(model, first[:, -1] > (0 if kind == "one logit" else 0.5))
+        return ZooModel(model, np.isin(first.astype(str), ["1", "malware"]))
+    return ZooModel(model, first[:, -1] > (0 if kind == "one logit" else 0.5))
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -114,7 +114,7 @@ def test_an_operator_that_acts_on_one_row_alone_stops_every_bound():
 def test_a_graph_that_cannot_be_converted_is_a_black_box():
     model = sklearn_graph(KNeighborsClassifier(3).set_params(weights="uniform"), zipmap=False)
     flags = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": SPACE})[0] == 1
-    found = list(outcomes(Specimen(model, flags), THREATS[:1]))
+    found = list(outcomes(ZooModel(model, flags), THREATS[:1]))
     assert all(result.status == truth for result, truth in found)
     assert {result.proof for result, _ in found} == {None, "enumeration"}
 

@@ -5,11 +5,11 @@ import pickle
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from support.ball_networks import COVERED, SCALE, Free, X, chain, specimen
+from support.ball_networks import COVERED, SCALE, CustomForward, X, chain, module_and_labels
 from support.balls import (
     distances,
+    grid_min_margins,
     inputs,
-    least_margins,
     margins,
     predicted,
     small_cnn,
@@ -53,14 +53,14 @@ UNCOVERED = {
         nn.BatchNorm1d(4, track_running_stats=False), nn.Linear(4, 3)
     ),
     "after log softmax": lambda: chain(nn.Linear(4, 3), nn.LogSoftmax(1), nn.Hardtanh(-1.2, -1)),
-    "product": lambda: Free(lambda x, a, b: b(x * a(x))),
-    "quotient": lambda: Free(lambda x, a, b: b(SCALE / (x + 1))),
-    "negative alpha": lambda: Free(lambda x, a, b: b(torch.add(x, a(x), alpha=-3))),
-    "branch": lambda: Free(lambda x, a, b: b(x) if x.mean() > -1 else -b(x)),
-    "across rows": lambda: Free(lambda x, a, b: b(x - 1e-9 * x.mean(0))),
-    "view": lambda: Free(through_a_view),
-    "only on tensors": lambda: Free(only_on_tensors),
-    "faint noise": lambda: Free(lambda x, a, b: b(x + 1e-12 * torch.randn(4))),
+    "product": lambda: CustomForward(lambda x, a, b: b(x * a(x))),
+    "quotient": lambda: CustomForward(lambda x, a, b: b(SCALE / (x + 1))),
+    "negative alpha": lambda: CustomForward(lambda x, a, b: b(torch.add(x, a(x), alpha=-3))),
+    "branch": lambda: CustomForward(lambda x, a, b: b(x) if x.mean() > -1 else -b(x)),
+    "across rows": lambda: CustomForward(lambda x, a, b: b(x - 1e-9 * x.mean(0))),
+    "view": lambda: CustomForward(through_a_view),
+    "only on tensors": lambda: CustomForward(only_on_tensors),
+    "faint noise": lambda: CustomForward(lambda x, a, b: b(x + 1e-12 * torch.randn(4))),
 }
 
 
@@ -69,10 +69,10 @@ def test_statuses_agree_with_enumeration(norm):
     totals = dict.fromkeys(["proved", "evaded", "missed", "unknown"], 0)
     for seed, make in enumerate(COVERED.values()):
         with noting_seed(seed):
-            module, y = specimen(make, seed)
+            module, y = module_and_labels(make, seed)
             y[0] = int(y[0] == 0)
             report = audit(module, X, y, f"{norm}:0.15")
-            least = least_margins(module, X, y, norm, 0.15)
+            least = grid_min_margins(module, X, y, norm, 0.15)
             for i, row in enumerate(report.rows):
                 totals[row.status] += 1
                 assert (row.status == "missed") == (i == 0)
@@ -95,7 +95,7 @@ def test_statuses_agree_with_enumeration(norm):
 
 @pytest.mark.parametrize("kind", UNCOVERED)
 def test_what_bounds_do_not_cover_is_never_proved(kind):
-    module, y = specimen(UNCOVERED[kind])
+    module, y = module_and_labels(UNCOVERED[kind])
     report = audit(module, X, y, "linf:0.01")
     assert report.counts["unknown"] > 0 == report.counts["proved"]
 
@@ -141,7 +141,7 @@ def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
 )
 def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
     monkeypatch.setattr(ball, "_SHORT_SQUARE", LpAuditAttack("Square, briefly", Square(1)))
-    module = Free(lambda x, *_: CNN(front(x.view(-1, 2, 8, 8))))
+    module = CustomForward(lambda x, *_: CNN(front(x.view(-1, 2, 8, 8))))
     with pytest.warns(UnswayedWarning, match="masked gradients"):
         report = audit(module, IMAGES, LABELS, "linf:0.02")
     assert all(sign in " ".join(report.masking) for sign in signs)
@@ -158,7 +158,7 @@ def test_one_step_that_beats_many_is_a_sign():
         is_clean = torch.isin(x, IMAGES).all(dim=1, keepdim=True)
         return torch.where(is_clean, x, 2 * x.detach() - x).view(-1, 2, 8, 8)
 
-    report = audit(Free(lambda x, *_: CNN(front(x))), IMAGES, LABELS, "linf:0.02")
+    report = audit(CustomForward(lambda x, *_: CNN(front(x))), IMAGES, LABELS, "linf:0.02")
     assert any("one step evades" in sign for sign in report.masking)
 
 

@@ -58,7 +58,7 @@ def test_an_attack_under_a_relation_takes_the_logit_too():
 @pytest.mark.slow
 def test_another_probability_is_attacked_with_a_warning_and_never_proved():
     module = Then(lambda z: torch.cat([0 * z, z], 1).softmax(1)[:, 1])
-    with pytest.warns(UnswayedWarning, match="taken for a probability"):
+    with pytest.warns(UnswayedWarning, match="treated as a probability"):
         found = statuses(module)
     assert found == ["unknown" if s == "proved" else s for s in statuses(Then(nn.Identity()))]
 

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from support.zoo import X, Y, specimen
+from support.zoo import X, Y, zoo_model
 
 from unswayed import UnswayedWarning, audit
 
@@ -40,7 +40,7 @@ def test_enumeration_tries_the_rewritten_row_itself():
 
 
 def test_rates_that_suggest_a_misreading_get_a_warning():
-    model = specimen("logistic").model
+    model = zoo_model("logistic").model
     with warnings.catch_warnings(action="error", category=UnswayedWarning):
         audit(model, X, Y, "add")
     with pytest.warns(UnswayedWarning, match=r"misses \d+% .* and flags \d+% .* probably misread"):

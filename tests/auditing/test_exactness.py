@@ -9,10 +9,10 @@ from support.seeds import slow_after
 from support.zoo import (
     KINDS,
     VARIANTS,
-    Specimen,
+    ZooModel,
     fitted,
-    specimen,
     trained,
+    zoo_model,
 )
 from support.zoo_audits import ROWS, THREATS, outcomes
 from torch import nn
@@ -22,7 +22,7 @@ SWAPPING, BUSIEST = THREATS[5:], THREATS[6]
 
 @pytest.mark.parametrize("kind", slow_after(10, KINDS))
 def test_every_status_equals_enumeration(kind):
-    pairs = Counter((result.status, truth) for result, truth in outcomes(specimen(kind)))
+    pairs = Counter((result.status, truth) for result, truth in outcomes(zoo_model(kind)))
     assert set(pairs) == {("evaded", "evaded"), ("proved", "proved")}
 
 
@@ -30,7 +30,7 @@ def test_every_status_equals_enumeration(kind):
 def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration, monkeypatch):
     without_attacks(monkeypatch)
     threats = SWAPPING if "normalized" in kind else [*THREATS[KINDS.index(kind) % 3 :: 3], BUSIEST]
-    results = outcomes(specimen(kind), threats, ROWS[1::2])
+    results = outcomes(zoo_model(kind), threats, ROWS[1::2])
     pairs = Counter((result.status, truth) for result, truth in results)
     if kind in ("forest, malware first", "tuned threshold"):
         del pairs["unknown", "proved"]  # these flag a tie, which lies within any margin
@@ -39,7 +39,7 @@ def test_bounds_and_the_solver_are_exact_without_help(kind, without_enumeration,
 
 @pytest.mark.parametrize("kind", VARIANTS)
 def test_every_conversion_of_a_model_is_exact(kind, without_enumeration):
-    results = outcomes(specimen(kind), [THREATS[0], THREATS[4], BUSIEST])
+    results = outcomes(zoo_model(kind), [THREATS[0], THREATS[4], BUSIEST])
     pairs = {(result.status, truth) for result, truth in results}
     assert pairs == {("evaded", "evaded"), ("proved", "proved")}
 
@@ -48,16 +48,16 @@ def test_every_conversion_of_a_model_is_exact(kind, without_enumeration):
 def test_a_linear_model_or_one_tree_needs_no_solver(kind, without_enumeration, monkeypatch):
     without_solver(monkeypatch)
     threats = {"tree": THREATS[:5], "normalized logistic": SWAPPING}.get(kind, THREATS)
-    for result, truth in outcomes(specimen(kind), threats):
+    for result, truth in outcomes(zoo_model(kind), threats):
         assert (result.proof == "bound") == (truth == "proved")
         assert kind == "tree" or result.status == truth
 
 
 def black_boxes():
-    forest = specimen("forest")
-    yield Specimen(lambda rows: forest.model.predict_proba(rows)[:, 1], forest.flags)
-    linear = specimen("ridge")
-    yield Specimen(linear.model.decision_function, linear.flags)
+    forest = zoo_model("forest")
+    yield ZooModel(lambda rows: forest.model.predict_proba(rows)[:, 1], forest.flags)
+    linear = zoo_model("ridge")
+    yield ZooModel(linear.model.decision_function, linear.flags)
     yield fitted(KNeighborsClassifier(1))
     yield trained(nn.Linear(10, 8), nn.Tanh(), nn.Linear(8, 1))
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.rewrites import NUMBERS, ROWS, mixed_threat, reachable
 from support.seeds import noting_seed, slow_after
-from support.zoo import NAMES, SPACE, specimen
+from support.zoo import NAMES, SPACE, zoo_model
 
 from unswayed import Threat, UnswayedError, audit
 from unswayed.threats.rewriting import Rewriter
@@ -16,7 +16,7 @@ from unswayed.threats.rewriting import Rewriter
 
 def outcomes(kind, seeds):
     """Each flagged row's status beside the truth. Witnesses are checked on the way."""
-    case = specimen(kind)
+    case = zoo_model(kind)
     for seed in seeds:
         with noting_seed(seed):
             rng = random.Random(f"{kind} {seed}")
@@ -42,7 +42,7 @@ def test_every_status_equals_enumeration(kind, enumerates, monkeypatch):
 
 @pytest.mark.slow
 def test_past_the_limit_rows_are_searched_and_no_proof_is_false(monkeypatch):
-    monkeypatch.setattr(Rewriter, "states", partialmethod(Rewriter.states, most=1))
+    monkeypatch.setattr(Rewriter, "states", partialmethod(Rewriter.states, max_states=1))
     pairs = Counter(outcomes("lightgbm", range(25)))
     assert pairs["proved", "evaded"] == 0
     assert min(pairs["unknown", "proved"], pairs["proved", "proved"]) > 0

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from support.zoo import X, Y, specimen
+from support.zoo import X, Y, zoo_model
 
 import unswayed
 from unswayed import UnswayedWarning, attacks, audit
@@ -33,7 +33,7 @@ def assert_is_part_of(report, whole):
 
 
 def test_the_time_limit_leaves_open_rows_unknown(slow_clock):
-    model = specimen("lightgbm").model
+    model = zoo_model("lightgbm").model
     whole = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=np.inf)
     report = audit(model, X, Y, TWO, time_limit=5, row_time_limit=np.inf)
     assert_is_part_of(report, whole)
@@ -42,7 +42,7 @@ def test_the_time_limit_leaves_open_rows_unknown(slow_clock):
 
 
 def test_a_rows_time_limit_leaves_it_unknown(slow_clock):
-    model = specimen("lightgbm").model
+    model = zoo_model("lightgbm").model
     whole = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=np.inf)
     report = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=0.001)
     assert_is_part_of(report, whole)
@@ -58,7 +58,7 @@ def ctrl_c(monkeypatch):
 
 
 def test_an_interrupted_audit_reports_what_it_has(ctrl_c):
-    model = specimen("lightgbm").model
+    model = zoo_model("lightgbm").model
     whole = audit(model, X, Y, TWO)
     ctrl_c()
     with pytest.warns(UnswayedWarning, match="interrupted"):

@@ -55,7 +55,7 @@ def test_help_is_plain_text_that_fits_and_lists_every_flag(run, name):
             assert any(f"{line} ".startswith(f"  {label} ") for line in lines), label
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "calibrate"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_ends_with_examples_that_the_command_accepts(run, name):
     _, examples = run(*name.split(), "--help").out.split("\nExamples:\n")
     prefix = ["unswayed", *name.split()]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support.balls import bars
+from support.balls import bar_images
 from support.images import NAMES, X, Y, save_bars, shorten_attacks
 
 import unswayed
@@ -43,7 +43,7 @@ def test_a_certified_model_is_proved_under_the_threat_it_was_trained_for(run, mo
     assert (result.status, report["kind"], report["error"]) == (0, "ball", 0)
     assert report["robust_error"] == {"lower": 0, "upper": 0}
     assert not {"fpr", "fnr", "robust_fnr"} & set(report)
-    label = NAMES[bars(30, seed=1)[1][0]]
+    label = NAMES[bar_images(30, seed=1)[1][0]]
     assert report["rows"][0] == {"id": "0", "label": label, "status": "proved", "proof": "bound"}
     module = unswayed.load(model)
     assert (module.classes, module.threat) == (list(NAMES), Threat.load("linf:0.05"))
@@ -94,7 +94,10 @@ def test_a_residual_network_trains_and_loads(run):
     ("call", "cause"),
     [
         ("train DATA --threat linf:0.1 --fpr 0.05 -o m", "--fpr does not apply to images"),
-        ("train DATA --threat linf:0.1 --model trees -o m", "Under a ball the model"),
+        (
+            "train DATA --threat linf:0.1 --model trees -o m",
+            "not one of the choices for an Lp-ball",
+        ),
         ("train DATA --threat linf:0.1 --beta 2 -o m", "has no beta"),
         ("train DATA --threat add -o m", "ball"),
         ("train ROWS --threat add --steps 3 -o m", "--steps applies only to images"),
@@ -109,10 +112,10 @@ def test_a_residual_network_trains_and_loads(run):
         ("audit DETECTOR ROWS --threat linf:0.1", "not an image classifier"),
         ("scan MODEL ROWS", "classifies images"),
         ("compare DATA --threat l2:1 --methods certified", "needs an linf ball"),
-        ("compare DATA --threat l2:1 --methods natural --beta 2", "use for --beta"),
+        ("compare DATA --threat l2:1 --methods natural --beta 2", "uses --beta"),
         ("compare DATA --threat l2:1 --attacks jsma", "not one of"),
         ("experiment sweep DATA --betas 1,x", "takes numbers"),
-        ("experiment sweep DATA --threat add", "needs a ball"),
+        ("experiment sweep DATA --threat add", "needs an Lp-ball threat"),
         ("experiment tightness DATA", "distinct labels"),
         ("experiment tightness numbered.npz --classes 0 1 --lambdas 0", "above 0"),
     ],
@@ -133,7 +136,7 @@ def test_a_bad_call_names_its_cause(run, call, cause, data, model, rows_file, mo
         (lambda d, t: d.update(shape=[1, 4000, 4000]), "do not fit"),
         (lambda d, t: d.update(shape=[1, 10**18, 10**18]), "may hold up to"),
         (lambda d, t: d["classes"].pop(), "do not fit"),
-        (lambda d, t: d.update(threat={"add": {}}), "needs a ball"),
+        (lambda d, t: d.update(threat={"add": {}}), "needs an Lp-ball threat"),
         (lambda d, t: t["1.bias"].fill_(torch.nan), "not finite"),
         (lambda d, t: t.update({"1.bias": t["1.bias"].half()}), "do not fit"),
     ],

@@ -21,7 +21,7 @@ from support.tables import CSV, EXPECTED, FRAME, JSONL, NAMES, X, Y, contents, r
 
 from unswayed import UnswayedError, UnswayedWarning, read_table
 from unswayed.data.formats.delimited import escape_formulas, unescape_formulas
-from unswayed.data.times import instants
+from unswayed.data.times import parse_times
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -95,7 +95,7 @@ def test_a_sheet_with_a_title_an_index_and_empty_rows():
     with pytest.warns(UnswayedWarning, match="read the sheet 'rows', not 'notes'"):
         table = read_table("t.XLSX")
     assert contents(table) == EXPECTED
-    assert instants(table).argsort().tolist() == [2, 1, 0]
+    assert parse_times(table).argsort().tolist() == [2, 1, 0]
 
 
 @pytest.mark.parametrize("zero_based", [True, False])
@@ -194,7 +194,7 @@ def test_ember_gives_the_names_that_extract_gives(run, ordinal, fields):
     table = read_table("e.jsonl")
     assert {"ws2_32.dll:socket", "kernel32.dll:#17"} < set(names)
     assert contents(table) == [("ab", label, names) for label in (1, 0, -1)]
-    assert instants(table)[0] > 1.5e9
+    assert parse_times(table)[0] > 1.5e9
 
 
 def test_a_file_that_ember_could_not_parse_is_never_benign(run, model_file):

@@ -6,7 +6,7 @@ from support.images import X, Y, save_bars
 
 from unswayed import Threat, UnswayedError
 from unswayed.data import images
-from unswayed.data.images import read_images, read_split
+from unswayed.data.images import read_images, read_train_and_test
 
 BALL = Threat.load("linf:0.1").ball
 
@@ -37,7 +37,7 @@ def test_channels_last_become_channels_first(tmp_path):
     colours = np.stack([X, X // 2, X // 3], axis=-1)
     np.savez(tmp_path / "a.npz", x=colours, y=Y)
     assert (read_images([tmp_path / "a.npz"] * 2, "test", BALL).x[240:, 1] == X // 2).all()
-    train, test = read_split([tmp_path / "a.npz"], BALL, 0)
+    train, test = read_train_and_test([tmp_path / "a.npz"], BALL, 0)
     assert (len(train), len(test)) == (192, 48)
     assert len({image.tobytes() for split in (train, test) for image in split.x}) == 240
 

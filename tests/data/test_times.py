@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.row_files import timed
+from support.row_files import table_with_times
 
 from unswayed import UnswayedError
-from unswayed.data.times import instants
+from unswayed.data.times import parse_times
 
 
 @pytest.mark.parametrize(
@@ -17,10 +17,10 @@ from unswayed.data.times import instants
     ],
 )
 def test_times_are_put_in_order(times):
-    assert (np.diff(instants(timed(times))) > 0).all()
+    assert (np.diff(parse_times(table_with_times(times))) > 0).all()
 
 
 @pytest.mark.parametrize("unclear", ["01/02/2024", "soon", "2024-13-01", 20240101, ["x"], "1e999"])
 def test_an_unclear_time_is_refused_with_its_row(unclear):
     with pytest.raises(UnswayedError, match=r"'r1' has the time .* year first"):
-        instants(timed([1 if unclear == "1e999" else "2024-01-01", unclear]))
+        parse_times(table_with_times([1 if unclear == "1e999" else "2024-01-01", unclear]))

@@ -12,9 +12,9 @@ import pytest
 from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
 
 from unswayed.extractors.base import UnreadableError
+from unswayed.extractors.files import extract_file, find_samples
 from unswayed.extractors.pe import PeExtractor
 from unswayed.extractors.pe_parser.imports import read_imports
-from unswayed.extractors.programs import extract_file, find_programs
 
 IMPORTS = [("KERNEL32.dll", ["Sleep", "CreateFileW"]), ("WS2_32.dll", [23, 9999])]
 DELAYED = [("user32.dll", ["MessageBoxA", 17])]
@@ -169,7 +169,7 @@ def test_folders_are_searched_by_content_and_by_name(tmp_path):
     (tmp_path / "readme.txt").write_text("hello")
     (tmp_path / "loop").symlink_to(tmp_path)
     os.mkfifo(tmp_path / "pipe.dll")
-    rows = [read_program(path) for path in find_programs(tmp_path)]
+    rows = [read_program(path) for path in find_samples(tmp_path)]
     assert [(Path(row.id).name, row.unreadable) for row in rows] == [
         ("empty.exe", "the file is empty"),
         ("pipe.dll", "it is not a regular file"),

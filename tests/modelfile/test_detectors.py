@@ -125,3 +125,11 @@ def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path)
     with pytest.raises(KeyboardInterrupt):
         write_lines(path, lines())
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+def test_audit_does_not_take_a_pickled_detector_for_a_model_file(
+    run, detector, rows_file, tmp_path
+):
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps(detector))
+    result = run("audit", "m.pkl", rows_file)
+    assert (result.status, "this is a pickle" in result.err) == (2, True)

@@ -5,7 +5,7 @@ from scipy.sparse import vstack
 
 from unswayed import Threat
 from unswayed.data.rows import Row
-from unswayed.data.table import table_of
+from unswayed.data.table import table_from_rows
 from unswayed.models.encoder import FeatureEncoder
 
 
@@ -31,7 +31,7 @@ def test_a_stream_is_encoded_like_a_table(encoder, limit, batch_sizes, monkeypat
     ]
     batches = list(encoder.encode_rows(rows, keep_names=True))
     assert [len(batch.rows) for batch in batches] == batch_sizes
-    for X in vstack([batch.X for batch in batches]), encoder.encode(table_of(rows)):
+    for X in vstack([batch.X for batch in batches]), encoder.encode(table_from_rows(rows)):
         assert X.toarray().tolist() == [[1, 0], [0, 0], [0, 0], [0, 1]]
 
 

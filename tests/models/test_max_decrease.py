@@ -17,7 +17,7 @@ def test_no_flip_lowers_the_score_by_more_than_max_decrease(n_trees, max_compare
     is_exact = n_trees == 1 and max_compared == 1024
     for draw in range(60):
         trees = TreeEnsemble([random_tree(rng) for _ in range(n_trees)], WIDTH)
-        _, changes = trees.flips(SPACE)
+        _, changes = trees.flip_effects(SPACE)
         worst = np.array([np.max(-changes * (is_set == SPACE), axis=0) for is_set in (0, 1)])
         assert (worst <= trees.max_decrease).all(), f"draw {draw} of seed 0"
         if is_exact:

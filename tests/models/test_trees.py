@@ -10,7 +10,7 @@ from support.trees import SPACE, WIDTH, random_trees, score
 
 from unswayed import UnswayedError
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
-from unswayed.training import boosting
+from unswayed.training.trees import boosting
 
 
 @pytest.mark.parametrize("leaves", [31, 300])
@@ -29,7 +29,7 @@ def test_scores_equal_lightgbms_and_do_not_depend_on_the_batch(leaves):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
     trees = random_trees(random.Random(seed))
-    scores, changes = trees.flips(SPACE)
+    scores, changes = trees.flip_effects(SPACE)
     assert (scores == score(trees, SPACE)).all()
     for feature, flip in enumerate(np.eye(WIDTH, dtype=bool)):
         assert (scores + changes[:, feature] == score(trees, SPACE ^ flip)).all()

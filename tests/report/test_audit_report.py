@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from scipy.sparse import csr_matrix
 from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
-from support.zoo import NAMES, SWAPS, X, Y, specimen
+from support.zoo import NAMES, SWAPS, X, Y, zoo_model
 
 from unswayed import Table, audit
 from unswayed.report.audit import audit_page, audit_text
@@ -112,7 +112,7 @@ def test_the_confidence_interval_is_separate_from_the_range_of_unknown_samples()
 
 
 def test_the_curve_of_a_linear_model_is_its_robust_fnr_at_each_budget():
-    model = specimen("logistic").model
+    model = zoo_model("logistic").model
     steps = audit(model, X, Y, "add").by_changes
     assert len(steps) > 2
     for step in steps:
@@ -139,7 +139,7 @@ def test_features_are_counted_by_what_witnesses_do_to_them():
 def hostile_report():
     table = Table(csr_matrix(X), Y, HOSTILE, [f"{HOSTILE[i % 10]}{i}" for i in range(len(X))])
     threat = {"add": {"features": HOSTILE, "budget": 1}, "remove": {"budget": 1}}
-    return audit(specimen("lightgbm").model, table, threat=threat)
+    return audit(zoo_model("lightgbm").model, table, threat=threat)
 
 
 def test_names_cannot_steer_a_terminal(hostile_report):

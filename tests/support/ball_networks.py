@@ -7,7 +7,7 @@ from torch.nn import functional
 from support.balls import inputs, seeded
 
 
-class Free(nn.Module):
+class CustomForward(nn.Module):
     """A module whose forward pass is `rule(x, a, b)`, for the flattened input and two layers."""
 
     def __init__(self, rule):
@@ -57,13 +57,17 @@ COVERED = {
     "conv1d": lambda: nn.Sequential(
         nn.Flatten(2), nn.Conv1d(1, 3, 2), nn.AdaptiveAvgPool1d(1), nn.Flatten()
     ),
-    "residual": lambda: Free(lambda x, a, b: b(x + a(x).relu() - torch.tanh(x))),
-    "scaled": lambda: Free(lambda x, a, b: b(SCALE * (1 - a((x - 0.5) / SCALE)) + 1)),
-    "mean": lambda: Free(lambda x, a, b: b(a(x.unsqueeze(1) * SCALE[:, None]).mean(1))),
-    "aliased": lambda: Free(aliased),
-    "clamped": lambda: Free(lambda x, a, b: b(torch.clamp(a(x).clamp(min=-0.1), max=SCALE))),
-    "in place": lambda: Free(lambda x, a, b: b(a(x).div_(SCALE).add_(x).relu_().sub_(SCALE))),
-    "reshaped": lambda: Free(
+    "residual": lambda: CustomForward(lambda x, a, b: b(x + a(x).relu() - torch.tanh(x))),
+    "scaled": lambda: CustomForward(lambda x, a, b: b(SCALE * (1 - a((x - 0.5) / SCALE)) + 1)),
+    "mean": lambda: CustomForward(lambda x, a, b: b(a(x.unsqueeze(1) * SCALE[:, None]).mean(1))),
+    "aliased": lambda: CustomForward(aliased),
+    "clamped": lambda: CustomForward(
+        lambda x, a, b: b(torch.clamp(a(x).clamp(min=-0.1), max=SCALE))
+    ),
+    "in place": lambda: CustomForward(
+        lambda x, a, b: b(a(x).div_(SCALE).add_(x).relu_().sub_(SCALE))
+    ),
+    "reshaped": lambda: CustomForward(
         lambda x, a, b: b(a(x.unflatten(1, (1, 4)).contiguous()).squeeze(1).reshape(len(x), 4))
     ),
     "pools in 1d": lambda: nn.Sequential(
@@ -78,7 +82,7 @@ COVERED = {
 X = (16 * (1.2 * inputs(12, 1, 2, 2) - 0.1)).round().clamp(0, 16) / 16
 
 
-def specimen(make, seed=0):
+def module_and_labels(make, seed=0):
     """Create a module in eval mode, and return it with the labels that it predicts for `X`."""
     module = seeded(make, seed).eval()
     logits = module(X.clone()).detach()

@@ -63,7 +63,7 @@ def grid_around(point, norm, radius, levels=7):
     return (point + radius * offsets.reshape(-1, *point.shape)).clamp(0, 1).to(point.dtype)
 
 
-def least_margins(module, x, y, norm, radius):
+def grid_min_margins(module, x, y, norm, radius):
     """Return the lowest margin of each sample on a grid over its ball."""
     with torch.no_grad():
         grids = (grid_around(point, norm, radius) for point in x)
@@ -74,7 +74,7 @@ def least_margins(module, x, y, norm, radius):
     return torch.stack(found)
 
 
-def bars(count, seed=0, classes=3):
+def bar_images(count, seed=0, classes=3):
     """Return 8-bit images of 8 by 8 and labels. A bright and a faint bar each show the class."""
     rng = np.random.default_rng(seed)
     y = rng.integers(classes, size=count)

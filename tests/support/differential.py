@@ -440,7 +440,7 @@ def _toml(value):
 def check_seed(seed):
     """Raises AssertionError at the first wrong status. Returns counts of what was checked."""
     totals = Counter()
-    logger = mock.patch("unswayed.util.progress._is_wanted", return_value=False)
+    logger = mock.patch("unswayed.util.progress._is_info_enabled", return_value=False)
     with warnings.catch_warnings(action="ignore"), logger:
         trial = Trial(seed, totals)
         for _ in range(AUDITS_OF_A_MODEL):

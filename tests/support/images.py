@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from support.balls import bars
+from support.balls import bar_images
 from support.methods import replace_lp_attacks
 from unswayed.attacks import LBFGS, AutoPGD, CarliniWagner, DeepFool, Square
 from unswayed.experiments.images import compare
 
-X, Y = bars(240)
+X, Y = bar_images(240)
 NAMES = np.array(["<b>cat</b>", "dog\x1b[2J", "emu"])
 
 
@@ -22,6 +22,6 @@ def shorten_attacks(monkeypatch):
 
 
 def save_bars(folder):
-    path, (x_test, y_test) = folder / "bars.npz", bars(30, seed=1)
+    path, (x_test, y_test) = folder / "bars.npz", bar_images(30, seed=1)
     np.savez(path, x_train=X, y_train=NAMES[Y], x_test=x_test, y_test=NAMES[y_test])
     return path

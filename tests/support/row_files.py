@@ -3,16 +3,18 @@
 from pathlib import Path
 
 from unswayed.data.rows import Row
-from unswayed.data.table import table_of
-from unswayed.report.json_output import json_lines
+from unswayed.data.table import table_from_rows
+from unswayed.util.json_encoding import json_lines
 
 
-def write(name, rows):
+def write_rows(name, rows):
     """Save rows as JSON Lines, and return the file's name."""
     Path(name).write_bytes(json_lines(rows))
     return name
 
 
-def timed(times):
+def table_with_times(times):
     """Return a table with a sample for each time. The labels alternate, starting with benign."""
-    return table_of(Row(f"r{i}", i % 2, features=[], time=time) for i, time in enumerate(times))
+    return table_from_rows(
+        Row(f"r{i}", i % 2, features=[], time=time) for i, time in enumerate(times)
+    )

@@ -55,7 +55,7 @@ def reachable(row, threat):
 
 
 @dataclass
-class Specimen:
+class ZooModel:
     """A fitted model, and how to audit it."""
 
     model: Any
@@ -70,7 +70,7 @@ class Specimen:
 def fitted(model, form=np.asarray):
     """Fit a classifier, whose verdicts come from its `predict`."""
     model.fit(form(X), Y)
-    return Specimen(model, model.predict(form(SPACE)) == 1, form)
+    return ZooModel(model, model.predict(form(SPACE)) == 1, form)
 
 
 def _at_threshold(model, threshold, form=np.asarray):
@@ -78,7 +78,7 @@ def _at_threshold(model, threshold, form=np.asarray):
     model.fit(form(X), Y)
     rows = form(SPACE)
     scores = model.predict_proba(rows)[:, 1] if hasattr(model, "classes_") else model.predict(rows)
-    return Specimen(model, scores > threshold, form, {"threshold": threshold})
+    return ZooModel(model, scores > threshold, form, {"threshold": threshold})
 
 
 def trained(*layers, threshold=0.0):
@@ -103,32 +103,32 @@ def trained(*layers, threshold=0.0):
         optimizer.step()
     module.eval()
     flags = (score(torch.tensor(SPACE)) > 0).numpy()
-    return Specimen(module.train(), flags)
+    return ZooModel(module.train(), flags)
 
 
-def light(**options):
+def lightgbm_classifier(**options):
     return lightgbm.LGBMClassifier(n_estimators=8, num_leaves=8, verbose=-1, n_jobs=1, **options)
 
 
-def extreme(**options):
+def xgboost_classifier(**options):
     return xgboost.XGBClassifier(**{"n_estimators": 8, "max_depth": 3, "n_jobs": 1} | options)
 
 
 def _lightgbm_booster():
-    booster = light().fit(X, Y).booster_
-    return Specimen(booster, booster.predict(SPACE) > 0.5)
+    booster = lightgbm_classifier().fit(X, Y).booster_
+    return ZooModel(booster, booster.predict(SPACE) > 0.5)
 
 
 def _xgboost_booster():
-    booster = extreme().fit(csr_matrix(X), Y).get_booster()
-    return Specimen(booster, booster.predict(xgboost.DMatrix(csr_matrix(SPACE))) > 0.5, csr_matrix)
+    booster = xgboost_classifier().fit(csr_matrix(X), Y).get_booster()
+    return ZooModel(booster, booster.predict(xgboost.DMatrix(csr_matrix(SPACE))) > 0.5, csr_matrix)
 
 
 def _stopped_early():
-    model = extreme(n_estimators=40, early_stopping_rounds=6, learning_rate=1)
+    model = xgboost_classifier(n_estimators=40, early_stopping_rounds=6, learning_rate=1)
     model.fit(X[:150], Y[:150], eval_set=[(X[150:], Y[150:])], verbose=False)
     assert model.best_iteration + 1 < model.get_booster().num_boosted_rounds()
-    return Specimen(model, model.predict(SPACE) == 1)
+    return ZooModel(model, model.predict(SPACE) == 1)
 
 
 def _two_output_booster(library):
@@ -140,19 +140,19 @@ def _two_output_booster(library):
         options = {"objective": "multi:softprob", "num_class": 2, "max_depth": 3, "nthread": 1}
         booster = xgboost.train(options, xgboost.DMatrix(X, Y), 4)
         rows = xgboost.DMatrix(SPACE)
-    return Specimen(booster, booster.predict(rows)[:, 1] > 0.5)
+    return ZooModel(booster, booster.predict(rows)[:, 1] > 0.5)
 
 
 def _categorical():
-    model = light().fit(X, Y, categorical_feature=list(range(0, 10, 2)))
+    model = lightgbm_classifier().fit(X, Y, categorical_feature=list(range(0, 10, 2)))
     assert "==" in str(model.booster_.dump_model())
-    return Specimen(model, model.predict(SPACE) == 1)
+    return ZooModel(model, model.predict(SPACE) == 1)
 
 
 def _on_counts(model):
     """Fit on counts, so that trees split above 1 and use a feature twice on one path."""
     model.fit(X * np.random.default_rng(0).integers(1, 4, X.shape), Y)
-    return Specimen(model, model.predict(SPACE) == 1)
+    return ZooModel(model, model.predict(SPACE) == 1)
 
 
 class _Functional(nn.Module):
@@ -184,7 +184,7 @@ def _searched_detector():
 
 def _malicious_first(model):
     model.fit(X, np.where(Y, "malware", "ordinary"))
-    return Specimen(model, model.predict(SPACE) == "malware")
+    return ZooModel(model, model.predict(SPACE) == "malware")
 
 
 def _normalized(model):
@@ -227,20 +227,22 @@ _BUILDERS = {
         model_selection.TunedThresholdClassifierCV(small_ensemble(), cv=2)
     ),
     "grid search": lambda: fitted(model_selection.GridSearchCV(_logistic(), {"C": [1, 9]}, cv=2)),
-    "lightgbm": lambda: fitted(light()),
-    "lightgbm at 0.7": lambda: _at_threshold(light(sigmoid=2.0), 0.7),
-    "lightgbm, zero missing": lambda: fitted(light(zero_as_missing=True), csr_matrix),
-    "lightgbm forest": lambda: _at_threshold(light(boosting_type="rf", colsample_bytree=0.6), 0.6),
+    "lightgbm": lambda: fitted(lightgbm_classifier()),
+    "lightgbm at 0.7": lambda: _at_threshold(lightgbm_classifier(sigmoid=2.0), 0.7),
+    "lightgbm, zero missing": lambda: fitted(lightgbm_classifier(zero_as_missing=True), csr_matrix),
+    "lightgbm forest": lambda: _at_threshold(
+        lightgbm_classifier(boosting_type="rf", colsample_bytree=0.6), 0.6
+    ),
     "lightgbm booster": _lightgbm_booster,
-    "xgboost": lambda: fitted(extreme()),
-    "xgboost, sparse": lambda: fitted(extreme(), csr_matrix),
-    "xgboost, zero missing": lambda: fitted(extreme(missing=0)),
-    "xgboost at 0.7": lambda: _at_threshold(extreme(), 0.7),
-    "xgboost dart": lambda: fitted(extreme(booster="dart", rate_drop=0.3)),
+    "xgboost": lambda: fitted(xgboost_classifier()),
+    "xgboost, sparse": lambda: fitted(xgboost_classifier(), csr_matrix),
+    "xgboost, zero missing": lambda: fitted(xgboost_classifier(missing=0)),
+    "xgboost at 0.7": lambda: _at_threshold(xgboost_classifier(), 0.7),
+    "xgboost dart": lambda: fitted(xgboost_classifier(booster="dart", rate_drop=0.3)),
     "xgboost, stopped early": _stopped_early,
     "xgboost booster": _xgboost_booster,
     "normalized logistic": lambda: _normalized(_logistic()),
-    "normalized xgboost": lambda: _normalized(extreme()),
+    "normalized xgboost": lambda: _normalized(xgboost_classifier()),
     "normalized detector": lambda: _normalized(Detector("add", method="natural", fpr=0.3)),
     "linear module": lambda: trained(nn.Linear(10, 1)),
     "one logit": lambda: trained(
@@ -268,7 +270,7 @@ _VARIANT_BUILDERS = {
     "lightgbm, categorical": _categorical,
     "lightgbm, two outputs": lambda: _two_output_booster(lightgbm),
     "xgboost, two outputs": lambda: _two_output_booster(xgboost),
-    "xgboost, linear": lambda: fitted(extreme(booster="gblinear", max_depth=None)),
+    "xgboost, linear": lambda: fitted(xgboost_classifier(booster="gblinear", max_depth=None)),
     "xgboost forest": lambda: fitted(xgboost.XGBRFClassifier(n_estimators=4, max_depth=3)),
     "softmax": lambda: _two_outputs(nn.Softmax(1)),
     "log softmax": lambda: _two_outputs(nn.LogSoftmax(1)),
@@ -280,6 +282,6 @@ VARIANTS = list(_VARIANT_BUILDERS)
 
 
 @cache
-def specimen(kind):
+def zoo_model(kind):
     """Return the model of a kind in KINDS or VARIANTS. It is shared, so do not change it."""
     return (_BUILDERS | _VARIANT_BUILDERS)[kind]()

@@ -11,7 +11,7 @@ from support.oracle import random_rows
 from support.seeds import noting_seed
 
 from unswayed import Detector, Threat, UnswayedError, audit
-from unswayed.perturbations.directions import features_behind
+from unswayed.perturbations.directions import columns_of_rewritten_groups
 from unswayed.threats.naming import NAMING_RULES, NamingRule, is_evidence, naming_rule
 from unswayed.threats.patterns import matches
 
@@ -109,7 +109,7 @@ def test_a_rule_that_declares_nothing_gets_the_strongest_attacker():
 @pytest.mark.usefixtures("toy_rules")
 def test_a_rewritten_group_may_set_any_feature_of_an_unrelated_rule():
     threat = Threat.load({"naming": "order", "rewrite": [{"from": ["@s"], "to": ["ab"]}]})
-    columns = features_behind(threat, Threat(naming="case"), ["ba", "@s"])
+    columns = columns_of_rewritten_groups(threat, Threat(naming="case"), ["ba", "@s"])
     assert columns == {"ab": {0}, "@s": {1}}
 
 

@@ -6,7 +6,7 @@ Each objective is compared with its formula, and `unswayed.train` is tested from
 import numpy as np
 import pytest
 import torch
-from support.balls import bars, inputs, least_margins, seeded, small_cnn
+from support.balls import bar_images, grid_min_margins, inputs, seeded, small_cnn
 from torch import nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
@@ -16,13 +16,13 @@ from unswayed import UnswayedError
 from unswayed.attacks import PGD
 from unswayed.attacks.lp.pgd import ProjectedAscent
 from unswayed.data.images import Images
-from unswayed.models.image_config import BALL_METHODS, ImageTrainingConfig
+from unswayed.models.image_config import LP_METHODS, ImageTrainingConfig
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.detection import Rate
 from unswayed.trades import trades_loss
-from unswayed.training.ball_objectives import OBJECTIVES, Step
-from unswayed.training.images import ImageBatches
 from unswayed.training.neural.lp.fit import ErrorRates, LpTrainer
+from unswayed.training.neural.lp.images import ImageBatches
+from unswayed.training.neural.lp.objectives import OBJECTIVES, LpStep
 
 X = 0.2 + 0.6 * inputs(16, 3)
 Y = torch.arange(16) % 2
@@ -32,7 +32,7 @@ LINEAR.weight.data *= 5
 
 def loss_of(method, beta=2.0, steps=10):
     """Return a method's loss for the linear model, at a radius of 0.1."""
-    step = Step(
+    step = LpStep(
         module=LINEAR,
         region=LpBall.around(X, "linf", 0.1, (0, 1)),
         y=Y,
@@ -46,12 +46,12 @@ def loss_of(method, beta=2.0, steps=10):
 
 
 def test_every_method_has_an_objective():
-    assert set(OBJECTIVES) == set(BALL_METHODS)
+    assert set(OBJECTIVES) == set(LP_METHODS)
 
 
 def test_the_objectives_equal_their_formulas_on_a_linear_model():
     unperturbed = functional.cross_entropy(LINEAR(X), Y)
-    worst = functional.softplus(-least_margins(LINEAR, X, Y, "linf", 0.1)).mean()
+    worst = functional.softplus(-grid_min_margins(LINEAR, X, Y, "linf", 0.1)).mean()
     noisy = (X + 0.1 * seeded(lambda: torch.randn(16, 3))).clamp(0, 1)
     p = LINEAR(X).softmax(1)
     q = LINEAR(noisy).softmax(1)
@@ -165,7 +165,7 @@ def test_the_schedule_is_given_the_fraction_of_training_that_is_done():
     assert sorted(fractions) == pytest.approx(np.arange(21) / 20)
 
 
-@pytest.mark.parametrize("method", BALL_METHODS)
+@pytest.mark.parametrize("method", LP_METHODS)
 def test_every_method_trains_a_module_with_batch_normalisation(method):
     module = nn.Sequential(nn.BatchNorm2d(2), small_cnn())
     batches = [(inputs(8, 2, 8, 8), torch.arange(8) % 5)] * 2
@@ -183,7 +183,7 @@ def test_every_method_trains_a_module_with_batch_normalisation(method):
         ({"method": "certified", "threat": "l2:1"}, "needs an linf ball"),
         ({"method": "certified", "module": nn.Sequential(nn.GELU(), LINEAR)}, "do not cover"),
         ({"threat": "linf:8"}, "8/255"),
-        ({"threat": "add"}, "needs a ball"),
+        ({"threat": "add"}, "needs an Lp-ball threat"),
         ({"epochs": 0}, "whole number"),
         ({"batches": iter([(X, Y)])}, "run out"),
         ({"batches": [(X, Y), (X - 1, Y)]}, "outside the bounds"),
@@ -202,14 +202,14 @@ def test_a_wrong_call_is_refused_before_any_step(settings, cause):
 
 def test_residual_networks_follow_the_published_recipe():
     ball = unswayed.Threat.load("linf:0.031").ball
-    config = ImageTrainingConfig(method="trades", model="wrn-34-10").completed(ball)
+    config = ImageTrainingConfig(method="trades", model="wrn-34-10").with_defaults(ball)
     # The values are given by position, because model files depend on the order of the fields.
     assert config == ImageTrainingConfig("trades", "wrn-34-10", 76, 6, 10, None, 128, 0.1)
     assert [config.learning_rate_factor(epoch / 76) for epoch in (0, 73.9, 74)] == [1, 1, 0.1]
 
 
 def test_image_batches_have_equal_sizes_and_are_augmented():
-    x, y = bars(64)
+    x, y = bar_images(64)
     batches = ImageBatches(
         Images(x[:, None], y), [0, 1, 2], batch_size=63, shuffle=True, augment=True
     )

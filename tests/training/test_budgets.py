@@ -14,23 +14,23 @@ from support.trees import WIDTH, random_tree
 
 import unswayed
 from unswayed import Detector, UnswayedError, audit
-from unswayed.data.table import table_of
+from unswayed.data.table import table_from_rows
 from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.perturbations.directions import AllowedDirections
-from unswayed.report.json_output import json_lines
-from unswayed.training import boosting
+from unswayed.training.trees import boosting
 from unswayed.training.trees.linear import fit_linear
+from unswayed.util.json_encoding import json_lines
 from unswayed.verifiers.monotone import non_monotone_tree_inputs
 
 
 @pytest.fixture(scope="module")
 def table():
-    return table_of(diffuse_rows(1200, seed=1))
+    return table_from_rows(diffuse_rows(1200, seed=1))
 
 
 @pytest.fixture(scope="module")
 def fresh():
-    return table_of(diffuse_rows(600, seed=5))
+    return table_from_rows(diffuse_rows(600, seed=5))
 
 
 @pytest.fixture(scope="module")

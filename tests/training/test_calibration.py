@@ -8,12 +8,12 @@ import pytest
 from scipy.stats import binom
 from support.paths import RELEASED
 from support.pe_fixture import build_pe
-from support.row_files import write
+from support.row_files import write_rows
 
 import unswayed
 from unswayed import UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
-from unswayed.data.table import table_of
+from unswayed.data.table import table_from_rows
 from unswayed.results.detection import Rate
 from unswayed.training.thresholds import (
     choose_thresholds,
@@ -58,7 +58,7 @@ def test_the_true_rate_is_rarely_above_the_one_asked_for(share, rows):
 
 
 def test_the_whole_calibration_keeps_its_confidence(detector, benign):
-    population = table_of(benign)
+    population = table_from_rows(benign)
     rng = np.random.default_rng(0)
     rates = []
     for _ in range(60):
@@ -72,36 +72,36 @@ def test_the_whole_calibration_keeps_its_confidence(detector, benign):
 
 def test_only_the_thresholds_change_and_the_report_matches_a_scan(run, model_file, benign, table):
     before = model_file.read_bytes()
-    result = run("calibrate", model_file, write("b.jsonl", benign), "--fpr", 0.02, "-o", "new")
+    result = run("calibrate", model_file, write_rows("b.jsonl", benign), "--fpr", 0.02, "-o", "new")
     assert (result.status, model_file.read_bytes()) == (0, before)
     old = unswayed.load(model_file)
     new = unswayed.load("new")
     assert np.ptp(old.floor(table) - new.floor(table)) == 0
-    flagged = [int(model.predict(table_of(benign)).sum()) for model in (old, new)]
+    flagged = [int(model.predict(table_from_rows(benign)).sum()) for model in (old, new)]
     assert flagged[0] > 24 >= flagged[1] >= 22
     assert all(f"({count} of 1,200;" in result.out for count in flagged)
     assert "--confidence" in result.out
     assert (new.fpr, new.calibration_.fpr) == (0.02, Rate(flagged[1], 1200))
-    in_python = old.calibrate(table_of(benign), 0.02)
+    in_python = old.calibrate(table_from_rows(benign), 0.02)
     assert (in_python.decision_function(table) == new.decision_function(table)).all()
     assert (old.fpr, old.calibration_) == (0.1, None)
 
 
 @pytest.mark.parametrize("method", ["certified", "natural"])
 def test_the_reported_fnr_is_that_of_the_validation_rows(method, table, benign):
-    validation = table_of(synthetic_rows(800, seed=3))
+    validation = table_from_rows(synthetic_rows(800, seed=3))
     detector = unswayed.Detector({"add": {"budget": 3}}, method=method, fpr=0.1, free_share=0.3)
-    new = detector.fit(table, validation=validation).calibrate(table_of(benign), 0.01)
+    new = detector.fit(table, validation=validation).calibrate(table_from_rows(benign), 0.01)
     malware = validation[validation.y == 1]
-    assert new.calibration_.fnr == Rate.of(new.predict(malware) == 0)
-    uncertified = Rate.of(new.floor(malware) <= 0) if method == "certified" else None
+    assert new.calibration_.fnr == Rate.from_flags(new.predict(malware) == 0)
+    uncertified = Rate.from_flags(new.floor(malware) <= 0) if method == "certified" else None
     assert new.calibration_.certified_fnr == uncertified
 
 
 def test_an_evenly_spaced_sample_of_many_validation_scores_is_kept(table, benign, monkeypatch):
-    monkeypatch.setattr("unswayed.training.record.MAX_VALIDATION_SCORES", 50)
+    monkeypatch.setattr("unswayed.training.measurements.MAX_VALIDATION_SCORES", 50)
     detector = unswayed.Detector(free_share=0).fit(table, validation=table)
-    new = detector.calibrate(table_of(benign), 0.01)
+    new = detector.calibrate(table_from_rows(benign), 0.01)
     kept = new.calibration_.certified_fnr
     assert kept.total == 50
     assert kept.value == pytest.approx(np.mean(new.floor(table[table.y == 1]) <= 0), abs=0.011)
@@ -114,22 +114,22 @@ def test_copies_of_a_file_count_once_but_files_with_equal_features_all_count(run
         "File;SHA256;Sleep\n" + "".join(f"{r.id};{r.sha256};1\n" for r in rows)
     )
     options = "--fpr", 0.05, "--confidence", 0.95, "-o", "new"
-    for name in write("b.jsonl", rows), "b.csv":
+    for name in write_rows("b.jsonl", rows), "b.csv":
         result = run("calibrate", model_file, name, *options)
-        assert "on 59 benign rows" in result.out
+        assert "on 59 benign samples" in result.out
         assert "not counting 21 repeated files" in result.out
         assert "independent draws" in result.out
-        assert "free part is left out" in result.err
+        assert "(the free part) is left out" in result.err
         in_python = unswayed.load(model_file).calibrate(unswayed.read_table(name), 0.05, 0.95)
         assert in_python.calibration_.fpr.total == 59
     Path("new").unlink()
-    bare = write("bare.jsonl", [Row("", features=["Sleep"])] * 58)
+    bare = write_rows("bare.jsonl", [Row("", features=["Sleep"])] * 58)
     short = run("calibrate", model_file, bare, f"./{bare}", *options)
     assert (short.status, "takes 59" in short.err, Path("new").exists()) == (2, True, False)
 
 
 def test_rows_in_another_vocabulary_are_refused(run, model_file):
-    rows = write("b.jsonl", [Row("", features=["android.permission.CAMERA"])] * 80)
+    rows = write_rows("b.jsonl", [Row("", features=["android.permission.CAMERA"])] * 80)
     result = run("calibrate", model_file, rows, "--fpr", 0.1, "-o", "new")
     assert (result.status, Path("new").exists()) == (2, False)
     assert "share no feature with the model" in result.err
@@ -142,7 +142,7 @@ def test_programs_are_read_and_the_unreadable_do_not_count(run, model_file):
     Path("good/torn.exe").write_bytes(b"MZ")
     result = run("calibrate", model_file, "good", "--fpr", 0.1, "-o", "new", "--jobs", 1)
     assert result.status == 3
-    assert "on 2 benign rows from 'good'" in result.out
+    assert "on 2 benign samples from 'good'" in result.out
     assert "torn.exe is unreadable" in result.err
     assert "that takes 30" in result.err
 
@@ -150,7 +150,7 @@ def test_programs_are_read_and_the_unreadable_do_not_count(run, model_file):
 def test_malicious_and_unreadable_rows_of_a_table_are_left_out(detector, benign):
     rows = [*benign, Row("m", 1, features=["WinExec"]), Row("u", unreadable="torn")]
     with pytest.warns(UnswayedWarning) as caught:
-        assert detector.calibrate(table_of(rows), 0.1).calibration_.fpr.total == len(benign)
+        assert detector.calibrate(table_from_rows(rows), 0.1).calibration_.fpr.total == len(benign)
     assert [str(warning.message) for warning in caught] == [
         "u is unreadable: torn.",
         "Left out 1 row labelled malicious.",
@@ -159,7 +159,9 @@ def test_malicious_and_unreadable_rows_of_a_table_are_left_out(detector, benign)
 
 def test_an_older_file_can_be_calibrated(run):
     old = RELEASED / "format-4.unswayed"
-    rows = write("b.jsonl", [Row("", features=["k.dll:Send"]), Row("", features=["@perm"])] * 50)
+    rows = write_rows(
+        "b.jsonl", [Row("", features=["k.dll:Send"]), Row("", features=["@perm"])] * 50
+    )
     assert "keeps no scores" in run("calibrate", old, rows, "--fpr", 0.1, "-o", "new").out
     assert json.loads(run("info", "new", "--json").out)["calibration"]["fnr"] is None
 
@@ -178,7 +180,7 @@ def test_an_older_file_can_be_calibrated(run):
 )
 def test_a_bad_call_names_its_cause(run, model_file, call, cause):
     for label, name in enumerate(("b.jsonl", "m.jsonl")):
-        write(name, [Row("a", label, features=["Sleep"])])
+        write_rows(name, [Row("a", label, features=["Sleep"])])
     result = run("calibrate", model_file, *call.split())
     assert (result.status, Path("new").exists()) == (2, False)
     assert cause in result.err

@@ -6,18 +6,18 @@ from scipy.stats import binomtest
 
 from unswayed import Detector, Threat, UnswayedError, UnswayedWarning
 from unswayed.data.rows import Row
-from unswayed.data.table import table_of
+from unswayed.data.table import table_from_rows
 from unswayed.models.tree_ensemble import LEAF, Tree
 from unswayed.results.detection import Rate
-from unswayed.training import boosting
-from unswayed.training.splits import split
+from unswayed.training.splits import split_for_validation
 from unswayed.training.thresholds import choose_threshold, false_positives_allowed
+from unswayed.training.trees import boosting
 from unswayed.workflows.synthetic import synthetic_rows
 
 
 @pytest.fixture(scope="module")
 def validation():
-    return table_of(synthetic_rows(2000, seed=2))
+    return table_from_rows(synthetic_rows(2000, seed=2))
 
 
 def test_equal_normal_forms_stay_on_one_side():
@@ -26,7 +26,9 @@ def test_equal_normal_forms_stay_on_one_side():
         for i in range(200)
         for copy in range(2)
     ]
-    train, held_out, _ = split(table_of(rows), Threat.load("windows-api"), seed=0)
+    train, held_out, _ = split_for_validation(
+        table_from_rows(rows), Threat.load("windows-api"), seed=0
+    )
     assert not set(train.ids) & set(held_out.ids)
     assert len(held_out) == 100
 

@@ -11,12 +11,12 @@ import unswayed
 from unswayed import Detector, UnswayedError, UnswayedWarning
 from unswayed.attacks import RFGSM, GreedyByGrad
 from unswayed.models import mlp
-from unswayed.models.config import Runtime
 from unswayed.models.detector_model import METHODS
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
-from unswayed.training import loop
-from unswayed.training.checkpoint import Checkpoint
+from unswayed.training.neural import loop
+from unswayed.training.neural.checkpoint import Checkpoint
 from unswayed.training.neural.discrete.objectives import OBJECTIVES, discrete_steps
+from unswayed.training.runtime import Runtime
 from unswayed.util.arrays import to_sparse
 
 pytestmark = pytest.mark.usefixtures("small_networks")
@@ -57,7 +57,7 @@ def test_the_loss_weighs_malware_more(table):
     y = table.y[:9]
     perturbations = TorchDiscreteSet.from_threat(unswayed.Threat(), ["a"], "cpu")
     loss = loss_of("natural", module, X, y, perturbations)
-    logits = module.network().score(X)
+    logits = module.to_network().score(X)
     expected = np.where(y == 1, 1.2 * np.logaddexp(0, -logits), np.logaddexp(0, logits)).mean()
     assert loss.item() == pytest.approx(expected)
 
@@ -67,7 +67,7 @@ def test_trades_adds_the_divergence_at_the_enumerated_worst_row():
     cube = np.array(list(product([False, True], repeat=4)))
     perturbations = TorchDiscreteSet.from_threat(unswayed.Threat.load("add"), list("abcd"), "cpu")
     y = np.arange(16) % 3 % 2
-    logits = module.network().score(to_sparse(cube))
+    logits = module.to_network().score(to_sparse(cube))
     worst = np.array([logits[(cube >= row).all(axis=1)].min() for row in cube])
     p = 1 / (1 + np.exp(-logits))
     q = 1 / (1 + np.exp(-worst))
@@ -85,7 +85,7 @@ def train_one_weight(validation_loss, loss=lambda weight: -weight):
     """
     module = torch.nn.Linear(1, 1)
     module.bias.data[:] = 0
-    task = loop.TrainingPlan(
+    task = loop.TrainingTask(
         title="",
         epochs=5,
         seed=0,

@@ -62,7 +62,9 @@ def test_the_commands_keep_or_features_and_witness_steps(run, tmp_path):
     assert after == ["ReadFile", "WriteFile"]
 
 
-@pytest.mark.parametrize(("members", "cause"), [([0], "can lower the core"), ([99], "lacks")])
+@pytest.mark.parametrize(
+    ("members", "cause"), [([0], "can lower the score of the certified"), ([99], "lacks")]
+)
 def test_a_file_whose_or_features_were_changed_is_refused(members, cause, tmp_path):
     fit(*copy_file_samples(), COPY | {"add": {}}).save(tmp_path / "m")
     assert unswayed.load(tmp_path / "m").floor([{"CopyFile"}])[0] > 0

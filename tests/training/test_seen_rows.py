@@ -5,8 +5,8 @@ import pytest
 from support.misreads import FRAME, LABELS, no_warnings
 
 from unswayed import Detector, UnswayedError, UnswayedWarning, audit, load
-from unswayed.data.table import table_of_names
-from unswayed.training import seen
+from unswayed.data.table import table_from_names
+from unswayed.training import seen_rows
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +46,11 @@ def test_rows_that_the_model_has_seen_are_told_from_fresh_ones(n_features, run):
 
 
 def test_a_subset_of_the_fingerprints_is_enough_for_a_large_table(monkeypatch):
-    monkeypatch.setattr(seen, "_MAX_FINGERPRINTS", 100)
-    trained = table_of_names([str(i), "a"] for i in range(3000))
-    fresh = table_of_names([str(i), "a"] for i in range(3000, 6000))
-    _, stored = seen.fingerprints_by_class([trained])
+    monkeypatch.setattr(seen_rows, "_MAX_FINGERPRINTS", 100)
+    trained = table_from_names([str(i), "a"] for i in range(3000))
+    fresh = table_from_names([str(i), "a"] for i in range(3000, 6000))
+    _, stored = seen_rows.fingerprints_by_class([trained])
     assert len(stored.values) == 100
-    assert seen.were_seen(stored, seen.fingerprints_of(trained[:600]))
-    assert not seen.were_seen(stored, seen.fingerprints_of(fresh))
-    assert seen.fingerprints_of(fresh)[0] == seen.fingerprint_of(["a", "3000", "a"])
+    assert seen_rows.were_seen(stored, seen_rows.fingerprints_of(trained[:600]))
+    assert not seen_rows.were_seen(stored, seen_rows.fingerprints_of(fresh))
+    assert seen_rows.fingerprints_of(fresh)[0] == seen_rows.fingerprint_of(["a", "3000", "a"])

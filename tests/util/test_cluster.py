@@ -18,24 +18,28 @@ import numpy as np
 import psutil
 import pytest
 from support.pe_fixture import build_pe
-from support.zoo import light
+from support.zoo import lightgbm_classifier
 
 import unswayed
-from unswayed.extractors import chunks as pieces
-from unswayed.util.cluster import connected, distributed_map
+from unswayed.extractors import chunks
+from unswayed.util.cluster import connect_cluster, distributed_map
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with connected("local", 2) as client:
+    with connect_cluster("local", 2) as client:
         yield client
 
 
 @pytest.fixture
 def on_cluster(cluster, monkeypatch):
     """Return the flags that use the cluster, and make chunks small so that there are many."""
-    for name, size in ("_FILES", 3), ("_CHARACTERS", 50_000), ("_FEATURES", 5_000):
-        monkeypatch.setattr(pieces, name, size)
+    for name, size in (
+        ("_FILES_PER_CHUNK", 3),
+        ("_CHARACTERS_PER_CHUNK", 50_000),
+        ("_FEATURES_PER_CHUNK", 5_000),
+    ):
+        monkeypatch.setattr(chunks, name, size)
     cluster.wait_for_workers(2, 60)
     return "--scheduler", cluster.scheduler.address
 
@@ -85,7 +89,7 @@ def test_a_scan_survives_the_loss_of_a_worker(
 
 @pytest.mark.slow
 def test_an_audit_survives_the_loss_of_a_worker(run, on_cluster, kill_a_worker, table, rows_file):
-    light().fit(table.X, table.y).booster_.save_model("m.txt")
+    lightgbm_classifier().fit(table.X, table.y).booster_.save_model("m.txt")
     Path("names").write_text("\n".join(table.names))
     Path("t.toml").write_text("[add]\nbudget = 1")
     call = (
@@ -135,7 +139,7 @@ def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, 
 
 
 def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
-    with connected("local", 1) as client:
+    with connect_cluster("local", 1) as client:
         monkeypatch.setattr("unswayed.util.cluster._RESUBMIT_AFTER_SECONDS", 0.2)
         monkeypatch.setattr("unswayed.util.cluster._WORKER_TIMEOUT_SECONDS", 0.2)
         client.retire_workers(list(client.nthreads()), close_workers=True)
@@ -188,7 +192,7 @@ def test_a_local_cluster_listens_only_on_loopback(cluster):
 def test_without_a_scheduler_nothing_listens_or_connects(
     run, monkeypatch, model_file, rows_file, programs
 ):
-    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 2)
+    monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 2)
     for method in "bind", "connect", "connect_ex":
         monkeypatch.setattr(socket.socket, method, lambda *_: pytest.fail("a socket was used"))
     monkeypatch.setitem(sys.modules, "distributed", None)
@@ -214,17 +218,18 @@ TORCHRUN_SCRIPT = """
 import contextlib, os, sys, torch
 from unswayed.cli import main
 from unswayed.models import mlp
-from unswayed.training import loop, team
+from unswayed.training.neural import distributed, loop
 
 mlp.HIDDEN, kept, shares = (16, 8), [], []
 def keep(module):
-    team.check_agreement(module)
+    distributed.synchronize_module(module)
     kept.append(torch.cat([weight.detach().flatten() for weight in module.parameters()]))
 check_finite = loop._check_finite
-loop.check_agreement, loop._check_finite = keep, lambda *a: (shares.append(a[0]), check_finite(*a))
-team.distributed.destroy_process_group = lambda: None
-start = team.distributed.init_process_group
-team.distributed.init_process_group = lambda *a: team.distributed.is_initialized() or start(*a)
+loop.synchronize_module = keep
+loop._check_finite = lambda *a: (shares.append(a[0]), check_finite(*a))
+torch.distributed.destroy_process_group = lambda: None
+start = torch.distributed.init_process_group
+torch.distributed.init_process_group = lambda *a: torch.distributed.is_initialized() or start(*a)
 for call in sys.argv[1:]:
     with contextlib.suppress(SystemExit):
         main(call.split())

@@ -16,7 +16,7 @@ import pytest
 import scipy.sparse
 from support.processes import RUN_EACH_COMMAND, resource_limiter
 
-from unswayed.data.formats.database import database
+from unswayed.data.parsing.database import duckdb_connection
 from unswayed.util import limits
 
 MEGABYTE = 1 << 20
@@ -62,7 +62,7 @@ def test_an_input_that_exceeds_a_limit_is_refused_within_2_gb_and_a_minute(run, 
     write_zip_bomb("ratio.npz", "format.npy")
     write_zip_bomb("ratio.unswayed", "model.json")
     scipy.sparse.save_npz("rows.npz", scipy.sparse.coo_matrix((10**12, 2)))
-    with database() as connection:
+    with duckdb_connection() as connection:
         connection.execute("copy (select list('a') features from range(1000001)) to 'row.parquet'")
         connection.execute(
             "copy (select [repeat('a', 70000000)] features) to 'line.parquet' (compression snappy)"

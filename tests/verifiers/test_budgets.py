@@ -12,12 +12,12 @@ from support.seeds import noting_seed
 from support.trees import SPACE, WIDTH, random_tree, score
 
 from unswayed import Detector, Threat
-from unswayed.data.table import table_of, table_of_names
+from unswayed.data.table import table_from_names, table_from_rows
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
-from unswayed.training import boosting
-from unswayed.training.model_selection import CoreSelector
+from unswayed.training.trees import boosting
+from unswayed.training.trees.model_selection import CoreSelector
 from unswayed.verifiers.monotone import non_monotone_features
 
 FEATURES = list("abcde")
@@ -31,7 +31,7 @@ def stump(feature, absent, present):
 
 @pytest.fixture(scope="module")
 def table():
-    return table_of(diffuse_rows(1200, seed=1))
+    return table_from_rows(diffuse_rows(1200, seed=1))
 
 
 @pytest.mark.parametrize("is_linear", [True, False])
@@ -73,7 +73,7 @@ def budgeted(rng, draw):
 
 def check_against_the_oracle(scorer, threat, rng):
     """Counts the rows at which a claim is at stake."""
-    X = scorer.encode(table_of_names(ROWS))
+    X = scorer.encode(table_from_names(ROWS))
     scores, floors = scorer.scores_and_floors(X)
     radii, margin = scorer.radii(X, floors), dict(zip(ROWS, scores, strict=True))
 
@@ -104,7 +104,9 @@ def test_a_fitted_core_that_leans_keeps_its_floors_and_radii(draw, monkeypatch):
     for seed in range(40):
         with noting_seed(seed):
             rng = random.Random(seed)
-            monkeypatch.setattr(CoreSelector, "_uncertified", lambda s, core, _: core is s.monotone)
+            monkeypatch.setattr(
+                CoreSelector, "_mean_uncertified", lambda s, core, _: core is s.monotone
+            )
             threat, (rows, labels) = budgeted(rng, draw), random_rows(rng)
             detector = Detector(threat, fpr=0.45, free_share=0)
             detector.fit(rows, labels, validation=(rows, labels))

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support.ball_networks import COVERED, X, specimen
+from support.ball_networks import COVERED, X, module_and_labels
 from support.balls import (
+    grid_min_margins,
     inputs,
-    least_margins,
     margins,
     predicted,
     seeded,
@@ -22,12 +22,14 @@ from unswayed.verifiers.lp import ibp
 def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
     for seed in range(3):
         with noting_seed(seed):
-            module, y = specimen(COVERED[kind], seed)
+            module, y = module_and_labels(COVERED[kind], seed)
             y[::3] = 0  # wrong labels have bounds too
             for radius in 0, 0.05, 0.4:
                 bounds = ibp.score_lower_bounds(module, LpBall.around(X, norm, radius, (0, 1)), y)
                 least = (
-                    least_margins(module, X, y, norm, radius) if radius else margins(module(X), y)
+                    grid_min_margins(module, X, y, norm, radius)
+                    if radius
+                    else margins(module(X), y)
                 )
                 assert (bounds <= least + 1e-5).all()
                 if not radius or (kind, norm) == ("linear", "linf"):

@@ -31,7 +31,7 @@ def test_convert_keeps_hostile_names_and_unlabelled_rows(run, suffix):
 def test_every_format_gives_the_same_scan_and_the_same_model(
     run, rows_file, model_file, monkeypatch
 ):
-    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 4)
+    monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 4)
     Path("in.jsonl").write_text("".join(rows_file.read_text().splitlines(True)[:100]))
     scans = set()
     for suffix in SUFFIXES:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.paths import RELEASED
-from support.row_files import write
+from support.row_files import write_rows
 
 from unswayed.data.rows import Row
 from unswayed.workflows.synthetic import synthetic_rows
@@ -49,13 +49,13 @@ def test_diff_handles_unlabelled_and_unreadable_rows_and_gates_that_cannot_fail(
     run, model_file, strict
 ):
     rows = synthetic_rows(200, seed=4)
-    benign = write("b.jsonl", rows[::2])
+    benign = write_rows("b.jsonl", rows[::2])
     refused = run("diff", model_file, strict, benign, "--max-lost", 0)
     assert (refused.status, "cannot fail" in refused.err) == (2, True)
     for row in rows:
         row.id = f"\x1b[2J{row.id}"  # This would clear the screen if it were not escaped.
         row.label = None
-    write("u.jsonl", [*rows, Row("torn", unreadable="cut short")])
+    write_rows("u.jsonl", [*rows, Row("torn", unreadable="cut short")])
     result = run("diff", model_file, strict, "u.jsonl")
     assert (result.status, "\x1b" in result.out, "\\x1b" in result.out) == (3, False, True)
     assert run("diff", model_file, strict, "u.jsonl", "--max-lost", 0).status == 1

@@ -2,7 +2,7 @@
 
 import pytest
 from support.paths import RELEASED
-from support.row_files import write
+from support.row_files import write_rows
 
 from unswayed.data.rows import Row
 from unswayed.workflows.synthetic import synthetic_rows
@@ -21,7 +21,7 @@ from unswayed.workflows.synthetic import synthetic_rows
 )
 def test_scan_warns_of_inputs_unlike_the_training_rows(run, model_file, change, finding):
     rows = [Row(row.id, features=change(row.features)) for row in synthetic_rows(100, seed=9)]
-    result = run("scan", model_file, write("r.jsonl", rows))
+    result = run("scan", model_file, write_rows("r.jsonl", rows))
     assert result.status == 0
     if finding:
         assert finding in result.err
@@ -34,5 +34,8 @@ def test_scan_warns_of_inputs_unlike_the_training_rows(run, model_file, change, 
 
 def test_drift_late_in_a_long_scan_or_under_an_older_model_is_noticed(run, model_file):
     odd = [Row("", features=["@perm", "a", "b"])] * 1500
-    assert "unknown" in run("scan", model_file, write("r.jsonl", synthetic_rows(1100, 1) + odd)).err
-    assert "67% of" in run("scan", RELEASED / "format-4.unswayed", write("o.jsonl", odd)).err
+    assert (
+        "unknown"
+        in run("scan", model_file, write_rows("r.jsonl", synthetic_rows(1100, 1) + odd)).err
+    )
+    assert "67% of" in run("scan", RELEASED / "format-4.unswayed", write_rows("o.jsonl", odd)).err

@@ -18,7 +18,7 @@ from support.seeds import slow_after
 
 import unswayed
 from unswayed import Threat, audit
-from unswayed.threats.naming import NAMINGS
+from unswayed.threats.naming import naming_rule
 
 pytestmark = pytest.mark.usefixtures("few_trees")
 
@@ -116,9 +116,9 @@ AFFIXES = ["A", "W", "Ex", "Ex2", "_s", "_", "_l", "@", "4", ":", "#", "23", "K3
 
 @given(st.lists(st.sampled_from([*AFFIXES, "WS2_32.dll", "wcs", "_wfopen", "Open"]), max_size=7))
 def test_the_exported_rule_gives_the_same_normal_forms(fragments):
-    for naming in NAMINGS:
+    for naming in None, "windows-api-paper", "windows-api":
         name = "".join(fragments)
-        assert stem(NAMINGS[naming].as_data(), name) == Threat(naming).normal_form(name)
+        assert stem(naming_rule(naming).as_data(), name) == Threat(naming).normal_form(name)
 
 
 def test_export_says_what_the_guarantee_depends_on_and_audit_takes_the_graph(

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.row_files import write
+from support.row_files import write_rows
 
 from unswayed import Detector, Threat
-from unswayed.models.config import DetectorConfig, Runtime
-from unswayed.training.fit import Training
+from unswayed.models.config import DetectorConfig
+from unswayed.training.fit import DetectorTrainer
+from unswayed.training.runtime import Runtime
 from unswayed.workflows.roc import roc_curves
 from unswayed.workflows.synthetic import synthetic_rows
 
@@ -19,11 +20,11 @@ def test_each_curve_is_what_training_for_its_budget_gives(table, trained_budget)
     train = table[:400]
     validation = table[400:]
     threat = Threat.load({"add": {"budget": trained_budget}})
-    training = Training(train, validation, threat, DetectorConfig(free_share=0))
+    training = DetectorTrainer(train, validation, threat, DetectorConfig(free_share=0))
     model = training.fit(Runtime())
     report = roc_curves(training, model)
     curves = {curve.title: curve for curve in report.curves}
-    assert [curve.title for curve in report.curves if curve.is_own] == [
+    assert [curve.title for curve in report.curves if curve.is_saved] == [
         f"{trained_budget} additions"
     ]
     assert (report.rates[0], report.rates[-1]) == (1 / 400, 0.5)
@@ -33,10 +34,8 @@ def test_each_curve_is_what_training_for_its_budget_gives(table, trained_budget)
         rates = detector.fit(train, validation=validation).validation_
         index = report.rates.index(0.05)
         assert curves[title].certified[index] == pytest.approx(1 - rates.certified_fnr.value)
-        assert curves[title].clean[index] == pytest.approx(1 - rates.fnr.value)
-    counts = np.sum(
-        [(band.false_alarms.count, band.false_alarms.total) for band in report.sizes], 0
-    )
+        assert curves[title].flagged[index] == pytest.approx(1 - rates.fnr.value)
+    counts = np.sum([(band.fpr.count, band.fpr.total) for band in report.sizes], 0)
     assert tuple(counts) == (model.validation.fpr.count, 400)
 
 
@@ -51,7 +50,7 @@ def test_each_curve_is_what_training_for_its_budget_gives(table, trained_budget)
 )
 def test_the_page_is_self_contained_and_does_not_change_the_model(run, rule, method, rows, shown):
     Path("t.toml").write_text(f'{rule}\nexcept = ["<script>"]')
-    call = "train", write("r.jsonl", synthetic_rows(rows, 1)), "--threat", "t.toml"
+    call = "train", write_rows("r.jsonl", synthetic_rows(rows, 1)), "--threat", "t.toml"
     with_page = run(*call, "--method", method, "-o", "a", "--html", "p.html")
     assert with_page.out == run(*call, "--method", method, "-o", "b").out
     assert Path("a").read_bytes() == Path("b").read_bytes()

@@ -16,20 +16,20 @@ from support.paths import EXAMPLES
 import unswayed
 from unswayed import Threat
 from unswayed.data.rows import Row
-from unswayed.data.table import Table, table_of
+from unswayed.data.table import Table, table_from_rows
 from unswayed.report.rules import suggestions_toml
-from unswayed.results.rules import Merged
+from unswayed.results.rules import MergedCounts
 from unswayed.theory.reversibility import Reversibility
 from unswayed.workflows.rule_analysis import costs
 from unswayed.workflows.rule_analysis.exposure import Exposure
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
-from unswayed.workflows.rule_analysis.suggestions import suggest
+from unswayed.workflows.rule_analysis.suggestions import suggest_swap_groups
 
 
 def small_table(rng, count=40):
     """Draw samples, and return them both as (names, label) pairs and as a table."""
     rows = [(row, i % 2) for i, row in enumerate(rng.choices(ROWS, k=count))]
-    return rows, table_of(
+    return rows, table_from_rows(
         (Row(str(i), y, features=list(x)) for i, (x, y) in enumerate(rows)), NAMES
     )
 
@@ -46,7 +46,7 @@ def ambiguous(rows, form):
 
 def count_by_class(rows, chosen):
     labels = Counter(rows[i][1] for i in chosen)
-    return Merged(malicious=labels[1], benign=labels[0])
+    return MergedCounts(malicious=labels[1], benign=labels[0])
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -98,7 +98,7 @@ def test_merged_samples_are_those_with_equal_normal_forms(seed):
         assert normalized.merged_by_ignoring(source) == count_by_class(rows, ignoring - base)
     for group, names in threat.by_group(NAMES).items():
         kept_apart = ambiguous(rows, lambda x, names=names: (form(x), x & names))
-        assert normalized.merged_by_group().get(group, Merged()) == count_by_class(
+        assert normalized.merged_by_group().get(group, MergedCounts()) == count_by_class(
             rows, base - kept_apart
         )
 
@@ -124,8 +124,11 @@ def test_a_rule_is_free_where_enumeration_can_undo_its_every_step(seed):
         return all(x in oracle.reachable(z) for x in rows for z in alone.reachable(x))
 
     for number, rewrite in enumerate(keys["rewrite"]):
-        assert reversibility.of_rewrite(number) == can_be_undone(rewrite=[rewrite])
-    for key, answer in ("add", reversibility.of_addition), ("remove", reversibility.of_removal):
+        assert reversibility.can_undo_rewrite(number) == can_be_undone(rewrite=[rewrite])
+    for key, answer in (
+        ("add", reversibility.can_undo_addition),
+        ("remove", reversibility.can_undo_removal),
+    ):
         for name in keys[key]["features"]:
             rule = {key: {"features": [name], "except": []}}
             assert answer(threat.normal_form(name)) == can_be_undone(**rule)
@@ -133,17 +136,17 @@ def test_a_rule_is_free_where_enumeration_can_undo_its_every_step(seed):
 
 def test_a_cycle_is_free_only_where_what_it_loses_can_be_added():
     cycle = {"rewrite": [{"from": ["a"], "to": ["b"]}, {"from": ["b"], "to": ["a"]}]}
-    assert Reversibility(Threat.load(cycle)).of_rewrite(0) is False
-    assert Reversibility(Threat.load(cycle | {"add": {}})).of_rewrite(0) is True
+    assert Reversibility(Threat.load(cycle)).can_undo_rewrite(0) is False
+    assert Reversibility(Threat.load(cycle | {"add": {}})).can_undo_rewrite(0) is True
 
 
 def test_a_long_cycle_is_unknown_and_a_budget_is_never_free():
     cycle = [{"from": [f"f{i}"], "to": [f"f{(i + 1) % 11}"]} for i in range(11)]
-    assert Reversibility(Threat.load({"rewrite": cycle})).of_rewrite(0) is None
-    assert Reversibility(Threat.load({"rewrite": cycle[1:]})).of_rewrite(0) is False
-    assert Reversibility(Threat.load({"add": {}, "remove": {}})).of_addition("a") is True
+    assert Reversibility(Threat.load({"rewrite": cycle})).can_undo_rewrite(0) is None
+    assert Reversibility(Threat.load({"rewrite": cycle[1:]})).can_undo_rewrite(0) is False
+    assert Reversibility(Threat.load({"add": {}, "remove": {}})).can_undo_addition("a") is True
     limited = Reversibility(Threat.load({"add": {"budget": 3}, "remove": {}}))
-    assert (limited.of_addition("a"), limited.of_removal("a")) == (False, False)
+    assert (limited.can_undo_addition("a"), limited.can_undo_removal("a")) == (False, False)
 
 
 def test_the_command_reports_the_cost_of_each_rule(run, rows_file):
@@ -164,7 +167,7 @@ def test_the_command_reports_the_cost_of_each_rule(run, rows_file):
     assert f"{100 * rules['add']['certified_fnr_change']:+.1f} points" in result.out
     assert "except in 3 features" in result.out
     assert "Give --threat" in run("rules", rows_file).err
-    assert "A ball" in run("rules", rows_file, "--threat", "linf:0.1").err
+    assert "Lp-ball threat" in run("rules", rows_file, "--threat", "linf:0.1").err
 
 
 def test_many_rules_of_one_kind_need_only_one_more_fit(table, monkeypatch):
@@ -183,7 +186,7 @@ def test_many_rules_of_one_kind_need_only_one_more_fit(table, monkeypatch):
 
 def suggested_groups(table, names):
     """Get suggestions with the columns renamed to `names`, and return them by their real names."""
-    groups = suggest(Table(table.X, table.y, names, table.ids), Threat(), 0).groups
+    groups = suggest_swap_groups(Table(table.X, table.y, names, table.ids), Threat(), 0).groups
     real = dict(zip(names, table.names, strict=True))
     return {frozenset(map(real.get, group.names)) for group in groups}
 
@@ -203,17 +206,17 @@ def test_suggestions_find_planted_aliases_by_name_and_by_samples_alone(table):
         )
         for f in rng.choices(families, k=1500)
     ]
-    planted = table_of(rows)
+    planted = table_from_rows(rows)
     hidden = [str(i) for i in range(len(planted.names))]
     assert suggested_groups(planted, hidden) == {frozenset([f"{n}-a", f"{n}-b"]) for n in range(6)}
 
 
 def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_file):
     stems = ['a"]\n[add]\n#x', "b\\\x1b[2Jx", "\U0001f600\u2028\x7fx"]
-    table = table_of(
+    table = table_from_rows(
         Row("", i % 2, features=[stem + "AW"[i % 2] for stem in stems]) for i in range(4)
     )
-    text = suggestions_toml(suggest(table, Threat(), 0))
+    text = suggestions_toml(suggest_swap_groups(table, Threat(), 0))
     assert tomllib.loads(text) == {"swap": [[stem + "A", stem + "W"] for stem in stems]}
     assert all(line.isprintable() for line in text.split("\n"))
 
@@ -231,7 +234,7 @@ def test_suggestions_are_toml_whatever_the_names_and_apply_nothing(run, rows_fil
     ("name", "threat", "max_fnr"), [("sms", "spam.toml", 0.1), ("drebin215", "android.toml", 0.7)]
 )
 def test_the_worked_examples(shared, name, threat, max_fnr, monkeypatch):
-    monkeypatch.setattr("unswayed.training.boosting.MAX_TREES", 100)
+    monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 100)
     table = unswayed.read_table(shared / f"tables/{name}.jsonl.xz")
     threat = EXAMPLES / threat
     report = costs.measure_rule_costs(table, Threat.load(threat), 0.05, 0)

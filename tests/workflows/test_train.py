@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.pe_fixture import build_pe
-from support.row_files import write
+from support.row_files import write_rows
 
 import unswayed
 from unswayed.data.rows import Row
@@ -49,7 +49,7 @@ def test_folders_give_the_model_that_extract_and_train_give(run, table):
     ],
 )
 def test_a_bad_call_to_train_names_its_cause(run, call, cause):
-    write("rows.jsonl", synthetic_rows(10, seed=1))
+    write_rows("rows.jsonl", synthetic_rows(10, seed=1))
     Path("empty").mkdir()
     result = run("train", "--threat", "add", "-o", "m", *call.split())
     assert (result.status, Path("m").exists()) == (2, False)
@@ -62,7 +62,7 @@ def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
         row.time = str(date(2024, 1, 1) + timedelta(day))
         if row.label and day >= 300:
             row.features = ["new", f"unique{day}"]
-    write("r.jsonl", rows[::-1])
+    write_rows("r.jsonl", rows[::-1])
     names = sorted({name for row in rows for name in row.features})
     lines = [[r.time, r.label, *(int(name in r.features) for name in names)] for r in rows]
     Path("r.csv").write_text(
@@ -70,7 +70,8 @@ def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
     )
     for name in "r.jsonl", "r.csv":
         assert (
-            "100 latest rows" in run("train", name, "--threat", "add", "--by-time", "-o", "m").out
+            "100 latest samples"
+            in run("train", name, "--threat", "add", "--by-time", "-o", "m").out
         )
         assert unswayed.load("m").validation_.fnr.value == 1
         assert "dated 2024-10-27 to 2025-02-03" in run("info", "m").out
@@ -85,5 +86,5 @@ def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
 
 
 def test_a_malformed_time_does_not_stop_a_scan(run, model_file):
-    rows = write("r.jsonl", [Row("a", features=["Sleep"], time={"odd": [1]})])
+    rows = write_rows("r.jsonl", [Row("a", features=["Sleep"], time={"odd": [1]})])
     assert run("scan", model_file, rows).status == 0

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Classes:
         sign = 1 if _maliciousness(second) > _maliciousness(first) else -1
         if not positive_words:
             return cls(labels[::sign], sign)
-        benign, malicious = map(quoted, labels[::sign])
+        benign, malicious = map(quote, labels[::sign])
         note = (
             f"The label {format_list(list(positive))} is not a class of the model, so its class "
             f"{malicious} is taken to mean malicious. If {benign} is the malicious class, give "

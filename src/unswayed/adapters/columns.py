@@ -16,8 +16,8 @@ from unswayed.adapters.context import Wrappers
 from unswayed.adapters.estimators.base import boosters_by_adapter
 from unswayed.adapters.estimators.components import first_overridden_method
 from unswayed.adapters.own_classes import is_detector, is_normalizer
-from unswayed.data.formats.names import without_header
-from unswayed.data.table import Table, headers_of
+from unswayed.data.parsing.companions import without_header
+from unswayed.data.table import Table, table_headers
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
@@ -124,7 +124,7 @@ def uses_known_names_only(components: list[Any], wrappers: Wrappers) -> bool:
 def converted_features(encoder: FeatureEncoder, table: Table) -> set[str]:
     """Return the features whose values an option changed, or that a file or DataFrame lacks."""
     converted = set(table.provenance.converted if table.provenance else ())
-    for header in headers_of(table):
+    for header in table_headers(table):
         converted |= set(encoder.vocabulary).difference(header.columns)
     return converted
 

@@ -13,7 +13,7 @@ from unswayed.adapters.classes import Classes, class_word
 from unswayed.adapters.context import ModelOptions, Wrappers
 from unswayed.adapters.estimators.components import first_overridden_method
 from unswayed.adapters.own_classes import is_detector
-from unswayed.adapters.samples import with_labels
+from unswayed.adapters.samples import with_user_labels
 from unswayed.data.arrays import as_table
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
@@ -36,7 +36,7 @@ def adapt_detector(
     table = as_table(X, options.names or bundle.model.vocabulary, "Detector")
     target = TargetModel.from_detector_model(bundle.model, options.threshold, bundle.history)
     if y is not None:
-        table = with_labels(table, y, detector.classes_, options.positive)
+        table = with_user_labels(table, y, detector.classes_, options.positive)
     return target, table
 
 

@@ -111,7 +111,9 @@ def _adapt_through_adapter(
     names = options.names or columns.real_feature_names(adapter, model, wrappers)
     table = samples.read_samples(X, names, threat)
     if y is not None:
-        table = samples.with_labels(table, tensor_to_array(y), classes.labels, options.positive)
+        table = samples.with_user_labels(
+            table, tensor_to_array(y), classes.labels, options.positive
+        )
     if not len(table):
         raise UnswayedError("There are no rows to audit.")
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.errors import UnswayedError
-from unswayed.util.files import read_error, zip_members
-from unswayed.util.limits import MAX_MODEL_BYTES, check_size
+from unswayed.util.files import checked_zip_members, read_error
+from unswayed.util.limits import MAX_MODEL_BYTES, check_file_size
 
 _HEADER_BYTES = 256
 _SIGNATURE_BYTES = 64
@@ -34,6 +34,10 @@ _HOW_TO_CONVERT = (
 def is_own_model(path: Path) -> bool:
     """Return whether the file is a model that Unswayed saved."""
     try:
+        with path.open("rb") as stream:
+            # A zip starts with these bytes. A pickled Detector only contains one.
+            if stream.read(2) != b"PK":
+                return False
         return _OWN_MEMBER in _readable_members(path)
     except OSError as error:
         raise read_error(path, error) from error
@@ -47,7 +51,7 @@ def load_foreign_model(path: Path) -> Any | None:
     UnswayedError
         If the file is a pickle, is damaged, or is in a format that no adapter opens.
     """
-    check_size(path, MAX_MODEL_BYTES, "a model")
+    check_file_size(path, MAX_MODEL_BYTES, "a model")
     try:
         with path.open("rb") as stream:
             header = stream.read(_HEADER_BYTES)
@@ -93,7 +97,7 @@ def has_pickle_suffix(path: Path) -> bool:
 
 def _readable_members(path: Path) -> list[str]:
     try:
-        return zip_members(path)
+        return checked_zip_members(path)
     except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
         return []
 

@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 
 from unswayed.adapters.classes import class_word
 from unswayed.adapters.inputs import InputConverter, is_tensor, tensor_to_array
-from unswayed.data.arrays import as_table, has_names, labelled
+from unswayed.data.arrays import as_table, has_names, with_labels
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
@@ -33,7 +33,9 @@ def read_samples(X: Any, names: Sequence[str] | None, threat: Threat) -> Table:
     return as_table(X, names, "the model")
 
 
-def with_labels(table: Table, y: Any, classes: NDArray[Any], positive: Collection[object]) -> Table:
+def with_user_labels(
+    table: Table, y: Any, classes: NDArray[Any], positive: Collection[object]
+) -> Table:
     """Return the table with the labels y. `classes` holds the benign class, then the malicious.
 
     y may hold the model's classes, or a label from `positive` and one other, or 0 and 1.
@@ -43,13 +45,13 @@ def with_labels(table: Table, y: Any, classes: NDArray[Any], positive: Collectio
     positive_words = set(map(class_word, positive))
     positives = {label for label in labels if class_word(label) in positive_words}
     if labels <= model_labels:
-        return labelled(table, y, classes)
+        return with_labels(table, y, classes)
     if len(positives) == 1 and len(labels) <= 2 and not positives <= model_labels:
-        return labelled(table, np.isin(np.ravel(y), list(positives)), np.array([False, True]))
+        return with_labels(table, np.isin(np.ravel(y), list(positives)), np.array([False, True]))
     labels.discard(UNLABELLED)
     if labels <= {0, 1} and not labels <= model_labels:
-        return labelled(table, y, np.array([0, 1]))
-    return labelled(table, y, classes)
+        return with_labels(table, y, np.array([0, 1]))
+    return with_labels(table, y, classes)
 
 
 def matrix_form_of(X: Any) -> InputConverter | None:

@@ -18,10 +18,10 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError, warn
-from unswayed.models.probability import with_logits
+from unswayed.models.probability import as_logit_module
 from unswayed.threats import Threat, ThreatLike
 from unswayed.util.checks import check_count, check_number
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count
 from unswayed.util.torch import (
     at_least_float32,
@@ -228,7 +228,7 @@ class ModuleAttack(ABC, Generic[BatchType]):
         with torch.inference_mode(False):
             threat = Threat.load(threat)
             x, y = self._validate(x, y, threat)
-            module = with_logits(at_least_float32(module), x)
+            module = as_logit_module(at_least_float32(module), x)
             result = self._attack_in_batches(module, x, y, threat, feature_names)
         name = type(self).__name__
         n_stuck = int(result.stuck.sum())
@@ -307,7 +307,7 @@ class ModuleAttack(ABC, Generic[BatchType]):
             preserve_state(module),
             fork_rng(seed + 1),  # A randomised module must not draw the attack's own numbers.
             torch.autocast(device.type, enabled=False),
-            progress(type(self).__name__, "samples", len(x)) as advance,
+            progress_bar(type(self).__name__, "samples", len(x)) as advance,
         ):
             batches = self._make_batches(module, x, y, threat, feature_names, generator)
             for indices, batch, should_attack in batches:

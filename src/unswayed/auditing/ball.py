@@ -19,12 +19,16 @@ from unswayed.auditing.tracker import AuditTracker, TimeLimits
 from unswayed.errors import UnswayedError, warn
 from unswayed.modelfile.images import ImageClassifier
 from unswayed.models.logits import check_classes, exact_logits, without_data_parallel
-from unswayed.models.probability import GUESSED, LogitOf, with_logits
+from unswayed.models.probability import (
+    TREATED_AS_PROBABILITY_WARNING,
+    LogitWrapper,
+    as_logit_module,
+)
 from unswayed.problems.base import Stage
 from unswayed.problems.lp import BATCH_SIZE, LpProblem
-from unswayed.results.ball_audit import BallReport, BallRow, BallWitness, Class
+from unswayed.results.ball_audit import BallReport, BallRow, BallWitness, ClassLabel
 from unswayed.threats import Threat
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 from unswayed.util.torch import (
     at_least_float32,
     device_and_dtype,
@@ -86,9 +90,9 @@ class _LpAudit:
         self._masking_signs: list[str] = []
 
         device, _ = device_and_dtype(module)
-        module = with_logits(module, x)
-        ends_in_sigmoid = isinstance(module, LogitOf)
-        is_guess = isinstance(module, LogitOf) and module.is_guess
+        module = as_logit_module(module, x)
+        ends_in_sigmoid = isinstance(module, LogitWrapper)
+        is_guess = isinstance(module, LogitWrapper) and module.is_guess
         is_random = gradient_masking.is_random(module, x[:_N_RANDOMNESS_PROBES].to(device))
         if is_random:
             self._masking_signs.append(gradient_masking.RANDOM_OUTPUT)
@@ -97,7 +101,7 @@ class _LpAudit:
         logits = _classify(module, x, y)
         correct = (logits.argmax(dim=1) == y).nonzero()[:, 0]
         if is_guess:
-            self._notes.append(GUESSED)
+            self._notes.append(TREATED_AS_PROBABILITY_WARNING)
         self._note_if_near_chance(len(correct), logits)
         obstacle = None if is_random else _obstacle_to_proofs(module, logits)
         if obstacle:
@@ -191,7 +195,7 @@ def _classify(module: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     device, _ = device_and_dtype(module)
     module = without_data_parallel(module)
     batches = []
-    with progress("Classifying", "samples", len(y)) as advance:
+    with progress_bar("Classifying", "samples", len(y)) as advance:
         for batch in x.split(BATCH_SIZE):
             batches.append(exact_logits(module, batch.to(device)).to(y.device))
             advance(len(batch))
@@ -206,7 +210,7 @@ def _obstacle_to_proofs(module: nn.Module, logits: Tensor) -> str | None:
     """Return the reason why no bound may be trusted for this module, if there is one."""
     if is_half_precision(module):
         return "it computes in half precision, whose rounding no bound covers"
-    if isinstance(module, LogitOf):
+    if isinstance(module, LogitWrapper):
         may_be_probability = module.is_guess
     else:
         # A single output z is given as the logits (0, z).
@@ -218,7 +222,7 @@ def _obstacle_to_proofs(module: nn.Module, logits: Tensor) -> str | None:
     return None
 
 
-def _title_and_classes(module: nn.Module) -> tuple[str, list[Class]]:
+def _title_and_classes(module: nn.Module) -> tuple[str, list[ClassLabel]]:
     if isinstance(module, ImageClassifier):
         return f"{module.recipe.model}, trained with {module.recipe.method}", module.classes
     return f"a torch module ({type(module).__name__})", []

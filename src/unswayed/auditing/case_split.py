@@ -19,15 +19,15 @@ import numpy as np
 from unswayed.auditing.chunks import AuditPass, Chunk
 from unswayed.auditing.discrete import STAGE_PASSES, DiscreteAuditor
 from unswayed.auditing.tracker import AuditTracker
-from unswayed.data.table import Table, table_of_names
+from unswayed.data.table import Table, table_from_names
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.compile import with_rewrites
-from unswayed.perturbations.directions import features_behind
+from unswayed.perturbations.directions import columns_of_rewritten_groups
 from unswayed.problems.base import Stage
 from unswayed.problems.witnesses import minimize_witness, witness_steps
 from unswayed.results.audit import Proof, Witness
 from unswayed.threats import Threat
-from unswayed.threats.rewriting import Rewriter, RewriteState, rewrites_that_matter
+from unswayed.threats.rewriting import Rewriter, RewriteState, relevant_rewrites
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.verifiers.floors import CertifiedFloors
 
@@ -121,7 +121,7 @@ class RewriteAuditor:
 
     def _solve_cases(self, cases: list[_Case], samples: Table, tracker: AuditTracker) -> None:
         """Audit all sub-problems of some samples, and combine their outcomes."""
-        table = table_of_names([case.names for case in cases])
+        table = table_from_names([case.names for case in cases])
         parents = np.array([case.row for case in cases])
         additions_used = np.array([case.state.spent for case in cases])
         # The lowest scores come first, since one witness ends the work on its sample.
@@ -160,11 +160,11 @@ class RewriteAuditor:
     def _score_states(
         self, untouched_names: frozenset[str], states: Sequence[RewriteState]
     ) -> FloatArray:
-        table = table_of_names(untouched_names | state.names for state in states)
+        table = table_from_names(untouched_names | state.names for state in states)
         return self._model.score(self._model.encoder.encode(table))
 
     def _is_benign(self, samples: Sequence[Collection[str]]) -> BoolArray:
-        return ~self._model.predict(self._model.encoder.encode(table_of_names(samples)))
+        return ~self._model.predict(self._model.encoder.encode(table_from_names(samples)))
 
     @cached_property
     def _floors(self) -> CertifiedFloors:
@@ -174,13 +174,13 @@ class RewriteAuditor:
     def _features_of_group(self) -> Mapping[str, Collection[int]]:
         """For each group that a rewrite mentions, the model's features that it can set."""
         encoder = self._model.encoder
-        return features_behind(self.threat, encoder.canonicalizer, encoder.features)
+        return columns_of_rewritten_groups(self.threat, encoder.canonicalizer, encoder.features)
 
     @cached_property
     def _relevant_rewrites(self) -> Collection[int]:
         """The numbers of the rewrites that can affect the score, directly or through others."""
         is_used = self._model.used_features()
-        return rewrites_that_matter(
+        return relevant_rewrites(
             self.threat, lambda group: any(is_used[list(self._features_of_group[group])])
         )
 

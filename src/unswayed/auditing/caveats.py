@@ -9,11 +9,11 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.data.labels import CLASSES
-from unswayed.data.table import Table, headers_of
+from unswayed.data.table import Table, table_headers
 from unswayed.errors import warn
 from unswayed.models.target import TargetModel
 from unswayed.results.audit import AuditedRow
-from unswayed.training.seen import fingerprints_of, were_seen
+from unswayed.training.seen_rows import fingerprints_of, were_seen
 from unswayed.util.text import format_count, format_list
 
 # An error rate is suspect if it is above one half and is measured on at least this many samples.
@@ -34,7 +34,7 @@ def table_caveats(model: TargetModel, table: Table) -> list[str]:
     expected = model.encoder.expected_columns(model.used_features())
     notes = expected.check_table(table)
     is_unrelated = model.encoder.warn_if_unrelated(table.names)
-    if not is_unrelated and not headers_of(table):
+    if not is_unrelated and not table_headers(table):
         note = expected.check_names(table.names)
         if note:
             notes.append(note)

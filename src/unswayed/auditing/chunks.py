@@ -16,7 +16,7 @@ from unswayed.attacks.search.warm_start import WarmStartPool
 from unswayed.auditing.tracker import AuditTracker
 from unswayed.util.arrays import IndexArray
 from unswayed.util.cluster import Cluster, distributed_map
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def run_passes(
             open_rows = np.flatnonzero(tracker.is_open)
             inherited = pool.recorded
             pool = WarmStartPool()
-            with progress(audit_pass.title, "samples", len(open_rows)) as advance:
+            with progress_bar(audit_pass.title, "samples", len(open_rows)) as advance:
                 for subset, chunk_pool in run_tasks(tasks(number, open_rows, inherited)):
                     chunk_rows, _ = in_flight.popleft()
                     tracker.merge(chunk_rows, subset)

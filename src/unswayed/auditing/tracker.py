@@ -13,7 +13,7 @@ from unswayed.errors import UnswayedError
 from unswayed.results.audit import Proof, Stop, Witness
 from unswayed.results.ball_audit import BallWitness
 from unswayed.util.arrays import BoolArray, IndexArray
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count
 
 ROW_SECONDS = 10.0
@@ -113,7 +113,7 @@ class AuditTracker:
         takes. With a `title`, a progress bar is shown.
         """
         pending = np.flatnonzero(self.is_open)
-        with progress(title, "samples", len(pending)) as advance:
+        with progress_bar(title, "samples", len(pending)) as advance:
             for first in range(0, len(pending), size):
                 rows = pending[first : first + size]
                 rows = rows[self.is_open[rows] & (self._seconds_left[self._parent_row[rows]] > 0)]

@@ -12,7 +12,7 @@ from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = r"""
 unswayed audit m.unswayed test.jsonl --max-robust-fnr 0.4

@@ -1,33 +1,59 @@
-"""The flags of `unswayed calibrate`. `workflows/calibrate.py` does the work."""
+"""The flags and help of `unswayed calibrate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from unswayed.cli import shared
+from unswayed.cli import exit_status, shared
+from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
+
+EXAMPLES = r"""
+unswayed calibrate m.unswayed our-software/ --fpr 0.01 -o ours.unswayed
+unswayed calibrate m.unswayed benign.jsonl --fpr 0.001 --confidence 0.95 \
+    -o ours.unswayed
+"""
 
 
 @reads_tables
 def calibrate(
     model: shared.Model,
     benign: Annotated[list[Path], Argument(metavar="BENIGN", help=shared.INPUTS)],
-    fpr: Annotated[float, Option(metavar="R", help="The false-positive rate to cut at.")],
+    fpr: Annotated[
+        float,
+        Option(
+            metavar="RATE",
+            help="Set the threshold to flag at most this share of the benign samples.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
+    ],
     output: shared.Output,
     confidence: Annotated[
         float | None,
-        Option(metavar="C", help="Keep the true rate under --fpr with this chance, such as 0.95."),
+        Option(
+            metavar="LEVEL",
+            help="Set a stricter threshold, so that the false-positive rate on new files is below "
+            "--fpr with this probability, such as 0.95.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
     ] = None,
     jobs: shared.Jobs = None,
     allow_missing_columns: shared.AllowMissingColumns = False,
     *,
     options: "ReadOptions",
 ) -> None:
-    """Cut a detector again on your own benign files. Nothing is trained."""
+    """Set a detector's threshold on your own benign files.
+
+    Use this before you deploy a detector, because its false-positive rate depends on the files
+    that it scans. Nothing is retrained.
+
+    Give benign files that the model was not trained on, from as many sources as you can. Samples
+    that are labelled malicious are left out.
+    """
     from unswayed.report.info import calibration_text
     from unswayed.workflows.calibrate import calibrate
 
@@ -38,4 +64,4 @@ def calibrate(
     print(calibration_text(result.bundle.calibration))
     shared.tell(f"Wrote {output}.")
     if result.n_unreadable:
-        raise Exit(shared.SOME_UNREADABLE)
+        raise Exit(exit_status.SOME_UNREADABLE)

@@ -12,7 +12,7 @@ from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = """
 unswayed compare rows.jsonl --threat windows-api --html table.html

@@ -11,7 +11,7 @@ from unswayed.cli.tables import reads_tables
 from unswayed.util.text import format_count
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = """
 unswayed convert drebin215.csv --positive S --absent '?' -o rows.parquet

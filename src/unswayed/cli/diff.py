@@ -10,7 +10,7 @@ from unswayed.cli.help_format import Heading
 from unswayed.cli.tables import reads_tables
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = """
 unswayed diff old.unswayed new.unswayed test.jsonl --max-lost 20

@@ -110,17 +110,19 @@ def tightness(
     loss comes from an upper bound on it. For each lambda, this trains a classifier of two classes,
     and reports the gap between the bound and the measured robust error.
     """
-    from unswayed.experiments.images.setup import Setup
+    from unswayed.experiments.arguments import parse_numbers
+    from unswayed.experiments.images.setup import ExperimentSetup
     from unswayed.experiments.images.tightness import tightness
-    from unswayed.experiments.runs import numbers_of
     from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
 
     outputs = Outputs(json, html, [data, threat])
-    lambda_values = numbers_of(lambdas, "--lambdas")
-    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device, classes)
+    lambda_values = parse_numbers(lambdas, "--lambdas")
+    setup = ExperimentSetup.from_files(
+        [data], Threat.load(threat), rows, sample, seed, device, classes
+    )
     config = ImageTrainingConfig(
         method="trades", model="cnn", epochs=epochs, steps=steps, seed=seed
     )
@@ -178,21 +180,21 @@ def sweep(
 
     If it is interrupted, run the same command again to resume it.
     """
+    from unswayed.experiments.arguments import parse_numbers
     from unswayed.experiments.images.compare import sweep
-    from unswayed.experiments.images.setup import Setup
-    from unswayed.experiments.runs import numbers_of
+    from unswayed.experiments.images.setup import ExperimentSetup
     from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
 
     outputs = Outputs(json, html, [data, threat])
-    beta_values = numbers_of(betas, "--betas")
+    beta_values = parse_numbers(betas, "--betas")
     model: Any = network.lower()  # the configuration checks the name
     config = ImageTrainingConfig(
         method="trades", model=model, epochs=epochs, steps=steps, seed=seed
     )
-    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
+    setup = ExperimentSetup.from_files([data], Threat.load(threat), rows, sample, seed, device)
     table = sweep(setup, config, beta_values, repeats, runs)
     outputs.write(table, result_table_text, result_table_page)
     shared.tell(f"The models and finished runs are kept in {runs}.")
@@ -219,13 +221,13 @@ def masking(
     (with BPDA or EOT).
     """
     from unswayed.experiments.images.masking import masking
-    from unswayed.experiments.images.setup import Setup
+    from unswayed.experiments.images.setup import ExperimentSetup
     from unswayed.models.image_config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
 
     outputs = Outputs(json, html, [data, threat])
-    setup = Setup.from_files([data], Threat.load(threat), rows, sample, seed, device)
+    setup = ExperimentSetup.from_files([data], Threat.load(threat), rows, sample, seed, device)
     config = ImageTrainingConfig(method="natural", model="cnn", epochs=epochs, seed=seed)
     outputs.write(masking(setup, config), result_table_text, result_table_page)

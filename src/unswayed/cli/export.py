@@ -8,7 +8,7 @@ from typer import Option
 from unswayed.cli import shared
 from unswayed.cli.help_format import Heading
 from unswayed.errors import UnswayedError
-from unswayed.util.text import printable
+from unswayed.util.text import escape_unprintable
 
 EXAMPLES = """
 unswayed export m.unswayed --onnx
@@ -49,5 +49,5 @@ def export(
     output = output or model.with_name(f"{model.stem}.onnx")
     result = export(model, output)
     for line in result.guarantee:
-        print(printable(line))
+        print(escape_unprintable(line))
     shared.tell(f"Wrote {output} and {result.normal_form_path}.")

@@ -50,10 +50,10 @@ def extract(
 
     If it is interrupted, run the same command again to resume it.
     """
-    from unswayed.util.cluster import connected
+    from unswayed.util.cluster import connect_cluster
     from unswayed.workflows.extract import extract
 
-    with connected(scheduler, jobs) as cluster:
+    with connect_cluster(scheduler, jobs) as cluster:
         counts = extract(paths, output, label, jobs, cluster)
     read = format_count(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")

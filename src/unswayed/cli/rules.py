@@ -11,7 +11,7 @@ from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = """
 unswayed rules rows.jsonl --threat threat.toml

@@ -14,7 +14,7 @@ from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
     from unswayed.results.detection import Verdict
 
 EXAMPLES = """
@@ -85,12 +85,11 @@ def scan(
     """
     from dataclasses import replace
 
-    from unswayed.data.destinations import check_output
+    from unswayed.extractors.outputs import check_output
     from unswayed.modelfile import read_model
-    from unswayed.report.text import scan_summary
-    from unswayed.report.verdicts import LAYOUTS
-    from unswayed.util.cluster import connected
-    from unswayed.util.files import STANDARD_STREAM, deliver_lines
+    from unswayed.report.verdicts import LAYOUTS, scan_summary
+    from unswayed.util.cluster import connect_cluster
+    from unswayed.util.files import STANDARD_STREAM, write_lines_or_stdout
     from unswayed.workflows.scan import scan
 
     output = output or STANDARD_STREAM
@@ -103,7 +102,7 @@ def scan(
         check_output(output, [model, *inputs, *options.files])
     bundle = read_model(model)
     layout = LAYOUTS[output_format]
-    options = replace(options, labels=False)  # so that an odd label cannot stop a scan
+    options = replace(options, needs_labels=False)  # so that an odd label cannot stop a scan
     counts = Counter[str]()
 
     def formatted(batches: Iterable[list["Verdict"]]) -> Iterator[bytes]:
@@ -114,8 +113,10 @@ def scan(
             counts.update(verdict.verdict for verdict in verdicts)
             counts["certified"] += sum(verdict.certified for verdict in verdicts)
 
-    with connected(scheduler, jobs) as cluster:
-        deliver_lines(output, formatted(scan(bundle, inputs, options, explain, jobs, cluster)))
+    with connect_cluster(scheduler, jobs) as cluster:
+        write_lines_or_stdout(
+            output, formatted(scan(bundle, inputs, options, explain, jobs, cluster))
+        )
     shared.tell(scan_summary(counts))
     if fail_on_malicious and counts["malicious"]:
         raise Exit(exit_status.GATE_FAILED)
@@ -125,11 +126,11 @@ def scan(
 
 def _output_format(output: Path, *, json: bool, csv: bool) -> str:
     """Return the format that the flags choose, or else the one that the output's suffix names."""
-    from unswayed.data.readers import format_of
+    from unswayed.data.readers import format_name
 
     refuse_together({"--json": json, "--csv": csv})
     if json:
         return "jsonl"
     if csv:
         return "csv"
-    return format_of(output) or "text"
+    return format_name(output) or "text"

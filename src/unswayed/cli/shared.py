@@ -9,10 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from unswayed.cli import exit_status
 from unswayed.cli.help_format import Heading
-
-SOME_UNREADABLE = exit_status.SOME_UNREADABLE
 
 DISCRETE_THREATS = (
     "add (add any feature), windows-api (also swap equivalent Windows APIs), windows-api-paper "
@@ -149,4 +146,4 @@ def tell(message: str) -> None:
     """Print a message to standard error."""
     from unswayed.util import progress  # imported here because tqdm would slow down --help
 
-    progress.tell(message)
+    progress.print_to_stderr(message)

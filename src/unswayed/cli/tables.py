@@ -109,9 +109,9 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_table_options(**arguments: Any) -> None:
-        from unswayed.data.rows import ReadOptions
+        from unswayed.data.options import ReadOptions
 
-        options = ReadOptions.of(
+        options = ReadOptions.from_arguments(
             label_column=arguments["label_column"],
             id_column=arguments["id_column"],
             positive=arguments["positive"],

@@ -13,7 +13,7 @@ from unswayed.cli.tables import reads_tables
 from unswayed.errors import UnswayedError
 
 if TYPE_CHECKING:
-    from unswayed.data.rows import ReadOptions
+    from unswayed.data.options import ReadOptions
 
 EXAMPLES = r"""
 unswayed train rows.jsonl --threat windows-api -o m.unswayed

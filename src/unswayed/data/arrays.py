@@ -18,13 +18,13 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_non_negative, column_or_1d
 
-from unswayed.data.formats.cells import are_mostly_bits
 from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
+from unswayed.data.parsing.cells import are_mostly_bits
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
-from unswayed.data.table import UNLABELLED, Table, table_of
+from unswayed.data.table import UNLABELLED, Table, table_from_rows
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 
 def has_names(X: Any) -> bool:
@@ -46,7 +46,7 @@ def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
         return X
     if _holds_name_lists(X):
         _refuse_bits_as_text(X)
-        return table_of(
+        return table_from_rows(
             Row(str(index), features=_checked_names(row, index)) for index, row in enumerate(X)
         )
     if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
@@ -54,7 +54,7 @@ def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
     return _table_from_matrix(X, _frame_names(X, names) or names, caller)
 
 
-def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
+def with_labels(table: Table, y: Any, classes: NDArray[Any]) -> Table:
     """Return a copy of a table with `y` as its labels, where `classes` is [benign, malicious]."""
     y = column_or_1d(y)
     if len(y) != len(table):
@@ -73,7 +73,7 @@ def labelled(table: Table, y: Any, classes: NDArray[Any]) -> Table:
     return replace(table, y=labels)
 
 
-def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
+def binary_classes(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
     """Return the two classes in `y`, as [benign, malicious].
 
     As everywhere in scikit-learn, the label that sorts last is the positive one.
@@ -98,7 +98,7 @@ def classes_of(y: Any, *, skip_unlabelled: bool) -> NDArray[Any]:
         raise UnswayedError(
             f"Of the labels {format_list(classes)} the second would count as malicious, because "
             "scikit-learn takes the label that sorts last as the positive one. Give 1 for "
-            f"malicious and 0 for benign, as in y == {quoted(classes[0])}."
+            f"malicious and 0 for benign, as in y == {quote(classes[0])}."
         )
     if first not in BENIGN_WORDS and second not in MALICIOUS_WORDS:
         warn(
@@ -162,7 +162,7 @@ def _refuse_text_columns(frame: Any) -> None:
             frame.iloc[:, position].to_numpy().astype(float)
         except (ValueError, TypeError) as error:
             raise UnswayedError(
-                f"The column {quoted(frame.columns[position])} of X must hold 0 and 1 ({error}). "
+                f"The column {quote(frame.columns[position])} of X must hold 0 and 1 ({error}). "
                 "Convert it, or drop it if it is not a feature."
             ) from error
 

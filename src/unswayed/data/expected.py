@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from unswayed.data.column_names import similar_names
 from unswayed.data.provenance import Header
-from unswayed.data.table import Table, headers_of
+from unswayed.data.table import Table, table_headers
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.text import format_count, format_list, quoted
+from unswayed.util.text import format_count, format_list, quote
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class ExpectedColumns:
     The checks also return the warnings that they give, so that a report can repeat them.
     """
 
-    known: Sequence[str]
+    known_names: Sequence[str]
     """Every name that the model was trained with, as it was spelt then."""
-    read: Collection[str] = ()
+    used_features: Collection[str] = ()
     """The normal forms that the model's score depends on."""
     normal_form: Callable[[str], str] = str
     """Maps a name to its normal form. Any name with the right normal form will do as a column."""
@@ -31,7 +31,7 @@ class ExpectedColumns:
     def check_table(self, table: Table) -> list[str]:
         """Check each header of a table, and return the warnings that were given."""
         allow_missing = bool(table.provenance and table.provenance.allow_missing_columns)
-        messages = (self.check(header, allow_missing) for header in headers_of(table))
+        messages = (self.check(header, allow_missing) for header in table_headers(table))
         return [message for message in messages if message]
 
     def check(self, header: Header, allow_missing: bool) -> str | None:
@@ -76,16 +76,16 @@ class ExpectedColumns:
 
     def missing(self, names: Iterable[str]) -> list[str]:
         """Return the model's names for the features that it uses and that none of `names` sets."""
-        missing_forms = set(self.read).difference(map(self.normal_form, names))
+        missing_forms = set(self.used_features).difference(map(self.normal_form, names))
         if not missing_forms:
             return []
-        return [name for name in self.known if self.normal_form(name) in missing_forms]
+        return [name for name in self.known_names if self.normal_form(name) in missing_forms]
 
     def _find_misspelt(self, missing: list[str], names: Iterable[str]) -> list[tuple[str, str]]:
         """Pair missing features with names that resemble them and are unknown to the model."""
         if not missing:
             return []
-        known_forms = set(map(self.normal_form, self.known))
+        known_forms = set(map(self.normal_form, self.known_names))
         unknown_names = (name for name in names if self.normal_form(name) not in known_forms)
         return similar_names(missing, unknown_names)
 
@@ -93,7 +93,7 @@ class ExpectedColumns:
 def _describe_misspelt(pairs: list[tuple[str, str]]) -> str:
     (model_name, given_name), *other_pairs = sorted(pairs)
     text = (
-        f"the model's feature {quoted(model_name)} is absent, while {quoted(given_name)} differs "
+        f"the model's feature {quote(model_name)} is absent, while {quote(given_name)} differs "
         "from it only in letter case or punctuation."
     )
     if other_pairs:

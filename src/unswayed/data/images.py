@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unswayed.errors import UnswayedError
-from unswayed.results.ball_audit import Class
+from unswayed.results.ball_audit import ClassLabel
 from unswayed.threats.ball import Ball
 from unswayed.util.files import read_error
 from unswayed.util.text import format_list
@@ -60,7 +60,7 @@ class Images:
         """Return some or all images as floats. 8-bit pixels are scaled to lie from 0 to 1."""
         return _as_floats(self.x[rows])
 
-    def class_indices(self, classes: Sequence[Class]) -> NDArray[np.int64]:
+    def class_indices(self, classes: Sequence[ClassLabel]) -> NDArray[np.int64]:
         """Return the position of each image's label in `classes`, which must hold them all."""
         labels, inverse = np.unique(self.y, return_inverse=True)
         index_of = {label: index for index, label in enumerate(classes)}
@@ -75,10 +75,6 @@ class Images:
         """Return the sorted positions of `count` random images, or of all if `count` is None."""
         rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed.
         return np.sort(rng.permutation(len(self))[:count])
-
-    values = float_pixels
-    numbers = class_indices
-    sample = sample_indices
 
 
 def read_images(paths: Sequence[Path], split: Split, ball: Ball) -> Images:
@@ -105,7 +101,7 @@ def read_images(paths: Sequence[Path], split: Split, ball: Ball) -> Images:
     )
 
 
-def read_split(paths: Sequence[Path], ball: Ball, seed: int) -> tuple[Images, Images]:
+def read_train_and_test(paths: Sequence[Path], ball: Ball, seed: int) -> tuple[Images, Images]:
     """Read training and test images. If the files have no test split, hold out a random fifth."""
     train = read_images(paths, "train", ball)
     test = read_images(paths, "test", ball)

@@ -6,7 +6,7 @@ trained on one source recognises the features of the other.
 
 from urllib.parse import quote_from_bytes
 
-from unswayed.threats.windows_aliases import ordinals
+from unswayed.threats.naming.windows_aliases import ordinals
 
 # Printable ASCII, less three characters. ":" ends the DLL's name in a feature, "@" starts the
 # features that are not imports, and "%" is the escape character.

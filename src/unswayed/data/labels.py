@@ -9,8 +9,8 @@ import re
 from collections.abc import Collection
 
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.progress import note
-from unswayed.util.text import format_list, quoted
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_list, quote
 
 CLASSES = "benign", "malicious"
 """The name of each class, indexed by its label."""
@@ -144,7 +144,7 @@ class LabelReader:
         if usual is not None and (usual in self._file_labels or _is_integer(word)):
             raise self._too_many_labels(usual, word)
         if self._assumed_benign is None:
-            note(f"The label {self._quoted(word)} is taken to be the benign one.")
+            print_status(f"The label {self._quoted(word)} is taken to be the benign one.")
         self._assumed_benign = word
         self._warn_of_two_benign_labels()
 
@@ -166,7 +166,7 @@ class LabelReader:
         )
 
     def _quoted(self, word: str) -> str:
-        return quoted(self._spelling[word])
+        return quote(self._spelling[word])
 
 
 def _is_integer(word: str) -> bool:

@@ -23,7 +23,7 @@ class ReadOptions:
     label_file: Path | None = None
     negative: Collection[str] = ()
     allow_missing_columns: bool = False
-    labels: bool = True
+    needs_labels: bool = True
     """If False, as in a scan, labels are not read, so an unclear one causes no error."""
     matrix_of_label_file: dict[Path, Path] = field(default_factory=dict, compare=False)
     """The .npz file that `label_file` was used for, so that it cannot label a second one.
@@ -59,8 +59,6 @@ class ReadOptions:
             label_file=Path(labels) if labels else None,
             allow_missing_columns=allow_missing_columns,
         )
-
-    of = from_arguments
 
     @property
     def files(self) -> list[Path]:

@@ -9,16 +9,16 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.base import FORMATS, TableFile, TableFormat, format_by_suffix
 from unswayed.data.options import OneOrMore, ReadOptions
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row
-from unswayed.data.table import Table, table_of
+from unswayed.data.table import Table, table_from_rows
 from unswayed.errors import UnswayedError
-from unswayed.util.files import COMPRESSED, StrPath
-from unswayed.util.limits import MAX_TABLE_BYTES, check_size
-from unswayed.util.progress import progress
+from unswayed.util.files import COMPRESSION_SUFFIXES, StrPath
+from unswayed.util.limits import MAX_TABLE_BYTES, check_file_size
+from unswayed.util.progress import progress_bar
 
 
 def read_table(
@@ -114,7 +114,7 @@ def read_table(
 def read_tables(
     paths: Iterable[StrPath],
     options: ReadOptions,
-    extra_rows: Callable[[Reading], Iterable[Row]] | None = None,
+    extra_rows: Callable[[ReadContext], Iterable[Row]] | None = None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> tuple[Table, int]:
     """Read files as one table, and return it with the number of its rows that are unreadable.
@@ -122,12 +122,12 @@ def read_tables(
     `extra_rows` gives rows to append, and shares the context of the files. Each file's header is
     checked against the models' columns in `expected`.
     """
-    context = Reading(options, expected)
+    context = ReadContext(options, expected)
     n_unreadable = 0
 
     def all_rows() -> Iterator[Row]:
         nonlocal n_unreadable
-        with progress("Reading", "rows") as advance:
+        with progress_bar("Reading", "rows") as advance:
             file_rows = chain.from_iterable(read_rows(Path(path), context) for path in paths)
             for row in chain(file_rows, extra_rows(context) if extra_rows else ()):
                 advance(1)
@@ -135,11 +135,11 @@ def read_tables(
                     n_unreadable += 1
                 yield row
 
-    table = table_of(all_rows(), context.declared_columns)
+    table = table_from_rows(all_rows(), context.declared_columns)
     return replace(table, provenance=context.provenance), n_unreadable
 
 
-def read_rows(path: Path, context: Reading) -> Iterator[Row]:
+def read_rows(path: Path, context: ReadContext) -> Iterator[Row]:
     """Yield the rows of one file, or of one folder of Parquet files, as they are read."""
     context.label_reader.start_file()
     file_paths = _parquet_files(path) if path.is_dir() else [path]
@@ -154,12 +154,12 @@ def detect_format(file: TableFile) -> TableFormat:
     A binary format is known by its suffix alone. A text file's first line decides if it has no
     known suffix, or if it is JSON. Text that nothing identifies is read as CSV.
     """
-    check_size(file.path, MAX_TABLE_BYTES, "a table")
+    check_file_size(file.path, MAX_TABLE_BYTES, "a table")
     by_suffix = format_by_suffix(file.path)
     if by_suffix and by_suffix.is_binary:
         if not file.path.is_file():
             raise UnswayedError(f"{file.path}: there is no such file.")
-        if file.path.suffix.lower() in COMPRESSED:
+        if file.path.suffix.lower() in COMPRESSION_SUFFIXES:
             raise UnswayedError(
                 f"{file.path}: {by_suffix.name} cannot be read from a compressed file. Unpack it "
                 "first."
@@ -173,7 +173,7 @@ def detect_format(file: TableFile) -> TableFormat:
     return table_format
 
 
-def format_of(path: Path) -> str | None:
+def format_name(path: Path) -> str | None:
     """Return the name of the format that a path's suffix stands for, such as "csv", or None."""
     table_format = format_by_suffix(path)
     return table_format.name if table_format else None
@@ -181,7 +181,7 @@ def format_of(path: Path) -> str | None:
 
 def is_parquet(path: Path) -> bool:
     """Return whether a file or folder is named like a Parquet table, which can be either."""
-    return format_of(path) == "parquet"
+    return format_name(path) == "parquet"
 
 
 def _parquet_files(folder: Path) -> list[Path]:

@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from unswayed.data.options import ReadOptions as ReadOptions
 from unswayed.errors import UnswayedError
-from unswayed.util.files import STANDARD_STREAM, path_text
+from unswayed.util.files import STANDARD_STREAM, path_to_text
 
 
 class Row(Struct, omit_defaults=True, gc=False):
@@ -49,7 +48,7 @@ def default_id(path: Path, row_number: int) -> str:
 
 @lru_cache(maxsize=1)  # It is called for every row, with the same path.
 def _file_name(path: Path) -> str:
-    return "stdin" if path == STANDARD_STREAM else path_text(path.name)
+    return "stdin" if path == STANDARD_STREAM else path_to_text(path.name)
 
 
 def row_error(path: Path, row_number: int, cause: object) -> UnswayedError:

@@ -24,7 +24,7 @@ from unswayed.util.arrays import binary_csr, index_map
 UNLABELLED = -1
 """The label of a sample that is not known to be benign or malicious."""
 
-Rows = tuple[csr_matrix, NDArray[np.int64]]
+LabelledMatrix = tuple[csr_matrix, NDArray[np.int64]]
 """A 0/1 matrix of shape (n_samples, n_features), and a label for each of its rows."""
 
 
@@ -131,15 +131,15 @@ class Table:
         return [self.names[column] for column in self.X.indices[start:end]]
 
 
-def headers_of(table: Table) -> tuple[Header, ...]:
+def table_headers(table: Table) -> tuple[Header, ...]:
     """Return the feature columns of each file or DataFrame that the samples came from."""
     if table.provenance:
         return table.provenance.headers
     return (Header(source="X", columns=tuple(table.names)),)
 
 
-def rows_of(table: Table) -> Iterator[Row]:
-    """Yield a `Row` for each sample of a table. This undoes `table_of`."""
+def table_rows(table: Table) -> Iterator[Row]:
+    """Yield a `Row` for each sample of a table. This undoes `table_from_rows`."""
     for index, (sample_id, label) in enumerate(zip(table.ids, table.y.tolist(), strict=True)):
         details = table.details[index] if table.details else None
         row = details or Row(sample_id)
@@ -150,7 +150,7 @@ def rows_of(table: Table) -> Iterator[Row]:
         )
 
 
-def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
+def table_from_rows(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
     """Collect rows into a table.
 
     The first columns are the `declared` names, and all other names follow in sorted order.
@@ -184,9 +184,9 @@ def table_of(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
     )
 
 
-def table_of_names(samples: Iterable[Iterable[str]]) -> Table:
+def table_from_names(samples: Iterable[Iterable[str]]) -> Table:
     """Create a table of perturbed samples from their feature names. All are labelled malicious."""
-    return table_of(Row(id="", label=1, features=list(names)) for names in samples)
+    return table_from_rows(Row(id="", label=1, features=list(names)) for names in samples)
 
 
 def merge_columns(
@@ -202,7 +202,7 @@ def merge_columns(
     return binary_csr(new_columns[table.X.indices], table.X.indptr, n_columns or len(groups))
 
 
-def fingerprint(task: bytes, *datasets: Rows) -> bytes:
+def fingerprint(task: bytes, *datasets: LabelledMatrix) -> bytes:
     """Return a digest of a task and its data, so that a checkpoint is resumed only for the same."""
     digest = hashlib.sha256(task)
     for X, y in datasets:

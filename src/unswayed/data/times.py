@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e\+?\d+)?", re.I)
 
 
-def time_of(table: Table, row: int) -> str:
+def time_text(table: Table, row: int) -> str:
     """Return a sample's time as it was written, or an empty string if it has none."""
     details = table.details[row] if table.details else None
     if details is None or details.time is None:
@@ -27,7 +27,7 @@ def time_of(table: Table, row: int) -> str:
     return str(details.time).strip()
 
 
-def instants(table: Table) -> NDArray[np.float64]:
+def parse_times(table: Table) -> NDArray[np.float64]:
     """Return a number for each sample that increases with its time.
 
     The times must be all numbers, or all dates with the year first. A date without a time zone is
@@ -38,10 +38,10 @@ def instants(table: Table) -> NDArray[np.float64]:
     UnswayedError
         If a sample has no time, or one that cannot be compared with the others.
     """
-    texts = [time_of(table, row) for row in range(len(table))]
+    texts = [time_text(table, row) for row in range(len(table))]
     if "" in texts:
         raise UnswayedError(
-            f"The row {quoted(table.ids[texts.index('')])} has no time. To split by time, give "
+            f"The row {quote(table.ids[texts.index('')])} has no time. To split by time, give "
             "each row one, in a key or column named `time`."
         )
     are_numbers = bool(_NUMBER.fullmatch(texts[0]))
@@ -50,11 +50,11 @@ def instants(table: Table) -> NDArray[np.float64]:
     for text in dict.fromkeys(texts):
         try:
             if bool(_NUMBER.fullmatch(text)) != are_numbers:
-                raise ValueError(f"the first row has {quoted(texts[0])}")
+                raise ValueError(f"the first row has {quote(texts[0])}")
             value_of[text] = parse(text)
         except (ValueError, OverflowError) as error:
             raise UnswayedError(
-                f"The row {quoted(table.ids[texts.index(text)])} has the time {quoted(text)}, "
+                f"The row {quote(table.ids[texts.index(text)])} has the time {quote(text)}, "
                 f"which cannot be put in order ({error}). Write all times as numbers, or as dates "
                 "with the year first, such as 2024-03-01 or 2024-03-01T12:00Z."
             ) from error

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unswayed.data.rows import ReadOptions
+from unswayed.data.options import ReadOptions
 from unswayed.errors import UnswayedError
-from unswayed.experiments.runs import sort_arguments, words_of
+from unswayed.experiments.arguments import separate_paths_and_methods, split_words
 from unswayed.report.outputs import Outputs
 from unswayed.threats import Threat
 
@@ -65,11 +65,11 @@ def compare_methods(request: CompareRequest, check_flags: Callable[[bool], None]
 
 def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs) -> None:
     from unswayed.experiments.images.compare import compare
-    from unswayed.experiments.images.setup import Setup
-    from unswayed.models.image_config import BALL_METHODS, ImageTrainingConfig
+    from unswayed.experiments.images.setup import ExperimentSetup
+    from unswayed.models.image_config import LP_METHODS, ImageTrainingConfig
     from unswayed.report.result_table import result_table_page, result_table_text
 
-    paths, methods = sort_arguments(request.data, request.methods, BALL_METHODS)
+    paths, methods = separate_paths_and_methods(request.data, request.methods, LP_METHODS)
     # TRADES uses every setting, so each method can take those that it needs from this template.
     template = ImageTrainingConfig(
         method="trades",
@@ -79,7 +79,7 @@ def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs
         steps=request.steps,
         seed=request.seed,
     )
-    setup = Setup.from_files(
+    setup = ExperimentSetup.from_files(
         paths,
         threat,
         request.n_training_images,
@@ -87,7 +87,7 @@ def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs
         request.seed,
         request.device,
     )
-    attacks = words_of([request.attacks])
+    attacks = split_words([request.attacks])
     table = compare(setup, template, methods, attacks, request.n_splits or 1, request.runs_folder)
     outputs.write(table, result_table_text, result_table_page)
 
@@ -99,7 +99,7 @@ def _compare_on_tables(request: CompareRequest, threat: Threat, outputs: Outputs
     split_kind = _split_kind(request)
     # There is only one way to split by time, so further splits would differ only in their seed.
     default_n_splits = 1 if request.by_time else _DEFAULT_N_SPLITS
-    paths, methods = sort_arguments(request.data, request.methods, METHODS)
+    paths, methods = separate_paths_and_methods(request.data, request.methods, METHODS)
     comparison, n_unreadable = compare(
         paths,
         request.read_options,

@@ -12,9 +12,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError
-from unswayed.models.config import Runtime
+from unswayed.extractors.outputs import check_output
+from unswayed.training.runtime import Runtime
 from unswayed.util.files import write_lines
 
 KEY_LENGTH = 16

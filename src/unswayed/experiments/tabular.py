@@ -15,26 +15,27 @@ import msgspec
 import numpy as np
 
 from unswayed.auditing.tables import audit_detector_model
+from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
-from unswayed.data.rows import ReadOptions
 from unswayed.data.table import Table, fingerprint
 from unswayed.errors import UnswayedError, UnswayedWarning
 from unswayed.experiments.run_cache import KEY_LENGTH, CachedRun
 from unswayed.modelfile import read_model, write_model
-from unswayed.models.config import EPOCHS, DetectorConfig, Kind, Runtime
+from unswayed.models.config import DEFAULT_EPOCHS, DetectorConfig, ModelKind
 from unswayed.models.detector_model import DetectorModel, Method
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.results.comparison import Comparison, Run, SplitRates, ThresholdChoice
 from unswayed.threats import Threat
 from unswayed.training import splits
 from unswayed.training.fit import fit_model
-from unswayed.training.holdout import labelled_rows
+from unswayed.training.preprocessing import labelled_rows
+from unswayed.training.runtime import Runtime
 from unswayed.util.arrays import FloatArray, to_sparse
 from unswayed.util.extras import require_torch
-from unswayed.util.progress import note
+from unswayed.util.progress import print_status
 
 # The training method and the type of model of each detector that can be compared.
-_DETECTORS: dict[str, tuple[Method, Kind]] = {
+_DETECTORS: dict[str, tuple[Method, ModelKind]] = {
     "natural": ("natural", "mlp"),
     "normalized": ("normalized", "mlp"),
     "unified": ("unified", "mlp"),
@@ -91,11 +92,11 @@ def compare(
 
     runs: dict[str, list[Run]] = {detector: [] for detector in configs}
     for index in range(count):
-        split = splits.KINDS[kind_of_split](table, threat, seed + index)
+        split = splits.SPLITTERS[kind_of_split](table, threat, seed + index)
         for detector, unseeded in configs.items():
             config = msgspec.structs.replace(unseeded, seed=seed + index)
             key = _run_key(threat, config, table.names, split)
-            note(f"Split {index + 1} of {count}: {detector}.")
+            print_status(f"Split {index + 1} of {count}: {detector}.")
             cached = CachedRun(folder, f"{detector}-{index + 1}-{key}", Run)
             runs[detector].append(_finish_run(cached, split, threat, config, device))
     comparison = Comparison.from_runs(
@@ -154,7 +155,7 @@ def _finish_run(
     def train(runtime: Runtime) -> Run:
         bundle = fit_model(split.train, split.validation, threat, config, runtime)
         write_model(bundle, cached.model_path)
-        n_epochs = (config.epochs or EPOCHS) if config.kind == "mlp" else 1
+        n_epochs = (config.epochs or DEFAULT_EPOCHS) if config.kind == "mlp" else 1
         return Run(seconds=100 * runtime.seconds / n_epochs / len(split.train), rates={})
 
     cached.ensure_trained(device, train)
@@ -203,12 +204,12 @@ def _run_gradient_attacks(
         return {}
 
     from unswayed.attacks import RFGSM, GreedyByGroup, Meta
-    from unswayed.models.mlp import MLP, WidenedMLP
+    from unswayed.models.mlp import MLP, MLPWithOrFeatures
 
     module = (
         MLP.from_network(submodel.model)
         if submodel.or_features is None
-        else WidenedMLP(submodel.model, submodel.or_features)
+        else MLPWithOrFeatures(submodel.model, submodel.or_features)
     )
     X = model.encode(malicious)
     attack_types = {"rfgsm_k": RFGSM, "Meta": Meta, "GreedyByGroup": GreedyByGroup}

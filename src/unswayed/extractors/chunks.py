@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.base import TableFile
 from unswayed.data.formats.jsonl import JsonLinesFormat, parse_json_lines
 from unswayed.data.options import ReadOptions
 from unswayed.data.readers import detect_format, read_rows
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row
 from unswayed.extractors.inputs import group_inputs
 from unswayed.extractors.pool import extract_on_worker, registered_reader
@@ -25,9 +25,9 @@ Chunk = Callable[[], Iterable[Row]]
 
 Item = TypeVar("Item")
 
-_FILES = 256
-_CHARACTERS = 8 << 20
-_FEATURES = 250_000
+_FILES_PER_CHUNK = 256
+_CHARACTERS_PER_CHUNK = 8 << 20
+_FEATURES_PER_CHUNK = 250_000
 # Each row counts for this much more than its length, so that a chunk of tiny rows is bounded too.
 _CHARACTERS_OVERHEAD = 500
 _FEATURES_OVERHEAD = 20
@@ -37,7 +37,7 @@ def split_inputs(
     inputs: Sequence[Path], options: ReadOptions, expected: Sequence[ExpectedColumns]
 ) -> Iterator[Chunk]:
     """Yield chunks whose rows, taken in order, are those that `read_inputs` would give."""
-    context = Reading(options, expected)
+    context = ReadContext(options, expected)
     for group in group_inputs(inputs, options):
         if group.are_tables:
             for path in group.paths:
@@ -50,11 +50,11 @@ def split_samples(paths: Iterable[Path]) -> Iterator[Chunk]:
     """Yield chunks of sample files. Only paths are sent, so workers must see the same folders."""
     read = registered_reader()
     remaining = iter(paths)
-    while chunk_paths := list(islice(remaining, _FILES)):
+    while chunk_paths := list(islice(remaining, _FILES_PER_CHUNK)):
         yield partial(extract_on_worker, Path.cwd(), chunk_paths, read)
 
 
-def _split_table(path: Path, context: Reading) -> Iterator[Chunk]:
+def _split_table(path: Path, context: ReadContext) -> Iterator[Chunk]:
     if path.is_dir():
         return _split_rows(read_rows(path, context))
     context.label_reader.start_file()
@@ -69,7 +69,7 @@ def _split_rows(rows: Iterable[Row]) -> Iterator[Chunk]:
     def size(row: Row) -> int:
         return _FEATURES_OVERHEAD + len(row.features or ())
 
-    for batch in _batch_by_size(rows, size, _FEATURES):
+    for batch in _batch_by_size(rows, size, _FEATURES_PER_CHUNK):
         yield partial(list, batch)
 
 
@@ -78,8 +78,8 @@ def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[Chunk]:
         return _CHARACTERS_OVERHEAD + len(line)
 
     row_number = 1
-    for lines in _batch_by_size(file.lines, size, _CHARACTERS):
-        context = Reading(options)
+    for lines in _batch_by_size(file.lines, size, _CHARACTERS_PER_CHUNK):
+        context = ReadContext(options)
         yield partial(parse_json_lines, file.path, lines, context, first_row_number=row_number)
         row_number += len(lines)
 

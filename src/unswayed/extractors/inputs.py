@@ -5,14 +5,14 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.options import ReadOptions
-from unswayed.data.readers import format_of, is_parquet, read_rows
-from unswayed.data.reading import Reading
+from unswayed.data.readers import format_name, is_parquet, read_rows
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.files import find_samples, may_be_sample
 from unswayed.extractors.pool import extract_files
-from unswayed.extractors.programs import find_programs, may_be_sample
 from unswayed.util.files import STANDARD_STREAM
 
 
@@ -41,10 +41,12 @@ def read_inputs(
     `jobs` processes parse the sample files. Each table's header is checked against the models'
     columns in `expected`.
     """
-    return read_more_inputs(inputs, Reading(options, expected), jobs)
+    return read_inputs_in_context(inputs, ReadContext(options, expected), jobs)
 
 
-def read_more_inputs(inputs: Sequence[Path], context: Reading, jobs: int | None) -> Iterator[Row]:
+def read_inputs_in_context(
+    inputs: Sequence[Path], context: ReadContext, jobs: int | None
+) -> Iterator[Row]:
     """Yield the rows of all inputs, as a continuation of a table that is already being read."""
     # Sample files have no labels, so a table that is given in their place needs none either.
     context.warn_if_unlabelled = False
@@ -62,7 +64,7 @@ def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[Input
     for are_tables, group in groupby(inputs, lambda path: _is_table(path, options)):
         paths: Iterator[Path] = iter(list(group))
         if not are_tables:
-            paths = chain.from_iterable(map(find_programs, paths))
+            paths = chain.from_iterable(map(find_samples, paths))
         yield InputGroup(are_tables=are_tables, paths=paths)
 
 
@@ -79,4 +81,4 @@ def _is_table(path: Path, options: ReadOptions) -> bool:
     if path.is_dir():
         return is_parquet(path) and not any(map(may_be_sample, path.iterdir()))
     # With --feature-names, a file without a known suffix is taken to be svmlight.
-    return bool(format_of(path) or options.feature_names) and not may_be_sample(path)
+    return bool(format_name(path) or options.feature_names) and not may_be_sample(path)

@@ -23,10 +23,10 @@ from typing import NamedTuple
 
 from unswayed.data.rows import Row
 from unswayed.extractors.base import EXTRACTORS, Extractor
-from unswayed.extractors.programs import extract_file, unreadable_row
-from unswayed.util.cluster import cores
-from unswayed.util.extras import require
-from unswayed.util.files import path_text
+from unswayed.extractors.files import extract_file, unreadable_row
+from unswayed.util.cluster import available_cpu_count
+from unswayed.util.extras import require_extra
+from unswayed.util.files import path_to_text
 
 FileReader = Callable[[Path], Row]
 """A function that makes the row of one file. It must be picklable, since a child calls it."""
@@ -44,7 +44,7 @@ def extract_files(
 
     The files are read by the registered extractors, unless `read` is given.
     """
-    with closing(_ParserPool(jobs or cores())) as pool:
+    with closing(_ParserPool(jobs or available_cpu_count())) as pool:
         yield from pool.rows(paths, read or registered_reader())
 
 
@@ -59,7 +59,7 @@ def extract_on_worker(folder: Path, paths: list[Path], read: FileReader) -> list
         _thread_state.pool = _ParserPool(n_processes=1)
     rows = list(_thread_state.pool.rows((folder / path for path in paths), read))
     for row, path in zip(rows, paths, strict=True):
-        row.id = path_text(path)
+        row.id = path_to_text(path)
     return rows
 
 
@@ -82,7 +82,7 @@ def _pickle_extractors(extractors: list[Extractor]) -> bytes:
     external = {name for name in module_names if not name.startswith("unswayed.")}
     if not external:
         return pickle.dumps(extractors)
-    require("cloudpickle", "Extractors from outside Unswayed", "dask")
+    require_extra("cloudpickle", "Extractors from outside Unswayed", "dask")
     import cloudpickle
 
     with ExitStack() as stack:

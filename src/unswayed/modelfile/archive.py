@@ -20,7 +20,7 @@ from safetensors import SafetensorError
 from unswayed.errors import UnswayedError
 from unswayed.threats.naming import NAMING_VERSION
 from unswayed.util.files import StrPath, atomic_write, read_error
-from unswayed.util.limits import MAX_MODEL_BYTES, check_size, check_unpacked
+from unswayed.util.limits import MAX_MODEL_BYTES, check_compression_ratio, check_file_size
 
 FORMAT_NAME: Final = "unswayed-model"
 # Each version of the format only adds to the one before it:
@@ -97,7 +97,7 @@ def holds_image_classifier(path: StrPath) -> bool:
 def read_archive(path: StrPath, *, with_weights: bool = True) -> Archive:
     """Unpack a model file. Raises UnswayedError if it is unreadable, damaged or too large."""
     with _reporting_damage(path):
-        check_size(Path(path), MAX_MODEL_BYTES, "a model")
+        check_file_size(Path(path), MAX_MODEL_BYTES, "a model")
         with zipfile.ZipFile(path) as zipped:
             packed_size = Path(path).stat().st_size
             return _unpack(zipped, path, packed_size, with_weights=with_weights)
@@ -155,7 +155,7 @@ def _unpack(
     # pickled pipeline, we would then open one step as if it were the whole model.
     if all(member.header_offset > 0 for member in members):
         raise zipfile.BadZipFile("the file does not start with the archive")
-    check_unpacked(source, sum(member.file_size for member in members), packed_size)
+    check_compression_ratio(source, sum(member.file_size for member in members), packed_size)
     reads_weights = with_weights and _WEIGHTS_MEMBER in zipped.namelist()
     return Archive(
         source=source,

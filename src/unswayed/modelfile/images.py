@@ -21,7 +21,7 @@ from unswayed.modelfile.archive import (
 )
 from unswayed.models.architectures import make_network
 from unswayed.models.image_config import ImageTrainingConfig
-from unswayed.results.ball_audit import Class
+from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
 from unswayed.threats.naming import NAMING_VERSION
@@ -34,7 +34,7 @@ class _ImageDocument(DocumentHeader, forbid_unknown_fields=True):
     threat: Threat
     config: ImageTrainingConfig = field(name="recipe")
     fit: Fit
-    classes: list[Class]
+    classes: list[ClassLabel]
     shape: tuple[int, ...]
 
 
@@ -89,7 +89,7 @@ class ImageClassifier(nn.Module):
         threat: Threat,
         recipe: ImageTrainingConfig,
         fit: Fit,
-        classes: Sequence[Class],
+        classes: Sequence[ClassLabel],
         shape: Sequence[int],
     ) -> None:
         super().__init__()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from unswayed.errors import UnswayedError
 from unswayed.util.checks import check_count
 from unswayed.util.extras import require_torch
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 if TYPE_CHECKING:
     from torch import nn
@@ -73,7 +73,7 @@ def make_network(name: str, shape: Sequence[int], classes: int) -> "nn.Sequentia
     architectures = get_args(Architecture)
     if name not in architectures:
         raise UnswayedError(
-            f"The network {quoted(name)} is not one of {format_list(architectures)}."
+            f"The network {quote(name)} is not one of {format_list(architectures)}."
         )
     check_count("classes", classes)
     for size in shape:

@@ -3,8 +3,6 @@
 `image_config` has their counterpart for Lp-ball threats.
 """
 
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -12,11 +10,10 @@ from msgspec import Struct
 from unswayed.errors import UnswayedError
 from unswayed.models.config_common import check_beta, check_choice
 from unswayed.models.detector_model import METHODS, Method
-from unswayed.util.checks import check_count, check_share
-from unswayed.util.files import is_stream
+from unswayed.util.checks import check_count, check_fraction
 
-Kind = Literal["trees", "mlp"]
-EPOCHS = 20
+ModelKind = Literal["trees", "mlp"]
+DEFAULT_EPOCHS = 20
 # These methods run no attack during training, and so need no gradients.
 TREE_METHODS = ("certified", "natural", "normalized")
 
@@ -33,17 +30,17 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
     free_share: float = 0.1
     """The share of that rate which goes to the uncertified submodel, for the method certified."""
     seed: int = 0
-    model: Kind | None = None
+    model: ModelKind | None = None
     """The kind of model that was asked for, or None for the method's default."""
     epochs: int | None = None
-    """For networks only. None stands for `EPOCHS`."""
+    """For networks only. None stands for `DEFAULT_EPOCHS`."""
     beta: float | None = None
     """For the method trades only. None stands for `DEFAULT_TRADES_BETA`."""
     min_count: int = 1
     """Features that fewer training samples have are left out."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> ModelKind:
         """The kind of model to train. The default is trees, unless the method needs gradients."""
         if self.model:
             return self.model
@@ -51,7 +48,7 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS, "a discrete threat")
-        check_choice("model", self.kind, get_args(Kind), "a discrete threat")
+        check_choice("model", self.kind, get_args(ModelKind), "a discrete threat")
         if self.kind == "trees" and self.method not in TREE_METHODS:
             raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
         if self.kind == "trees" and self.epochs is not None:
@@ -59,40 +56,10 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
         if self.epochs is not None and self.epochs < 1:
             raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
         check_beta(self.beta, self.method, ["trades"])
-        check_share("fpr", self.fpr)
+        check_fraction("fpr", self.fpr)
         check_count("min_count", self.min_count)
         if not 0 <= self.free_share < 1:
             raise UnswayedError(
                 "The free share, which is the uncertified submodel's share of the false-positive "
                 f"rate, must be at least 0 and under 1, and is {self.free_share}."
             )
-
-
-@dataclass
-class Runtime:
-    """Where a model trains and keeps its checkpoints, and how long the training has taken."""
-
-    device: str = "auto"
-    checkpoint: Path | None = None
-    """The path that checkpoint files are named after, or None to keep no checkpoints."""
-    writes: bool = True
-    """Whether this process writes the outputs. Under torchrun, only the first process does."""
-    seconds: float = 0
-    """Training adds its duration to this, including any time spent before an interruption."""
-
-    @classmethod
-    def beside(cls, output: Path, device: str, writes: bool) -> "Runtime":
-        """Keep checkpoints beside the output file, or none if the output is a stream."""
-        return cls(device=device, checkpoint=None if is_stream(output) else output, writes=writes)
-
-    def checkpoint_of(self, submodel: str) -> Path | None:
-        """Return the path of the checkpoint for the submodel "core" or "free"."""
-        if not self.checkpoint:
-            return None
-        return Path(f"{self.checkpoint}.{submodel}.checkpoint")
-
-    def discard_checkpoints(self) -> None:
-        """Delete the checkpoints. Call this once the finished model is safe."""
-        for submodel in ("core", "free"):
-            if path := self.checkpoint_of(submodel):
-                path.unlink(missing_ok=True)

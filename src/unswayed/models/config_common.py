@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from unswayed.errors import UnswayedError
 from unswayed.util.checks import check_number
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 DEFAULT_TRADES_BETA = 6.0
 
@@ -18,7 +18,7 @@ def check_choice(setting: str, value: object, choices: Collection[str], threat_k
     """Refuse a method or a model that does not exist for this kind of threat."""
     if value not in choices:
         raise UnswayedError(
-            f"The {setting} {quoted(value)} is not one of the choices for {threat_kind}: "
+            f"The {setting} {quote(value)} is not one of the choices for {threat_kind}: "
             f"{format_list(choices, len(choices))}."
         )
 

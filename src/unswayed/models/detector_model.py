@@ -59,7 +59,7 @@ class Submodel:
 
     def score(self, X: csr_matrix) -> FloatArray:
         """Return the raw scores, from which the threshold has not been subtracted."""
-        return self.model.score(self.or_features.widen(X) if self.or_features else X)
+        return self.model.score(self.or_features.append_columns(X) if self.or_features else X)
 
     def margin(self, X: csr_matrix) -> FloatArray:
         """Return the scores minus the threshold. A sample is flagged if its margin is above 0."""
@@ -84,9 +84,9 @@ class Submodel:
         """Return approximate margins, which may guide an attack but never decide a verdict."""
         return self.model.estimate(self._with_or_features(rows)) - self.threshold
 
-    def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
+    def flip_effects(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Estimate each sample's margin, and how flipping each single feature would change it."""
-        scores, changes = self.model.flips(self._with_or_features(rows))
+        scores, changes = self.model.flip_effects(self._with_or_features(rows))
         if self.or_features:
             changes = self.or_features.attribute_to_members(rows, changes)
         return scores - self.threshold, changes
@@ -104,7 +104,7 @@ class Submodel:
         return is_used[:n_features]
 
     def _with_or_features(self, rows: BoolArray) -> BoolArray:
-        return self.or_features.widen_dense(rows) if self.or_features else rows
+        return self.or_features.append_dense_columns(rows) if self.or_features else rows
 
 
 def used_features(submodels: Sequence[Submodel], n_features: int) -> BoolArray:

@@ -14,14 +14,19 @@ from unswayed.models.config_common import DEFAULT_TRADES_BETA, check_beta, check
 from unswayed.threats.ball import Ball
 from unswayed.util.checks import check_count, check_number
 
-BallMethod = Literal[
+LpMethod = Literal[
     "natural", "adversarial", "kurakin", "stability", "gradient-penalty", "trades", "certified"
 ]
-BALL_METHODS = get_args(BallMethod)
+LP_METHODS = get_args(LpMethod)
 # The methods that have a beta, each with its default.
-BETAS = {"trades": DEFAULT_TRADES_BETA, "kurakin": 1.0, "stability": 1.0, "gradient-penalty": 1.0}
+DEFAULT_BETAS = {
+    "trades": DEFAULT_TRADES_BETA,
+    "kurakin": 1.0,
+    "stability": 1.0,
+    "gradient-penalty": 1.0,
+}
 # The methods that attack each batch, and so take a number of steps and a step size.
-SEARCHING = ("adversarial", "kurakin", "trades")
+METHODS_WITH_ATTACK = ("adversarial", "kurakin", "trades")
 _DEFAULT_ATTACK_STEPS = 10
 
 
@@ -46,7 +51,7 @@ _IBP_RADIUS_WARM_UP = 0.6
 class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """How a classifier is trained under an Lp-ball threat. Invalid settings raise UnswayedError.
 
-    `completed` replaces each None with its default, if the method has a use for that setting.
+    `with_defaults` replaces each None with its default, if the method has a use for that setting.
     Model files and checkpoints depend on the names and the order of the fields.
 
     Attributes
@@ -71,7 +76,7 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
         The seed of all random draws.
     """
 
-    method: BallMethod
+    method: LpMethod
     model: Architecture | None = None
     epochs: int | None = None
     beta: float | None = None
@@ -82,18 +87,18 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, BALL_METHODS, "an Lp-ball threat")
+        check_choice("method", self.method, LP_METHODS, "an Lp-ball threat")
         check_choice("model", self.model or "cnn", get_args(Architecture), "an Lp-ball threat")
         counts = {"epochs": self.epochs, "steps": self.steps, "batch_size": self.batch_size}
         for name, count in counts.items():
             if count is not None:
                 check_count(name, count)
-        check_beta(self.beta, self.method, BETAS)
+        check_beta(self.beta, self.method, DEFAULT_BETAS)
         numbers = {"step_size": self.step_size, "learning_rate": self.learning_rate}
         for name, number in numbers.items():
             if number is not None:
                 check_number(name, number)
-        if (self.steps or self.step_size) and self.method not in SEARCHING:
+        if (self.steps or self.step_size) and self.method not in METHODS_WITH_ATTACK:
             raise UnswayedError(
                 f"The method {self.method} runs no attack. Leave out the steps and the step size."
             )
@@ -103,7 +108,7 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
         """Whether the network is trained as published for CIFAR-10: with SGD, crops and flips."""
         return self.model in ("resnet18", "wrn-34-10")
 
-    def completed(self, ball: Ball) -> "ImageTrainingConfig":
+    def with_defaults(self, ball: Ball) -> "ImageTrainingConfig":
         """Return a copy with the defaults filled in.
 
         Raises UnswayedError if the method cannot be used under this threat, or if the radius spans
@@ -119,11 +124,11 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
                 "from 0 to 1, so a radius of 8 levels is written linf:8/255."
             )
         defaults = _RESIDUAL_DEFAULTS if self.is_residual else _OTHER_DEFAULTS
-        default_steps = _DEFAULT_ATTACK_STEPS if self.method in SEARCHING else None
+        default_steps = _DEFAULT_ATTACK_STEPS if self.method in METHODS_WITH_ATTACK else None
         return replace(
             self,
             epochs=self.epochs or defaults.epochs,
-            beta=BETAS.get(self.method) if self.beta is None else self.beta,
+            beta=DEFAULT_BETAS.get(self.method) if self.beta is None else self.beta,
             steps=self.steps or default_steps,
             batch_size=self.batch_size or defaults.batch_size,
             learning_rate=self.learning_rate or defaults.learning_rate,
@@ -155,6 +160,6 @@ class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
         return min(1.0, fraction_done / _RADIUS_WARM_UP)
 
 
-def default_method(ball: Ball) -> BallMethod:
+def default_method(ball: Ball) -> LpMethod:
     """Return the method that the command uses if none is given."""
     return "certified" if ball.norm == "linf" else "trades"

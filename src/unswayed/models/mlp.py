@@ -83,7 +83,7 @@ class MLP(nn.Module):
         ]
         return cls(layers)
 
-    def network(self) -> ReLUNetwork:
+    def to_network(self) -> ReLUNetwork:
         """Convert the module to a `ReLUNetwork` of plain arrays."""
         return ReLUNetwork(
             [(weight.numpy(force=True), bias.numpy(force=True)) for weight, bias in self._layers]
@@ -102,7 +102,7 @@ class MLP(nn.Module):
         return output
 
 
-class WidenedMLP(nn.Module):
+class MLPWithOrFeatures(nn.Module):
     """A network that was trained with OR-features, as a module on the original features alone.
 
     It computes the OR-features itself, so that an attack gets their part of the gradient too.

@@ -37,11 +37,11 @@ class OrFeatures:
             shape=(len(members), n_features),
         )
 
-    def widen(self, X: csr_matrix) -> csr_matrix:
+    def append_columns(self, X: csr_matrix) -> csr_matrix:
         """Return a sparse matrix with the OR-features' columns appended."""
         return hstack([X, (X @ self.matrix.T > 0).astype(np.float32)], format="csr")
 
-    def widen_dense(self, rows: BoolArray) -> BoolArray:
+    def append_dense_columns(self, rows: BoolArray) -> BoolArray:
         """Return dense rows with the OR-features' columns appended."""
         return np.hstack([rows, self.counts(rows) > 0])
 

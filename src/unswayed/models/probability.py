@@ -24,7 +24,7 @@ _MAX_PROBE_SAMPLES = 64
 # A probability is kept this far from 0 and 1, so that its logit is finite.
 _LOGIT_EPSILON = 1e-7
 
-GUESSED = (
+TREATED_AS_PROBABILITY_WARNING = (
     "The module's single output was between 0 and 1 on every input that was tried, so it is "
     "treated as a probability, with a threshold of 0.5. To remove the doubt, make the module "
     "return a logit or end in a sigmoid."
@@ -35,7 +35,7 @@ _TREATED_AS_LOGIT_WARNING = (
 )
 
 
-class LogitOf(nn.Module):
+class LogitWrapper(nn.Module):
     """A wrapper that returns the logit of a module's probability.
 
     If the module ends in a sigmoid, the wrapper returns that sigmoid's input, which cannot saturate
@@ -62,8 +62,8 @@ class LogitOf(nn.Module):
         return torch.logit(probability, _LOGIT_EPSILON)
 
 
-def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Module:
-    """Return the module itself, or a `LogitOf` if its single output is a probability.
+def as_logit_module(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Module:
+    """Return the module itself, or a `LogitWrapper` if its single output is a probability.
 
     The module is run on a few of the inputs `x` to find out. An output that comes straight from a
     sigmoid is certainly a probability. With `may_guess`, an output is also treated as one, with a
@@ -82,7 +82,7 @@ def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Modu
         call = recorder.call_that_produced(output)
         last_function = None if call is None else call.function
         if last_function in _SIGMOIDS:
-            return LogitOf(module, is_guess=False)
+            return LogitWrapper(module, is_guess=False)
         # A linear layer gives logits, unless it might be a weighted vote of probabilities.
         is_squashed = not recorder.function_names.isdisjoint(_SQUASHING_NAMES)
         is_logit = last_function in _AFFINE and not is_squashed
@@ -99,8 +99,8 @@ def with_logits(module: nn.Module, x: Tensor, may_guess: bool = True) -> nn.Modu
     if not (is_squashed or is_scripted or "tanh" in recorder.function_names):
         warn(_TREATED_AS_LOGIT_WARNING)
         return module
-    warn(GUESSED)
-    return LogitOf(module, is_guess=True)
+    warn(TREATED_AS_PROBABILITY_WARNING)
+    return LogitWrapper(module, is_guess=True)
 
 
 class _RecordedCall(NamedTuple):

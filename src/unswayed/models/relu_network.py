@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
-from unswayed.util.arrays import BoolArray, FloatArray, flip_signs
+from unswayed.util.arrays import BoolArray, FloatArray, flip_deltas
 
 _MAX_ACTIVATION = 1e30  # Well below the largest float32, which is about 3e38.
 _BATCH_SIZE = 1024
@@ -81,10 +81,10 @@ class ReLUNetwork:
             gradient = (gradient * is_active) @ weight.T
         return scores, np.broadcast_to(gradient, points.shape)
 
-    def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
+    def flip_effects(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Estimate each sample's score and, to first order, the effect of flipping each feature."""
         scores, gradient = self.gradient(rows)
-        return scores, np.multiply(gradient, flip_signs(rows), dtype=np.float64)
+        return scores, np.multiply(gradient, flip_deltas(rows), dtype=np.float64)
 
     def _forward(self, points: BoolArray | FloatArray) -> tuple[FloatArray, list[BoolArray]]:
         """Return approximate scores, and for each hidden layer a mask of its active units."""

@@ -60,7 +60,7 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
         if pending:
             raise UnswayedError("a tree is malformed")
 
-    def neighbours(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    def adjacent_leaves(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
         """Find the pairs of leaves whose paths disagree on exactly one feature.
 
         Returns three arrays, `before`, `after` and `features`: adding `features[i]` takes some
@@ -127,15 +127,15 @@ class TreeEnsemble:
         """Return the scores of dense rows. Unlike a network's estimates, they are exact."""
         return self.score(to_sparse(rows))
 
-    def flips(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
+    def flip_effects(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
         """Return each sample's score, and exactly how flipping each single feature changes it."""
         scores = np.empty(len(rows))
         changes = np.empty(rows.shape)
-        for batch in self.chunks(len(rows)):
+        for batch in self.batches(len(rows)):
             scores[batch], changes[batch] = self._flip_effects_of_batch(rows[batch])
         return scores, changes
 
-    def chunks(self, n_samples: int) -> Iterator[slice]:
+    def batches(self, n_samples: int) -> Iterator[slice]:
         """Split samples into batches small enough to hold a number for each leaf or feature."""
         batch_size = max(1, _MAX_BATCH_CELLS // max(len(self.values), self.n_features))
         return (slice(start, start + batch_size) for start in range(0, n_samples, batch_size))
@@ -159,7 +159,7 @@ class TreeEnsemble:
                 tested = np.array(list(set(tree.nodes) - {LEAF}))
                 tree_on_add = tree_on_remove = np.full(len(tested), np.ptp(values))
             else:
-                before, after, features = tree.neighbours()
+                before, after, features = tree.adjacent_leaves()
                 tested, positions = np.unique(features, return_inverse=True)
                 tree_on_add = np.zeros(len(tested))
                 tree_on_remove = np.zeros(len(tested))
@@ -170,7 +170,7 @@ class TreeEnsemble:
         return on_add, on_remove
 
     @cached_property
-    def needs(self) -> tuple[csr_matrix, csr_matrix]:
+    def leaf_requirements(self) -> tuple[csr_matrix, csr_matrix]:
         """The features that each leaf needs present, and those it needs absent, as 0/1 matrices."""
         return (self.conditions > 0).astype(np.float32), (self.conditions < 0).astype(np.float32)
 

@@ -94,7 +94,7 @@ class WitnessDecoder:
     def under_approximation(self, table: Table) -> SparseDiscreteSet:
         """Return the sets of a table's rows, limited to the changes that `decode` can name."""
         threat = self._threat
-        normal_forms = list(map(threat.normal_form, self._names.shown))
+        normal_forms = list(map(threat.normal_form, self._names.setting_names))
         group_numbers = index_map(dict.fromkeys(normal_forms))
         return SparseDiscreteSet(
             groups=_feature_groups(
@@ -106,7 +106,7 @@ class WitnessDecoder:
             features=self._encoder.encode(table),
             held_groups=merge_columns(table, threat.normal_form, group_numbers),
             hidden_groups=csr_matrix((len(table), len(group_numbers))),
-            hideable=_mask(self._names.hidden.__contains__, group_numbers),
+            hideable=_mask(self._names.hiding_names.__contains__, group_numbers),
             unconstrained=np.zeros(len(group_numbers), bool),
         )
 
@@ -117,12 +117,12 @@ class WitnessDecoder:
         visible = {name: column for name, column in columns.items() if column is not None}
         remove = {name for name, column in visible.items() if not target[column]}
         new_columns = set(np.flatnonzero(target).tolist()).difference(visible.values())
-        add = {self._names.shown[column] for column in new_columns}
+        add = {self._names.setting_names[column] for column in new_columns}
 
         # Where a group loses all of its features, swap to a name that the model does not see.
         kept_groups = map(group_of, visible.keys() - remove | add)
         cleared_groups = set(map(group_of, remove)).difference(kept_groups)
-        hidden = self._names.hidden
+        hidden = self._names.hiding_names
         add |= {hidden[group] for group in cleared_groups if group in hidden}
 
         # A swap must end on names that it may lead to, so the group's other names are removed.
@@ -158,8 +158,8 @@ def over_approximation(encoder: FeatureEncoder, threat: Threat, table: Table) ->
     if merged:
         ordered = sorted(merged)
         places = [numbers[True, feature] for feature in ordered]
-        by_any_change = AllowedDirections.from_encoder_names(threat, canonicalizer, ordered, names)
-        by_swaps = AllowedDirections.from_encoder_names(
+        by_any_change = AllowedDirections.from_canonicalizer(threat, canonicalizer, ordered, names)
+        by_swaps = AllowedDirections.from_canonicalizer(
             threat.only_swaps, canonicalizer, ordered, names
         )
         addable[places] = by_any_change.can_increase

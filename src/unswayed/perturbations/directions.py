@@ -86,7 +86,7 @@ class AllowedDirections:
         )
 
     @classmethod
-    def from_encoder_names(
+    def from_canonicalizer(
         cls, threat: Threat, canonicalizer: Threat, features: Sequence[str], names: Collection[str]
     ) -> "AllowedDirections":
         """Return the directions for a model whose features are normal forms of `canonicalizer`.
@@ -137,9 +137,9 @@ class NameChoices:
     choices, because every witness is checked afterwards.
     """
 
-    shown: list[str]
+    setting_names: list[str]
     """For each feature, a name that sets it. One that the attacker may add is preferred."""
-    hidden: dict[str, str]
+    hiding_names: dict[str, str]
     """For each of the threat's swap groups that has one, a name that sets none of the features."""
 
     @classmethod
@@ -164,7 +164,7 @@ class NameChoices:
         for name in chain(*threat.swap, known, unseen):
             if canonicalizer.normal_form(name) not in feature_set:
                 hidden.setdefault(threat.normal_form(name), name)
-        return cls(shown=shown, hidden=hidden)
+        return cls(setting_names=shown, hiding_names=hidden)
 
 
 def spans_groups(feature: str, canonicalizer: Threat, threat: Threat) -> bool:
@@ -175,7 +175,7 @@ def spans_groups(feature: str, canonicalizer: Threat, threat: Threat) -> bool:
     return len(set(map(threat.normal_form, stems))) > 1
 
 
-def features_behind(
+def columns_of_rewritten_groups(
     threat: Threat, canonicalizer: Threat, features: Sequence[str]
 ) -> dict[str, set[int]]:
     """Map each swap group that a rewrite mentions to the columns that its names might set."""

@@ -14,7 +14,7 @@ import numpy as np
 from unswayed.errors import UnswayedError
 from unswayed.threats.explicit import MAX_NODES, Node, RelationLike, pairs_of, successors
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.text import format_count, quoted
+from unswayed.util.text import format_count, quote
 
 Names = frozenset[str]
 """One sample, as the names of the features that it has."""
@@ -69,7 +69,7 @@ class ExplicitRelation:
         if isinstance(node, tuple) and len(node) == len(self._columns) and set(node) <= {0, 1}:
             return frozenset(compress(self._columns, node))
         raise UnswayedError(
-            f"The relation holds {quoted(node)}, which is not a row. Give each row as a collection "
+            f"The relation holds {quote(node)}, which is not a row. Give each row as a collection "
             f"of names, or as {len(self._columns):,} values of 0 and 1. A successor function must "
             "return a list of such rows."
         )

@@ -57,7 +57,7 @@ class Candidates:
 
 
 class AuditProblem(ABC):
-    """Some samples, a model, and a threat: can an attacker make the model misclassify a sample?"""
+    """The question whether an attacker can make a model misclassify each of some samples."""
 
     @property
     @abstractmethod

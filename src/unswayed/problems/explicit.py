@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from unswayed.data.table import table_of_names
+from unswayed.data.table import table_from_names
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.explicit import (
     BreadthFirstSearch,
@@ -44,7 +44,7 @@ class ExplicitProblem(AuditProblem):
 
     def predict(self, samples: Sequence[Names]) -> BoolArray:
         """Return whether the model flags each sample."""
-        return self.model.predict(self.model.encoder.encode(table_of_names(samples)))
+        return self.model.predict(self.model.encoder.encode(table_from_names(samples)))
 
     def over_approximation(self, rows: IndexArray) -> ExplicitSet:
         # The latest searches are kept, so that validating a candidate does not repeat its search.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unswayed.models.logits import exact_logits, without_data_parallel
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.problems.base import AuditProblem, Candidates
-from unswayed.results.ball_audit import BallWitness, Class
+from unswayed.results.ball_audit import BallWitness, ClassLabel
 from unswayed.threats.ball import Ball
 from unswayed.util.arrays import IndexArray
 from unswayed.util.torch import device_and_dtype
@@ -54,7 +54,7 @@ class LpProblem(AuditProblem):
     x: Tensor
     y: Tensor
     indices: Tensor
-    class_names: list[Class]
+    class_names: list[ClassLabel]
     largest_logit: float
     ends_in_sigmoid: bool
     allows_proofs: bool
@@ -78,7 +78,7 @@ class LpProblem(AuditProblem):
         chosen = self.indices[rows]
         return self.x[chosen].to(device), self.y[chosen].to(device)
 
-    def class_name(self, number: int) -> Class:
+    def class_name(self, number: int) -> ClassLabel:
         return self.class_names[number] if self.class_names else number
 
     def over_approximation(self, rows: IndexArray) -> LpBall:

@@ -45,7 +45,7 @@ def over_raw_names(model: TargetModel, threat: Threat, names: Sequence[str]) -> 
     # A naming rule knows endlessly many names, and only some are listed here. Enumerating those is
     # a proof only if no unlisted name can do something that the listed ones cannot.
     addable_columns = {column for name, column in columns.items() if threat.can_add(name)}
-    additions = AllowedDirections.from_encoder_names(
+    additions = AllowedDirections.from_canonicalizer(
         Threat(add=threat.add), canonicalizer, encoder.features, columns
     )
     covers_all_additions = addable_columns.issuperset(np.flatnonzero(additions.can_increase))

@@ -10,7 +10,7 @@ from unswayed.report.audit_sections import AuditSections, sections_for
 from unswayed.report.rates import rate_line, titled_line
 from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Status, Witness
 from unswayed.results.detection import Rate
-from unswayed.util.text import format_count, format_list, printable
+from unswayed.util.text import escape_unprintable, format_count, format_list
 
 _MAX_WITNESS_FEATURES = 8
 
@@ -29,7 +29,7 @@ def audit_text(report: AuditReportBase) -> str:
     remarks = [*sections.warnings(), *report.notes, *sections.caveats()]
     if remarks:
         lines += ["", *remarks]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(escape_unprintable, lines))
 
 
 def audit_page(report: AuditReportBase) -> str:
@@ -44,9 +44,9 @@ def audit_page(report: AuditReportBase) -> str:
         script="sample_table.js",
         kind=sections.kind,
         summary=sections.summary(),
-        threat=printable(report.threat),
-        model=printable(report.model),
-        warnings=[printable(text) for text in [*sections.warnings(), *report.notes]],
+        threat=escape_unprintable(report.threat),
+        model=escape_unprintable(report.model),
+        warnings=[escape_unprintable(text) for text in [*sections.warnings(), *report.notes]],
         rates=[
             (rate.title, _range_text(rate.measured), _range_text(rate.confidence_interval))
             for rate in sections.page_rates()

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Edit, Move, Status
 from unswayed.results.ball_audit import AttackStats, BallReport, BallRow
-from unswayed.util.text import format_count, printable, quoted
+from unswayed.util.text import escape_unprintable, format_count, quote
 
 _TEXT_WIDTH = 100
 _MAX_FEATURES_IN_TEXT = 5
@@ -149,7 +149,7 @@ class DiscreteSections(AuditSections):
         if not uses:
             return []
         lines = ["The most common changes in witnesses, by number of samples:"]
-        lines += [f"  {use.rows:>7,} {use.move:<8} {quoted(use.name)}" for use in uses]
+        lines += [f"  {use.rows:>7,} {use.move:<8} {quote(use.name)}" for use in uses]
         for move in dict.fromkeys(use.move for use in uses):
             lines += wrap(_ADVICE[move], _TEXT_WIDTH)
         return lines
@@ -171,7 +171,7 @@ class DiscreteSections(AuditSections):
         report = self._report
         features_by_move = defaultdict(list)
         for use in report.features:
-            features_by_move[use.move].append((printable(use.name), use.rows))
+            features_by_move[use.move].append((escape_unprintable(use.name), use.rows))
         plot = None
         if report.features:
             plot = changes_plot(report.by_changes, report.robust_fnr.upper or 0)
@@ -191,7 +191,7 @@ class DiscreteSections(AuditSections):
 
         table = []
         for row in self._report.rows:
-            entry: list[Any] = [printable(row.id), row.status]
+            entry: list[Any] = [escape_unprintable(row.id), row.status]
             if row.witness:
                 entry += [indices(row.witness.add), indices(row.witness.remove)]
                 if row.witness.steps:
@@ -199,7 +199,7 @@ class DiscreteSections(AuditSections):
             if row.proof:
                 entry.append(row.proof)
             table.append(entry)
-        return {"names": [printable(text) for text in index_of], "rows": table}
+        return {"names": [escape_unprintable(text) for text in index_of], "rows": table}
 
 
 class BallSections(AuditSections):
@@ -271,7 +271,11 @@ class BallSections(AuditSections):
 
         evaded = [(row.label, row.witness) for row in self._report.rows if row.witness]
         images = [
-            (printable(str(label)), printable(str(witness.predicted)), witness_image(witness))
+            (
+                escape_unprintable(str(label)),
+                escape_unprintable(str(witness.predicted)),
+                witness_image(witness),
+            )
             for label, witness in evaded[:_MAX_WITNESS_IMAGES]
             if witness.input.ndim == 3  # Only (channels, height, width) can be drawn.
         ]
@@ -279,7 +283,8 @@ class BallSections(AuditSections):
 
     def sample_table(self) -> dict[str, Any]:
         table = [
-            [row.id, row.status, printable(_describe_evidence(row))] for row in self._report.rows
+            [row.id, row.status, escape_unprintable(_describe_evidence(row))]
+            for row in self._report.rows
         ]
         return {"names": [], "rows": table}
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from unswayed.results.diff import GROUPS, Change, Counts, Diff
-from unswayed.util.text import format_count, printable
+from unswayed.results.diff import GROUPS, ChangeCounts, Diff, VerdictChange
+from unswayed.util.text import escape_unprintable, format_count
 
 _MAX_IDS_LISTED = 10
 
@@ -23,7 +23,7 @@ def diff_text(diff: Diff) -> str:
         f"Lost a malicious verdict or its certificate (unless labelled benign): {diff.lost:,}.",
         f"Newly flagged (unless labelled malicious): {diff.new_alarms:,}.",
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(escape_unprintable, lines))
 
 
 def _count_table(diff: Diff) -> list[str]:
@@ -38,12 +38,12 @@ def _count_table(diff: Diff) -> list[str]:
     return lines
 
 
-def _count_line(title: str, counts: Counts) -> str:
+def _count_line(title: str, counts: ChangeCounts) -> str:
     cells = (counts.old, counts.new, counts.gained, counts.lost)
     return f"  {title:<24}" + "".join(f"{cell:>9,}" for cell in cells)
 
 
-def _changed_samples(changes: list[Change]) -> list[str]:
+def _changed_samples(changes: list[VerdictChange]) -> list[str]:
     """List the first few ids for each kind of change, with changes for the worse first."""
     ids_by_kind = defaultdict(list)
     for change in sorted(changes, key=lambda change: not (change.is_lost or change.is_new_alarm)):

@@ -1,10 +1,10 @@
 """Describe a saved model as text: how it was trained and calibrated, and what it guarantees."""
 
 from unswayed.report.rates import fnr_lines, rate_line
-from unswayed.report.text import fit_text, validation_lines
+from unswayed.report.training import fit_text, validation_lines
 from unswayed.results.info import DetectorInfo, ImageInfo
 from unswayed.results.training_history import Calibration, DatasetSummary
-from unswayed.util.text import format_count, format_list, format_percent, printable
+from unswayed.util.text import escape_unprintable, format_count, format_list, format_percent
 
 _MAX_CLASSES_LISTED = 10
 _CORE_DESCRIPTIONS = {
@@ -19,12 +19,12 @@ def info_text(info: DetectorInfo | ImageInfo) -> str:
     """Return the output of `info` for either kind of model."""
     lines = _image_lines(info) if isinstance(info, ImageInfo) else _detector_lines(info)
     lines += ["", "The guarantee does not cover:", *(f"  - {case}" for case in info.leaves_out)]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(escape_unprintable, lines))
 
 
 def calibration_text(calibration: Calibration) -> str:
     """Return the output of `calibrate`, which `info` repeats for a calibrated model."""
-    return "\n".join(map(printable, _calibration_lines(calibration)))
+    return "\n".join(map(escape_unprintable, _calibration_lines(calibration)))
 
 
 def _image_lines(info: ImageInfo) -> list[str]:

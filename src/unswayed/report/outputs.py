@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from unswayed.data.destinations import check_output
 from unswayed.errors import UnswayedError
+from unswayed.extractors.outputs import check_output
 from unswayed.report.json_output import json_document
 from unswayed.util.files import STANDARD_STREAM, StrPath, write_lines
 

@@ -151,7 +151,7 @@ def detection_plot(report: RocReport) -> Markup:
         certified = [curve.certified or [] for curve in report.curves]
         title = "Certified: flagged after any allowed change"
         panels.append(_DetectionPanel(title, certified, saved.certified_fnr))
-    flagged = [curve.clean for curve in report.curves]
+    flagged = [curve.flagged for curve in report.curves]
     panels.append(_DetectionPanel("Flagged without an attack", flagged, saved.fnr))
 
     figure = Figure((4.8 * len(panels), 4.2), layout="constrained")
@@ -179,7 +179,7 @@ def _draw_detection_panel(
             label=prefix + curve.title,
             color=colour,
             linestyle=line_style,
-            linewidth=2.6 if curve.is_own else 1.4,
+            linewidth=2.6 if curve.is_saved else 1.4,
         )
     saved_share = 1 - panel.saved_fnr.value
     axes.plot(
@@ -199,8 +199,8 @@ def size_plot(bands: Sequence[SizeBand]) -> Markup:
     """Plot the FPR against the number of features in a benign sample, as bars."""
     figure = Figure((6.4, 3), layout="constrained")
     axes = figure.subplots()
-    fprs = np.array([band.false_alarms.value for band in bands])
-    intervals = np.transpose([band.false_alarms.interval for band in bands])
+    fprs = np.array([band.fpr.value for band in bands])
+    intervals = np.transpose([band.fpr.interval for band in bands])
     axes.bar(
         [_band_title(band) for band in bands],
         fprs,
@@ -216,9 +216,9 @@ def size_plot(bands: Sequence[SizeBand]) -> Markup:
 
 
 def _band_title(band: SizeBand) -> str:
-    if band.most > band.fewest:
-        return f"{band.fewest:,} to {band.most:,}"
-    return f"{band.fewest:,}"
+    if band.max_features > band.min_features:
+        return f"{band.min_features:,} to {band.max_features:,}"
+    return f"{band.min_features:,}"
 
 
 def witness_image(witness: BallWitness) -> str:

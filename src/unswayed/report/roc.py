@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from unswayed.report.page import render
 from unswayed.report.plots import detection_plot, size_plot
-from unswayed.report.text import SOURCE_ADJECTIVES
+from unswayed.report.training import SOURCE_ADJECTIVES
 from unswayed.results.roc import Curve, RocReport, SizeBand
 from unswayed.util.text import format_percent
 
@@ -49,15 +49,16 @@ def _column_title(report: RocReport, fpr: float) -> str:
 
 
 def _row_title(curve: Curve, has_budgets: bool) -> str:
-    return f"{curve.title} (saved)" if curve.is_own and has_budgets else curve.title
+    return f"{curve.title} (saved)" if curve.is_saved and has_budgets else curve.title
 
 
 def _cell(curve: Curve, index: int) -> _Cell:
     certified = None if curve.certified is None else curve.certified[index]
-    return _Cell(flagged=curve.clean[index], certified=certified)
+    return _Cell(flagged=curve.flagged[index], certified=certified)
 
 
 def _describe_band(band: SizeBand) -> str:
     """Describe one bar of the plot of sizes, for a screen reader."""
-    fpr = band.false_alarms
-    return f"{fpr.count} of {fpr.total} samples with {band.fewest} to {band.most} features."
+    fpr = band.fpr
+    sizes = f"{band.min_features} to {band.max_features}"
+    return f"{fpr.count} of {fpr.total} samples with {sizes} features."

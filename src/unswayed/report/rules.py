@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 
 from unswayed.results.rules import (
-    Link,
-    Merged,
-    Outcome,
+    AliasEvidence,
+    MergedCounts,
     RuleCost,
     RulesReport,
     Suggestions,
+    ThreatOutcome,
     Treatment,
 )
-from unswayed.util.text import format_count, format_list, printable, quoted
+from unswayed.util.text import escape_unprintable, format_count, format_list, quote
 
 _MAX_RULES = 12
 _MAX_CAUSES = 5
@@ -62,7 +62,7 @@ def rules_text(report: RulesReport) -> str:
         f"{upper:.1%}, so small differences may be noise.",
         *report.notes,
     ]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(escape_unprintable, lines))
 
 
 def suggestions_toml(suggestions: Suggestions) -> str:
@@ -82,7 +82,7 @@ def suggestions_toml(suggestions: Suggestions) -> str:
     return "\n".join(lines)
 
 
-def _facts_about(cost: RuleCost, with_all: Outcome) -> Iterator[tuple[str, str]]:
+def _facts_about(cost: RuleCost, with_all: ThreatOutcome) -> Iterator[tuple[str, str]]:
     """Yield the title and the text of each line about a rule. An empty title continues the last."""
     features = format_count(len(cost.features), "feature")
     if cost.groups:
@@ -100,7 +100,7 @@ def _facts_about(cost: RuleCost, with_all: Outcome) -> Iterator[tuple[str, str]]
     is_swap = cost.kind in ("naming", "swap")
     yield ("merges" if is_swap else "would merge"), _describe_merged(cost.merged)
     for group in cost.groups[:_MAX_EXAMPLES]:
-        if group.merged != Merged():
+        if group.merged != MergedCounts():
             names = format_list(group.names, _MAX_EXAMPLES)
             yield "", f"{_describe_merged(group.merged)} through {names}"
 
@@ -110,12 +110,12 @@ def _facts_about(cost: RuleCost, with_all: Outcome) -> Iterator[tuple[str, str]]
     yield "", format_count(with_all.exposed - cost.without.exposed, "fewer exposed sample")
 
 
-def _describe_rates(outcome: Outcome) -> str:
+def _describe_rates(outcome: ThreatOutcome) -> str:
     return f"certified FNR {outcome.certified_fnr.value:.1%} at {outcome.fpr.value:.1%} FPR"
 
 
-def _describe_merged(merged: Merged) -> str:
-    if merged == Merged():
+def _describe_merged(merged: MergedCounts) -> str:
+    if merged == MergedCounts():
         return "no samples of different classes"
     return f"{merged.malicious:,} malicious and {format_count(merged.benign, 'benign sample')}"
 
@@ -138,17 +138,17 @@ def _exposure_lines(report: RulesReport) -> list[str]:
     return lines
 
 
-def _describe_link(link: Link) -> str:
+def _describe_link(link: AliasEvidence) -> str:
     """Give the evidence that two names are aliases."""
     evidence = []
     if link.affixes:
-        patterns = " and ".join(map(quoted, link.affixes))
+        patterns = " and ".join(map(quote, link.affixes))
         evidence.append(f"{link.alike:,} pairs of names are spelt {patterns}")
     evidence.append(
         f"one replaces the other in {link.replaced:,} of "
         f"{format_count(link.changed, 'change')} between similar samples"
     )
-    return f"{', '.join(map(quoted, link.names))}: {'; '.join(evidence)}."
+    return f"{', '.join(map(quote, link.names))}: {'; '.join(evidence)}."
 
 
 def _toml_string(text: str) -> str:

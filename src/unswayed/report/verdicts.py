@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec.structs import astuple
 
 from unswayed.data.formats.delimited import csv_line
-from unswayed.report.json_output import json_lines
 from unswayed.results.detection import Verdict
-from unswayed.util.text import printable
+from unswayed.util.json_encoding import json_lines
+from unswayed.util.text import escape_unprintable
 
 _TABLE_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
 
@@ -57,7 +57,7 @@ def _table_entry(verdict: Verdict) -> str:
     if verdict.explanation is not None:
         evidence = ", ".join(verdict.explanation) or "the features that it lacks"
         lines.append(f"    certified by: {evidence}")
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(escape_unprintable, lines))
 
 
 def _score_text(score: float | None) -> str:
@@ -73,9 +73,9 @@ def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, list):
-        return printable(" ".join(value))
+        return escape_unprintable(" ".join(value))
     if isinstance(value, str):
-        return printable(value)
+        return escape_unprintable(value)
     return value
 
 

@@ -20,7 +20,7 @@ from unswayed.results.audit import (
 )
 from unswayed.results.detection import Rate
 
-Class = int | str
+ClassLabel = int | str
 """A class label, as the user's data gives it."""
 
 
@@ -42,7 +42,7 @@ class BallWitness(Struct, dict=True):
     """
 
     attack: str
-    predicted: Class
+    predicted: ClassLabel
     distance: float
     if TYPE_CHECKING:
         # At run time the arrays are plain attributes and not fields, which keeps them out of JSON.
@@ -51,7 +51,7 @@ class BallWitness(Struct, dict=True):
 
     @classmethod
     def from_inputs(
-        cls, attack: str, predicted: Class, distance: float, moved: Any, original: Any
+        cls, attack: str, predicted: ClassLabel, distance: float, moved: Any, original: Any
     ) -> "BallWitness":
         """Build a witness with its arrays. `moved` is the adversarial example."""
         witness = cls(attack=attack, predicted=predicted, distance=distance)
@@ -84,7 +84,7 @@ class BallRow(Struct, omit_defaults=True):
     """
 
     id: str
-    label: Class
+    label: ClassLabel
     status: Status
     witness: BallWitness | None = None
     proof: Proof | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-Source = Literal["given", "held out", "later", "training"]
+ValidationSource = Literal["given", "held out", "later", "training"]
 """Where the validation samples came from. `Validation` explains each value."""
 
 
@@ -33,7 +33,7 @@ class Rate(Struct, frozen=True):
     total: Annotated[int, Meta(ge=1)]
 
     @classmethod
-    def of(cls, flags: Any) -> "Rate":
+    def from_flags(cls, flags: Any) -> "Rate":
         """Return the share of true values in a Boolean array."""
         return cls(count=int(flags.sum()), total=len(flags))
 
@@ -73,7 +73,7 @@ class Validation(Struct, frozen=True):
         under attack. It is None if the training method certifies nothing.
     """
 
-    source: Source
+    source: ValidationSource
     training_rows: int
     fpr: Rate
     fnr: Rate

@@ -16,7 +16,7 @@ GROUPS: dict[int | None, Group] = {1: "malicious", 0: "benign", None: "unlabelle
 """The name of the group of samples that have each label."""
 
 
-class Change(Struct, frozen=True):
+class VerdictChange(Struct, frozen=True):
     """A sample on which the two detectors disagree."""
 
     id: str
@@ -35,7 +35,7 @@ class Change(Struct, frozen=True):
         return self.label != 1 and self.old == "benign"
 
 
-class Counts(Struct):
+class ChangeCounts(Struct):
     """How many samples have some property, such as being flagged, under each detector."""
 
     old: int = 0
@@ -53,13 +53,13 @@ class Counts(Struct):
         self.lost += before and not after
 
 
-class Tally(Struct):
+class LabelCounts(Struct):
     """The counts for the samples that have one label."""
 
     rows: int
-    flagged: Counts
+    flagged: ChangeCounts
     """The samples with a malicious verdict."""
-    certified: Counts
+    certified: ChangeCounts
     """Those of the flagged samples whose verdict is certified."""
 
 
@@ -68,11 +68,11 @@ class Diff(Struct, frozen=True):
 
     old_threat: str
     new_threat: str
-    groups: dict[Group, Tally]
+    groups: dict[Group, LabelCounts]
     lost: int
     """The samples not labelled benign that lose their malicious verdict or its certificate."""
     new_alarms: int
     """The samples not labelled malicious that only the new detector flags."""
     unreadable: int
     """The inputs that were left out because they could not be read."""
-    changes: list[Change]
+    changes: list[VerdictChange]

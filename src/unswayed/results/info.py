@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from unswayed.results.ball_audit import Class
+from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit, Validation
 from unswayed.results.training_history import Calibration, DatasetSummary
 
@@ -47,7 +47,7 @@ class DetectorInfo(Info, frozen=True, tag="relation"):
 class ImageInfo(Info, frozen=True, tag="ball"):
     """The description of an image classifier, which is trained for an Lp-ball threat."""
 
-    classes: list[Class]
+    classes: list[ClassLabel]
     shape: tuple[int, ...]
     """The shape of one input."""
     fit: Fit

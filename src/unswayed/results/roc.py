@@ -13,9 +13,9 @@ class Curve(Struct, frozen=True):
     """The detection rates of one model, at each of the FPRs in `RocReport.rates`."""
 
     title: str
-    is_own: bool
+    is_saved: bool
     """Whether this is the detector that was saved, and not a model for another budget."""
-    clean: list[float]
+    flagged: list[float]
     """The share of malicious samples that are flagged without an attack."""
     certified: list[float] | None
     """The share that are certified, or None if the training method certifies nothing."""
@@ -24,9 +24,9 @@ class Curve(Struct, frozen=True):
 class SizeBand(Struct, frozen=True):
     """The saved detector's FPR on the benign samples whose number of features is in one range."""
 
-    fewest: int
-    most: int
-    false_alarms: Rate
+    min_features: int
+    max_features: int
+    fpr: Rate
 
 
 class RocReport(Struct, frozen=True):

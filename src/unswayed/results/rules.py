@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from unswayed.results.detection import Rate
 
-Kind = Literal["naming", "swap", "add", "remove", "rewrite"]
+RuleKind = Literal["naming", "swap", "add", "remove", "rewrite"]
 """The kinds of rule that a discrete threat can have."""
 
 Treatment = Literal["free", "monotone", "unknown"]
@@ -21,14 +21,14 @@ the rule needs a "monotone" model or adversarial training. It is "unknown" if we
 """
 
 
-class Merged(Struct, frozen=True):
+class MergedCounts(Struct, frozen=True):
     """How many samples of each class normalising makes identical to one of the other class."""
 
     malicious: int = 0
     benign: int = 0
 
 
-class Outcome(Struct, frozen=True):
+class ThreatOutcome(Struct, frozen=True):
     """How well a certified detector can do under one threat."""
 
     certified_fnr: Rate
@@ -38,19 +38,19 @@ class Outcome(Struct, frozen=True):
     """The number of malicious samples that the attacker can make identical to a benign one."""
 
 
-class Group(Struct, frozen=True):
+class SwapGroupCost(Struct, frozen=True):
     """The effect of one swap group, which is a set of names that the attacker can exchange."""
 
     names: list[str]
     rows: int
     """The number of malicious samples that have one of the names."""
-    merged: Merged
+    merged: MergedCounts
 
 
 class RuleCost(Struct, frozen=True):
     """What one rule affects, and how much better detection would be without it."""
 
-    kind: Kind
+    kind: RuleKind
     rule: str
     """The rule in words."""
     features: list[str]
@@ -60,18 +60,18 @@ class RuleCost(Struct, frozen=True):
     treatment: Treatment
     free_features: int
     """For how many of the `features` the change can be undone."""
-    merged: Merged
-    without: Outcome
+    merged: MergedCounts
+    without: ThreatOutcome
     """The figures when the rule is left out of the threat."""
     left_out: Literal["rule", "kind"]
     """Whether `without` leaves out this rule alone, or all the rules of its kind."""
     certified_fnr_change: float
     """The certified FNR without the rule, minus that with all the rules."""
-    groups: list[Group]
+    groups: list[SwapGroupCost]
     """The swap groups of a naming or swap rule."""
 
 
-class Exposed(Struct, frozen=True):
+class ExposedSample(Struct, frozen=True):
     """A malicious sample that the attacker can make identical to a benign one."""
 
     id: str
@@ -81,7 +81,7 @@ class Exposed(Struct, frozen=True):
     """The number of such benign samples."""
 
 
-class Cause(Struct, frozen=True):
+class ExposureCause(Struct, frozen=True):
     """A benign sample that many malicious samples can be made identical to."""
 
     id: str
@@ -102,16 +102,16 @@ class RulesReport(Struct, frozen=True):
     benign: int
     target_fpr: float
     """The FPR that every detector was trained for."""
-    with_all: Outcome
+    with_all: ThreatOutcome
     """The figures with all the rules in force."""
     rules: list[RuleCost]
-    exposed: list[Exposed]
-    causes: list[Cause]
+    exposed: list[ExposedSample]
+    causes: list[ExposureCause]
     """The benign samples that explain most of the exposed ones."""
     notes: list[str]
 
 
-class Link(Struct, frozen=True):
+class AliasEvidence(Struct, frozen=True):
     """The evidence that two feature names are aliases."""
 
     names: tuple[str, str]
@@ -129,8 +129,8 @@ class Suggestion(Struct, frozen=True):
     """A possible swap group, with the evidence for it and the samples that it would merge."""
 
     names: list[str]
-    links: list[Link]
-    merged: Merged
+    links: list[AliasEvidence]
+    merged: MergedCounts
 
 
 class Suggestions(Struct, frozen=True):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unswayed.errors import UnswayedError
-from unswayed.theory.surrogates import Surrogate, surrogate
+from unswayed.theory.surrogates import Surrogate, get_surrogate
 from unswayed.util.arrays import FloatArray
 
 # The margins run from -1e12 to 1e12. They are dense around 0, where losses bend, and sparse beyond.
@@ -61,7 +61,7 @@ class Calibration:
     """
 
     def __init__(self, phi: str | Surrogate) -> None:
-        self._phi = surrogate(phi)
+        self._phi = get_surrogate(phi)
         if not np.all(self.phi(MARGIN_GRID) >= 0):
             raise UnswayedError("A surrogate loss must be a number of at least 0 at every margin.")
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import bellman_ford
 
 from unswayed.util.arrays import FloatArray, IndexArray
-from unswayed.util.text import printable
+from unswayed.util.text import escape_unprintable
 
 _MAX_TEXT_LENGTH = 40
 _INCHES_PER_CHARACTER = 0.085
@@ -135,4 +135,6 @@ def _curvature(start: FloatArray, end: FloatArray) -> float:
 
 
 def _shortened(text: str) -> str:
-    return printable(text if len(text) <= _MAX_TEXT_LENGTH else text[:_MAX_TEXT_LENGTH] + "…")
+    return escape_unprintable(
+        text if len(text) <= _MAX_TEXT_LENGTH else text[:_MAX_TEXT_LENGTH] + "…"
+    )

@@ -29,7 +29,7 @@ from unswayed.threats.explicit import (
     successors,
 )
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -284,7 +284,7 @@ class RelationGraph:
             return np.array([self._numbers[node] for node in self.as_nodes(X)], np.intp)
         except KeyError as error:
             raise UnswayedError(
-                f"The sample {quoted(_node_text(error.args[0]))} is not in the relation graph. "
+                f"The sample {quote(_node_text(error.args[0]))} is not in the relation graph. "
                 "Include it in `nodes` when you create the graph."
             ) from None
 

@@ -60,19 +60,19 @@ class Reversibility:
         self._cleared_by_rewrites = set(chain(*(source - target for source, target in rewrites)))
         self._linked_graph = cache(self._build_linked_graph)
 
-    def of_addition(self, group: str) -> bool | None:
+    def can_undo_addition(self, group: str) -> bool | None:
         """Return whether a swap group can be added without a budget, and that can be undone."""
         return self._threat.can_add(group) and self._can_undo(
             lost=(), gained=[group], step=lambda sample, names, _: [sample | {min(names)}]
         )
 
-    def of_removal(self, group: str) -> bool | None:
+    def can_undo_removal(self, group: str) -> bool | None:
         """Return whether a swap group can be removed without a budget, and that can be undone."""
         return self._threat.can_remove(group) and self._can_undo(
             lost=[group], gained=(), step=lambda sample, names, _: [sample - names]
         )
 
-    def of_rewrite(self, index: int) -> bool | None:
+    def can_undo_rewrite(self, index: int) -> bool | None:
         """Return whether the rewrite at this index of `threat.rewrite` can always be undone."""
         source, target = self._threat.rewritten_groups[index]
         return self._can_undo(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 Surrogate = Callable[[Any], Any]
 
@@ -54,13 +54,13 @@ SURROGATES: dict[str, Surrogate] = {
 """The built-in surrogate losses, under the names that every `phi` parameter accepts."""
 
 
-def surrogate(phi: str | Surrogate) -> Surrogate:
+def get_surrogate(phi: str | Surrogate) -> Surrogate:
     """Return the loss for a `phi` argument, which is a function or a name in any letter case."""
     if callable(phi):
         return phi
     if str(phi).lower() not in SURROGATES:
         raise UnswayedError(
-            f"phi must be a function or one of {format_list(SURROGATES)}, not {quoted(phi)}."
+            f"phi must be a function or one of {format_list(SURROGATES)}, not {quote(phi)}."
         )
     return SURROGATES[phi.lower()]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 Norm = Literal["linf", "l2"]
 
@@ -71,6 +71,6 @@ def parse_ball_preset(text: str) -> dict[str, Any] | None:
         radius = float(numerator) / (float(denominator) if slash else 1)
     except (ValueError, ZeroDivisionError):
         raise UnswayedError(
-            f"The threat {quoted(text)} has no valid radius. Write it like linf:0.3 or linf:8/255."
+            f"The threat {quote(text)} has no valid radius. Write it like linf:0.3 or linf:8/255."
         ) from None
     return {"ball": {"norm": f"l{match['order'].lower()}", "radius": radius}}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 Node = Any
 """A sample in hashable form: a frozenset of names, a tuple of numbers, or any other value."""
@@ -41,7 +41,7 @@ def as_node(value: Any) -> Node:
         return frozenset(value) if holds_names else tuple(map(as_node, value))
     if not isinstance(value, Hashable):
         raise UnswayedError(
-            f"{quoted(value)} cannot be used as a sample. Give a set of names, or 0/1 values."
+            f"{quote(value)} cannot be used as a sample. Give a set of names, or 0/1 values."
         )
     return value
 
@@ -51,7 +51,7 @@ def pairs_of(relation: Iterable[Any]) -> Iterator[tuple[Node, Node]]:
     for index, pair in enumerate(relation):
         if isinstance(pair, str | Set) or not hasattr(pair, "__len__") or len(pair) != 2:
             raise UnswayedError(
-                f"Entry {index} of the relation is {quoted(pair)}, which is not a pair. "
+                f"Entry {index} of the relation is {quote(pair)}, which is not a pair. "
                 "Give pairs (before, after)."
             )
         yield as_node(pair[0]), as_node(pair[1])
@@ -62,7 +62,7 @@ def successors(function: Successor, node: Node) -> Iterator[Node]:
     samples = function(node)
     if isinstance(samples, str) or not isinstance(samples, Iterable):
         raise UnswayedError(
-            f"A successor function must return or yield samples, but it gave {quoted(samples)}. "
+            f"A successor function must return or yield samples, but it gave {quote(samples)}. "
             "For a sample that has no successors, return []."
         )
     return map(as_node, samples)

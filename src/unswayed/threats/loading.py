@@ -16,8 +16,8 @@ from unswayed.errors import UnswayedError
 from unswayed.threats.ball import parse_ball_preset
 from unswayed.threats.naming import NAMING_RULES
 from unswayed.util.files import read_lines
-from unswayed.util.limits import MAX_THREAT_BYTES, check_nesting, check_size
-from unswayed.util.text import format_list, quoted
+from unswayed.util.limits import MAX_THREAT_BYTES, check_file_size, check_nesting
+from unswayed.util.text import format_list, quote
 
 Document = Mapping[str, Any]
 
@@ -53,7 +53,7 @@ def read_document(source: object) -> Document:
     if not isinstance(source, str | os.PathLike) or not Path(source).exists():
         choices = [*presets(), "linf:E", "l2:E"]
         raise UnswayedError(
-            f"The threat {quoted(source)} is neither a file nor a preset "
+            f"The threat {quote(source)} is neither a file nor a preset "
             f"({format_list(choices, len(choices))})."
         )
     return _with_standard_norm(_read_toml(Path(source)))
@@ -74,7 +74,7 @@ def explain_invalid_document(error: msgspec.ValidationError, document: Document)
 
 def _read_toml(path: Path) -> Document:
     """Parse a TOML file, unless it exceeds the limits on size and nesting."""
-    check_size(path, MAX_THREAT_BYTES, "a threat")
+    check_file_size(path, MAX_THREAT_BYTES, "a threat")
     text = "".join(read_lines(path, MAX_THREAT_BYTES))
     check_nesting(text, path, has_dotted_keys=True)
     try:

@@ -67,7 +67,7 @@ class Rewriter:
 
     Attributes
     ----------
-    touched : set of str
+    touched_groups : set of str
         The swap groups on either side of these rewrites.
     """
 
@@ -82,7 +82,9 @@ class Rewriter:
         self._confines_swaps = naming_rule(threat.naming).confines_swaps
         chosen = range(len(threat.rewrite)) if numbers is None else sorted(numbers)
         self._rewrites = {number: threat.rewritten_groups[number] for number in chosen}
-        self.touched = {group for sides in self._rewrites.values() for group in chain(*sides)}
+        self.touched_groups = {
+            group for sides in self._rewrites.values() for group in chain(*sides)
+        }
         # Later entries overwrite earlier ones, so each group keeps its alphabetically first name.
         self._known_names = {self._group_of(name): name for name in sorted(known, reverse=True)}
         self._budget = threat.add.budget if threat.add else 0  # None means no limit.
@@ -105,24 +107,26 @@ class Rewriter:
         stands_for_group = self._threat.naming and ":" not in name and not is_evidence(name)
         return self._known_names.get(self._group_of(name), name) if stands_for_group else name
 
-    def states(self, sample: Iterable[str], most: int = MAX_REWRITE_STATES) -> RewriteStates:
-        """Return the sample's rewrite states in breadth-first order, up to `most` of them."""
+    def states(self, sample: Iterable[str], max_states: int = MAX_REWRITE_STATES) -> RewriteStates:
+        """Return the sample's rewrite states in breadth-first order, up to a limit."""
         names = frozenset(sample)
         start = RewriteState(
-            frozenset(name for name in names if self._group_of(name) in self.touched)
+            frozenset(name for name in names if self._group_of(name) in self.touched_groups)
         )
         found = [start]
         lowest_costs = {self._key(start): 0}
         # `found` is also the queue, and grows during the loop. One state beyond the limit is enough
         # to show that the result is incomplete.
         for state in found:
-            found += islice(self._new_successors([state], lowest_costs), most + 1 - len(found))
-            if len(found) > most:
+            found += islice(
+                self._new_successors([state], lowest_costs), max_states + 1 - len(found)
+            )
+            if len(found) > max_states:
                 break
         return RewriteStates(
             untouched_names=names - start.names,
-            found=found[:most],
-            is_complete=len(found) <= most,
+            found=found[:max_states],
+            is_complete=len(found) <= max_states,
         )
 
     def beam_search(
@@ -250,7 +254,7 @@ class Rewriter:
         return after >= state.names and saves_nothing and all(map(self._threat.can_add, gained))
 
 
-def rewrites_that_matter(threat: DiscreteThreat, is_used: Callable[[str], bool]) -> Collection[int]:
+def relevant_rewrites(threat: DiscreteThreat, is_used: Callable[[str], bool]) -> Collection[int]:
     """Return the indices of the rewrites that can affect a model's score.
 
     `is_used` tells whether the model depends on a swap group. A rewrite matters if it mentions such

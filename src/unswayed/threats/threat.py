@@ -27,7 +27,7 @@ from unswayed.threats.rewriting import MAX_REWRITE_STATES, Rewriter
 from unswayed.threats.rules import Rewrite, Rule
 from unswayed.util.files import StrPath
 from unswayed.util.limits import MAX_RULES
-from unswayed.util.text import format_count, format_list, quoted
+from unswayed.util.text import format_count, format_list, quote
 
 _MAX_CACHED_NAMES = 1 << 17
 _MAX_DESCRIBED_REWRITES = 2
@@ -82,7 +82,7 @@ class Threat(
         # These checks also run when a model file is decoded. Their messages become part of a longer
         # sentence that names the file, and the first is worded as msgspec's own are.
         if self.naming is not None and NAMING_RULES.get(self.naming) is None:
-            raise UnswayedError(f"Invalid enum value {quoted(self.naming)} - at `naming`")
+            raise UnswayedError(f"Invalid enum value {quote(self.naming)} - at `naming`")
         if self.ball and (self.naming or self.swap or self.add or self.remove or self.rewrite):
             raise UnswayedError("an Lp-ball threat cannot be mixed with rules on features")
         rules = [rule for rule in (self.add, self.remove) if rule]

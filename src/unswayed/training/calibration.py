@@ -19,11 +19,11 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.results.detection import Rate
 from unswayed.results.training_history import Calibration, ValidationScores
 from unswayed.training.drift import DriftMonitor
-from unswayed.training.seen import were_seen
+from unswayed.training.seen_rows import were_seen
 from unswayed.training.thresholds import (
     choose_thresholds,
     false_positives_by_submodel,
-    supported_share,
+    supported_free_share,
     warn_if_too_few,
 )
 from unswayed.util.arrays import BoolArray, FloatArray
@@ -66,7 +66,7 @@ def calibrate(
     features.
     """
     if not benign.n_samples:
-        raise UnswayedError("There is no benign row or readable program to calibrate on.")
+        raise UnswayedError("There is no benign row or readable file to calibrate on.")
     _check_samples_have_known_features(bundle, benign.drift)
     bundle.model.expected_columns.check_names(benign.drift.first_names)
     benign.drift.warn_if_drifted(
@@ -95,8 +95,8 @@ def calibrate(
         files=benign.files,
         repeats=benign.n_repeats,
         usual=benign.drift.profile,
-        fpr_before=Rate.of(_is_flagged(benign.scores, old_thresholds)),
-        fpr=Rate.of(_is_flagged(benign.scores, thresholds)),
+        fpr_before=Rate.from_flags(_is_flagged(benign.scores, old_thresholds)),
+        fpr=Rate.from_flags(_is_flagged(benign.scores, thresholds)),
         fnr=fnr,
         certified_fnr=certified_fnr,
         on_seen_rows=on_seen_rows,
@@ -141,7 +141,9 @@ def _choose_new_thresholds(
     elif not bundle.model.free:
         free_share = 0.0
     else:
-        free_share = supported_share(bundle.config.free_share, fpr, benign.n_samples, "calibration")
+        free_share = supported_free_share(
+            bundle.config.free_share, fpr, benign.n_samples, "calibration"
+        )
     if confidence is None:
         warn_if_too_few(fpr, benign.n_samples, "calibration")
     allowed = false_positives_by_submodel(fpr, free_share, benign.n_samples, confidence)
@@ -159,7 +161,7 @@ def _false_negative_rates(
     malware: ValidationScores, thresholds: Mapping[str, float]
 ) -> tuple[Rate, Rate | None]:
     """Return the FNR and the certified FNR (None without a core) of the validation malware."""
-    fnr = Rate.of(~_is_flagged(malware.parts, thresholds))
+    fnr = Rate.from_flags(~_is_flagged(malware.parts, thresholds))
     if not malware.floors:
         return fnr, None
-    return fnr, Rate.of(np.less_equal(malware.floors, thresholds["core"]))
+    return fnr, Rate.from_flags(np.less_equal(malware.floors, thresholds["core"]))

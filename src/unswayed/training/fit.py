@@ -15,32 +15,33 @@ import numpy as np
 
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.leakage import warn_of_label_among_features
-from unswayed.data.table import Table, headers_of
+from unswayed.data.table import Table, table_headers
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.config import DetectorConfig, Runtime
+from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, Submodel, canonicalizer_for
-from unswayed.results.detection import Source
+from unswayed.results.detection import ValidationSource
 from unswayed.results.training_history import History, InputProfile
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_unmatched_entries
-from unswayed.training.boosting import fit_unconstrained_trees
 from unswayed.training.drift import input_profile
-from unswayed.training.model_selection import CoreSelector
+from unswayed.training.measurements import measure_rates, summarize_dataset, validation_scores
 from unswayed.training.preprocessing import (
     TrainingMatrices,
     labelled_rows,
     normal_form_matrix,
     normal_forms,
 )
-from unswayed.training.record import measure, summarize_dataset, validation_scores
-from unswayed.training.seen import fingerprints_by_class
-from unswayed.training.splits import VALIDATION_SHARE, split, split_by_time
+from unswayed.training.runtime import Runtime
+from unswayed.training.seen_rows import fingerprints_by_class
+from unswayed.training.splits import VALIDATION_SHARE, split_by_time, split_for_validation
 from unswayed.training.thresholds import (
     choose_thresholds,
     false_positives_by_submodel,
-    supported_share,
+    supported_free_share,
     warn_if_too_few,
 )
+from unswayed.training.trees.boosting import fit_unconstrained_trees
+from unswayed.training.trees.model_selection import CoreSelector
 from unswayed.training.trees.pruning import prune_unused_features
 from unswayed.util.cluster import Cluster
 from unswayed.util.extras import require_torch
@@ -55,10 +56,10 @@ def fit_model(
     runtime: Runtime | None = None,
 ) -> ModelBundle:
     """Train a detector. Without `validation`, a quarter of `table` is held out."""
-    return Training(table, validation, threat, config).fit(runtime or Runtime())
+    return DetectorTrainer(table, validation, threat, config).fit(runtime or Runtime())
 
 
-class Training:
+class DetectorTrainer:
     """Trains one detector. The constructor splits and normalises the data, and `fit` does the rest.
 
     The object keeps the data, so that a report can afterwards fit certified submodels for other
@@ -80,7 +81,7 @@ class Training:
         table = labelled_rows(table, "training")
         warn_of_unmatched_entries(threat, table.names)
         warn_of_label_among_features(table)
-        source: Source
+        source: ValidationSource
         if validation is not None:
             validation = labelled_rows(validation, "validation")
             _check_validation_columns(table, validation, threat)
@@ -89,27 +90,27 @@ class Training:
             table, validation = split_by_time(table, [1 - VALIDATION_SHARE])
             source = "later"
         else:
-            table, validation, source = split(table, threat, config.seed)
+            table, validation, source = split_for_validation(table, threat, config.seed)
 
         self.threat = threat
-        self.settings = config
+        self.config = config
         self.table = table
         self.validation = validation
-        self.source: Source = source
+        self.source: ValidationSource = source
         self._cluster = cluster
         self._matrices = TrainingMatrices.from_tables(table, validation, threat, config)
 
     @cached_property
-    def cores(self) -> CoreSelector:
+    def core_selector(self) -> CoreSelector:
         """The object that fits tree ensembles for the certified submodel on this data."""
         matrices = self._matrices
         return CoreSelector(
             train=matrices.with_or_features(matrices.train),
             validation=matrices.with_or_features(matrices.validation),
-            names=matrices.features,
-            unions=matrices.or_features,
-            freedom=matrices.allowed_directions(self.threat),
-            fpr=self.settings.fpr,
+            features=matrices.features,
+            or_features=matrices.or_features,
+            directions=matrices.allowed_directions(self.threat),
+            fpr=self.config.fpr,
             cluster=self._cluster,
         )
 
@@ -128,10 +129,10 @@ class Training:
         is_benign = self.validation.y == 0
         false_positives = self._allowed_false_positives(int(is_benign.sum()))
 
-        fit_submodels = {"trees": self._fit_trees, "mlp": self._fit_networks}[self.settings.kind]
+        fit_submodels = {"trees": self._fit_trees, "mlp": self._fit_networks}[self.config.kind]
         submodels, columns = fit_submodels(list(false_positives), runtime)
         model = DetectorModel(
-            method=self.settings.method,
+            method=self.config.method,
             threat=self.threat,
             vocabulary=self._vocabulary(),
             features=[self._matrices.features[column] for column in columns],
@@ -154,15 +155,15 @@ class Training:
             malware=validation_scores(model, X[~is_benign]),
             seen=fingerprints_by_class(tables),
         )
-        rates = measure(model, (X, y_validation), self.source, len(self.table))
-        return ModelBundle(model=model, config=self.settings, validation=rates, history=history)
+        rates = measure_rates(model, (X, y_validation), self.source, len(self.table))
+        return ModelBundle(model=model, config=self.config, validation=rates, history=history)
 
     def _allowed_false_positives(self, n_benign: int) -> dict[str, int]:
         """Decide which submodels to fit, and how many benign validation samples each may flag."""
-        config = self.settings
+        config = self.config
         warn_if_too_few(config.fpr, n_benign, "validation")
         if config.method == "certified":
-            free_share = supported_share(config.free_share, config.fpr, n_benign, "validation")
+            free_share = supported_free_share(config.free_share, config.fpr, n_benign, "validation")
         else:
             free_share = 1.0
         return false_positives_by_submodel(config.fpr, free_share, n_benign)
@@ -175,7 +176,7 @@ class Training:
         started = time.perf_counter()
         trees = {}
         if "core" in names:
-            trees["core"] = self.cores.best(self.threat).trees
+            trees["core"] = self.core_selector.best(self.threat).trees
         if "free" in names:
             trees["free"] = fit_unconstrained_trees(
                 matrices.train, matrices.validation, self._cluster
@@ -188,10 +189,10 @@ class Training:
     ) -> tuple[dict[str, Submodel], list[int]]:
         """Fit the named submodels as networks. Return them, and the columns that they read."""
         require_torch()
-        from unswayed.training.networks import fit_network
+        from unswayed.training.neural.discrete.fit import fit_network
 
         submodels = {
-            name: fit_network(name, self._matrices, self.threat, self.settings, runtime)
+            name: fit_network(name, self._matrices, self.threat, self.config, runtime)
             for name in names
         }
         return submodels, list(range(len(self._matrices.features)))
@@ -202,7 +203,7 @@ class Training:
         Under a minimum count, a rare alias stays if its swap group does, because an audit must
         know that a swap can lead to it.
         """
-        if self.settings.min_count == 1:
+        if self.config.min_count == 1:
             return self.table.names
         groups = set(map(self.threat.normal_form, self._matrices.features))
         return [name for name in self.table.names if self.threat.normal_form(name) in groups]
@@ -211,7 +212,7 @@ class Training:
         """Summarise how large samples are, and what share of a new sample's features is unknown."""
         X_train, _ = self._matrices.train
         X_validation, _ = self._matrices.validation
-        if self.settings.min_count == 1:
+        if self.config.min_count == 1:
             train_sizes = np.diff(X_train.indptr)  # The matrix lacks none of the features.
         else:
             train_sizes = self._sample_sizes(self.table)
@@ -222,7 +223,7 @@ class Training:
 
     def _sample_sizes(self, table: Table) -> np.ndarray:
         """Count the normal forms of each sample, including those that the model lacks."""
-        canonicalizer = canonicalizer_for(self.settings.method, self.threat)
+        canonicalizer = canonicalizer_for(self.config.method, self.threat)
         sizes: np.ndarray = normal_form_matrix(table, canonicalizer).getnnz(axis=1)
         return sizes
 
@@ -232,6 +233,6 @@ def _check_validation_columns(table: Table, validation: Table, threat: Threat) -
 
     If the validation data lacked a column, the thresholds would be set on the wrong scores.
     """
-    for header in headers_of(validation):
+    for header in table_headers(validation):
         expected = ExpectedColumns(table.names, normal_forms(table, threat), threat.normal_form)
         expected.check(header, allow_missing=True)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.data.labels import CLASSES
-from unswayed.data.table import Rows, Table, merge_columns
+from unswayed.data.table import LabelledMatrix, Table, merge_columns
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import canonicalizer_for
@@ -34,8 +34,8 @@ class TrainingMatrices:
     """The normal form that each column stands for."""
     or_features: list[list[int]]
     """For each OR-feature, the columns of its members. Only the certified submodel reads them."""
-    train: Rows
-    validation: Rows
+    train: LabelledMatrix
+    validation: LabelledMatrix
 
     @classmethod
     def from_tables(
@@ -49,7 +49,7 @@ class TrainingMatrices:
         # A member of an OR-feature needs a column even if no training sample has it.
         columns = index_map(sorted(set(forms).union(*or_sets)))
 
-        def encode(table: Table) -> Rows:
+        def encode(table: Table) -> LabelledMatrix:
             return merge_columns(table, canonicalizer.normal_form, columns), table.y
 
         return cls(
@@ -63,11 +63,11 @@ class TrainingMatrices:
         """Return the object that computes the OR-features, or None if there are none."""
         return OrFeatures(self.or_features, len(self.features)) if self.or_features else None
 
-    def with_or_features(self, rows: Rows) -> Rows:
+    def with_or_features(self, rows: LabelledMatrix) -> LabelledMatrix:
         """Append a column for each OR-feature, which gives the certified submodel's input."""
         X, y = rows
         encoder = self.or_feature_encoder()
-        return (encoder.widen(X), y) if encoder else rows
+        return (encoder.append_columns(X), y) if encoder else rows
 
     def allowed_directions(self, threat: Threat) -> AllowedDirections:
         """Return the directions in which each input of the certified submodel can change."""

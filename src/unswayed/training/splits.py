@@ -3,8 +3,8 @@
 In real data, up to half of the samples repeat another sample, so a plain random split gives rates
 that are too good. We split by normal form, which keeps such copies together, or by time.
 
-`split` holds out the validation samples of one fit.
-`KINDS` lists the 60/20/20 splits for experiments, whose test samples are used neither for
+`split_for_validation` holds out the validation samples of one fit.
+`SPLITTERS` lists the 60/20/20 splits for experiments, whose test samples are used neither for
 training nor for setting thresholds.
 """
 
@@ -18,13 +18,13 @@ import numpy as np
 
 from unswayed.data.labels import CLASSES
 from unswayed.data.table import Table
-from unswayed.data.times import instants, time_of
+from unswayed.data.times import parse_times, time_text
 from unswayed.errors import UnswayedError, warn
-from unswayed.results.detection import Source
+from unswayed.results.detection import ValidationSource
 from unswayed.threats import Threat
 from unswayed.training.preprocessing import normal_form_matrix
 from unswayed.util.arrays import BoolArray
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 VALIDATION_SHARE = 0.25
 
@@ -37,7 +37,9 @@ class Split(NamedTuple):
     test: Table
 
 
-def split(table: Table, threat: Threat, seed: int) -> tuple[Table, Table, Source]:
+def split_for_validation(
+    table: Table, threat: Threat, seed: int
+) -> tuple[Table, Table, ValidationSource]:
     """Return the training samples, the validation samples, and where the latter came from.
 
     If too few samples are distinct to hold out both classes, the whole table serves as both.
@@ -59,7 +61,7 @@ def split_by_time(table: Table, shares: Sequence[float]) -> list[Table]:
     stay together. A sample that repeats an earlier one is kept, because a deployed detector meets
     such repeats too. Raises UnswayedError unless every period has both classes.
     """
-    _, time_index, counts = np.unique(instants(table), return_inverse=True, return_counts=True)
+    _, time_index, counts = np.unique(parse_times(table), return_inverse=True, return_counts=True)
     n_times = len(counts)
     if n_times <= len(shares):
         raise UnswayedError(
@@ -78,10 +80,10 @@ def split_by_time(table: Table, shares: Sequence[float]) -> list[Table]:
         period = table[(start <= time_index) & (time_index < end)]
         for label, class_name in enumerate(CLASSES):
             if label not in period.y:
-                first = time_of(table, int(np.argmax(time_index == start)))
-                last = time_of(table, int(np.argmax(time_index == end - 1)))
+                first = time_text(table, int(np.argmax(time_index == start)))
+                last = time_text(table, int(np.argmax(time_index == end - 1)))
                 raise UnswayedError(
-                    f"No row from {quoted(first)} to {quoted(last)} is {class_name}. A split by "
+                    f"No row from {quote(first)} to {quote(last)} is {class_name}. A split by "
                     "time needs both classes in each period: collect them over the same span."
                 )
         periods.append(period)
@@ -116,7 +118,7 @@ def by_time(table: Table, threat: Threat, seed: int) -> Split:
     return Split(train=train, validation=validation, test=test)
 
 
-KINDS = {"normal_form": by_normal_form, "balanced": balanced, "time": by_time}
+SPLITTERS = {"normal_form": by_normal_form, "balanced": balanced, "time": by_time}
 
 
 def _held_out_mask(table: Table, threat: Threat, seed: int, share: float) -> BoolArray:

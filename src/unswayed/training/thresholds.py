@@ -61,7 +61,7 @@ def warn_if_too_few(fpr: float, n_benign: int, role: str) -> None:
         )
 
 
-def supported_share(free_share: float, fpr: float, n_benign: int, role: str) -> float:
+def supported_free_share(free_share: float, fpr: float, n_benign: int, role: str) -> float:
     """Return the uncertified submodel's share of the FPR, or 0 if the data cannot support it.
 
     If its threshold is set on few samples, that submodel causes many false positives on files that

@@ -45,7 +45,7 @@ def binary_csr(columns: NDArray[np.int32], starts: Sequence[int], n_features: in
     return matrix
 
 
-def flip_signs(rows: BoolArray) -> NDArray[np.int8]:
+def flip_deltas(rows: BoolArray) -> NDArray[np.int8]:
     """Return what flipping each entry would add to it: 1 where it is False and -1 where True."""
     signs: NDArray[np.int8] = 1 - 2 * rows.view(np.int8)
     return signs

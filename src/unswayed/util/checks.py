@@ -25,7 +25,7 @@ def check_number(name: str, value: object, may_be_zero: bool = False) -> None:
         raise UnswayedError(f"{name} must be a finite number {allowed}, not {value!r}.")
 
 
-def check_share(name: str, value: object) -> None:
+def check_fraction(name: str, value: object) -> None:
     """Check that `value` lies strictly between 0 and 1."""
     if not (isinstance(value, Real) and _MIN_FRACTION <= float(value) < 1):
         raise UnswayedError(f"{name} must lie between 0 and 1, but is {value}. For 5%, write 0.05.")

@@ -1,6 +1,6 @@
 """Running tasks on a Dask cluster, for the commands that take `--scheduler`.
 
-`connected` opens the cluster, and `distributed_map` applies a function to tasks on it. Dask
+`connect_cluster` opens the cluster, and `distributed_map` applies a function to tasks on it. Dask
 schedules the tasks, and repeats those of a worker that is lost. Dask is an optional dependency, so
 it is imported only once a cluster has been asked for.
 """
@@ -21,9 +21,9 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from unswayed.errors import UnswayedError, UnswayedWarning, warn
-from unswayed.util.extras import require
-from unswayed.util.progress import note
-from unswayed.util.text import format_count, quoted
+from unswayed.util.extras import require_extra
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_count, quote
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -50,7 +50,7 @@ _STDOUT_DESCRIPTOR = 1
 _function_cache: dict[str, Any] = {}
 
 
-def cores() -> int:
+def available_cpu_count() -> int:
     """Return the number of CPU cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -58,7 +58,7 @@ def cores() -> int:
 
 
 @contextmanager
-def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]:
+def connect_cluster(address: str | None, jobs: int | None) -> Iterator[Cluster | None]:
     """Connect to a Dask cluster, and yield its client.
 
     Parameters
@@ -77,7 +77,7 @@ def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]
     if address is None:
         yield None
         return
-    require("distributed", "Clusters", "dask")
+    require_extra("distributed", "Clusters", "dask")
     import dask.config
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
@@ -88,7 +88,7 @@ def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_DASK_CONFIG))
         if address.lower() == "local":
-            client = _start_local_cluster(stack, jobs or cores())
+            client = _start_local_cluster(stack, jobs or available_cpu_count())
         else:
             client = _open_client(stack, address)
         try:
@@ -96,7 +96,7 @@ def connected(address: str | None, jobs: int | None) -> Iterator[Cluster | None]
             yield client
         except (KilledWorker, FutureCancelledError, CommClosedError) as error:
             raise UnswayedError(
-                f"The cluster at {quoted(address)} lost its scheduler, or a worker whose task "
+                f"The cluster at {quote(address)} lost its scheduler, or a worker whose task "
                 "cannot be repeated. Check their logs, above all for a lack of memory."
             ) from error
 
@@ -235,7 +235,7 @@ def _open_client(stack: ExitStack, target: Any) -> Cluster:
         return stack.enter_context(Client(target))
     except (OSError, ValueError, TypeError) as error:
         raise UnswayedError(
-            f"No Dask scheduler answers at {quoted(target)}: {error}. Give an address such as "
+            f"No Dask scheduler answers at {quote(target)}: {error}. Give an address such as "
             "tcp://host:8786, or `local`."
         ) from error
 
@@ -253,4 +253,4 @@ def _check_workers(client: Cluster) -> None:
             raise UnswayedError(
                 f"The worker {worker} does not have Unswayed {our_release}. Install it there."
             )
-    note(f"Running on {format_count(len(releases), 'worker')}.")
+    print_status(f"Running on {format_count(len(releases), 'worker')}.")

@@ -13,7 +13,7 @@ class MissingExtraError(UnswayedError, ImportError):
     """An optional dependency is not installed. The message gives the command that installs it."""
 
 
-def require(package: str, purpose: str, extra: str) -> None:
+def require_extra(package: str, purpose: str, extra: str) -> None:
     """Raise `MissingExtraError` unless `package` is installed. The package is not imported.
 
     `purpose` is a plural noun that starts the message, such as "ONNX models". `extra` is the extra
@@ -28,4 +28,4 @@ def require(package: str, purpose: str, extra: str) -> None:
 
 def require_torch() -> None:
     """Raise `MissingExtraError` unless PyTorch is installed."""
-    require("torch", "Networks", "torch")
+    require_extra("torch", "Networks", "torch")

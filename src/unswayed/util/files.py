@@ -18,16 +18,16 @@ from typing import IO
 from xopen import xopen
 
 from unswayed.errors import UnswayedError
-from unswayed.util.limits import MAX_TABLE_BYTES, check_unpacked
+from unswayed.util.limits import MAX_TABLE_BYTES, check_compression_ratio
 from unswayed.util.streams import CountingReader, LimitedReader
 
 StrPath = str | os.PathLike[str]
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 # The path that stands for standard input when reading, and for standard output when writing.
 STANDARD_STREAM = Path("-")
 # The names of the temporary files of `atomic_write` start with this.
-DRAFT_PREFIX = ".unswayed-"
+TEMP_FILE_PREFIX = ".unswayed-"
 
 _MAX_SYMLINK_DEPTH = 40
 # The limits are checked in Python once for each block, so small blocks would be slow.
@@ -36,7 +36,7 @@ _READ_BLOCK_BYTES = 1 << 16
 _MAX_CAUSE_LENGTH = 200
 
 
-def path_text(path: StrPath) -> str:
+def path_to_text(path: StrPath) -> str:
     """Convert a path to text that JSON can hold, escaping any bytes that are not UTF-8."""
     return os.fsencode(path).decode("utf-8", "backslashreplace")
 
@@ -46,12 +46,12 @@ def base_names(paths: Iterable[Path]) -> list[str]:
 
     A model file records these for its training data, and should not reveal the folders.
     """
-    return [path_text(path.name or path.resolve().name) for path in paths]
+    return [path_to_text(path.name or path.resolve().name) for path in paths]
 
 
-def plain_name(path: Path) -> Path:
+def without_compression_suffix(path: Path) -> Path:
     """Return the path without its compression suffix, so that "a.csv.gz" gives "a.csv"."""
-    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSION_SUFFIXES else path
 
 
 def read_error(path: StrPath, error: OSError) -> UnswayedError:
@@ -60,7 +60,7 @@ def read_error(path: StrPath, error: OSError) -> UnswayedError:
 
 
 @contextmanager
-def parsing(path: StrPath, kind: str) -> Iterator[None]:
+def translate_parse_errors(path: StrPath, kind: str) -> Iterator[None]:
     """Turn any exception in the block into an `UnswayedError` that names the file.
 
     Every exception is caught, because each library raises its own kinds for a damaged file.
@@ -83,7 +83,7 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
 
     Compression is recognised by the content and undone. `max_bytes` limits the decompressed size.
     """
-    with parsing(path, "a plain or compressed text file"), ExitStack() as stack:
+    with translate_parse_errors(path, "a plain or compressed text file"), ExitStack() as stack:
         is_stdin = Path(path) == STANDARD_STREAM
         source = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
         compressed = CountingReader(source)
@@ -97,14 +97,14 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
             raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
 
 
-def zip_members(path: Path) -> list[str]:
+def checked_zip_members(path: Path) -> list[str]:
     """Return the names in a zip archive, after checking that it is not a decompression bomb.
 
     The sizes that the archive declares can be relied on, because `zipfile` never unpacks more.
     """
     with zipfile.ZipFile(path) as archive:
         unpacked_bytes = sum(member.file_size for member in archive.infolist())
-        check_unpacked(path, unpacked_bytes, path.stat().st_size)
+        check_compression_ratio(path, unpacked_bytes, path.stat().st_size)
         return archive.namelist()
 
 
@@ -112,14 +112,14 @@ def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
     """Write lines to a file atomically, compressing them if its suffix names a compression."""
     suffix = Path(path).suffix.lower()
     with atomic_write(path) as stream:
-        if suffix in COMPRESSED:
+        if suffix in COMPRESSION_SUFFIXES:
             with xopen(stream, "wb", format=suffix[1:], threads=0) as compressed:
                 compressed.writelines(lines)
         else:
             stream.writelines(lines)
 
 
-def deliver_lines(path: Path, lines: Iterable[bytes]) -> None:
+def write_lines_or_stdout(path: Path, lines: Iterable[bytes]) -> None:
     """Write lines to standard output if `path` is "-", and otherwise to that file."""
     if path == STANDARD_STREAM:
         sys.stdout.writelines(map(bytes.decode, lines))
@@ -188,7 +188,7 @@ def _temporary_file(path: StrPath) -> Iterator[tuple[Path, IO[bytes]]]:
     The file's path and stream are yielded. It is deleted afterwards, unless it has been renamed.
     """
     target = Path(os.path.realpath(path))
-    temporary_path = target.with_name(f"{DRAFT_PREFIX}{secrets.token_hex(6)}.tmp")
+    temporary_path = target.with_name(f"{TEMP_FILE_PREFIX}{secrets.token_hex(6)}.tmp")
     try:
         existing = target.stat() if target.exists() else None
         # A replacement starts out private, so nobody can open it before its mode has been set.

@@ -46,25 +46,25 @@ _NOT_STRUCTURE = re.compile(
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1, ".": 0, "=": 0, ",": 0, "\n": 0}
 
 
-def size_text(n_bytes: int) -> str:
+def format_size(n_bytes: int) -> str:
     """Format a size in KiB or a larger binary unit, as in "64 MiB"."""
     power = max(1, (n_bytes.bit_length() - 1) // 10)
     return f"{n_bytes / 1024**power:.4g} {'KMGTPE'[power - 1]}iB"
 
 
-def check_size(path: Path, max_bytes: int, kind: str) -> None:
+def check_file_size(path: Path, max_bytes: int, kind: str) -> None:
     """Refuse a regular file of more than `max_bytes`. `kind` describes it, as in "a model"."""
     if not path.is_file():
         return
     n_bytes = path.stat().st_size
     if n_bytes > max_bytes:
         raise UnswayedError(
-            f"{path}: its size is {size_text(n_bytes)}, but the limit for {kind} is "
-            f"{size_text(max_bytes)}. Check that it is the right file."
+            f"{path}: its size is {format_size(n_bytes)}, but the limit for {kind} is "
+            f"{format_size(max_bytes)}. Check that it is the right file."
         )
 
 
-def check_unpacked(path: object, unpacked_bytes: int, packed_bytes: int) -> None:
+def check_compression_ratio(path: object, unpacked_bytes: int, packed_bytes: int) -> None:
     """Refuse a decompression bomb, which is a file that unpacks to far more than its own size."""
     if unpacked_bytes > max(UNCHECKED_UNPACKED_BYTES, MAX_COMPRESSION_RATIO * packed_bytes):
         raise UnswayedError(

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from unswayed.util.text import printable
+from unswayed.util.text import escape_unprintable
 
-Advance = Callable[[int], object]
+ProgressCallback = Callable[[int], object]
 """A function that moves a progress bar forward by a number of units."""
 
 _TERMINAL_REFRESH_SECONDS = 0.2
@@ -24,7 +24,9 @@ _MIN_DELAY_SECONDS = 0.5
 
 
 @contextmanager
-def progress(title: str | None, unit: str, total: int | None = None) -> Iterator[Advance]:
+def progress_bar(
+    title: str | None, unit: str, total: int | None = None
+) -> Iterator[ProgressCallback]:
     """Show a progress bar, and yield the function that advances it.
 
     Nothing is shown if `title` is None.
@@ -38,26 +40,26 @@ def progress(title: str | None, unit: str, total: int | None = None) -> Iterator
         delay=max(interval, _MIN_DELAY_SECONDS),
         mininterval=interval,
         leave=not is_terminal,
-        disable=not (title and _is_wanted()),
+        disable=not (title and _is_info_enabled()),
     ) as bar:
         yield bar.update
 
 
-def note(message: str) -> None:
+def print_status(message: str) -> None:
     """Print a status message, if the `unswayed` logger is enabled for INFO."""
-    if _is_wanted():
-        tell(message)
+    if _is_info_enabled():
+        print_to_stderr(message)
 
 
-def tell(message: str) -> None:
+def print_to_stderr(message: str) -> None:
     """Print a message on standard error, whatever the logger's level.
 
     On a terminal, tqdm prints it above the progress bars. It is not used for a log file, because
     it would redraw every bar there, even those whose delay has not yet passed.
     """
     write = tqdm.write if sys.stderr.isatty() else print
-    write(printable(message), file=sys.stderr)
+    write(escape_unprintable(message), file=sys.stderr)
 
 
-def _is_wanted() -> bool:
+def _is_info_enabled() -> bool:
     return logging.getLogger("unswayed").isEnabledFor(logging.INFO)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Generic, Protocol, TypeVar
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 DEFAULT_PRIORITY = 100
 
@@ -60,7 +60,7 @@ class Registry(Generic[Entry]):
         earlier = self._entries.get(entry.name, entry)
         if _class_path(earlier) != _class_path(entry):
             raise UnswayedError(
-                f"Another {self._kind} is already named {quoted(entry.name)}. Choose another name."
+                f"Another {self._kind} is already named {quote(entry.name)}. Choose another name."
             )
         self._entries[entry.name] = entry
 

@@ -7,7 +7,12 @@ import io
 from typing import Any
 
 from unswayed.errors import UnswayedError
-from unswayed.util.limits import MAX_EMPTY_ROWS, MAX_LINE_BYTES, check_unpacked, size_text
+from unswayed.util.limits import (
+    MAX_EMPTY_ROWS,
+    MAX_LINE_BYTES,
+    check_compression_ratio,
+    format_size,
+)
 
 # A row that holds only these separators and white space counts as empty.
 _EMPTY_ROW_BYTES = b",;| \t\r\n"
@@ -63,17 +68,17 @@ class LimitedReader(CountingReader):
         self._empty_rows = 0
 
     def _check(self, block: bytes) -> None:
-        check_unpacked(self._path, self.bytes_read, self._compressed.bytes_read)
+        check_compression_ratio(self._path, self.bytes_read, self._compressed.bytes_read)
         self._update_counts(block)
         if self._line_bytes > MAX_LINE_BYTES:
             self._refuse(
-                f"a line of over {size_text(MAX_LINE_BYTES)}", "Put each row on its own line."
+                f"a line of over {format_size(MAX_LINE_BYTES)}", "Put each row on its own line."
             )
         if self._empty_rows > MAX_EMPTY_ROWS:
             self._refuse(f"over {MAX_EMPTY_ROWS:,} consecutive empty rows", "Remove them.")
         if self.bytes_read > self._max_bytes:
             self._refuse(
-                f"over {size_text(self._max_bytes)} of text", "Check that it is the right file."
+                f"over {format_size(self._max_bytes)} of text", "Check that it is the right file."
             )
 
     def _update_counts(self, block: bytes) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import islice
 
 
-def printable(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Replace control characters and other unprintable ones with escape sequences.
 
     Feature names and file names come from attackers, and must not be able to control a terminal.
@@ -14,7 +14,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def quoted(value: object, max_length: int = 80) -> str:
+def quote(value: object, max_length: int = 80) -> str:
     """Return `str(value)` in quotes, escaped, and shortened to `max_length` characters."""
     text = str(value)
     return repr(text if len(text) <= max_length else text[:max_length] + "...")
@@ -22,7 +22,7 @@ def quoted(value: object, max_length: int = 80) -> str:
 
 def format_list(values: Collection[object], max_items: int = 5) -> str:
     """Quote the first `max_items` values and count the rest, as in "'a', 'b' and 3 more"."""
-    shown = ", ".join(map(quoted, islice(values, max_items)))
+    shown = ", ".join(map(quote, islice(values, max_items)))
     return shown if len(values) <= max_items else f"{shown} and {len(values) - max_items:,} more"
 
 

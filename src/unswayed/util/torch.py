@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 Precision = Literal["auto", "float32", "bfloat16"]
 """The precision that an attack searches in. "auto" is bfloat16 where the hardware supports it."""
@@ -121,7 +121,7 @@ def find_device(name: str) -> torch.device:
     kind, _, index = name.lower().partition(":")
     index = index or "0"
     if kind != "cuda" or not index.isdecimal():
-        raise UnswayedError(f"The device {quoted(name)} is not auto, cpu, cuda or cuda:N.")
+        raise UnswayedError(f"The device {quote(name)} is not auto, cpu, cuda or cuda:N.")
     if int(index) >= torch.cuda.device_count():
         raise UnswayedError(f"PyTorch finds no device {name} on this machine. Use auto or cpu.")
     return torch.device("cuda", int(index))

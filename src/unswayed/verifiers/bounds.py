@@ -90,7 +90,7 @@ def reachable_leaves(trees: TreeEnsemble, reachable: DiscreteSet) -> BoolArray:
 
     It can mark a leaf that is out of reach, but never misses one.
     """
-    needs_set, needs_clear = trees.needs
+    needs_set, needs_clear = trees.leaf_requirements
     groups = reachable.groups
     always_set, can_be_set = reachable.box()
     n_conflicts = needs_set @ _transposed(~can_be_set) + needs_clear @ _transposed(always_set)
@@ -113,7 +113,7 @@ def reachable_leaves(trees: TreeEnsemble, reachable: DiscreteSet) -> BoolArray:
 def _tree_bound(trees: TreeEnsemble, reachable: DiscreteSet) -> FloatArray:
     """Add up the lowest reachable leaf of every tree."""
     bounds = np.empty(len(reachable))
-    for samples in trees.chunks(len(reachable)):
+    for samples in trees.batches(len(reachable)):
         is_reachable = reachable_leaves(trees, reachable[samples])
         values = np.where(is_reachable, trees.values[:, None], np.inf)
         bounds[samples] = np.minimum.reduceat(values, trees.first_leaf).sum(axis=0)

@@ -48,7 +48,7 @@ def _add_until_certified(
     chosen = np.zeros_like(samples)
     pending = np.flatnonzero(~is_certified(chosen))
     while len(pending):
-        _, effects = core.flips(chosen[pending])
+        _, effects = core.flip_effects(chosen[pending])
         effects[~samples[pending] | chosen[pending]] = -np.inf
         chosen[pending, effects.argmax(axis=1)] = True
         pending = pending[~is_certified(chosen[pending])]
@@ -60,7 +60,7 @@ def _drop_unneeded(core: Submodel, is_certified: _IsCertified, chosen: BoolArray
     untried = chosen.copy()
     while untried.any():
         pending = np.flatnonzero(untried.any(axis=1))
-        _, effects = core.flips(chosen[pending])
+        _, effects = core.flip_effects(chosen[pending])
         weakest = np.where(untried[pending], effects, -np.inf).argmax(axis=1)
         untried[pending, weakest] = False
         chosen[pending, weakest] = False

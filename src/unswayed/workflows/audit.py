@@ -17,9 +17,9 @@ from unswayed.auditing import check_threshold
 from unswayed.auditing.tables import audit_table
 from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.expected import ExpectedColumns
-from unswayed.data.formats.names import read_feature_names
-from unswayed.data.readers import format_of, read_tables
-from unswayed.data.rows import ReadOptions
+from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.companions import read_feature_names
+from unswayed.data.readers import format_name, read_tables
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.modelfile import holds_image_classifier, read_model
@@ -28,7 +28,7 @@ from unswayed.report.audit import audit_page, audit_text
 from unswayed.report.outputs import Outputs
 from unswayed.results.audit import AuditReportBase
 from unswayed.threats import Threat
-from unswayed.util.cluster import Cluster, connected
+from unswayed.util.cluster import Cluster, connect_cluster
 
 # Tables that may number their columns. None stands for a path that does not show its format.
 _FORMATS_WITHOUT_NAMES = ("svmlight", "npz", None)
@@ -102,7 +102,7 @@ def audit(request: AuditRequest, check_flags: Callable[[bool], None]) -> AuditOu
 
     if is_for_images:
         return _audit_images(request, threat, limits, outputs)
-    with connected(request.scheduler, request.jobs) as cluster:
+    with connect_cluster(request.scheduler, request.jobs) as cluster:
         return _audit_tables(request, threat, limits, outputs, cluster)
 
 
@@ -216,7 +216,7 @@ def _prepare_foreign_model(
 
 
 def _may_lack_names(path: Path) -> bool:
-    return format_of(path) in _FORMATS_WITHOUT_NAMES
+    return format_name(path) in _FORMATS_WITHOUT_NAMES
 
 
 def _read_data(request: AuditRequest, known_names: Sequence[str]) -> tuple[Table, int]:

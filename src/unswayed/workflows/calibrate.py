@@ -6,9 +6,9 @@ This module handles the files. `scanner.calibrate_on_rows` does the calibration.
 from collections.abc import Sequence
 from pathlib import Path
 
-from unswayed.data.destinations import check_output
-from unswayed.data.rows import ReadOptions
+from unswayed.data.options import ReadOptions
 from unswayed.extractors.inputs import read_inputs
+from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import read_model, write_model
 from unswayed.scanner import CalibrationResult, calibrate_on_rows
 from unswayed.util.files import base_names

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unswayed.data.destinations import check_output
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, RowFormat, format_by_suffix
 from unswayed.data.formats.jsonl import JsonLinesFormat
-from unswayed.data.formats.names import companion_path, read_feature_names
 from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.companions import companion_path, read_feature_names
 from unswayed.data.readers import read_rows
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row
-from unswayed.data.table import Table, table_of
+from unswayed.data.table import Table, table_from_rows
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.files import COMPRESSED, STANDARD_STREAM
-from unswayed.util.progress import progress
+from unswayed.extractors.outputs import check_output
+from unswayed.util.files import COMPRESSION_SUFFIXES, STANDARD_STREAM
+from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count, format_list
 
 
@@ -26,7 +26,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     with a column for each feature leave the latter out.
     """
     output_format = _output_format(output)
-    context = Reading(options)
+    context = ReadContext(options)
     if output != STANDARD_STREAM:
         check_output(output, [*paths, *options.files])
     if isinstance(output_format, MatrixFormat) and output_format.writes_names_file:
@@ -34,7 +34,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     counts = Counter[str]()
 
     def rows(*, keep_unreadable: bool) -> Iterator[Row]:
-        with progress("Converting", "rows") as advance:
+        with progress_bar("Converting", "rows") as advance:
             for path in paths:
                 for row in read_rows(path, context):
                     advance(1)
@@ -50,7 +50,7 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
         output_format.write_rows(output, rows(keep_unreadable=True))
         return counts
 
-    table = table_of(rows(keep_unreadable=False), context.declared_columns)
+    table = table_from_rows(rows(keep_unreadable=False), context.declared_columns)
     _write_table(output_format, output, table, paths)
     if counts["unreadable"]:
         left_out = format_count(counts["unreadable"], "unreadable row")
@@ -70,7 +70,7 @@ def _output_format(output: Path) -> RowFormat | MatrixFormat:
             f"{output}: the suffix chooses the format. End the name in one of "
             f"{format_list(suffixes, len(suffixes))}."
         )
-    if output_format.is_binary and output.suffix.lower() in COMPRESSED:
+    if output_format.is_binary and output.suffix.lower() in COMPRESSION_SUFFIXES:
         raise UnswayedError(
             f"{output}: {output_format.name} is compressed already. Leave out {output.suffix}."
         )

@@ -9,22 +9,25 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unswayed.auditing.tables import audit_detector_model
-from unswayed.data.destinations import check_output
+from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
-from unswayed.data.rows import ReadOptions, Row
-from unswayed.data.table import Table, rows_of, table_of
+from unswayed.data.rows import Row
+from unswayed.data.table import Table, table_from_rows, table_rows
 from unswayed.errors import UnswayedError
+from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import write_model
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, Method
 from unswayed.report.audit import robust_fnr_text, witness_text
-from unswayed.report.json_output import json_lines, write_json
+from unswayed.report.json_output import write_json
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_model
-from unswayed.training.holdout import labelled_rows, split
+from unswayed.training.preprocessing import labelled_rows
+from unswayed.training.splits import split_for_validation
 from unswayed.util.files import write_lines
-from unswayed.util.text import printable
+from unswayed.util.json_encoding import json_lines
+from unswayed.util.text import escape_unprintable
 from unswayed.workflows.download import fetch_malbehavd
 from unswayed.workflows.synthetic import synthetic_rows
 
@@ -63,9 +66,9 @@ def run_demo(
         for file_name in _TRAIN_FILE, _TEST_FILE:
             check_output(folder / file_name, [data])
         table, _ = read_tables([data], options)
-        yield f"The samples come from {printable(str(data))}."
+        yield f"The samples come from {escape_unprintable(str(data))}."
     else:
-        table = table_of(synthetic_rows(_N_SYNTHETIC_SAMPLES, seed))
+        table = table_from_rows(synthetic_rows(_N_SYNTHETIC_SAMPLES, seed))
         yield "The samples are synthetic, with real API names. Try --download for real samples."
     yield from _train_and_audit(table, threat, folder, seed)
 
@@ -77,14 +80,14 @@ def run_demo(
 
 def _train_and_audit(table: Table, threat: Threat, folder: Path, seed: int) -> Iterator[str]:
     """Train, audit and save both detectors, and yield the lines that compare them."""
-    train, test, test_source = split(labelled_rows(table, "demo"), threat, seed)
+    train, test, test_source = split_for_validation(labelled_rows(table, "demo"), threat, seed)
     if test_source != "held out":
         raise UnswayedError(
             "The demo needs several distinct samples of each class, so that it can hold some out. "
             "Give a larger table."
         )
     for file_name, samples in (_TRAIN_FILE, train), (_TEST_FILE, test):
-        write_lines(folder / file_name, [json_lines(list(rows_of(samples)))])
+        write_lines(folder / file_name, [json_lines(list(table_rows(samples)))])
     yield threat.describe()
     yield f"Training on {len(train):,} samples, and auditing on {len(test):,} others."
 
@@ -121,9 +124,12 @@ def _describe_one_evasion(
     witness = witnesses[row]
     original = test.features(row)
     perturbed = witness.applied_to(original)
-    before_and_after = table_of([Row(id="", features=original), Row(id="", features=perturbed)])
+    before_and_after = table_from_rows(
+        [Row(id="", features=original), Row(id="", features=perturbed)]
+    )
 
-    yield f"Take the malicious sample {printable(test.ids[row])}, and {witness_text(witness)}:"
+    sample_id = escape_unprintable(test.ids[row])
+    yield f"Take the malicious sample {sample_id}, and {witness_text(witness)}:"
     outcomes = {
         "ordinary": "now predicted benign",
         "certified": "proved to stay flagged",

@@ -12,9 +12,17 @@ from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.models.detector_model import DetectorModel
-from unswayed.results.diff import GROUPS, Change, Counts, Diff, Group, State, Tally
+from unswayed.results.diff import (
+    GROUPS,
+    ChangeCounts,
+    Diff,
+    Group,
+    LabelCounts,
+    State,
+    VerdictChange,
+)
 from unswayed.scanner import Scanner
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 
 
 def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
@@ -25,14 +33,15 @@ def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
     if old.threat != new.threat:
         warn("The two models' threats differ, so their certificates do not promise the same thing.")
     tallies = {
-        group: Tally(rows=0, flagged=Counts(), certified=Counts()) for group in GROUPS.values()
+        group: LabelCounts(rows=0, flagged=ChangeCounts(), certified=ChangeCounts())
+        for group in GROUPS.values()
     }
     changes = []
     n_unreadable = 0
     rows_for_old, rows_for_new = tee(rows)
     old_states = _scan_states(Scanner(old), rows_for_old)
     new_states = _scan_states(Scanner(new), rows_for_new)
-    with progress("Comparing", "inputs") as advance:
+    with progress_bar("Comparing", "inputs") as advance:
         for (row, before), (_, after) in zip(old_states, new_states, strict=True):
             advance(1)
             if row.unreadable:
@@ -44,7 +53,7 @@ def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
             tally.flagged.add(before != "benign", after != "benign")
             tally.certified.add(before == "certified", after == "certified")
             if before != after:
-                changes.append(Change(id=row.id, label=row.label, old=before, new=after))
+                changes.append(VerdictChange(id=row.id, label=row.label, old=before, new=after))
 
     groups = {group: tally for group, tally in tallies.items() if tally.rows}
     if not groups:

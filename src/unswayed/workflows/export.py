@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from unswayed.data.destinations import check_output
+from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import read_model
 from unswayed.models.detector_model import DetectorModel
 from unswayed.report.json_output import json_document
 from unswayed.threats import Threat
 from unswayed.threats.naming import NAMING_VERSION, naming_rule
-from unswayed.util.extras import require
+from unswayed.util.extras import require_extra
 from unswayed.util.files import atomic_write
 from unswayed.workflows.info import guarantee_limits
 
@@ -51,8 +51,8 @@ class Export(NamedTuple):
 
 def export(model_path: Path, output: Path) -> Export:
     """Write a detector's ONNX graph to `output`, and its normal-form file beside it."""
-    require("onnx", "ONNX models", "onnx")
-    from unswayed.modelfile.graph import onnx_model
+    require_extra("onnx", "ONNX models", "onnx")
+    from unswayed.modelfile.onnx_export import to_onnx
 
     check_output(output, [model_path])
     normal_form_path = output.with_name(f"{output.stem}.normal-form.json")
@@ -60,7 +60,7 @@ def export(model_path: Path, output: Path) -> Export:
 
     model = read_model(model_path).model
     guarantee = _describe_guarantee(model, normal_form_path.name)
-    graph = onnx_model(model, "\n".join(guarantee)).SerializeToString()
+    graph = to_onnx(model, "\n".join(guarantee)).SerializeToString()
     # The writes are nested so that both files are complete before either replaces an older one.
     with atomic_write(normal_form_path) as json_stream:
         json_stream.write(json_document(_normal_form_file(model, guarantee)))

@@ -16,19 +16,19 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from unswayed.data.destinations import check_output
-from unswayed.data.json_encoding import json_lines
-from unswayed.data.readers import format_of
+from unswayed.data.readers import format_name
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.chunks import Chunk, split_samples
+from unswayed.extractors.files import find_samples, unreadable_row
 from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.extractors.outputs import check_output
 from unswayed.extractors.pool import extract_files
-from unswayed.extractors.programs import find_programs, unreadable_row
 from unswayed.util.cluster import Cluster, distributed_map
 from unswayed.util.files import is_stream, write_lines
-from unswayed.util.progress import note, progress
+from unswayed.util.json_encoding import json_lines
+from unswayed.util.progress import print_status, progress_bar
 from unswayed.util.text import format_count
 
 # A run that is killed loses about this much of its work.
@@ -56,11 +56,11 @@ def extract(
 
     An unreadable file gets a row too, with the reason, so that no later step can lose track of it.
     """
-    files = [file for path in paths for file in find_programs(path)]
+    files = [file for path in paths for file in find_samples(path)]
     if not files:
         raise UnswayedError(f"There are no {describe_sample_kinds()} in the folders given.")
     check_output(output, files)
-    if format_of(output) not in (None, "jsonl"):
+    if format_name(output) not in (None, "jsonl"):
         warn(f"{output} will hold JSON Lines. `unswayed convert` writes other formats.")
     keys = [_checkpoint_key(file, label) for file in files]
     counts = Counter[str]()
@@ -70,7 +70,9 @@ def extract(
             key: file for key, file in zip(keys, files, strict=True) if not checkpoint.is_done(key)
         }
         if n_done := len(set(keys)) - len(pending):
-            note(f"Resuming after {format_count(n_done, 'file')}, from {output}.checkpoint.")
+            print_status(
+                f"Resuming after {format_count(n_done, 'file')}, from {output}.checkpoint."
+            )
         checkpoint.store(list(pending), _extract_entries(pending.values(), label, jobs, cluster))
 
         def lines() -> Iterator[bytes]:
@@ -89,7 +91,7 @@ def extract(
     if counts["few features"]:
         warn(
             f"{format_count(counts['few features'], 'file')} had too few features for a reliable "
-            "verdict. The `note` in each such row gives the likely cause."
+            "verdict. The `print_status` in each such row gives the likely cause."
         )
     return counts
 
@@ -153,7 +155,7 @@ class _Checkpoint:
         """Store the entries as they arrive, committing at intervals and showing progress."""
         query = "insert or replace into entries values (?, ?, ?, ?)"
         last_commit = time.monotonic()
-        with progress("Extracting", "files", len(keys)) as advance:
+        with progress_bar("Extracting", "files", len(keys)) as advance:
             for key, entry in zip(keys, entries, strict=True):
                 values = [key, entry.unreadable, entry.has_few_features, entry.line]
                 self._connection.execute(query, values)

@@ -14,12 +14,12 @@ from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.images import read_images
 from unswayed.errors import UnswayedError
 from unswayed.modelfile.images import read_image_classifier
-from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.results.ball_audit import BallReport
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
-from unswayed.training.image_classifiers import fit_classifier, tensors
+from unswayed.training.neural.lp.images import fit_classifier, images_to_tensors
+from unswayed.training.runtime import Runtime
 from unswayed.util.files import atomic_write
 from unswayed.util.torch import find_device
 
@@ -66,8 +66,8 @@ def audit_image_classifier(
             f"{data[0]}: its images have shape {image_shape}, with the channels first, but "
             f"{model_path} takes {classifier.shape}. Give images of that shape."
         )
-    indices = images.sample(n_images, seed)
-    x, y = tensors(images[indices], classifier.classes, threat)
+    indices = images.sample_indices(n_images, seed)
+    x, y = images_to_tensors(images[indices], classifier.classes, threat)
     return audit_ball(classifier, x, y, threat, limits, seed, indices.tolist())
 
 

@@ -20,10 +20,10 @@ from unswayed.results.detection import Rate
 from unswayed.results.roc import Curve, RocReport, SizeBand
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of, with_budgets
-from unswayed.training.fit import Training
+from unswayed.training.fit import DetectorTrainer
 from unswayed.training.thresholds import RULE_OF_THREE, false_positives_allowed
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.progress import note
+from unswayed.util.progress import print_status
 from unswayed.util.text import format_count
 
 _COMPARED_BUDGETS = (1, 5, 20, inf)
@@ -38,7 +38,7 @@ _FPR_GRID = [
 _N_SIZE_BANDS = 6
 
 
-def roc_curves(training: Training, bundle: ModelBundle) -> RocReport:
+def roc_curves(training: DetectorTrainer, bundle: ModelBundle) -> RocReport:
     """Measure the detector that `training` produced, and its variants, on the validation data."""
     model = bundle.model
     X = model.encode(training.validation)
@@ -60,8 +60,8 @@ def roc_curves(training: Training, bundle: ModelBundle) -> RocReport:
         thresholds = np.sort(scores[is_benign])[-1 - n_false_positives]
         return Curve(
             title=title,
-            is_own=is_trained_model,
-            clean=_shares_above(scores[~is_benign], thresholds),
+            is_saved=is_trained_model,
+            flagged=_shares_above(scores[~is_benign], thresholds),
             certified=_shares_above(floors[~is_benign], thresholds) if model.core else None,
         )
 
@@ -71,10 +71,10 @@ def roc_curves(training: Training, bundle: ModelBundle) -> RocReport:
             submodel = model.submodels[0]  # the core, if there is one
             curve = measure_curve(title, submodel, model.sensitivity, X, is_trained_model=True)
         else:
-            note(f"Training a further certified model for the HTML page, against {title}.")
+            print_status(f"Training a further certified model for the HTML page, against {title}.")
             core = _fit_core(training, threat)
-            sensitivity = core.sensitivity(training.cores.names, threat)
-            inputs, _ = training.cores.validation
+            sensitivity = core.sensitivity(training.core_selector.features, threat)
+            inputs, _ = training.core_selector.validation
             curve = measure_curve(title, core, sensitivity, inputs, is_trained_model=False)
         curves.append(curve)
 
@@ -95,14 +95,14 @@ def _measurable_rates(model_fpr: float, n_benign: int) -> list[float]:
     return [rate for rate in rates if false_positives_allowed(rate, n_benign)] or [_MAX_FPR]
 
 
-def _threats_to_compare(training: Training) -> Iterator[tuple[str, Threat]]:
+def _threats_to_compare(training: DetectorTrainer) -> Iterator[tuple[str, Threat]]:
     """Yield the title and the threat of each curve, one of which is the detector's own threat.
 
     The budget for additions varies or, if the threat allows none, the budget for removals. Only
     certified trees make use of a budget, so any other detector has a single curve.
     """
     threat = training.threat
-    config = training.settings
+    config = training.config
     uses_budgets = config.method == "certified" and config.kind == "trees"
     max_additions, max_removals = budgets_of(threat)
     if uses_budgets and threat.add:
@@ -119,13 +119,15 @@ def _budget_title(budget: float, noun: str) -> str:
     return f"unlimited {noun}s" if budget == inf else format_count(int(budget), noun)
 
 
-def _fit_core(training: Training, threat: Threat) -> Submodel:
+def _fit_core(training: DetectorTrainer, threat: Threat) -> Submodel:
     """Fit a certified submodel to the training data, under a threat with another budget."""
-    selector = training.cores
-    directions = AllowedDirections.from_normal_forms(threat, selector.names, selector.unions)
+    selector = training.core_selector
+    directions = AllowedDirections.from_normal_forms(
+        threat, selector.features, selector.or_features
+    )
     # They differ if the detector's own budget is 0, since that allows no change of this kind.
-    if directions != selector.freedom:
-        selector = replace(selector, freedom=directions)
+    if directions != selector.directions:
+        selector = replace(selector, directions=directions)
     return Submodel(selector.best(threat), threshold=0.0)
 
 
@@ -143,7 +145,7 @@ def _fpr_by_size(sizes: np.ndarray, is_flagged: BoolArray) -> Iterator[SizeBand]
     for band in np.unique(bands):
         in_band = bands == band
         yield SizeBand(
-            fewest=int(sizes[in_band].min()),
-            most=int(sizes[in_band].max()),
-            false_alarms=Rate.of(is_flagged[in_band]),
+            min_features=int(sizes[in_band].min()),
+            max_features=int(sizes[in_band].max()),
+            fpr=Rate.from_flags(is_flagged[in_band]),
         )

@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from unswayed.data.rows import ReadOptions, Row
+from unswayed.data.options import ReadOptions
+from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
+from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.chunks import Chunk, split_inputs
 from unswayed.extractors.inputs import read_inputs
 from unswayed.models.bundle import ModelBundle
@@ -18,7 +20,7 @@ from unswayed.results.detection import Verdict
 from unswayed.scanner import Scanner
 from unswayed.training.drift import DriftMonitor
 from unswayed.util.cluster import Cluster, distributed_map
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 
 _MAX_DRIFT_ROWS_PER_CHUNK = 128
 
@@ -48,7 +50,7 @@ def scan(
 
     n_scanned = 0
     is_unrelated = False
-    with progress("Scanning", "inputs") as advance:
+    with progress_bar("Scanning", "inputs") as advance:
         for verdicts in batches:
             if not verdicts:
                 continue
@@ -58,7 +60,9 @@ def scan(
             yield verdicts
             advance(len(verdicts))
     if n_scanned == 0:
-        raise UnswayedError("There is nothing to scan: the inputs hold no row and no program.")
+        raise UnswayedError(
+            f"There is nothing to scan: the inputs hold no rows and no {describe_sample_kinds()}."
+        )
     if not is_unrelated:
         expected.check_names(drift.first_names)
         drift.warn_if_drifted(

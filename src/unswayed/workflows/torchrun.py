@@ -13,7 +13,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from unswayed.errors import UnswayedError
-from unswayed.models.config import Runtime
+from unswayed.training.runtime import Runtime
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def training_runtime(output: Path, device: str, *, is_network: bool) -> Iterator
             "torchrun can train only networks. Give --model mlp, or train trees on several "
             "machines with --scheduler."
         )
-    from unswayed.training.distributed import ProcessGroup, init_distributed
+    from unswayed.training.neural.distributed import ProcessGroup, init_distributed
 
     with init_distributed(device) as local_device:
         if ProcessGroup.rank == 0:

@@ -10,26 +10,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from unswayed.data.destinations import check_output
+from unswayed.data.context import ReadContext
 from unswayed.data.labels import CLASSES
+from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
-from unswayed.data.reading import Reading
-from unswayed.data.rows import ReadOptions, Row
+from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.inputs import check_inputs, read_more_inputs, warn_if_unreadable
+from unswayed.extractors.base import describe_sample_kinds
+from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, warn_if_unreadable
+from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.config import DetectorConfig, Runtime
+from unswayed.models.config import DetectorConfig
 from unswayed.models.image_config import ImageTrainingConfig, default_method
 from unswayed.report.outputs import Outputs
-from unswayed.report.text import fit_text, training_text
+from unswayed.report.training import fit_text, training_text
 from unswayed.threats import Threat
-from unswayed.training.fit import Training
-from unswayed.util.cluster import Cluster, connected
+from unswayed.training.fit import DetectorTrainer
+from unswayed.training.runtime import Runtime
+from unswayed.util.cluster import Cluster, connect_cluster
 from unswayed.util.extras import require_torch
 from unswayed.util.files import base_names
-from unswayed.util.progress import note
-from unswayed.util.text import format_count, format_list, quoted
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_count, format_list, quote
 from unswayed.workflows.torchrun import training_runtime
 
 
@@ -71,7 +74,7 @@ class TrainRequest:
 
 
 class _FittedDetector(NamedTuple):
-    training: Training
+    training: DetectorTrainer
     bundle: ModelBundle
     n_unreadable: int
 
@@ -92,7 +95,7 @@ def train(request: TrainRequest, check_flags: Callable[[bool], None]) -> int:
         n_unreadable = 0
     else:
         n_unreadable = _train_detector(request, threat, outputs)
-    note(f"Wrote {request.output}.")
+    print_status(f"Wrote {request.output}.")
     return n_unreadable
 
 
@@ -110,7 +113,7 @@ def _train_on_images(request: TrainRequest, threat: Threat) -> None:
         batch_size=request.batch_size,
         learning_rate=request.learning_rate,
         seed=request.seed,
-    ).completed(ball)
+    ).with_defaults(ball)
     with training_runtime(request.output, request.device, is_network=True) as runtime:
         fit = train_image_classifier(
             request.data, request.validation, threat, config, request.output, runtime
@@ -138,7 +141,7 @@ def _train_detector(request: TrainRequest, threat: Threat, outputs: Outputs) -> 
         )
     with (
         training_runtime(request.output, request.device, is_network=is_network) as runtime,
-        connected(request.scheduler, request.jobs) as cluster,
+        connect_cluster(request.scheduler, request.jobs) as cluster,
     ):
         training, bundle, n_unreadable = _fit_detector(request, threat, config, runtime, cluster)
         if runtime.writes:
@@ -154,7 +157,7 @@ def _train_detector(request: TrainRequest, threat: Threat, outputs: Outputs) -> 
         else:
             print(summary)
     if bundle.model.sensitivity:
-        note(
+        print_status(
             "This model is not monotone: it treats the absence of benign features as suspicious, "
             "so it may flag benign files that are unlike its training data. "
             "Run `unswayed calibrate` on files like those that you will scan."
@@ -180,14 +183,14 @@ def _fit_detector(
         validation, n_unreadable_in_validation = read_tables(request.validation, options)
         n_unreadable += n_unreadable_in_validation
 
-    training = Training(table, validation, threat, config, request.by_time, cluster)
+    training = DetectorTrainer(table, validation, threat, config, request.by_time, cluster)
     del table  # the split has copied its rows, so this frees memory for the fit
     file_names = base_names(request.training_paths)
     bundle = training.fit(runtime, file_names, base_names(request.validation) or file_names)
     return _FittedDetector(training=training, bundle=bundle, n_unreadable=n_unreadable)
 
 
-def _read_by_class(request: TrainRequest, reading: Reading) -> Iterator[Row]:
+def _read_by_class(request: TrainRequest, reading: ReadContext) -> Iterator[Row]:
     """Yield the samples of --benign and --malicious, and warn of files that are in both."""
     benign_hashes = set()
     for row in _read_with_label(request.benign, 0, reading, request.jobs):
@@ -210,16 +213,16 @@ def _read_by_class(request: TrainRequest, reading: Reading) -> Iterator[Row]:
 
 
 def _read_with_label(
-    paths: Sequence[Path], label: int, reading: Reading, jobs: int | None
+    paths: Sequence[Path], label: int, reading: ReadContext, jobs: int | None
 ) -> Iterator[Row]:
     """Yield the samples in `paths` with this label, and refuse any that has the other label."""
     flag = f"--{CLASSES[label]}"
     other_label = 1 - label
     found_any = False
-    for row in read_more_inputs(paths, reading, jobs):
+    for row in read_inputs_in_context(paths, reading, jobs):
         if row.label == other_label:
             raise UnswayedError(
-                f"The row {quoted(row.id)} is labelled {CLASSES[other_label]}, but was given as "
+                f"The row {quote(row.id)} is labelled {CLASSES[other_label]}, but was given as "
                 f"{flag}. Give a labelled table as DATA, without that option."
             )
         warn_if_unreadable(row)
@@ -227,4 +230,6 @@ def _read_with_label(
         found_any = True
         yield row
     if paths and not found_any:
-        raise UnswayedError(f"{flag} holds no table rows and no Windows programs. Check its path.")
+        raise UnswayedError(
+            f"{flag} holds no table rows and no {describe_sample_kinds()}. Check its path."
+        )

@@ -214,9 +214,11 @@ def test_an_attack_warns_if_it_has_no_gradient_or_no_effect(attack):
 
 def test_the_shortcut_is_used_only_if_one_linear_layer_is_the_only_use_of_the_input():
     x, _ = malicious_rows()
-    assert ModuleGradients(nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x)._first
-    assert not ModuleGradients(WithSkipConnection(network()), x)._first
-    assert not ModuleGradients(nn.Sequential(nn.LayerNorm(12), network()), x)._first
+    assert ModuleGradients(
+        nn.Sequential(nn.Flatten(), nn.Dropout(), network()).eval(), x
+    )._first_layer
+    assert not ModuleGradients(WithSkipConnection(network()), x)._first_layer
+    assert not ModuleGradients(nn.Sequential(nn.LayerNorm(12), network()), x)._first_layer
 
 
 def test_a_half_precision_module_is_scored_in_float32():

@@ -10,8 +10,8 @@ import pytest
 import torch
 from support.balls import (
     distances,
+    grid_min_margins,
     inputs,
-    least_margins,
     margins,
     predicted,
     seeded,
@@ -147,7 +147,7 @@ def test_a_linear_model_is_evaded_on_the_same_samples_as_by_a_grid_search(attack
     module.weight.data *= 10
     module.bias.data -= module(x).mean().data
     y = (module(x)[:, 0] > 0).long()
-    lowest = least_margins(module, x, y, norm, 0.15)
+    lowest = grid_min_margins(module, x, y, norm, 0.15)
     clear = lowest.abs() > 0.1
     scores = attack(module, x, y, f"{norm}:0.15").scores
     assert (scores <= 0)[clear].tolist() == (lowest <= 0)[clear].tolist()
@@ -255,14 +255,14 @@ def test_the_input_bounds_come_from_the_threat():
     [
         (lambda: PGD(0), "whole number"),
         (lambda: PGD(step_size=-1), "above 0"),
-        (lambda: PGD()(MODULE, X, Y, "add"), "needs a ball"),
+        (lambda: PGD()(MODULE, X, Y, "add"), "needs an Lp-ball threat"),
         (lambda: FGSM()(MODULE, X, Y + 5, "l2:1"), "labels run from"),
         (lambda: PGD()(MODULE, X, Y + 5, "l2:1"), "labels run from"),
         (lambda: PGD()(MODULE, X, Y, "l2:1", ["a"]), "feature_names"),
-        (lambda: RFGSM()(nn.Linear(2, 1), [[0, 1]], [1], "linf:1"), "logical threat"),
-        (lambda: Detector("linf:1").fit([["a"], []], [1, 0]), "logical threat"),
-        (lambda: Normalizer("l2:1").fit([["a"]]), "logical threat"),
-        (lambda: Threat.load("l2:1").can_add("a"), "logical threat"),
+        (lambda: RFGSM()(nn.Linear(2, 1), [[0, 1]], [1], "linf:1"), "discrete threat"),
+        (lambda: Detector("linf:1").fit([["a"], []], [1, 0]), "discrete threat"),
+        (lambda: Normalizer("l2:1").fit([["a"]]), "discrete threat"),
+        (lambda: Threat.load("l2:1").can_add("a"), "discrete threat"),
     ],
 )
 def test_an_invalid_call_or_the_other_kind_of_threat_is_refused(call, cause):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from unswayed.data.formats.cells import bit_of
+from unswayed.data.parsing.cells import parse_bit
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import FloatArray
 from unswayed.util.text import format_list
@@ -59,7 +59,7 @@ def binary_codes(categories: Sequence[object]) -> list[float] | None:
 
     A value that is not among the categories gets NaN, as it does in the libraries.
     """
-    bits = [bit_of(str(category).strip()) for category in categories]
+    bits = [parse_bit(str(category).strip()) for category in categories]
     if bits.count(False) > 1 or bits.count(True) > 1 or all(bit is None for bit in bits):
         return None
     return [bits.index(bit) if bit in bits else np.nan for bit in (False, True)]

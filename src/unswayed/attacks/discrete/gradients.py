@@ -29,7 +29,7 @@ _MAX_VARIANT_ENTRIES = 1 << 19
 _PROBE_SAMPLES = 4
 
 
-def margin(logits: Any, n_samples: int) -> Tensor:
+def malicious_scores(logits: Any, n_samples: int) -> Tensor:
     """Convert a module's output to scores: its one logit, or the malicious minus the benign one.
 
     Attacks minimise this score rather than maximise a loss, whose gradient would vanish on a
@@ -93,9 +93,11 @@ class ModuleGradients:
         A gradient that is missing or not finite is returned as 0. With `bfloat16`, the backward
         product of a wide first layer is computed in that precision.
         """
-        if self._first is None:
+        if self._first_layer is None:
             return _scores_and_gradient(self._score_inputs, rows)
-        scores, unit_gradient = _scores_and_gradient(self._score_units, self._first.output(rows))
+        scores, unit_gradient = _scores_and_gradient(
+            self._score_units, self._first_layer.output(rows)
+        )
         if bfloat16 and rows.shape[1] >= WIDE_LAYER_FEATURES:
             return scores, (unit_gradient.bfloat16() @ self._bfloat16_weight.T).to(rows.dtype)
         return scores, (self._contiguous_weight @ unit_gradient.T).T
@@ -109,7 +111,7 @@ class ModuleGradients:
         The function takes a tensor of shape (n_samples, n_features), which is in bfloat16 if
         `bfloat16` is set. It returns the gradient of the scores at `scale` times that tensor.
         """
-        if self._first is None:
+        if self._first_layer is None:
             dtype = self._probe.dtype
 
             def through_whole_module(position: Tensor) -> Tensor:
@@ -119,7 +121,7 @@ class ModuleGradients:
                 yield through_whole_module
             return
 
-        bias = self._first.bias
+        bias = self._first_layer.bias
         matmul = self._choose_matmul(n_samples, bfloat16)
 
         def through_first_layer(position: Tensor) -> Tensor:
@@ -131,18 +133,20 @@ class ModuleGradients:
 
     def variant_scorer(self, rows: Tensor) -> "VariantScorer":
         """Return an object that scores `rows` and small variations of them."""
-        if self._first is None:
+        if self._first_layer is None:
             return VariantScorer(rows, weight=None, score=self._score_inputs)
-        units = self._first.output(rows)
+        units = self._first_layer.output(rows)
         return VariantScorer(units, weight=self._contiguous_weight, score=self._score_units)
 
     def _score_inputs(self, rows: Tensor) -> Tensor:
-        return margin(self._module(rows.clone()), len(rows))  # The module may work in place.
+        return malicious_scores(
+            self._module(rows.clone()), len(rows)
+        )  # The module may work in place.
 
     def _score_units(self, units: Tensor) -> Tensor:
         """Return the scores that follow if the first layer's output is `units`."""
         with _FirstLayerInterceptor(self._probe, len(units), units) as interceptor:
-            return margin(self._module(interceptor.placeholder), len(units))
+            return malicious_scores(self._module(interceptor.placeholder), len(units))
 
     def _choose_matmul(self, n_samples: int, bfloat16: bool) -> FirstLayerMatmul:
         if self._probe.shape[1] < WIDE_LAYER_FEATURES:
@@ -155,17 +159,17 @@ class ModuleGradients:
     @cached_property
     def _contiguous_weight(self) -> Tensor:
         """The first layer's weight, stored so that the weights of each feature are adjacent."""
-        assert self._first is not None
-        return self._first.weight.contiguous()
+        assert self._first_layer is not None
+        return self._first_layer.weight.contiguous()
 
     @cached_property
     def _bfloat16_weight(self) -> Tensor:
         """The same weight in bfloat16, stored so that the weights of each unit are adjacent."""
-        assert self._first is not None
-        return self._first.weight.bfloat16().T.contiguous().T
+        assert self._first_layer is not None
+        return self._first_layer.weight.bfloat16().T.contiguous().T
 
     @cached_property
-    def _first(self) -> _LinearLayer | None:
+    def _first_layer(self) -> _LinearLayer | None:
         """The module's first layer, or None unless only one linear layer uses the input."""
         try:
             with torch.no_grad():

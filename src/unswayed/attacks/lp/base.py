@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.attacks.lp.gradients import ATTACK_BATCH_SIZE, Classifier
-from unswayed.attacks.lp.inputs import checked_pair
+from unswayed.attacks.lp.inputs import validate_batch
 from unswayed.attacks.lp.losses import log_odds_of_error
 from unswayed.attacks.module_attack import Batch, BestSoFar, IndexedBatch, ModuleAttack
 from unswayed.errors import UnswayedError
@@ -142,7 +142,7 @@ class LpAttack(ModuleAttack[LpBatch]):
         return batch.region.inside(self.explore(batch))
 
     def _validate(self, x: Any, y: Any, threat: Threat) -> tuple[Tensor, Tensor]:
-        return checked_pair(x, y, threat.as_ball())
+        return validate_batch(x, y, threat.as_ball())
 
     def _make_batches(
         self,

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.attacks.lp.base import LpAttack, LpBatch
-from unswayed.util.extras import require
+from unswayed.util.extras import require_extra
 
 
 @dataclass(frozen=True)
@@ -176,7 +176,7 @@ def _frozen_parameters(module: nn.Module) -> Iterator[None]:
 
 
 def _import_foolbox() -> Any:
-    require("foolbox", "DeepFool and CarliniWagner", "foolbox")
+    require_extra("foolbox", "DeepFool and CarliniWagner", "foolbox")
     # Foolbox imports GitPython, which otherwise fails on a machine without git.
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
     import foolbox

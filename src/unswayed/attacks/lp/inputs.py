@@ -20,7 +20,7 @@ _NOT_A_PAIR = (
 )
 
 
-def checked_pair(x: Any, y: Any, ball: Ball) -> tuple[Tensor, Tensor]:
+def validate_batch(x: Any, y: Any, ball: Ball) -> tuple[Tensor, Tensor]:
     """Convert inputs and their labels to tensors.
 
     Raises
@@ -39,11 +39,11 @@ def checked_pair(x: Any, y: Any, ball: Ball) -> tuple[Tensor, Tensor]:
     return inputs, class_numbers(y, inputs).clone()
 
 
-def checked_batches(batches: Any, ball: Ball) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each (inputs, labels) pair of an iterable, converted by `checked_pair`."""
+def validate_batches(batches: Any, ball: Ball) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each (inputs, labels) pair of an iterable, converted by `validate_batch`."""
     if not isinstance(batches, Iterable):
         raise UnswayedError(_NOT_A_PAIR)
     for batch in batches:
         if not (isinstance(batch, tuple | list) and len(batch) == 2):
             raise UnswayedError(_NOT_A_PAIR)
-        yield checked_pair(batch[0], batch[1], ball)
+        yield validate_batch(batch[0], batch[1], ball)

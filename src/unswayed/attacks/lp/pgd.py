@@ -31,7 +31,7 @@ class ProjectedAscent:
     momentum: float = 0
     """The decay of the running sum of gradients (Dong et al. 2018). With 0, no sum is kept."""
 
-    def size_in(self, region: LpBall) -> float:
+    def step_size_in(self, region: LpBall) -> float:
         """Return the length of a step in these balls."""
         return self.step_size or DEFAULT_PATH_RADII * region.radius / max(self.steps, 1)
 
@@ -49,7 +49,7 @@ class ProjectedAscent:
         `on_step` is called with the points and their logits before each step. If it returns True,
         the ascent stops there.
         """
-        step_size = self.size_in(region)
+        step_size = self.step_size_in(region)
         velocity = torch.zeros_like(points)
         for _ in range(self.steps):
             logits, gradient = classifier.gradient(points, loss, reference)

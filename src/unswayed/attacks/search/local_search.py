@@ -14,7 +14,7 @@ from unswayed.attacks.search.oracles import ScoreOracle, oracle_for
 from unswayed.perturbations.discrete import DiscreteSet
 from unswayed.problems.base import Candidates, Deadline
 from unswayed.problems.discrete import DiscreteProblem
-from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, flip_signs, top_k_mask
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, flip_deltas, top_k_mask
 
 _MAX_STEPS = 60
 _MAX_FAILURES = 3
@@ -129,7 +129,7 @@ class LocalSearch:
 
     def _linearize(self, rows: BoolArray, wanted: BoolArray) -> FloatArray:
         """Return the weights of a linear model of the score around each row."""
-        return (self.oracle.flip_effects(rows, wanted) + _TIE_BREAKER) * flip_signs(rows)
+        return (self.oracle.flip_effects(rows, wanted) + _TIE_BREAKER) * flip_deltas(rows)
 
 
 class LocalSearchAttack(Attack[DiscreteProblem]):
@@ -162,13 +162,13 @@ def _propose_step(
     """Return the reachable rows that the best flips lead to, and those flips."""
     keeping = _weights_to_keep(rows, weights)
     target = allowed.argmin_linear(np.where(is_tabu, keeping, weights))
-    gains = weights * -flip_signs(rows)
+    gains = weights * -flip_deltas(rows)
     flips = top_k_mask((target != rows) & (gains > 0) & ~is_tabu, gains, step_sizes)
     return allowed.argmin_linear(np.where(flips, weights, keeping)), flips
 
 
 def _weights_to_keep(rows: BoolArray, weights: FloatArray) -> FloatArray:
     """Return weights whose minimiser is `rows`, unless a budget or an empty group forbids that."""
-    signs = flip_signs(rows)
+    signs = flip_deltas(rows)
     keeping: FloatArray = np.maximum(weights * signs, _TIE_BREAKER) * signs
     return keeping

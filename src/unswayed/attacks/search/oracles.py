@@ -13,7 +13,7 @@ from unswayed.models.detector_model import Submodel
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.target import TargetModel
 from unswayed.problems.discrete import DiscreteProblem
-from unswayed.util.arrays import BoolArray, FloatArray, flip_signs, to_sparse, top_k_mask
+from unswayed.util.arrays import BoolArray, FloatArray, flip_deltas, to_sparse, top_k_mask
 
 _QUERIES_PER_SAMPLE = 256
 _MAX_CELLS_PER_QUERY_BATCH = 1 << 24
@@ -60,7 +60,7 @@ class WhiteBoxOracle:
         return _joint_score([submodel.estimate(rows) for submodel in self._submodels])
 
     def flip_effects(self, rows: BoolArray, wanted: BoolArray) -> FloatArray:
-        answers = [submodel.flips(rows) for submodel in self._submodels]
+        answers = [submodel.flip_effects(rows) for submodel in self._submodels]
         if len(answers) == 1:
             _, effects = answers[0]
             return effects
@@ -88,7 +88,7 @@ class BlackBoxOracle:
         if self.gradient:
             gradient = self.gradient(rows.astype(np.float64))
             if gradient.any(axis=1).all():
-                return gradient * flip_signs(rows)
+                return gradient * flip_deltas(rows)
         queried = top_k_mask(wanted, self._random.random(rows.shape), _QUERIES_PER_SAMPLE)
         queries = np.argwhere(queried)
         scores = self.scores(rows)

@@ -28,7 +28,7 @@ class LpBallThreats(ThreatKind):
         require_torch()
         import torch
 
-        from unswayed.attacks.lp.inputs import checked_batches
+        from unswayed.attacks.lp.inputs import validate_batches
         from unswayed.auditing.ball import audit_ball
         from unswayed.util.torch import fork_rng
 
@@ -42,7 +42,7 @@ class LpBallThreats(ThreatKind):
         # Without labels, X is a DataLoader or another iterable of (inputs, labels) pairs.
         source = request.X if request.y is None else [(request.X, request.y)]
         with fork_rng(request.seed), torch.inference_mode(False):
-            batches = list(checked_batches(source, threat.as_ball()))
+            batches = list(validate_batches(source, threat.as_ball()))
             if len({inputs.shape[1:] for inputs, _ in batches}) != 1:
                 raise UnswayedError(
                     "There must be at least one batch, and all inputs must have the same shape."

@@ -12,11 +12,11 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
-from unswayed.data.reading import Reading
+from unswayed.data.context import ReadContext
 from unswayed.data.rows import Row, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
-from unswayed.util.files import plain_name, read_lines
+from unswayed.util.files import read_lines, without_compression_suffix
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
 
@@ -87,7 +87,7 @@ class TableFormat(ABC):
         return False
 
     @abstractmethod
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         """Yield a file's rows, honouring every option in `context` or raising UnswayedError."""
 
 
@@ -120,7 +120,7 @@ FORMATS: Registry[RowFormat | MatrixFormat] = Registry("table format", "unswayed
 
 def format_by_suffix(path: Path) -> RowFormat | MatrixFormat | None:
     """Return the format that a path's suffix stands for, ignoring a further one such as .gz."""
-    suffix = plain_name(path).suffix.lower()
+    suffix = without_compression_suffix(path).suffix.lower()
     return next((candidate for candidate in FORMATS if suffix in candidate.suffixes), None)
 
 

@@ -13,10 +13,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
-from unswayed.data.formats.database import DuckDBError, database
+from unswayed.data.parsing.database import DuckDBError, duckdb_connection
 from unswayed.data.parsing.grid import PREVIEW_ROWS, NumberedCells, read_grid, table_to_grid
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
@@ -43,7 +43,7 @@ class CsvFormat(MatrixFormat):
     priority = 40
     separator = ","
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         return read_grid(file.path, _split_into_cells(file.path, file.lines), context)
 
     def write_table(self, path: Path, table: Table) -> None:
@@ -111,7 +111,7 @@ def _split_into_cells(path: Path, lines: Iterator[str]) -> Iterator[NumberedCell
 
 def _detect_separator(path: Path, lines: list[str]) -> str:
     try:
-        with tempfile.TemporaryDirectory() as folder, database() as connection:
+        with tempfile.TemporaryDirectory() as folder, duckdb_connection() as connection:
             preview = Path(folder, "preview.csv")
             preview.write_text("".join(lines), "utf-8")
             return str(connection.execute(_SEPARATOR_QUERY, [str(preview)]).fetchone()[0])

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from unswayed.data.column_names import fold_name
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, RowFormat, TableFile
-from unswayed.data.json_encoding import json_lines
 from unswayed.data.parsing.ember import ember_fields, is_ember_record
 from unswayed.data.parsing.records import EXAMPLE_ROW, match_keys, report_keys, row_from_fields
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.files import deliver_lines
+from unswayed.util.files import write_lines_or_stdout
+from unswayed.util.json_encoding import json_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
 from unswayed.util.text import format_list
 
@@ -35,7 +35,7 @@ class JsonLinesFormat(RowFormat):
     def sniff(self, first_line: str) -> bool:
         return bool(_JSON_START.match(first_line))
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         ignored_and_found: set[str] = set()
         yield from parse_json_lines(
             file.path, file.lines, context, ignored_and_found=ignored_and_found
@@ -48,7 +48,7 @@ class JsonLinesFormat(RowFormat):
 
     def write_rows(self, path: Path, rows: Iterable[Row]) -> None:
         """Write the rows to a file, or to standard output if the path is `-`."""
-        deliver_lines(path, (json_lines([row]) for row in rows))
+        write_lines_or_stdout(path, (json_lines([row]) for row in rows))
 
 
 FORMATS.register(JsonLinesFormat())
@@ -57,7 +57,7 @@ FORMATS.register(JsonLinesFormat())
 def parse_json_lines(
     path: Path,
     lines: Iterable[str],
-    context: Reading,
+    context: ReadContext,
     *,
     first_row_number: int = 1,
     ignored_and_found: set[str] | None = None,

@@ -14,24 +14,29 @@ import numpy as np
 from scipy.sparse import csr_matrix, load_npz
 
 from unswayed.data.column_names import fold_name
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
-from unswayed.data.formats.cells import CellReader
-from unswayed.data.formats.names import companion_path, find_column_names, without_header
 from unswayed.data.labels import LABEL_NAMES, label_word
 from unswayed.data.options import ReadOptions
-from unswayed.data.reading import Reading
+from unswayed.data.parsing.cells import CellReader
+from unswayed.data.parsing.companions import companion_path, find_column_names, without_header
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
-from unswayed.util.files import atomic_write, parsing, read_lines, zip_members
+from unswayed.util.files import (
+    atomic_write,
+    checked_zip_members,
+    read_lines,
+    translate_parse_errors,
+)
 from unswayed.util.limits import (
     MAX_FEATURES_PER_ROW,
     MAX_LIST_BYTES,
     TOO_MANY_FEATURES,
-    check_size,
-    check_unpacked,
+    check_compression_ratio,
+    check_file_size,
 )
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 _BYTES_PER_ROW_POINTER = 8
 _BYTES_PER_CHARACTER = 4
@@ -61,7 +66,7 @@ class NpzFormat(MatrixFormat):
     has_numbered_columns = True
     stores_details = False
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         path = file.path
         options = context.options
         contents = _load(path)
@@ -69,7 +74,7 @@ class NpzFormat(MatrixFormat):
         n_samples, n_features = X.shape
         names = without_header(find_column_names(path, options, contents.names), n_features)
         labels = contents.labels
-        if labels is None and options.labels:
+        if labels is None and options.needs_labels:
             labels = _read_label_file(path, options)
         _check_length(path, names, "names", n_features, "columns")
         _check_length(path, labels, "labels", n_samples, "rows")
@@ -120,7 +125,7 @@ FORMATS.register(NpzFormat())
 
 
 def _load(path: Path) -> _Contents:
-    with parsing(path, "a sparse matrix of plain arrays from scipy.sparse.save_npz"):
+    with translate_parse_errors(path, "a sparse matrix of plain arrays from scipy.sparse.save_npz"):
         X = _load_matrix(path)
         with np.load(path) as arrays:
             contents = _Contents(X=X, marks_unlabelled="unlabelled" in arrays)
@@ -137,7 +142,7 @@ def _load(path: Path) -> _Contents:
 
 def _load_matrix(path: Path) -> csr_matrix:
     """Load the matrix as CSR, after checking that converting it is safe."""
-    if "format.npy" not in zip_members(path):
+    if "format.npy" not in checked_zip_members(path):
         raise UnswayedError(
             f"{path}: this is not a sparse matrix. Save a table with scipy.sparse.save_npz. If the "
             "file holds images, give an Lp-ball threat, such as linf:0.3."
@@ -149,7 +154,7 @@ def _load_matrix(path: Path) -> csr_matrix:
             "Convert it with X.tocsr()."
         )
     # A tiny file can claim any number of rows, and CSR needs a pointer for each.
-    check_unpacked(path, _BYTES_PER_ROW_POINTER * int(X.shape[0]), path.stat().st_size)
+    check_compression_ratio(path, _BYTES_PER_ROW_POINTER * int(X.shape[0]), path.stat().st_size)
     if X.format != "coo":
         # SciPy follows the indices blindly, and checks none if the last pointer is under 1.
         if (X.indptr[1:] < X.indptr[:-1]).any():
@@ -183,12 +188,12 @@ def _read_label_file(path: Path, options: ReadOptions) -> list[str] | None:
         if first_matrix != path:
             raise UnswayedError(
                 f"{path}: --labels can label only one matrix, and it was used for "
-                f"{quoted(first_matrix)}. Put the labels of this one in {source}."
+                f"{quote(first_matrix)}. Put the labels of this one in {source}."
             )
         source = options.label_file
-    check_size(source, MAX_LIST_BYTES, "a list")
+    check_file_size(source, MAX_LIST_BYTES, "a list")
     if source.suffix.lower() == ".npy":
-        with parsing(source, "a plain array from numpy.save"):
+        with translate_parse_errors(source, "a plain array from numpy.save"):
             return _as_strings(np.load(source))
     labels = list(filter(None, map(str.strip, read_lines(source, MAX_LIST_BYTES))))
     has_header = labels and fold_name(labels[0]) in LABEL_NAMES

@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 
 from unswayed.data.column_names import fold_name
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, RowFormat, TableFile
-from unswayed.data.formats.database import DuckDBError, database
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.columns import is_index_name
+from unswayed.data.parsing.database import DuckDBError, duckdb_connection
 from unswayed.data.parsing.grid import read_grid
 from unswayed.data.parsing.records import match_keys, report_keys, row_from_fields
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.errors import UnswayedError
 from unswayed.util.files import atomic_write
@@ -29,10 +29,10 @@ from unswayed.util.limits import (
     MAX_FEATURES_PER_ROW,
     MAX_LINE_BYTES,
     TOO_MANY_FEATURES,
-    check_unpacked,
-    size_text,
+    check_compression_ratio,
+    format_size,
 )
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 _FROM_FILE = "from read_parquet($1, binary_as_string = true, hive_partitioning = false)"
 _UNPACKED_SIZE_QUERY = """
@@ -59,9 +59,9 @@ class ParquetFormat(RowFormat):
     priority = 30
     is_binary = True
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         try:
-            with database() as connection:
+            with duckdb_connection() as connection:
                 yield from _ParquetReader(connection, file.path, context).rows()
         except DuckDBError as error:
             raise UnswayedError(
@@ -77,7 +77,7 @@ class ParquetFormat(RowFormat):
                 stream.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
             arguments = [glob.escape(str(json_path)), str(parquet_path)]
             try:
-                with database() as connection:
+                with duckdb_connection() as connection:
                     connection.execute(_WRITE_QUERY, arguments)
             except DuckDBError as error:
                 raise UnswayedError(f"{path}: cannot be written: {error}.") from error
@@ -94,7 +94,7 @@ class _ParquetReader:
     They refer to a column by its position, as `#1`, so no name from the file becomes part of SQL.
     """
 
-    def __init__(self, connection: Any, path: Path, context: Reading) -> None:
+    def __init__(self, connection: Any, path: Path, context: ReadContext) -> None:
         self._connection = connection
         self._path = path
         self._context = context
@@ -103,7 +103,7 @@ class _ParquetReader:
     def rows(self) -> Iterator[Row]:
         """Yield the file's rows, in whichever of the two layouts it has."""
         unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
-        check_unpacked(self._path, unpacked_size, self._path.stat().st_size)
+        check_compression_ratio(self._path, unpacked_size, self._path.stat().st_size)
         names = self._column_names()
         types = [column[1] for column in self._execute(f"describe {_FROM_FILE}").fetchall()]
         try:
@@ -197,7 +197,7 @@ def _match_columns(
         numeric = [name for name in unused if _NUMERIC_TYPE.fullmatch(type_of[name])]
         if alternatives := list_names[1:] + numeric:
             raise UnswayedError(
-                f"the features could be listed in {quoted(list_names[0])}, or be "
+                f"the features could be listed in {quote(list_names[0])}, or be "
                 f"{format_list(alternatives)}. Name the list `features`, or give --ignore-column "
                 "for each column that holds no features."
             )
@@ -205,8 +205,8 @@ def _match_columns(
     list_name = name_of["features"]
     if type_of[list_name] != "VARCHAR[]":
         raise UnswayedError(
-            f"the column {quoted(list_name)} must list names, and has the type "
-            f"{quoted(type_of[list_name])}. Save names, or a 0/1 column for each feature."
+            f"the column {quote(list_name)} must list names, and has the type "
+            f"{quote(type_of[list_name])}. Save names, or a 0/1 column for each feature."
         )
     return {field: names.index(name) for field, name in name_of.items()}
 
@@ -227,4 +227,4 @@ def _list_or_null_if_too_large(column: str) -> str:
 def _too_large_error(n_features: int) -> UnswayedError:
     if n_features > MAX_FEATURES_PER_ROW:
         return UnswayedError(TOO_MANY_FEATURES)
-    return UnswayedError(f"its names take over {size_text(MAX_LINE_BYTES)}, the limit for a row.")
+    return UnswayedError(f"its names take over {format_size(MAX_LINE_BYTES)}, the limit for a row.")

@@ -11,17 +11,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
-from unswayed.data.formats.cells import CellReader
-from unswayed.data.formats.names import companion_path, find_column_names, looks_like_a_header
 from unswayed.data.labels import label_word
-from unswayed.data.reading import Reading
+from unswayed.data.parsing.cells import CellReader
+from unswayed.data.parsing.companions import companion_path, find_column_names, looks_like_a_header
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.files import atomic_write, read_lines, write_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
-from unswayed.util.text import format_list, printable, quoted
+from unswayed.util.text import escape_unprintable, format_list, quote
 
 _ROW_START = re.compile(r"\s*[+-]?[0-9.]+\s+(qid|[0-9]+):[0-9.e+-]+\s")
 # This is the comment that scikit-learn's dump_svmlight_file writes.
@@ -64,7 +64,7 @@ class SvmlightFormat(MatrixFormat):
             or "dump_svmlight_file" in first_line
         )
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         path = file.path
         names = find_column_names(path, context.options)
         head = list(islice(file.lines, _MAX_HEADER_LINES))
@@ -113,7 +113,7 @@ def _format_lines(table: Table) -> Iterator[str]:
     for index, (label, sample_id) in enumerate(zip(table.y.tolist(), table.ids, strict=True)):
         columns = X.indices[X.indptr[index] : X.indptr[index + 1]].tolist()
         pairs = map(pair_of_column.__getitem__, columns)
-        yield " ".join([str(label), *pairs, f"# {printable(sample_id)}\n"])
+        yield " ".join([str(label), *pairs, f"# {escape_unprintable(sample_id)}\n"])
 
 
 def _parse_rows(
@@ -121,7 +121,7 @@ def _parse_rows(
     lines: Iterable[str],
     names: list[str],
     conventions: _Conventions,
-    context: Reading,
+    context: ReadContext,
 ) -> Iterator[Row]:
     """Convert a file's lines to rows, once its conventions are known. A comment gives the id."""
     first_column = conventions.first_column
@@ -149,7 +149,7 @@ def _parse_rows(
             raise row_error(
                 path,
                 row_number,
-                f"there is no column {quoted(error.args[0])}: the names cover {first_column} to "
+                f"there is no column {quote(error.args[0])}: the names cover {first_column} to "
                 f"{first_column + len(names) - 1:,}. Give the names that belong to this file.",
             ) from error
         except UnswayedError as error:
@@ -188,7 +188,7 @@ def _survey(lines: Iterable[str], n_names: int) -> _Survey:
     return _Survey(used_columns=used, has_label_zero=has_label_zero)
 
 
-def _infer_minus_one(survey: _Survey, context: Reading) -> str | None:
+def _infer_minus_one(survey: _Survey, context: ReadContext) -> str | None:
     """Decide what the label -1 means: benign as in LIBSVM, unless the file also has 0 for that."""
     if context.label_reader.is_named("-1"):
         return "-1"
@@ -211,20 +211,20 @@ def _infer_first_column(path: Path, stated: int | None, used: set[int], names: l
         return first
     if looks_like_a_header(names[0]):
         raise UnswayedError(
-            f"{path}: its list of names starts with {quoted(names[0])}, which looks like a header, "
+            f"{path}: its list of names starts with {quote(names[0])}, which looks like a header, "
             "and would shift every name by one. Remove that line. If it is a feature, add "
             "the last column with the value 0 to any row."
         )
     if first is None:
         raise UnswayedError(
             f"{path}: neither column 0 nor column {n_names:,} is used, so the columns could be "
-            f"numbered from 0 or from 1. Check that {quoted(names[0])} is a feature and not a "
+            f"numbered from 0 or from 1. Check that {quote(names[0])} is a feature and not a "
             "header. Then start the file with the line `# Column indices are zero-based`, as for "
             "scikit-learn, or `# Column indices are one-based`, as for LIBSVM."
         )
     if first + n_names - 2 in used:
         warn(
-            f"{path} uses one column fewer than there are names. If {quoted(names[0])} is a header "
+            f"{path} uses one column fewer than there are names. If {quote(names[0])} is a header "
             "and not a feature, remove it from the list: it shifts every name by one."
         )
     return first

@@ -11,14 +11,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
 from unswayed.data.parsing.grid import PREVIEW_ROWS, NumberedCells, read_grid, table_to_grid
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.files import atomic_write, parsing, zip_members
-from unswayed.util.text import format_list, quoted
+from unswayed.util.files import atomic_write, checked_zip_members, translate_parse_errors
+from unswayed.util.text import format_list, quote
 
 # These are Excel's own limits for a sheet.
 _MAX_ROWS = 1 << 20
@@ -34,7 +34,7 @@ class XlsxFormat(MatrixFormat):
     priority = 60
     is_binary = True
 
-    def read(self, file: TableFile, context: Reading) -> Iterator[Row]:
+    def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         return read_grid(file.path, _read_fullest_sheet(file.path), context)
 
     def write_table(self, path: Path, table: Table) -> None:
@@ -71,8 +71,8 @@ def _read_fullest_sheet(path: Path) -> Iterator[NumberedCells]:
     """Yield the rows of the sheet with the most data, so not those of a cover sheet or of notes."""
     from openpyxl import load_workbook
 
-    with parsing(path, "an .xlsx workbook"), path.open("rb") as stream:
-        zip_members(path)  # This refuses an archive that unpacks to too much.
+    with translate_parse_errors(path, "an .xlsx workbook"), path.open("rb") as stream:
+        checked_zip_members(path)  # This refuses an archive that unpacks to too much.
         with warnings.catch_warnings(action="ignore"):  # They concern styles, which are not read.
             workbook = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
         with closing(workbook):
@@ -83,7 +83,7 @@ def _read_fullest_sheet(path: Path) -> Iterator[NumberedCells]:
                 return
             fullest = max(non_empty, key=cell_counts.__getitem__)
             if others := [sheet.title for sheet in non_empty if sheet is not fullest]:
-                warn(f"{path}: read the sheet {quoted(fullest.title)}, not {format_list(others)}.")
+                warn(f"{path}: read the sheet {quote(fullest.title)}, not {format_list(others)}.")
             yield from _sheet_rows(fullest)
 
 

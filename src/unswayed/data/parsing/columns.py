@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unswayed.data.column_names import TIME_NAMES, fold_name
-from unswayed.data.formats.cells import bit_of
+from unswayed.data.context import ReadContext
 from unswayed.data.labels import (
     AMBIGUOUS_LABEL_NAMES,
     LABEL_NAMES,
@@ -20,10 +20,10 @@ from unswayed.data.labels import (
     could_name_a_label,
 )
 from unswayed.data.options import ReadOptions
-from unswayed.data.reading import Reading
+from unswayed.data.parsing.cells import parse_bit
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.progress import note
-from unswayed.util.text import format_list, quoted
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_list, quote
 
 # Such columns are not features. The first of them that a table has gives the id.
 _ID_NAMES = [
@@ -144,7 +144,7 @@ class _RoleFinder:
             if column not in self._given_ids
         }
         labels = [column for column, name in candidates.items() if name in LABEL_NAMES]
-        if not self._options.labels:
+        if not self._options.needs_labels:
             return labels
         if labels and self._folded[labels[0]] in AMBIGUOUS_LABEL_NAMES:
             # In a table of words, `class` may be a feature and a 0/1 column `spam` the label.
@@ -216,7 +216,7 @@ class _RoleFinder:
             return self._header.index(name)
         if fold_name(name) not in self._folded:
             raise UnswayedError(
-                f"there is no column {quoted(name)}, only {format_list(self._header, 8)}."
+                f"there is no column {quote(name)}, only {format_list(self._header, 8)}."
             )
         return self._folded.index(fold_name(name))
 
@@ -235,7 +235,7 @@ class _RoleFinder:
 
     def _holds_text(self, column: int) -> bool:
         """Return whether a column holds anything other than 0 and 1."""
-        return any(bit_of(cell) is None for cell in self._distinct_cells(column))
+        return any(parse_bit(cell) is None for cell in self._distinct_cells(column))
 
     def _holds_digests(self, column: int) -> bool:
         if self._folded[column] in ("sha256", "sha_256"):
@@ -258,7 +258,7 @@ def _are_name_lists(rows: list[list[str]], absent: Container[str]) -> bool:
     # Two words that repeat within a row, such as "on" and "off", are values.
     if len(distinct) <= 2 and any(len(row) > len(set(row)) for row in filled_rows):
         return False
-    bits = {cell for cell in distinct if bit_of(cell) is not None}
+    bits = {cell for cell in distinct if parse_bit(cell) is not None}
     # A single letter, such as "y", is a name like any other if there are further names.
     if bits == distinct or any(len(cell) > 1 for cell in bits) or any(map(str.isdigit, distinct)):
         return False
@@ -266,12 +266,12 @@ def _are_name_lists(rows: list[list[str]], absent: Container[str]) -> bool:
 
 
 def report_column_roles(
-    path: Path, header: list[str], roles: ColumnRoles, context: Reading
+    path: Path, header: list[str], roles: ColumnRoles, context: ReadContext
 ) -> None:
     """Say which columns are not features, and warn if the label is missing or in doubt."""
     column_of = {"label": roles.label, "id": roles.id, "time": roles.time}
     clauses = [
-        f"the {role} is {quoted(header[column])}"
+        f"the {role} is {quote(header[column])}"
         for role, column in column_of.items()
         if column is not None
     ]
@@ -279,9 +279,9 @@ def report_column_roles(
     if unused := [name for column, name in enumerate(header) if column not in used and name]:
         clauses.append(f"left out: {format_list(unused)}")
     if clauses:
-        note(f"{path}: {'; '.join(clauses)}.")
+        print_status(f"{path}: {'; '.join(clauses)}.")
 
-    if context.options.label_column or not context.options.labels:
+    if context.options.label_column or not context.options.needs_labels:
         return
     if roles.label is None:
         if context.warn_if_unlabelled:
@@ -290,7 +290,7 @@ def report_column_roles(
     is_among_features = roles.features[0] < roles.label < roles.features[-1]
     if is_among_features and fold_name(header[roles.label]) in AMBIGUOUS_LABEL_NAMES:
         warn(
-            f"{path}: {quoted(header[roles.label])} is read as the label, though it lies between "
+            f"{path}: {quote(header[roles.label])} is read as the label, though it lies between "
             "feature columns. If it is a feature, name the real label with --label-column."
         )
 

@@ -8,21 +8,21 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, compress, islice
 from pathlib import Path
 
-from unswayed.data.formats.cells import CellReader, bit_of
+from unswayed.data.context import ReadContext
 from unswayed.data.labels import MISSING_WORDS
 from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.cells import CellReader, parse_bit
 from unswayed.data.parsing.columns import (
     ColumnRoles,
     find_column_roles,
     has_label_name,
     report_column_roles,
 )
-from unswayed.data.reading import Reading
 from unswayed.data.rows import Row, default_id, row_error
-from unswayed.data.table import Table, rows_of
+from unswayed.data.table import Table, table_rows
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
-from unswayed.util.text import format_count, format_list, printable
+from unswayed.util.text import escape_unprintable, format_count, format_list
 
 PREVIEW_ROWS = 50
 """How many rows are looked at to find a file's separator, its header and its columns' roles."""
@@ -37,7 +37,7 @@ _PADDING_WORDS = {"none", "-", *MISSING_WORDS}
 
 
 def read_grid(
-    path: Path, records: Iterator[NumberedCells], context: Reading, header: Sequence[str] = ()
+    path: Path, records: Iterator[NumberedCells], context: ReadContext, header: Sequence[str] = ()
 ) -> Iterator[Row]:
     """Convert the non-empty rows of a grid to `Row` objects.
 
@@ -99,7 +99,7 @@ def table_to_grid(table: Table) -> Iterator[list[str | int]]:
             "Write JSON Lines or Parquet."
         )
     yield [*fields, *table.names]
-    for index, row in enumerate(rows_of(table)):
+    for index, row in enumerate(table_rows(table)):
         cells = [_as_cell(getattr(row, field)) for field in fields]
         yield cells + table.X[index].toarray()[0].astype(int).tolist()
 
@@ -107,7 +107,7 @@ def table_to_grid(table: Table) -> Iterator[list[str | int]]:
 def _as_cell(value: object) -> str | int:
     if type(value) is int:
         return value
-    return "" if value is None else printable(str(value))
+    return "" if value is None else escape_unprintable(str(value))
 
 
 def _reads_back_as_feature(name: str, fields: list[str]) -> bool:
@@ -140,7 +140,7 @@ def _checked_header(cells: Sequence[str]) -> list[str]:
     if len(cells) > MAX_FEATURES_PER_ROW:
         raise UnswayedError(TOO_MANY_FEATURES)
     header = [cell.strip() for cell in cells]
-    bits = [cell for cell in header if bit_of(cell) is not None]
+    bits = [cell for cell in header if parse_bit(cell) is not None]
     # Numbered columns can be named "0" and "1", but only once each and beside other names.
     if len(bits) > len(set(bits)) or bits == header:
         raise UnswayedError("there is no header. Add a first row that names the columns.")
@@ -157,7 +157,7 @@ def _optional_cell(cells: Sequence[str], column: int | None) -> str | None:
 class _RowReader:
     """Converts the cells of one row to a `Row`, once the roles of the columns are known."""
 
-    def __init__(self, header: list[str], roles: ColumnRoles, context: Reading) -> None:
+    def __init__(self, header: list[str], roles: ColumnRoles, context: ReadContext) -> None:
         self.feature_names = [header[column] for column in roles.features]
         self._n_columns = len(header)
         self._roles = roles

@@ -16,8 +16,8 @@ from unswayed.data.labels import LABEL_NAMES
 from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
-from unswayed.util.progress import note
-from unswayed.util.text import format_list, quoted
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_list, quote
 
 EXAMPLE_ROW = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
 _BITS_AS_TEXT = frozenset(["0", "1", "0.0", "1.0"])
@@ -38,7 +38,7 @@ def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
         key_of["id"] = key_of["sha256"]
     if time_keys := [by_name[name] for name in TIME_NAMES if name in by_name]:
         key_of["time"] = time_keys[0]
-    if "label" not in key_of and options.labels and not options.label_column:
+    if "label" not in key_of and options.needs_labels and not options.label_column:
         label_keys = [key for name, key in by_name.items() if name in LABEL_NAMES]
         if len(label_keys) > 1:
             raise UnswayedError(
@@ -50,7 +50,7 @@ def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
         if not given:
             continue
         if fold_name(given) not in by_name:
-            raise UnswayedError(f"there is no key {quoted(given)}, only {format_list(keys)}.")
+            raise UnswayedError(f"there is no key {quote(given)}, only {format_list(keys)}.")
         key_of[field] = by_name[fold_name(given)]
     return key_of
 
@@ -59,8 +59,8 @@ def report_keys(path: Path, key_of: dict[str, str]) -> None:
     """Say which keys were taken as the label and the id, if the label's key is not `label`."""
     if key_of.get("label", "label") != "label":
         fields = [field for field in ("label", "id") if field in key_of]
-        clauses = (f"the {field} is {quoted(key_of[field])}" for field in fields)
-        note(f"{path}: {'; '.join(clauses)}.")
+        clauses = (f"the {field} is {quote(key_of[field])}" for field in fields)
+        print_status(f"{path}: {'; '.join(clauses)}.")
 
 
 def row_from_fields(fields: dict[str, Any], label: int | None, fallback_id: str) -> Row:

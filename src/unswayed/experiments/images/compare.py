@@ -24,17 +24,22 @@ from unswayed.attacks.lp.gradients import accuracy
 from unswayed.auditing.ball import audit_ball
 from unswayed.auditing.tracker import TimeLimits
 from unswayed.errors import UnswayedError, UnswayedWarning, warn
-from unswayed.experiments.images.setup import Setup, attack_seed
+from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
 from unswayed.experiments.run_cache import KEY_LENGTH, CachedRun
 from unswayed.modelfile.images import read_image_classifier
-from unswayed.models.config import Runtime
-from unswayed.models.image_config import BALL_METHODS, BETAS, SEARCHING, ImageTrainingConfig
+from unswayed.models.image_config import (
+    DEFAULT_BETAS,
+    LP_METHODS,
+    METHODS_WITH_ATTACK,
+    ImageTrainingConfig,
+)
 from unswayed.results.comparison import MeanStd
 from unswayed.results.result_table import ExperimentKind, ResultTable
-from unswayed.training.image_classifiers import fit_classifier
-from unswayed.util.extras import require
-from unswayed.util.progress import note
-from unswayed.util.text import format_list, quoted
+from unswayed.training.neural.lp.images import fit_classifier
+from unswayed.training.runtime import Runtime
+from unswayed.util.extras import require_extra
+from unswayed.util.progress import print_status
+from unswayed.util.text import format_list, quote
 from unswayed.util.torch import find_device
 
 ATTACKS: dict[str, Callable[[int], LpAttack]] = {
@@ -77,7 +82,7 @@ class _RunRecord(msgspec.Struct):
 
 
 def compare(
-    setup: Setup,
+    setup: ExperimentSetup,
     base_config: ImageTrainingConfig,
     methods: Sequence[str],
     attack_names: Sequence[str],
@@ -93,7 +98,7 @@ def compare(
     if not methods:
         # Certified training needs an L∞ ball.
         is_linf = setup.ball.norm == "linf"
-        methods = [method for method in BALL_METHODS if is_linf or method != "certified"]
+        methods = [method for method in LP_METHODS if is_linf or method != "certified"]
     configs = {method: _config_for(method, base_config) for method in methods}
     if base_config.beta is not None and all(config.beta is None for config in configs.values()):
         raise UnswayedError("None of these methods uses --beta. Leave it out.")
@@ -105,7 +110,7 @@ def compare(
 
 
 def sweep(
-    setup: Setup,
+    setup: ExperimentSetup,
     base_config: ImageTrainingConfig,
     betas: Sequence[float],
     repeats: int,
@@ -121,9 +126,9 @@ def _config_for(
 ) -> ImageTrainingConfig:
     """Return `base_config` for another method, without the options that the method would refuse."""
     options: dict[str, Any] = msgspec.structs.asdict(base_config) | changes | {"method": method}
-    if method not in BETAS:
+    if method not in DEFAULT_BETAS:
         options.update(beta=None)
-    if method not in SEARCHING:
+    if method not in METHODS_WITH_ATTACK:
         options.update(steps=None, step_size=None)
     # Unlike `replace` in some versions of msgspec, the constructor always checks the options.
     return ImageTrainingConfig(**options)
@@ -139,7 +144,7 @@ def _choose_attacks(requested: Sequence[str]) -> list[str]:
     for name in requested:
         if name not in known:
             choices = format_list(known.values(), len(known))
-            raise UnswayedError(f"The attack {quoted(name)} is not one of {choices}.")
+            raise UnswayedError(f"The attack {quote(name)} is not one of {choices}.")
     chosen = list(dict.fromkeys(known[name] for name in requested or known))
     if not requested and not find_spec("foolbox"):
         warn(
@@ -148,13 +153,13 @@ def _choose_attacks(requested: Sequence[str]) -> list[str]:
         )
         return [name for name in chosen if name not in _FOOLBOX_ATTACKS]
     if any(name in _FOOLBOX_ATTACKS for name in chosen):
-        require("foolbox", "DeepFool and CW", "foolbox")
+        require_extra("foolbox", "DeepFool and CW", "foolbox")
     return chosen
 
 
 def _build_table(
     kind: ExperimentKind,
-    setup: Setup,
+    setup: ExperimentSetup,
     configs: Mapping[str, ImageTrainingConfig],
     attack_names: Sequence[str],
     repeats: int,
@@ -162,7 +167,7 @@ def _build_table(
 ) -> ResultTable:
     """Run each configuration `repeats` times, with consecutive seeds, and give it a row."""
     # Completing a configuration can refuse it, so do that for all before training any.
-    completed = {name: config.completed(setup.ball) for name, config in configs.items()}
+    completed = {name: config.with_defaults(setup.ball) for name, config in configs.items()}
     table = {}
     notes = [_LEGEND]
     if _AUDIT in attack_names:
@@ -171,7 +176,7 @@ def _build_table(
         title = f"1/λ = {name}" if kind == "sweep" else name
         runs = []
         for index in range(repeats):
-            note(f"{title}: run {index + 1} of {repeats}.")
+            print_status(f"{title}: run {index + 1} of {repeats}.")
             seeded = replace(config, seed=config.seed + index)
             measurement = _finish_run(setup, seeded, attack_names, folder)
             runs.append(measurement.columns)
@@ -193,7 +198,7 @@ def _build_table(
 
 
 def _finish_run(
-    setup: Setup, config: ImageTrainingConfig, attack_names: Sequence[str], folder: Path
+    setup: ExperimentSetup, config: ImageTrainingConfig, attack_names: Sequence[str], folder: Path
 ) -> _Measurement:
     """Train one model and run each attack on it, skipping any step that is already done."""
     task = [version("unswayed"), setup.threat, config, setup.train.x.shape]
@@ -221,7 +226,7 @@ def _finish_run(
     return _Measurement(columns=columns, notes=notes)
 
 
-def _measure(setup: Setup, model: nn.Module, attack_name: str, seed: int) -> _Measurement:
+def _measure(setup: ExperimentSetup, model: nn.Module, attack_name: str, seed: int) -> _Measurement:
     """Return the model's accuracy on the test images under one attack, or under an audit."""
     if attack_name == _AUDIT:
         return _measure_by_audit(setup, model, seed)
@@ -229,7 +234,7 @@ def _measure(setup: Setup, model: nn.Module, attack_name: str, seed: int) -> _Me
     return _Measurement(columns={attack_name: float((scores > 0).double().mean())}, notes=[])
 
 
-def _measure_by_audit(setup: Setup, model: nn.Module, seed: int) -> _Measurement:
+def _measure_by_audit(setup: ExperimentSetup, model: nn.Module, seed: int) -> _Measurement:
     """Return the share of test images that no attack evaded, and the share that were proved."""
     with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
         report = audit_ball(model, setup.x_test, setup.y_test, setup.threat, TimeLimits(), seed)

@@ -14,14 +14,14 @@ from unswayed.attacks.lp.gradients import accuracy
 from unswayed.attacks.lp.pgd import PGD
 from unswayed.errors import UnswayedError
 from unswayed.experiments.images.defences import LEVELS, StochasticPruning, Thermometer
-from unswayed.experiments.images.setup import Setup, attack_seed
+from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
 from unswayed.models.architectures import make_network
-from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.results.comparison import MeanStd
 from unswayed.results.result_table import ResultTable
-from unswayed.training.images import classes_of, fit_images
-from unswayed.util.progress import note
+from unswayed.training.neural.lp.images import classes_of, fit_images
+from unswayed.training.runtime import Runtime
+from unswayed.util.progress import print_status
 from unswayed.util.torch import find_device, fork_rng
 
 _PGD_STEPS = 40
@@ -43,19 +43,19 @@ class _Defence(NamedTuple):
     """The model as an adaptive attack sees it, with useful gradients."""
 
 
-def masking(setup: Setup, config: ImageTrainingConfig) -> ResultTable:
+def masking(setup: ExperimentSetup, config: ImageTrainingConfig) -> ResultTable:
     """Return each defence's accuracy without an attack, under PGD, and under adaptive PGD.
 
     `config` must ask for natural training of the network "cnn".
     """
     if setup.ball.bounds != (0, 1) or setup.train.x.ndim != 4:
         raise UnswayedError("Thermometer encoding needs images whose values run from 0 to 1.")
-    config = config.completed(setup.ball)
+    config = config.with_defaults(setup.ball)
     defences = _build_defences(setup, config)
     attack = PGD(_PGD_STEPS, seed=attack_seed(config))
     table = {}
     for name, defence in defences.items():
-        note(f"Attacking the defence: {name}.")
+        print_status(f"Attacking the defence: {name}.")
         images = {
             "no attack": setup.x_test,
             "PGD": setup.attack_test_images(defence.model, attack).inputs,
@@ -76,7 +76,7 @@ def masking(setup: Setup, config: ImageTrainingConfig) -> ResultTable:
     )
 
 
-def _build_defences(setup: Setup, config: ImageTrainingConfig) -> dict[str, _Defence]:
+def _build_defences(setup: ExperimentSetup, config: ImageTrainingConfig) -> dict[str, _Defence]:
     """Train the networks. Pruning needs no training, so it shares the undefended one's layers."""
     thermometer = Thermometer()
     undefended = _train_network(setup, config, encoding=None)
@@ -95,7 +95,7 @@ def _build_defences(setup: Setup, config: ImageTrainingConfig) -> dict[str, _Def
 
 
 def _train_network(
-    setup: Setup, config: ImageTrainingConfig, encoding: Thermometer | None
+    setup: ExperimentSetup, config: ImageTrainingConfig, encoding: Thermometer | None
 ) -> nn.Sequential:
     """Train a CNN, whose first layer is `encoding` if one is given."""
     channels, height, width = setup.train.x.shape[1:]

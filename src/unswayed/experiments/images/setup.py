@@ -9,21 +9,20 @@ from torch import Tensor, nn
 
 from unswayed.attacks import AttackResult
 from unswayed.attacks.lp.base import LpAttack
-from unswayed.data.images import Images, read_split
+from unswayed.data.images import Images, read_train_and_test
 from unswayed.errors import UnswayedError, UnswayedWarning
 from unswayed.models.image_config import ImageTrainingConfig
-from unswayed.results.ball_audit import Class
+from unswayed.results.ball_audit import ClassLabel
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
-from unswayed.training.image_classifiers import tensors
-from unswayed.training.images import classes_of
+from unswayed.training.neural.lp.images import classes_of, images_to_tensors
 from unswayed.util.text import format_list
 
 _MAX_LABELS_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Setup:
+class ExperimentSetup:
     """The threat, the data and the device of one experiment."""
 
     threat: Threat
@@ -43,20 +42,20 @@ class Setup:
         sample: int | None,
         seed: int,
         device: str,
-        only: Sequence[Class] = (),
-    ) -> "Setup":
+        only: Sequence[ClassLabel] = (),
+    ) -> "ExperimentSetup":
         """Read the images, and keep `rows` of them for training and `sample` for testing.
 
         Both are chosen at random, and None keeps all. If `only` has labels, as the user typed them,
         images of other classes are left out first.
         """
-        train, test = read_split(data, threat.as_ball(), seed)
+        train, test = read_train_and_test(data, threat.as_ball(), seed)
         if only:
             train = _select_classes(train, only)
             test = _select_classes(test, only)
-        train = train[train.sample(rows, seed)]
-        test = test[test.sample(sample, seed)]
-        x_test, y_test = tensors(test, classes_of(train), threat)
+        train = train[train.sample_indices(rows, seed)]
+        test = test[test.sample_indices(sample, seed)]
+        x_test, y_test = images_to_tensors(test, classes_of(train), threat)
         return cls(threat=threat, train=train, x_test=x_test, y_test=y_test, device=device)
 
     @property
@@ -81,7 +80,7 @@ def attack_seed(config: ImageTrainingConfig) -> int:
     return config.seed % 2**63
 
 
-def _select_classes(images: Images, classes: Sequence[Class]) -> Images:
+def _select_classes(images: Images, classes: Sequence[ClassLabel]) -> Images:
     """Return the images of these classes. Labels are compared as text, since users type them."""
     labels = images.y.astype(str)
     wanted = set(map(str, classes))

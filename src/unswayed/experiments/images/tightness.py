@@ -12,17 +12,17 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from unswayed.attacks.lp.pgd import PGD
-from unswayed.experiments.images.setup import Setup, attack_seed
-from unswayed.models.config import Runtime
+from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.results.comparison import MeanStd
 from unswayed.results.result_table import ResultTable
 from unswayed.theory import Scores, upper_bound
 from unswayed.trades import binary_trades_loss
-from unswayed.training.ball_objectives import Step
-from unswayed.training.images import fit_images, new_network
+from unswayed.training.neural.lp.images import fit_images, new_network
+from unswayed.training.neural.lp.objectives import LpStep
+from unswayed.training.runtime import Runtime
 from unswayed.util.checks import check_number
-from unswayed.util.progress import note
+from unswayed.util.progress import print_status
 
 _PGD_STEPS = 20
 _LEGEND = [
@@ -32,19 +32,21 @@ _LEGEND = [
 ]
 
 
-def tightness(setup: Setup, config: ImageTrainingConfig, lambdas: Sequence[float]) -> ResultTable:
+def tightness(
+    setup: ExperimentSetup, config: ImageTrainingConfig, lambdas: Sequence[float]
+) -> ResultTable:
     """Return a table with a row for each λ, of both sides of the bound and the gap between them.
 
     `setup` must have two classes, and `config` must ask for the method "trades".
     """
     for lam in lambdas:
         check_number("λ", lam)
-    config = config.completed(setup.ball)
-    note("Training without the robustness term.")
+    config = config.with_defaults(setup.ball)
+    print_status("Training without the robustness term.")
     baseline_note = _describe_natural_training(setup, config)
     table = {}
     for lam in lambdas:
-        note(f"Training with λ = {lam:g}.")
+        print_status(f"Training with λ = {lam:g}.")
         table[f"{lam:g}"] = _measure_bound(setup, config, lam)
     return ResultTable(
         kind="tightness",
@@ -55,7 +57,7 @@ def tightness(setup: Setup, config: ImageTrainingConfig, lambdas: Sequence[float
     )
 
 
-def _describe_natural_training(setup: Setup, config: ImageTrainingConfig) -> str:
+def _describe_natural_training(setup: ExperimentSetup, config: ImageTrainingConfig) -> str:
     """Train without the robustness term, and return a note on the error and the loss it reaches.
 
     The bound involves the least possible error and loss, which we take to be 0. The note lets a
@@ -73,7 +75,9 @@ def _describe_natural_training(setup: Setup, config: ImageTrainingConfig) -> str
     )
 
 
-def _measure_bound(setup: Setup, config: ImageTrainingConfig, lam: float) -> dict[str, MeanStd]:
+def _measure_bound(
+    setup: ExperimentSetup, config: ImageTrainingConfig, lam: float
+) -> dict[str, MeanStd]:
     """Train a network for one λ, and return its row of the table."""
     network = _train_network(setup, replace(config, beta=1 / lam))
     attack = PGD(_PGD_STEPS, seed=attack_seed(config))
@@ -89,7 +93,7 @@ def _measure_bound(setup: Setup, config: ImageTrainingConfig, lam: float) -> dic
     return {column: MeanStd.from_values([value]) for column, value in row.items()}
 
 
-def _train_network(setup: Setup, config: ImageTrainingConfig) -> nn.Module:
+def _train_network(setup: ExperimentSetup, config: ImageTrainingConfig) -> nn.Module:
     """Train a network with a single output, whose sign is the predicted class."""
     network = new_network(setup.train, config, 1, setup.device)
     runtime = Runtime(setup.device)
@@ -97,14 +101,14 @@ def _train_network(setup: Setup, config: ImageTrainingConfig) -> nn.Module:
     return network
 
 
-def _hinge_trades_loss(step: Step) -> Tensor:
+def _hinge_trades_loss(step: LpStep) -> Tensor:
     """Return the binary TRADES loss of one batch, with the hinge loss as its surrogate."""
     return binary_trades_loss(
         step.module,
         step.x,
         step.y,
         optimizer=None,
-        step_size=step.ascent.size_in(step.region),
+        step_size=step.ascent.step_size_in(step.region),
         epsilon=step.region.radius,
         perturb_steps=step.ascent.steps,
         beta=step.beta,

@@ -25,6 +25,3 @@ def naming_rule(name: str | None) -> NamingRule:
     if rule is None:
         raise KeyError(name)
     return rule
-
-
-NAMINGS = {name: naming_rule(name) for name in (None, "windows-api-paper", "windows-api")}

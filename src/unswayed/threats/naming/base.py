@@ -7,7 +7,7 @@ from typing import Any
 from unswayed.errors import UnswayedError
 from unswayed.threats.patterns import matches
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 # Model files store this number, because a model's features are stems. Whenever the stem of any name
 # changes under an existing rule, increase the number and keep the old rule for the old files.
@@ -118,7 +118,7 @@ class NamingRule(ABC):
             By default, since the guarantee of an exported model depends on an exact description.
         """
         raise UnswayedError(
-            f"The naming rule {quoted(self.name)} has no description for other programs, so a "
+            f"The naming rule {quote(self.name)} has no description for other programs, so a "
             "model that uses it cannot be exported. Give the rule an `as_data` method."
         )
 

@@ -6,7 +6,7 @@ because sparse bits and dense tensors need different attacks. Each kind of threa
 of step, and a table `OBJECTIVES` of its methods, in `discrete.objectives` and `lp.objectives`.
 
 To add a method, write such a function, enter it in the table, and add its name to the methods that
-the configuration accepts (`Method` or `BallMethod`).
+the configuration accepts (`Method` or `LpMethod`).
 """
 
 from typing import Protocol, TypeVar

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.data.table import Rows
+from unswayed.data.table import LabelledMatrix
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import FloatArray
 from unswayed.util.cluster import Cluster
-from unswayed.util.progress import Advance
+from unswayed.util.progress import ProgressCallback
 
 EARLY_STOPPING_ROUNDS = 50
 # How long one worker waits for another.
@@ -39,7 +39,7 @@ class BoostingData:
 
     @classmethod
     def from_rows(
-        cls, rows: Rows, benign_weight: float = 1, offsets: FloatArray | None = None
+        cls, rows: LabelledMatrix, benign_weight: float = 1, offsets: FloatArray | None = None
     ) -> "BoostingData":
         """Give malicious samples a weight of 1, and benign samples `benign_weight`."""
         X, y = rows
@@ -61,7 +61,10 @@ class BoostingData:
 
 
 def run_locally(
-    parameters: dict[str, Any], train: BoostingData, validation: BoostingData, advance: Advance
+    parameters: dict[str, Any],
+    train: BoostingData,
+    validation: BoostingData,
+    advance: ProgressCallback,
 ) -> lightgbm.Booster:
     """Fit a booster in this process."""
     callbacks: Any = [
@@ -78,7 +81,7 @@ def run_on_cluster(
     parameters: dict[str, Any],
     train: BoostingData,
     validation: BoostingData,
-    advance: Advance,
+    advance: ProgressCallback,
 ) -> lightgbm.Booster:
     """Fit a booster with one shard of the training samples on each worker.
 

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit
 
-from unswayed.data.table import Rows
+from unswayed.data.table import LabelledMatrix
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 
 # The L2 penalty is this times the mean number of features in a sample, so that the prior on a score
 # does not grow with the number of terms in it.
@@ -26,7 +26,7 @@ _LBFGS_STEPS_PER_ROUND = 20
 
 
 def fit_linear(
-    rows: Rows,
+    rows: LabelledMatrix,
     benign_weight: float,
     is_monotone: BoolArray,
     is_budgeted: BoolArray,
@@ -43,7 +43,7 @@ def fit_linear(
     caps = _INITIAL_DECREASE / np.maximum(budgets, 1)
     log_step_sizes = np.ones(2)
     last_directions = np.zeros(2)
-    with progress("Fitting the weights", "rounds", _ROUNDS) as advance:
+    with progress_bar("Fitting the weights", "rounds", _ROUNDS) as advance:
         for _ in range(_ROUNDS):
             lower, upper = _parameter_bounds(is_monotone, is_budgeted, caps)
             result = minimize(
@@ -88,7 +88,7 @@ class _RobustLogisticLoss:
     centred, so that the intercept need not follow every change in a weight or a cap.
     """
 
-    def __init__(self, rows: Rows, benign_weight: float) -> None:
+    def __init__(self, rows: LabelledMatrix, benign_weight: float) -> None:
         X, y = rows
         self.n_parameters: int = X.shape[1] + 1
         self._X = X.astype(np.float64)

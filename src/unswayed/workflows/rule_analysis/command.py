@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
-from unswayed.data.rows import ReadOptions
 from unswayed.report.outputs import Outputs
 from unswayed.report.rules import rules_text, suggestions_toml
 from unswayed.threats import Threat
 from unswayed.workflows.rule_analysis.costs import measure_rule_costs
-from unswayed.workflows.rule_analysis.suggestions import suggest
+from unswayed.workflows.rule_analysis.suggestions import suggest_swap_groups
 
 
 def analyze_rules(
@@ -28,7 +28,7 @@ def analyze_rules(
     threat = Threat() if threat_spec is None else Threat.load(threat_spec).as_relation()
     table, n_unreadable = read_tables(data, options)
     if wants_suggestions:
-        outputs.write(suggest(table, threat, seed), suggestions_toml)
+        outputs.write(suggest_swap_groups(table, threat, seed), suggestions_toml)
     else:
         outputs.write(measure_rule_costs(table, threat, fpr, seed), rules_text)
     return n_unreadable

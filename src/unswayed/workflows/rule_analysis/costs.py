@@ -15,14 +15,22 @@ from msgspec.structs import replace
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedWarning
 from unswayed.models.config import DetectorConfig
-from unswayed.results.rules import Group, Kind, Merged, Outcome, RuleCost, RulesReport, Treatment
+from unswayed.results.rules import (
+    MergedCounts,
+    RuleCost,
+    RuleKind,
+    RulesReport,
+    SwapGroupCost,
+    ThreatOutcome,
+    Treatment,
+)
 from unswayed.theory.reversibility import Reversibility
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_model
-from unswayed.training.holdout import labelled_rows
-from unswayed.training.record import measure
+from unswayed.training.measurements import measure_rates
+from unswayed.training.preprocessing import labelled_rows
 from unswayed.training.splits import by_normal_form
-from unswayed.util.progress import note
+from unswayed.util.progress import print_status
 from unswayed.util.text import format_count
 from unswayed.workflows.rule_analysis.exposure import MAX_REWRITE_STATES, Exposure
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
@@ -37,17 +45,17 @@ _MAX_REWRITES_MEASURED_SINGLY = 3
 class _RuleSummary:
     """The facts about one rule that can be found without training a detector."""
 
-    kind: Kind
+    kind: RuleKind
     description: str
     features: list[str]
     n_affected: int
     """How many malicious samples the rule can change in one step."""
     is_reversible: list[bool | None]
     """For each of `features`, whether its change can be undone, or None if that is unknown."""
-    merged: Merged
+    merged: MergedCounts
     threat_without: Threat
     """The threat without this rule or, if it has many rewrites, without any of them."""
-    swap_groups: tuple[Group, ...] = ()
+    swap_groups: tuple[SwapGroupCost, ...] = ()
 
 
 def measure_rule_costs(table: Table, threat: Threat, fpr: float, seed: int) -> RulesReport:
@@ -63,20 +71,22 @@ def measure_rule_costs(table: Table, threat: Threat, fpr: float, seed: int) -> R
     if len(subsample) < len(table):
         notes.append(f"Exposure was checked in a random subset of {len(subsample):,} samples.")
 
-    def evaluate(variant: Threat, exposure: Exposure) -> Outcome:
+    def evaluate(variant: Threat, exposure: Exposure) -> ThreatOutcome:
         model = fit_model(train, validation, variant, config).model
-        rates = measure(model, (model.encode(test), test.y), "held out", len(train))
+        rates = measure_rates(model, (model.encode(test), test.y), "held out", len(train))
         assert rates.certified_fnr is not None
         if not exposure.is_complete:
             notes.append(
                 f"Only {MAX_REWRITE_STATES} outcomes of the rewrites were checked for each sample, "
                 "so more samples may be exposed."
             )
-        return Outcome(certified_fnr=rates.certified_fnr, fpr=rates.fpr, exposed=exposure.n_exposed)
+        return ThreatOutcome(
+            certified_fnr=rates.certified_fnr, fpr=rates.fpr, exposed=exposure.n_exposed
+        )
 
     @cache
-    def evaluate_reduced(reduced: Threat) -> Outcome:
-        note(f"Training again with fewer rules. {reduced.describe()}")
+    def evaluate_reduced(reduced: Threat) -> ThreatOutcome:
+        print_status(f"Training again with fewer rules. {reduced.describe()}")
         with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
             return evaluate(reduced, Exposure(NormalizedTable(subsample, reduced)))
 
@@ -111,7 +121,7 @@ def _subsample(table: Table, seed: int) -> Table:
 
 
 def _rule_cost(
-    summary: _RuleSummary, threat: Threat, without: Outcome, with_all: Outcome
+    summary: _RuleSummary, threat: Threat, without: ThreatOutcome, with_all: ThreatOutcome
 ) -> RuleCost:
     n_rewrites_left_out = len(threat.rewrite) - len(summary.threat_without.rewrite)
     return RuleCost(
@@ -161,7 +171,7 @@ def _summarize_rules(normalized: NormalizedTable) -> Iterator[_RuleSummary]:
             description=threat.add.describe("add"),
             features=groups,
             n_affected=int(np.sum(normalized.count_present(groups)[is_malicious] < len(groups))),
-            is_reversible=list(map(reversibility.of_addition, groups)),
+            is_reversible=list(map(reversibility.can_undo_addition, groups)),
             merged=normalized.merged_by_ignoring(groups),
             threat_without=replace(threat, add=None),
         )
@@ -172,7 +182,7 @@ def _summarize_rules(normalized: NormalizedTable) -> Iterator[_RuleSummary]:
             description=threat.remove.describe("remove"),
             features=groups,
             n_affected=int(np.sum(normalized.count_present(groups)[is_malicious] > 0)),
-            is_reversible=list(map(reversibility.of_removal, groups)),
+            is_reversible=list(map(reversibility.can_undo_removal, groups)),
             merged=normalized.merged_by_ignoring(groups),
             threat_without=replace(threat, remove=None),
         )
@@ -183,7 +193,7 @@ def _summarize_rules(normalized: NormalizedTable) -> Iterator[_RuleSummary]:
             description=f"rewrite {threat.rewrite[index].describe()}",
             features=groups,
             n_affected=int(np.sum(normalized.count_present(source)[is_malicious] == len(source))),
-            is_reversible=[reversibility.of_rewrite(index)] * len(groups),
+            is_reversible=[reversibility.can_undo_rewrite(index)] * len(groups),
             merged=normalized.merged_by_rewrite(source, target),
             threat_without=_without_rewrite(threat, index),
         )
@@ -197,7 +207,7 @@ def _without_rewrite(threat: Threat, index: int) -> Threat:
 
 
 def _summarize_swaps(
-    normalized: NormalizedTable, kind: Kind, description: str, threat_without: Threat
+    normalized: NormalizedTable, kind: RuleKind, description: str, threat_without: Threat
 ) -> _RuleSummary:
     """Summarise the naming rule or the listed swaps, by the groups in which they join names."""
     table = normalized.table
@@ -217,10 +227,10 @@ def _summarize_swaps(
     merged_by_group = normalized.merged_by_group()
     malicious_per_column = normalized.X[table.y == 1].getnnz(axis=0)
     swap_groups = [
-        Group(
+        SwapGroupCost(
             names=names,
             rows=int(malicious_per_column[normalized.columns[group]]),
-            merged=merged_by_group.get(group, Merged()),
+            merged=merged_by_group.get(group, MergedCounts()),
         )
         for group, names in names_by_group.items()
     ]
@@ -238,6 +248,6 @@ def _summarize_swaps(
     )
 
 
-def _costliest_first(group: Group) -> tuple[int, int, list[str]]:
+def _costliest_first(group: SwapGroupCost) -> tuple[int, int, list[str]]:
     """Return a sort key: most samples merged, then most malicious samples affected, then names."""
     return -(group.merged.malicious + group.merged.benign), -group.rows, group.names

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.results.rules import Cause, Exposed
+from unswayed.results.rules import ExposedSample, ExposureCause
 from unswayed.threats.rewriting import Rewriter
 from unswayed.threats.rules import Rule
 from unswayed.util.arrays import BoolArray
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
 # How many outcomes of rewrites are followed from one sample.
@@ -63,26 +63,26 @@ class Exposure:
         n_targets = len(self._target_rows)
         # Row i is the bitset of the targets that source i can reach.
         self._reachable = np.zeros((n_sources, _n_words(n_targets)), np.uint64)
-        with progress("Looking for exposed samples", "samples", n_sources) as advance:
+        with progress_bar("Looking for exposed samples", "samples", n_sources) as advance:
             for source, columns in enumerate(_indices_by_row(normalized.X[source_rows])):
                 self._reachable[source] = _to_bitset(index.reachable_from(columns), n_targets)
                 advance(1)
         self.is_complete = index.is_complete
         self.n_exposed = int(self._samples_per_source @ self._reachable.any(axis=1))
 
-    def exposed_samples(self) -> Iterator[Exposed]:
+    def exposed_samples(self) -> Iterator[ExposedSample]:
         """Yield each exposed sample, with the first benign sample that it can reach."""
         ids = self._normalized.table.ids
         for row, source in zip(self._malicious_rows, self._source_of_sample, strict=True):
             targets = _to_indices(self._reachable[source])
             if len(targets):
-                yield Exposed(
+                yield ExposedSample(
                     id=ids[row],
                     reaches=ids[self._target_rows[targets].min()],
                     benign_rows=int(self._samples_per_target[targets].sum()),
                 )
 
-    def causes(self) -> Iterator[Cause]:
+    def causes(self) -> Iterator[ExposureCause]:
         """Yield the benign samples that explain most of the exposure.
 
         This is a greedy set cover: each one is reached by the most exposed samples that reach
@@ -98,7 +98,7 @@ class Exposure:
             if not uncovered_counts[target]:
                 return
             row = self._target_rows[target]
-            yield Cause(
+            yield ExposureCause(
                 id=self._normalized.table.ids[row],
                 features=self._normalized.X[row].nnz,
                 reached_by=int(total_counts[target]),
@@ -140,7 +140,7 @@ class _TargetIndex:
         self._not_removable = _to_bitset(np.flatnonzero(~self._is_removable), self._n_features)
 
         self._rewriter = Rewriter(threat, normalized.table.names)
-        self._is_in_a_rewrite = self._column_mask(self._rewriter.touched)
+        self._is_in_a_rewrite = self._column_mask(self._rewriter.touched_groups)
         self._rewrite_outcomes = cache(self._find_rewrite_outcomes)
         self.is_complete = True
 

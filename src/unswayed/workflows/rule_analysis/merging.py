@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unswayed.data.table import Table, merge_columns
-from unswayed.results.rules import Merged
+from unswayed.results.rules import MergedCounts
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, index_map
 
@@ -58,15 +58,15 @@ class NormalizedTable:
         rows = self._X_csc[:, self._columns_of(groups)].indices
         return np.bincount(rows, minlength=len(self.table))
 
-    def merged_beyond(self, other: "NormalizedTable") -> Merged:
+    def merged_beyond(self, other: "NormalizedTable") -> MergedCounts:
         """Count the samples that are ambiguous here, but not under the threat of `other`."""
         return self._count_by_class(self.is_ambiguous & ~other.is_ambiguous)
 
-    def merged_by_ignoring(self, groups: Iterable[str]) -> Merged:
+    def merged_by_ignoring(self, groups: Iterable[str]) -> MergedCounts:
         """Count the samples that would become ambiguous if `groups` were dropped from all."""
         return self._count_newly_ambiguous(self.sample_hashes - self._partial_hashes(groups))
 
-    def merged_by_rewrite(self, source: frozenset[str], target: frozenset[str]) -> Merged:
+    def merged_by_rewrite(self, source: frozenset[str], target: frozenset[str]) -> MergedCounts:
         """Count the samples that would become ambiguous if a rewrite were normalised.
 
         The normal form of a sample that has every group in `source` is then the rewritten sample.
@@ -76,7 +76,7 @@ class NormalizedTable:
         applies = self.count_present(source) == len(source)
         return self._count_newly_ambiguous(np.where(applies, rewritten, self.sample_hashes))
 
-    def merged_by_group(self) -> dict[str, Merged]:
+    def merged_by_group(self) -> dict[str, MergedCounts]:
         """Count, for each swap group, the samples that are ambiguous only because of that group.
 
         These are the samples that would stop being ambiguous if the group's names were kept apart.
@@ -91,7 +91,7 @@ class NormalizedTable:
                 if len(label_counts) == 1:  # only one class uses exactly these aliases
                     separated[group] += label_counts
         return {
-            group: Merged(malicious=label_counts[1], benign=label_counts[0])
+            group: MergedCounts(malicious=label_counts[1], benign=label_counts[0])
             for group, label_counts in separated.items()
         }
 
@@ -117,12 +117,12 @@ class NormalizedTable:
         y = self.table.y
         return np.isin(hashes, np.intersect1d(hashes[y == 0], hashes[y == 1]))
 
-    def _count_newly_ambiguous(self, hashes: Hashes) -> Merged:
+    def _count_newly_ambiguous(self, hashes: Hashes) -> MergedCounts:
         return self._count_by_class(self._find_ambiguous(hashes) & ~self.is_ambiguous)
 
-    def _count_by_class(self, mask: BoolArray) -> Merged:
+    def _count_by_class(self, mask: BoolArray) -> MergedCounts:
         benign, malicious = np.bincount(self.table.y[mask], minlength=2).tolist()
-        return Merged(malicious=malicious, benign=benign)
+        return MergedCounts(malicious=malicious, benign=benign)
 
 
 def _column_hashes(n_columns: int) -> Hashes:

@@ -18,7 +18,7 @@ from scipy.sparse import csr_matrix
 from sklearn.neighbors import NearestNeighbors
 
 from unswayed.data.table import Table
-from unswayed.results.rules import Link, Merged, Suggestion, Suggestions
+from unswayed.results.rules import AliasEvidence, MergedCounts, Suggestion, Suggestions
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_evidence
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
@@ -55,7 +55,7 @@ class _NamePattern(NamedTuple):
 _NO_PATTERN = _NamePattern(affixes=None, n_pairs=0)
 
 
-def suggest(table: Table, threat: Threat, seed: int) -> Suggestions:
+def suggest_swap_groups(table: Table, threat: Threat, seed: int) -> Suggestions:
     """Propose swap groups beyond those that `threat` has, each with its evidence."""
     normalized = NormalizedTable(table, threat)
     names = normalized.groups
@@ -78,14 +78,14 @@ def suggest(table: Table, threat: Threat, seed: int) -> Suggestions:
         Suggestion(
             names=list(group),
             links=group_links,
-            merged=merged_by_group.get(extended.normal_form(group[0]), Merged()),
+            merged=merged_by_group.get(extended.normal_form(group[0]), MergedCounts()),
         )
         for group, group_links in zip(groups, links_by_root.values(), strict=True)
     ]
     return Suggestions(groups=suggestions)
 
 
-def _find_links(normalized: NormalizedTable, seed: int) -> dict[ColumnPair, Link]:
+def _find_links(normalized: NormalizedTable, seed: int) -> dict[ColumnPair, AliasEvidence]:
     """Return the pairs of features that either kind of evidence links, in sorted order."""
     names = normalized.groups
     differences = _neighbour_differences(normalized, seed)
@@ -101,7 +101,7 @@ def _find_links(normalized: NormalizedTable, seed: int) -> dict[ColumnPair, Link
         if is_evidence(names[a]) != is_evidence(names[b]):
             continue  # a swap group may not mix imports with @ names
         pattern = patterns.get((a, b), _NO_PATTERN)
-        links[a, b] = Link(
+        links[a, b] = AliasEvidence(
             names=(names[a], names[b]),
             affixes=pattern.affixes,
             alike=pattern.n_pairs,

@@ -13,7 +13,7 @@ from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.libraries.onnx.model import OnnxModel
 from unswayed.adapters.model_files import has_pickle_suffix, signature
 from unswayed.models.encoder import FeatureEncoder
-from unswayed.util.extras import require
+from unswayed.util.extras import require_extra
 
 # ONNX has no magic number. This is the protobuf tag of its first field, the format's version.
 _FIRST_TAG = b"\x08"
@@ -37,7 +37,7 @@ class OnnxAdapter(ModelAdapter):
         if not signature(header).startswith(_FIRST_TAG) or has_pickle_suffix(path):
             return None
         for package in "onnx", "onnxruntime":
-            require(package, "ONNX models", "onnx")
+            require_extra(package, "ONNX models", "onnx")
         return OnnxModel(path.read_bytes())
 
     def prepare(self, model: Any) -> OnnxModel:

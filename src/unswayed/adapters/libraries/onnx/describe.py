@@ -22,7 +22,7 @@ from unswayed.adapters.verdicts import DecisionRule
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.util.arrays import BoolArray
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 # Scores this close to each other, or to the threshold, may fall on either side by rounding.
 _TOLERANCE = 1e-5
@@ -55,7 +55,7 @@ def describe_onnx(model: OnnxModel, context: AdapterContext) -> ModelDescription
     if not (model.encoder and model.own_threat):
         uses_label = model.label_output and context.threshold is None
         deciding_output = model.label_output if uses_label else model.score_output
-        note = f"A sample counts as malicious where the output {quoted(deciding_output)} says so."
+        note = f"A sample counts as malicious where the output {quote(deciding_output)} says so."
         return replace(
             description,
             notes=(note, *rule.notes),
@@ -119,8 +119,8 @@ def _with_label(
         is_malicious: BoolArray = model.output(model.label_output, X)[:, 0] == malicious
         return is_malicious
 
-    label = quoted(model.label_output)
-    score = quoted(model.score_output)
+    label = quote(model.label_output)
+    score = quote(model.score_output)
     not_converted = unsupported(f"its {label} does not plainly follow from its {score}")
     is_flagged = predict(context.probes)
     scores = rule.score(context.probes)

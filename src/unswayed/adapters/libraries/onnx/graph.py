@@ -21,7 +21,7 @@ from unswayed.models.detector_model import Submodel
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 _STANDARD_DOMAINS = "", "ai.onnx", "ai.onnx.ml"
 
@@ -68,13 +68,13 @@ class _Evaluator:
         # A classifier's first output is its label, and its second holds the scores.
         understood_output = 1 if node.op_type.endswith("Classifier") else 0
         if operator is None or node.output[understood_output] != name:
-            raise UnsupportedModelError(f"its graph has the operator {quoted(node.op_type)}")
+            raise UnsupportedModelError(f"its graph has the operator {quote(node.op_type)}")
         attributes = attributes_of(node)
         # An empty name stands for an optional input that was left out.
         inputs = [self.evaluate(input_name) for input_name in node.input if input_name]
         value = operator(attributes, *inputs)
         if value is None:
-            raise UnsupportedModelError(f"its graph uses {quoted(node.op_type)} in an unusual way")
+            raise UnsupportedModelError(f"its graph uses {quote(node.op_type)} in an unusual way")
         self._values[name] = value
         return value
 

@@ -16,7 +16,7 @@ from unswayed.adapters.estimators.base import estimator_adapters
 from unswayed.adapters.estimators.wrappers import unwrap
 from unswayed.adapters.libraries.sklearn.convert import convert_estimator
 from unswayed.errors import UnsupportedModelError, UnswayedError
-from unswayed.util.extras import require
+from unswayed.util.extras import require_extra
 from unswayed.util.text import format_list
 
 _PLAIN_DATA_TYPES = {"collections.OrderedDict", "numpy.dtype"}
@@ -48,7 +48,7 @@ def load_skops(path: Path, count_features: Callable[[Any], int | None]) -> Any:
 
     Raises UnswayedError if the file holds an unknown type, or trees that cannot be checked.
     """
-    require("skops", "skops files", "skops")
+    require_extra("skops", "skops files", "skops")
     from skops.io import get_untrusted_types, loads
 
     content = _without_distributions(path)

@@ -19,7 +19,7 @@ from unswayed.adapters.description import (
 from unswayed.adapters.inputs import InputConverter
 from unswayed.adapters.libraries.torch.convert import convert_module
 from unswayed.adapters.verdicts import DecisionRule
-from unswayed.attacks.discrete.gradients import margin
+from unswayed.attacks.discrete.gradients import malicious_scores
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.util.arrays import FloatArray
@@ -34,7 +34,9 @@ def describe_module(module: nn.Module, context: AdapterContext) -> ModelDescript
     def forward(rows: Tensor) -> Tensor:
         with eval_mode(module), torch.autocast(device.type, enabled=False):
             outputs: Tensor = module(rows.to(device, dtype))
-        margin(outputs, len(rows))  # this refuses any shape but one or two outputs for each row
+        malicious_scores(
+            outputs, len(rows)
+        )  # this refuses any shape but one or two outputs for each row
         return outputs
 
     @torch.no_grad()
@@ -46,7 +48,7 @@ def describe_module(module: nn.Module, context: AdapterContext) -> ModelDescript
         with torch.inference_mode(False), torch.enable_grad():
             # The extra row guards against `squeeze()` here too.
             rows = torch.tensor(np.vstack([points, points[:1]]), dtype=dtype, requires_grad=True)
-            total = sign * margin(forward(rows.clone()).double(), len(rows)).sum()
+            total = sign * malicious_scores(forward(rows.clone()).double(), len(rows)).sum()
             slopes = None
             if total.grad_fn:
                 [slopes] = torch.autograd.grad(total, rows, allow_unused=True)

@@ -18,7 +18,7 @@ from unswayed.adapters.libraries.xgboost.dump import XGBoostDump
 from unswayed.adapters.libraries.xgboost.predictor import XGBoostPredictor
 from unswayed.adapters.model_files import signature
 from unswayed.errors import UnswayedError
-from unswayed.util.extras import require
+from unswayed.util.extras import require_extra
 from unswayed.util.limits import check_nesting
 
 _PROBABILITY_OBJECTIVES = {"binary:logistic", "reg:logistic", "multi:softprob"}
@@ -101,7 +101,7 @@ def _load_json(path: Path) -> Any:
             f"{path}: this JSON is not a model that XGBoost saved. Name the model first, then the "
             "data. For LightGBM, use `save_model`, not `dump_model`."
         )
-    require("xgboost", "XGBoost's model files", "xgboost")
+    require_extra("xgboost", "XGBoost's model files", "xgboost")
     import xgboost
 
     if re.match(rb'{\s*"', content):  # JSON, as opposed to UBJSON

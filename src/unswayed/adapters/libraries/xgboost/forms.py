@@ -19,7 +19,7 @@ from unswayed.adapters.inputs import InputConverter
 from unswayed.adapters.libraries.xgboost.dump import XGBoostDump
 from unswayed.adapters.libraries.xgboost.predictor import XGBoostPredictor
 from unswayed.errors import UnsupportedModelError, UnswayedError, warn
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 _MEANINGS = {
     "dense": "dense rows, where absent means 0",
@@ -30,7 +30,7 @@ _MEANINGS = {
 def check_input(choice: object, X: Any, has_xgboost: bool) -> None:
     """Refuse an `xgboost_input` that cannot be honoured, or an X that cannot be passed on."""
     if choice is not None and choice not in get_args(XGBoostInput):
-        raise UnswayedError(f"--xgboost-input must be dense or sparse, not {quoted(choice)}.")
+        raise UnswayedError(f"--xgboost-input must be dense or sparse, not {quote(choice)}.")
     if choice is not None and not has_xgboost:
         raise UnswayedError(
             "This model does not pass your samples to XGBoost. Leave out --xgboost-input."

@@ -16,13 +16,13 @@ from torch.nn import functional
 from unswayed.attacks.discrete.additive import RFGSM
 from unswayed.attacks.discrete.base import DiscreteAttack, DiscreteBatch
 from unswayed.attacks.discrete.greedy import Meta
-from unswayed.data.table import Rows
+from unswayed.data.table import LabelledMatrix
 from unswayed.models.detector_model import Method
 from unswayed.models.logits import logits_of
 from unswayed.models.mlp import MLP, SparseRows, dense_rows
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
-from unswayed.trades import divergence
-from unswayed.training.distributed import shard
+from unswayed.trades import kl_divergence
+from unswayed.training.neural.distributed import shard
 from unswayed.training.neural.objective import Objective
 
 MALWARE_WEIGHT = 1.2
@@ -46,7 +46,7 @@ class DiscreteStep:
 
 def discrete_steps(
     module: MLP,
-    rows: Rows,
+    rows: LabelledMatrix,
     perturbations: TorchDiscreteSet,
     beta: float,
     batch_size: int,
@@ -106,7 +106,7 @@ def trades(step: DiscreteStep) -> Tensor:
     inputs = dense_rows(step.X, step.labels.device)
     attacked = _run_attack(step, Meta(), step.perturbations, inputs[is_malicious])
     logits = logits_of(step.module, inputs)  # Column 1 is the score, and column 0 is zero.
-    divergences = divergence(logits[is_malicious], logits_of(step.module, attacked))
+    divergences = kl_divergence(logits[is_malicious], logits_of(step.module, attacked))
     mean_divergence = divergences.sum() / len(step.labels)
     return _weighted_nll(logits[:, 1:], step.labels) + step.beta * mean_divergence
 

@@ -17,21 +17,21 @@ from torch import Tensor, nn
 
 from unswayed.attacks.lp.base import LpBatch
 from unswayed.attacks.lp.gradients import Classifier
-from unswayed.attacks.lp.inputs import checked_batches
+from unswayed.attacks.lp.inputs import validate_batches
 from unswayed.attacks.lp.pgd import PGD, ProjectedAscent
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.image_config import ImageTrainingConfig
 from unswayed.models.logits import check_classes
-from unswayed.models.probability import with_logits
+from unswayed.models.probability import as_logit_module
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.detection import Fit, Rate
 from unswayed.threats.ball import Ball
-from unswayed.training.ball_objectives import OBJECTIVES, Step
-from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.distributed import shard
-from unswayed.training.loop import TrainingPlan, seeded, train
+from unswayed.training.neural.checkpoint import Checkpoint
+from unswayed.training.neural.distributed import shard
+from unswayed.training.neural.loop import TrainingTask, seeded, train
+from unswayed.training.neural.lp.objectives import OBJECTIVES, LpStep
 from unswayed.training.neural.objective import Objective
-from unswayed.util.progress import note, progress
+from unswayed.util.progress import print_status, progress_bar
 from unswayed.util.torch import Precision, device_and_dtype, eval_mode, fork_rng, preserve_state
 from unswayed.verifiers.lp.ibp import score_lower_bounds
 
@@ -59,7 +59,7 @@ class LpTrainer:
     """Pairs of inputs and class numbers, in something that can be iterated again and again."""
     validation: Iterable[Any]
     precision: Precision = "auto"
-    objective: Objective[Step] | None = None
+    objective: Objective[LpStep] | None = None
     """A loss to use in place of the one that `config.method` names."""
     _current_radius: float = field(default=0, init=False)
 
@@ -90,7 +90,7 @@ class LpTrainer:
             for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
                 group["lr"] = base_rate * schedule(fraction_done)
 
-        task = TrainingPlan(
+        task = TrainingTask(
             title="Training",
             epochs=config.epochs or 1,
             seed=config.seed,
@@ -128,14 +128,14 @@ class LpTrainer:
             return torch.optim.SGD(parameters, learning_rate, momentum=0.9, weight_decay=2e-4)
         return torch.optim.Adam(parameters, learning_rate)
 
-    def _steps(self, generator: torch.Generator) -> Iterator[Step]:
+    def _steps(self, generator: torch.Generator) -> Iterator[LpStep]:
         """Yield the steps of one epoch. Loaders and attacks use the global generator, not this."""
         ball = self.ball
         device, _ = device_and_dtype(self.module)
         ascent = ProjectedAscent(self.config.steps or 0, self.config.step_size)
-        for x, y in checked_batches(self.batches, ball):
+        for x, y in validate_batches(self.batches, ball):
             inputs = shard(x).to(device)
-            yield Step(
+            yield LpStep(
                 module=self.module,
                 region=LpBall.around(inputs, ball.norm, self._current_radius, ball.bounds),
                 y=shard(y).to(device),
@@ -151,7 +151,7 @@ class LpTrainer:
         errors = self._error_rates(generator)
         error = errors.unperturbed.value
         robust_error = errors.robust.value
-        note(f"Validation error {error:.1%}, robust error {robust_error:.1%}.")
+        print_status(f"Validation error {error:.1%}, robust error {robust_error:.1%}.")
         if self.config.method == "natural":
             # The most robust epoch of such a model would be the one that has learnt least.
             return error
@@ -161,7 +161,7 @@ class LpTrainer:
         """Measure both errors at the full radius: by IBP for `certified`, and otherwise by PGD."""
         n_samples = n_errors = n_robust_errors = 0
         with preserve_state(self.module):
-            for x, y in checked_batches(self.validation, self.ball):
+            for x, y in validate_batches(self.validation, self.ball):
                 batch = LpBatch.from_inputs(self.module, self.ball, x, y, generator)
                 if self.config.method == "certified":
                     worst_scores = score_lower_bounds(self.module, batch.region, batch.labels)
@@ -185,14 +185,14 @@ class LpTrainer:
         digest = hashlib.sha256(msgspec.json.encode([self.ball, self.config, shapes]))
         n_samples = {"training": 0, "validation": 0}
         logits = None
-        with fork_rng(self.config.seed), progress("Checking the data", "samples") as advance:
+        with fork_rng(self.config.seed), progress_bar("Checking the data", "samples") as advance:
             for role, batches in ("training", self.batches), ("validation", self.validation):
                 if isinstance(batches, Iterator):
                     raise UnswayedError(
                         f"The {role} batches are an iterator, which would run out after one pass. "
                         "Give a DataLoader or a list."
                     )
-                for x, y in checked_batches(batches, self.ball):
+                for x, y in validate_batches(batches, self.ball):
                     if logits is None:
                         logits = self._prepare_module(x[:2])
                     check_classes(y, logits)
@@ -210,7 +210,7 @@ class LpTrainer:
         x = x.to(device)
         # An untrained module's outputs are small, so their range cannot show whether they are
         # probabilities or logits.
-        self.module = with_logits(self.module, x, may_guess=False)
+        self.module = as_logit_module(self.module, x, may_guess=False)
         with eval_mode(self.module):
             if self.config.method == "certified":
                 self._check_ibp_support(x)

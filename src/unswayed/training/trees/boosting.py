@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.data.table import Rows
+from unswayed.data.table import LabelledMatrix
 from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.tree_ensemble import Tree
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.training.trees.lightgbm_runner import BoostingData, run_locally, run_on_cluster
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.cluster import Cluster
-from unswayed.util.progress import progress
+from unswayed.util.progress import progress_bar
 
 MAX_TREES = 1000
 _MIN_SAMPLES_PER_LEAF = 3
@@ -37,7 +37,7 @@ _ALL_THREADS = 0  # LightGBM's code for as many threads as the machine offers
 
 
 def fit_unconstrained_trees(
-    train: Rows, validation: Rows, cluster: Cluster | None = None
+    train: LabelledMatrix, validation: LabelledMatrix, cluster: Cluster | None = None
 ) -> list[Tree]:
     """Fit ordinary trees, for the uncertified submodel."""
     X_train, _ = train
@@ -52,8 +52,8 @@ def fit_unconstrained_trees(
 
 
 def fit_monotone_trees(
-    train: Rows,
-    validation: Rows,
+    train: LabelledMatrix,
+    validation: LabelledMatrix,
     directions: AllowedDirections,
     cluster: Cluster | None = None,
     *,
@@ -96,7 +96,7 @@ def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: Bool
 
     This is needed because LightGBM's trees can violate their monotone constraints slightly.
     """
-    leaf_without, leaf_with, feature = tree.neighbours()
+    leaf_without, leaf_with, feature = tree.adjacent_leaves()
     is_addable = can_increase[feature]
     is_removable = can_decrease[feature]
     # One allowed change leads from leaf source[i] to leaf target[i].
@@ -147,7 +147,7 @@ def _boost(
     parameters = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": n_threads, **overrides}
     train = train.select_columns(columns)
     validation = validation.select_columns(columns)
-    with progress(title, "trees") as advance:
+    with progress_bar(title, "trees") as advance:
         if cluster is None:
             booster = run_locally(parameters, train, validation, advance)
         else:

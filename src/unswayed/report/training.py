@@ -1,10 +1,9 @@
 """Describe a model that has just been trained, and its rates on the validation samples."""
 
 from unswayed.report.rates import fnr_lines, rate_line
-from unswayed.report.verdicts import scan_summary as scan_summary
-from unswayed.results.detection import Fit, Source, Validation
+from unswayed.results.detection import Fit, Validation, ValidationSource
 
-SOURCE_ADJECTIVES: dict[Source, str] = {
+SOURCE_ADJECTIVES: dict[ValidationSource, str] = {
     "given": "validation",
     "held out": "held-out",
     "later": "latest",

@@ -13,20 +13,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.attacks.lp.inputs import checked_pair
+from unswayed.attacks.lp.inputs import validate_batch
 from unswayed.data.images import Images
 from unswayed.errors import UnswayedError
 from unswayed.modelfile.images import ImageClassifier
 from unswayed.models.architectures import make_network
-from unswayed.models.config import Runtime
 from unswayed.models.image_config import ImageTrainingConfig
-from unswayed.results.ball_audit import Class
+from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
-from unswayed.training.ball_objectives import Step
 from unswayed.training.neural.lp.fit import LpTrainer
+from unswayed.training.neural.lp.objectives import LpStep
 from unswayed.training.neural.objective import Objective
+from unswayed.training.runtime import Runtime
 from unswayed.util.text import format_count
 from unswayed.util.torch import find_device, fork_rng
 
@@ -50,9 +50,9 @@ def fit_classifier(
     return ImageClassifier(network, threat, config, fit, classes, images.x.shape[1:])
 
 
-def classes_of(images: Images) -> list[Class]:
+def classes_of(images: Images) -> list[ClassLabel]:
     """Return the sorted distinct labels, whose positions are the network's class numbers."""
-    classes: list[Class] = np.unique(images.y).tolist()
+    classes: list[ClassLabel] = np.unique(images.y).tolist()
     if not 2 <= len(classes) < len(images):
         raise UnswayedError(
             f"There are {format_count(len(images), 'training image')} with {len(classes):,} "
@@ -77,7 +77,7 @@ def fit_images(
     ball: Ball,
     config: ImageTrainingConfig,
     runtime: Runtime,
-    objective: Objective[Step] | None = None,
+    objective: Objective[LpStep] | None = None,
 ) -> Fit:
     """Train a module in place, with `objective` or else with the loss of `config.method`.
 
@@ -111,9 +111,11 @@ def fit_images(
     return fit
 
 
-def tensors(images: Images, classes: Sequence[Class], threat: Threat) -> tuple[Tensor, Tensor]:
+def images_to_tensors(
+    images: Images, classes: Sequence[ClassLabel], threat: Threat
+) -> tuple[Tensor, Tensor]:
     """Convert images to inputs and class numbers, and check them against the threat's bounds."""
-    return checked_pair(images.values(), images.numbers(classes), threat.as_ball())
+    return validate_batch(images.float_pixels(), images.class_indices(classes), threat.as_ball())
 
 
 @dataclass(frozen=True)
@@ -121,19 +123,19 @@ class ImageBatches:
     """Batches of inputs and class numbers, which are drawn anew for every pass."""
 
     images: Images
-    classes: Sequence[Class]
+    classes: Sequence[ClassLabel]
     batch_size: int = 128
     shuffle: bool = False
     augment: bool = False
 
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         n_images = len(self.images)
-        labels = torch.from_numpy(self.images.numbers(self.classes))
+        labels = torch.from_numpy(self.images.class_indices(self.classes))
         # The order is drawn before any attack draws, so distributed processes get equal batches.
         order = torch.randperm(n_images) if self.shuffle else torch.arange(n_images)
         # The batches have about equal sizes, because batch normalisation fails on a batch of one.
         for rows in order.tensor_split(math.ceil(n_images / self.batch_size)):
-            x = torch.from_numpy(self.images.values(rows.numpy()))
+            x = torch.from_numpy(self.images.float_pixels(rows.numpy()))
             if self.augment:
                 x = _random_crop_and_flip(x)
             yield x, labels[rows]
@@ -143,7 +145,7 @@ def _hold_out(images: Images, seed: int) -> tuple[Images, Images]:
     """Split images at random into training and validation images."""
     count = min(MAX_HELD_OUT, max(1, round(_HELD_OUT_SHARE * len(images))))
     is_held_out = np.zeros(len(images), bool)
-    is_held_out[images.sample(count, seed)] = True
+    is_held_out[images.sample_indices(count, seed)] = True
     return images[~is_held_out], images[is_held_out]
 
 

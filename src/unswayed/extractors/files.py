@@ -19,12 +19,12 @@ from unswayed.extractors.base import (
     UnreadableError,
     describe_sample_kinds,
 )
-from unswayed.util.files import DRAFT_PREFIX, path_text
-from unswayed.util.limits import MAX_FEATURES_PER_ROW, MAX_PROGRAM_BYTES, size_text
+from unswayed.util.files import TEMP_FILE_PREFIX, path_to_text
+from unswayed.util.limits import MAX_FEATURES_PER_ROW, MAX_PROGRAM_BYTES, format_size
 from unswayed.util.text import format_count
 
 
-def find_programs(path: Path) -> Iterator[Path]:
+def find_samples(path: Path) -> Iterator[Path]:
     """Yield a file itself, or each file under a folder that is named or starts like a sample.
 
     A subfolder that cannot be listed is yielded too, so that it is reported as unreadable. Links to
@@ -45,7 +45,7 @@ def find_programs(path: Path) -> Iterator[Path]:
             file = Path(folder, name)
             if file.suffix.lower() in suffixes or may_be_sample(file):
                 yield file
-            elif not name.startswith(DRAFT_PREFIX):  # That would be our own unfinished output.
+            elif not name.startswith(TEMP_FILE_PREFIX):  # That would be our own unfinished output.
                 n_skipped += 1
     for error in listing_errors:
         yield Path(error.filename)
@@ -88,7 +88,7 @@ def extract_file(path: Path, extractors: Sequence[Extractor]) -> Row:
             if not size:
                 raise UnreadableError("the file is empty")
             if size > MAX_PROGRAM_BYTES:
-                raise UnreadableError(f"it has over {size_text(MAX_PROGRAM_BYTES)}, the limit")
+                raise UnreadableError(f"it has over {format_size(MAX_PROGRAM_BYTES)}, the limit")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 extractor = _choose_extractor(path, data[:HEADER_BYTES], extractors)
                 extraction = extractor.extract(data)
@@ -100,13 +100,13 @@ def extract_file(path: Path, extractors: Sequence[Extractor]) -> Row:
     if len(extraction.features) > MAX_FEATURES_PER_ROW:
         return unreadable_row(path, f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit")
     return Row(
-        id=path_text(path), sha256=sha256, features=extraction.features, note=extraction.note
+        id=path_to_text(path), sha256=sha256, features=extraction.features, note=extraction.note
     )
 
 
 def unreadable_row(path: Path, reason: str) -> Row:
     """Return the row of a file that could not be read. Its verdict will be `unreadable`."""
-    return Row(id=path_text(path), unreadable=reason)
+    return Row(id=path_to_text(path), unreadable=reason)
 
 
 def _choose_extractor(path: Path, header: bytes, extractors: Sequence[Extractor]) -> Extractor:

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.data.table import Rows, Table
-from unswayed.data.times import instants, time_of
+from unswayed.data.table import LabelledMatrix, Table
+from unswayed.data.times import parse_times, time_text
 from unswayed.models.detector_model import DetectorModel
-from unswayed.results.detection import Rate, Source, Validation
+from unswayed.results.detection import Rate, Validation, ValidationSource
 from unswayed.results.training_history import DatasetSummary, ValidationScores
 
 MAX_VALIDATION_SCORES = 5000
 
 
-def measure(model: DetectorModel, rows: Rows, source: Source, training_rows: int) -> Validation:
+def measure_rates(
+    model: DetectorModel, rows: LabelledMatrix, source: ValidationSource, training_rows: int
+) -> Validation:
     """Measure the FPR, the FNR and the certified FNR on samples that are encoded for the model."""
     X, y = rows
     scores, floors = model.scores_and_floors(X)
@@ -22,9 +24,9 @@ def measure(model: DetectorModel, rows: Rows, source: Source, training_rows: int
     return Validation(
         source=source,
         training_rows=training_rows,
-        fpr=Rate.of(scores[~is_malicious] > 0),
-        fnr=Rate.of(scores[is_malicious] <= 0),
-        certified_fnr=None if floors is None else Rate.of(floors[is_malicious] <= 0),
+        fpr=Rate.from_flags(scores[~is_malicious] > 0),
+        fnr=Rate.from_flags(scores[is_malicious] <= 0),
+        certified_fnr=None if floors is None else Rate.from_flags(floors[is_malicious] <= 0),
     )
 
 
@@ -32,8 +34,8 @@ def summarize_dataset(table: Table, files: Sequence[str], with_period: bool) -> 
     """Count the samples of each class, and on request note the first and the last time."""
     period = None
     if with_period:
-        times = instants(table)
-        period = (time_of(table, int(times.argmin())), time_of(table, int(times.argmax())))
+        times = parse_times(table)
+        period = (time_text(table, int(times.argmin())), time_text(table, int(times.argmax())))
     return DatasetSummary(
         malicious=int(np.sum(table.y == 1)),
         benign=int(np.sum(table.y == 0)),

@@ -33,7 +33,7 @@ _IR_VERSION = 10
 _FEATURE_AXIS = 1
 
 
-def onnx_model(model: DetectorModel, description: str) -> ModelProto:
+def to_onnx(model: DetectorModel, description: str) -> ModelProto:
     """Convert a detector to ONNX. Raises UnswayedError if it has no features."""
     if not model.features:
         raise UnswayedError("The model reads no feature, so there is nothing to export.")

@@ -1,7 +1,7 @@
 """The one training loop, which every network and every method goes through.
 
 The loop runs the epochs, keeps the weights with the lowest validation loss, saves a checkpoint
-after each epoch, and keeps distributed processes in step. A `TrainingPlan` supplies the rest: the
+after each epoch, and keeps distributed processes in step. A `TrainingTask` supplies the rest: the
 batches, the objective, and the way to validate.
 """
 
@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError
-from unswayed.training.checkpoint import Checkpoint, TrainingState
-from unswayed.training.distributed import (
+from unswayed.training.neural.checkpoint import Checkpoint, TrainingState
+from unswayed.training.neural.distributed import (
     ProcessGroup,
     all_gather,
     check_all_equal,
@@ -25,14 +25,14 @@ from unswayed.training.distributed import (
     synchronize_module,
 )
 from unswayed.training.neural.objective import Objective, TrainingStep
-from unswayed.util.progress import Advance, progress
+from unswayed.util.progress import ProgressCallback, progress_bar
 from unswayed.util.torch import eval_mode, fork_rng
 
 StepT = TypeVar("StepT", bound=TrainingStep)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingPlan(Generic[StepT]):
+class TrainingTask(Generic[StepT]):
     """What the loop is to minimise, on which data, and for how long."""
 
     title: str
@@ -64,7 +64,7 @@ def seeded(*key: object) -> torch.Generator:
 def train(
     module: nn.Module,
     optimizer: torch.optim.Optimizer,
-    task: TrainingPlan[StepT],
+    task: TrainingTask[StepT],
     checkpoint: Checkpoint,
 ) -> TrainingState:
     """Train the module, and leave it with the weights that had the lowest validation loss.
@@ -79,7 +79,9 @@ def train(
         "same command, in a folder that they share.",
     )
     average_gradients = gradient_averager(module)
-    with progress(task.title, "samples", (task.epochs - state.epoch) * task.n_samples) as advance:
+    with progress_bar(
+        task.title, "samples", (task.epochs - state.epoch) * task.n_samples
+    ) as advance:
         while state.epoch < task.epochs:
             started = time.perf_counter()
             state.epoch += 1
@@ -105,10 +107,10 @@ def mean_loss(objective: Objective[StepT], steps: Iterable[StepT]) -> float:
 
 def _run_epoch(
     optimizer: torch.optim.Optimizer,
-    task: TrainingPlan[StepT],
+    task: TrainingTask[StepT],
     epoch: int,
     average_gradients: Callable[[Tensor], Tensor],
-    advance: Advance,
+    advance: ProgressCallback,
 ) -> None:
     """Take one optimiser step for each batch. Epochs are numbered from 1."""
     samples_in_all = task.epochs * task.n_samples
@@ -128,7 +130,7 @@ def _run_epoch(
             task.on_progress(min(samples_done / samples_in_all, 1))
 
 
-def _validate(module: nn.Module, task: TrainingPlan[StepT]) -> float:
+def _validate(module: nn.Module, task: TrainingTask[StepT]) -> float:
     """Return the validation loss, averaged over all processes."""
     # Every epoch gets the same random numbers, so that epochs differ only by their weights.
     with eval_mode(module), torch.no_grad(), fork_rng(task.seed):
@@ -142,20 +144,3 @@ def _check_finite(loss: float, epoch: int) -> None:
             f"Training stopped in epoch {epoch}: the loss is {loss}. No model was written. "
             "Try another seed, or fewer epochs."
         )
-
-
-def TrainingTask(title, epochs, seed, steps, n_samples, validation):  # type: ignore[no-untyped-def]
-    """Accept the former arguments, until benchmarks/networks.py is updated."""
-
-    def objective(step):  # type: ignore[no-untyped-def]
-        return step.loss
-
-    return TrainingPlan(
-        title=title,
-        epochs=epochs,
-        seed=seed,
-        n_samples=n_samples,
-        steps=steps,
-        objective=objective,
-        validation_loss=lambda generator: mean_loss(objective, validation(generator)),
-    )

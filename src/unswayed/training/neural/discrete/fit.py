@@ -12,17 +12,18 @@ import torch
 
 from unswayed.data.table import fingerprint
 from unswayed.errors import UnswayedError
-from unswayed.models.config import EPOCHS, DetectorConfig, Runtime
+from unswayed.models.config import DEFAULT_EPOCHS, DetectorConfig
 from unswayed.models.config_common import DEFAULT_TRADES_BETA
 from unswayed.models.detector_model import Submodel
 from unswayed.models.mlp import MLP, SparseRows
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
 from unswayed.threats import Threat
-from unswayed.training.checkpoint import Checkpoint
-from unswayed.training.loop import TrainingPlan, mean_loss, seeded, train
+from unswayed.training.neural.checkpoint import Checkpoint
 from unswayed.training.neural.discrete.monotone import SignConstraints
 from unswayed.training.neural.discrete.objectives import OBJECTIVES, discrete_steps
+from unswayed.training.neural.loop import TrainingTask, mean_loss, seeded, train
 from unswayed.training.preprocessing import TrainingMatrices
+from unswayed.training.runtime import Runtime
 from unswayed.util.torch import find_device
 
 BATCH_SIZE = 64
@@ -67,9 +68,9 @@ def fit_network(
         )
         return mean_loss(objective, steps)
 
-    task = TrainingPlan(
+    task = TrainingTask(
         title="Training the monotone network" if is_core else "Training the network",
-        epochs=config.epochs or EPOCHS,
+        epochs=config.epochs or DEFAULT_EPOCHS,
         seed=config.seed,
         n_samples=len(y),
         steps=lambda generator: discrete_steps(
@@ -92,7 +93,7 @@ def fit_network(
     optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
     runtime.seconds += train(module, optimizer, task, checkpoint).seconds
     return Submodel(
-        model=module.network(),
+        model=module.to_network(),
         threshold=0.0,
         or_features=matrices.or_feature_encoder() if is_core else None,
     )

@@ -8,10 +8,10 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import compress
 
+from unswayed.data.context import ReadContext
 from unswayed.data.labels import MISSING_WORDS
-from unswayed.data.reading import Reading
 from unswayed.errors import UnswayedError
-from unswayed.util.text import quoted
+from unswayed.util.text import quote
 
 # The groups capture only the spellings of 1.
 _BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|f|n|(true|yes|t|y)", re.I)
@@ -20,7 +20,7 @@ _COUNT = re.compile(r"([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]+)?", re.I)
 _MAX_CACHED_CELLS = 1 << 16
 
 
-def bit_of(cell: str) -> bool | None:
+def parse_bit(cell: str) -> bool | None:
     """Parse 0 or 1 as spreadsheets, databases and NumPy write them. Return None for other text."""
     match = _BIT.fullmatch(cell)
     return any(match.groups()) if match else None
@@ -28,7 +28,7 @@ def bit_of(cell: str) -> bool | None:
 
 def are_mostly_bits(cells: Collection[object]) -> bool:
     """Return whether a list of supposed names is really a row of 0 and 1, written as text."""
-    n_bits = sum(isinstance(cell, str) and bit_of(cell.strip()) is not None for cell in cells)
+    n_bits = sum(isinstance(cell, str) and parse_bit(cell.strip()) is not None for cell in cells)
     return n_bits > max(1, len(cells) / 2)
 
 
@@ -38,7 +38,7 @@ class CellReader:
     A table has many cells but few distinct ones, so each distinct text is parsed only once.
     """
 
-    def __init__(self, context: Reading) -> None:
+    def __init__(self, context: ReadContext) -> None:
         self._context = context
         self._options = context.options
         self._is_present: dict[str, bool] = {}
@@ -72,7 +72,7 @@ class CellReader:
     def _parse(self, column_name: str, cell: str) -> bool:
         """Return whether a cell means present, and remember it if an option decided that."""
         text = cell.strip()
-        bit = bit_of(text)
+        bit = parse_bit(text)
         if text in self._options.absent and bit is not False:
             self._zeroed_cells.add(cell)
             self._context.zeroed_cells.add(text)
@@ -84,7 +84,7 @@ class CellReader:
             self._binarized_cells.add(cell)
             return bool(count[1].strip("0.,"))  # It is above 0 if any digit is.
         raise UnswayedError(
-            f"the column {quoted(column_name)} holds {quoted(text)}, which is neither 0 nor 1. "
+            f"the column {quote(column_name)} holds {quote(text)}, which is neither 0 nor 1. "
             f"{_remedy(text, self._options.absent)} If the column is the label, give "
             "--label-column. If it is not a feature, give --id-column or --ignore-column."
         )
@@ -102,7 +102,7 @@ def _remedy(text: str, absent: Collection[str]) -> str:
             "you are auditing a model that was fitted on the counts themselves."
         )
     if text.casefold() in MISSING_WORDS or text in ("-", "-1", "-1.0", "None"):
-        return f"If such a cell means that the feature is absent, give --absent {quoted(text)}."
+        return f"If such a cell means that the feature is absent, give --absent {quote(text)}."
     remedy = "Save the column with 1 where the feature is present, and 0 where it is absent."
     if "0" in absent:
         return remedy

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from unswayed.errors import warn
 from unswayed.util.files import atomic_write
-from unswayed.util.progress import note
+from unswayed.util.progress import print_status
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Checkpoint:
         module.load_state_dict(sections["module"])
         optimizer_state = {int(key): values for key, values in sections.items() if key.isdecimal()}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
-        note(f"Resuming after epoch {epoch:.0f}, from {self.path}.")
+        print_status(f"Resuming after epoch {epoch:.0f}, from {self.path}.")
         return TrainingState(
             epoch=int(epoch),
             seconds=seconds,

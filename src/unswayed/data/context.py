@@ -1,7 +1,7 @@
 """The state that is shared while several files are read as one table.
 
 Some mistakes show only across files, such as a column that one of them lacks. So every reader
-reports what it finds to one `Reading`, which checks it and keeps the table's provenance.
+reports what it finds to one `ReadContext`, which checks it and keeps the table's provenance.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,11 @@ from unswayed.data.labels import BENIGN_WORDS, LabelReader
 from unswayed.data.options import ReadOptions
 from unswayed.data.provenance import Header, Provenance
 from unswayed.errors import warn
-from unswayed.util.files import path_text
-from unswayed.util.text import format_list, quoted
+from unswayed.util.files import path_to_text
+from unswayed.util.text import format_list, quote
 
 
-class Reading:
+class ReadContext:
     """The user's options, and what the readers of one table have seen so far.
 
     `expected` has an entry for each model that will be given the rows.
@@ -41,7 +41,7 @@ class Reading:
     @property
     def model_features(self) -> set[str]:
         """The names that the models know. Such a column is a feature even if it is named `y`."""
-        return {name for expected in self._expected for name in expected.known}
+        return {name for expected in self._expected for name in expected.known_names}
 
     @property
     def provenance(self) -> Provenance:
@@ -56,11 +56,11 @@ class Reading:
 
     def read_label(self, cell: object) -> int | None:
         """Return 1 for malicious, 0 for benign, or None if the label is missing or not needed."""
-        return self.label_reader.read(cell) if self.options.labels else None
+        return self.label_reader.read(cell) if self.options.needs_labels else None
 
     def declare_columns(self, path: Path, names: Iterable[str]) -> None:
         """Record a file's feature columns, and check them against the models or earlier files."""
-        header = Header(source=path_text(path.name), columns=tuple(names))
+        header = Header(source=path_to_text(path.name), columns=tuple(names))
         if header.columns in self._headers:
             return
         for expected in self._expected:
@@ -81,8 +81,8 @@ class Reading:
         if pairs := similar_names(missing, new):
             earlier_name, new_name = pairs[0]
             warn(
-                f"{path} has the column {quoted(new_name)} where an earlier file has "
-                f"{quoted(earlier_name)}. They are read as two features. If they are the same "
+                f"{path} has the column {quote(new_name)} where an earlier file has "
+                f"{quote(earlier_name)}. They are read as two features. If they are the same "
                 "feature, give them the same name."
             )
         elif missing or new:
@@ -97,8 +97,8 @@ def _warn_if_labels_may_be_inverted(options: ReadOptions) -> None:
     """Warn if the label column has a name such as `is_benign`, in which 1 would mean benign."""
     word = fold_name(options.label_column or "").removeprefix("is_")
     names_benign_class = word in BENIGN_WORDS - {"0", "n"}
-    if names_benign_class and options.labels and not options.positive:
+    if names_benign_class and options.needs_labels and not options.positive:
         warn(
-            f"In the column {quoted(options.label_column)}, 1 is read as malicious. If it "
+            f"In the column {quote(options.label_column)}, 1 is read as malicious. If it "
             "means benign there, give --positive 0."
         )

@@ -13,8 +13,8 @@ import msgspec
 
 from unswayed.data.options import ReadOptions
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.files import plain_name, read_lines
-from unswayed.util.limits import MAX_LIST_BYTES, check_size
+from unswayed.util.files import read_lines, without_compression_suffix
+from unswayed.util.limits import MAX_LIST_BYTES, check_file_size
 from unswayed.util.text import format_list
 
 # The parts of a line that pandas, R or a person would put above a list of names.
@@ -26,7 +26,7 @@ _HEADER = re.compile(f"{_HEADER_TOKEN}++", re.I)
 
 def companion_path(path: Path, suffix: str) -> Path:
     """Return the path of a companion file, such as `rows.names` for `rows.svm.gz`."""
-    return plain_name(path).with_suffix(suffix)
+    return without_compression_suffix(path).with_suffix(suffix)
 
 
 def looks_like_a_header(line: str) -> bool:
@@ -42,9 +42,9 @@ def without_header(names: list[str], n_features: int | None) -> list[str]:
 
 def read_feature_names(path: Path) -> list[str]:
     """Read a list of names: a JSON array from a .json file, and otherwise one from each line."""
-    check_size(path, MAX_LIST_BYTES, "a list")
+    check_file_size(path, MAX_LIST_BYTES, "a list")
     lines = read_lines(path, MAX_LIST_BYTES)
-    if plain_name(path).suffix.lower() != ".json":
+    if without_compression_suffix(path).suffix.lower() != ".json":
         return list(filter(None, map(str.strip, lines)))
     try:
         return msgspec.json.decode("".join(lines), type=list[str])

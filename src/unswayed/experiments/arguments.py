@@ -4,19 +4,19 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from unswayed.errors import UnswayedError
-from unswayed.util.text import format_list, quoted
+from unswayed.util.text import format_list, quote
 
 
-def words_of(texts: Sequence[str]) -> list[str]:
+def split_words(texts: Sequence[str]) -> list[str]:
     """Split texts at commas and spaces, and return the words in lower case."""
     return " ".join(texts).replace(",", " ").lower().split()
 
 
-def numbers_of(text: str, option: str) -> list[float]:
+def parse_numbers(text: str, option: str) -> list[float]:
     """Parse a list of one or more numbers. `option` is the flag to name in an error."""
-    refusal = UnswayedError(f"{option} takes numbers, as in 1,2,5, not {quoted(text)}.")
+    refusal = UnswayedError(f"{option} takes numbers, as in 1,2,5, not {quote(text)}.")
     try:
-        numbers = [float(word) for word in words_of([text])]
+        numbers = [float(word) for word in split_words([text])]
     except ValueError:
         raise refusal from None
     if not numbers:
@@ -24,7 +24,7 @@ def numbers_of(text: str, option: str) -> list[float]:
     return numbers
 
 
-def sort_arguments(
+def separate_paths_and_methods(
     paths: Sequence[Path], methods: Sequence[str], known: Collection[str]
 ) -> tuple[list[Path], list[str]]:
     """Return the paths of the data, and the distinct methods that were asked for.
@@ -40,13 +40,13 @@ def sort_arguments(
     misplaced = [
         path for path in paths if methods and str(path).lower() in known and not path.exists()
     ]
-    names = words_of([*methods, *map(str, misplaced)])
+    names = split_words([*methods, *map(str, misplaced)])
     if methods and not names:
         names = [""]  # An empty --methods is refused like any other unknown name.
     for name in names:
         if name not in known:
             raise UnswayedError(
-                f"The method {quoted(name)} is not one of {format_list(known, len(known))}."
+                f"The method {quote(name)} is not one of {format_list(known, len(known))}."
             )
     if len(misplaced) == len(paths):
         raise UnswayedError("No table was named. Give DATA before --methods.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unswayed.errors import UnswayedError
-from unswayed.models.image_config import BallMethod, ImageTrainingConfig
+from unswayed.models.image_config import ImageTrainingConfig, LpMethod
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat, ThreatLike
 from unswayed.util.checks import check_count
@@ -28,7 +28,7 @@ def train(
     threat: ThreatLike,
     *,
     validation: Iterable[Any],
-    method: BallMethod = "trades",
+    method: LpMethod = "trades",
     epochs: int | None = None,
     beta: float | None = None,
     steps: int | None = None,
@@ -128,7 +128,7 @@ def train(
     trainer = LpTrainer(
         module=module,
         ball=ball,
-        config=config.completed(ball),
+        config=config.with_defaults(ball),
         batches=batches,
         validation=validation,
         precision=precision,

@@ -14,14 +14,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from unswayed.data.table import Rows
+from unswayed.data.table import LabelledMatrix
 from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.sensitivity import BudgetSensitivity
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
-from unswayed.training import boosting
+from unswayed.training.trees import boosting
 from unswayed.training.trees.linear import fit_linear
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.cluster import Cluster
@@ -49,13 +49,13 @@ class CoreSelector:
     The matrices have a column for each normal form, and then one for each OR-feature.
     """
 
-    train: Rows
-    validation: Rows
-    names: Sequence[str]
+    train: LabelledMatrix
+    validation: LabelledMatrix
+    features: Sequence[str]
     """The normal forms."""
-    unions: Sequence[Sequence[int]]
+    or_features: Sequence[Sequence[int]]
     """For each OR-feature, the columns of its members."""
-    freedom: AllowedDirections
+    directions: AllowedDirections
     """The directions in which an attacker can change each column, whatever the budget."""
     fpr: float
     cluster: Cluster | None = None
@@ -76,7 +76,7 @@ class CoreSelector:
         (docs/benchmarks.md).
         """
         fit = partial(
-            boosting.fit_monotone_trees, self.train, self.validation, self.freedom, self.cluster
+            boosting.fit_monotone_trees, self.train, self.validation, self.directions, self.cluster
         )
         trees = fit(benign_weight=2 * self._benign_weight)
         # A model that needs this many trees gains more from them than from averaging.
@@ -94,8 +94,10 @@ class CoreSelector:
         """Fit the non-monotone candidates. There are none unless a budget limits the attacker."""
         # The masks have the shape (2, n_columns): one row for additions, and one for removals.
         X, _ = self.train
-        is_allowed = _as_mask(self.freedom)
-        is_unlimited = _as_mask(AllowedDirections.without_budget(threat, self.names, self.unions))
+        is_allowed = _as_mask(self.directions)
+        is_unlimited = _as_mask(
+            AllowedDirections.without_budget(threat, self.features, self.or_features)
+        )
         is_usable = boosting.is_splittable(X)
         is_budgeted = is_allowed & ~is_unlimited & is_usable
         # A budget that is enough to change all of its features is no limit.
@@ -115,7 +117,7 @@ class CoreSelector:
 
     def _linear_plus_trees(self, weights: FloatArray, threat: Threat) -> TreeEnsemble:
         """Fit monotone trees on top of the worst-case scores of a linear model."""
-        can_increase, can_decrease = _as_mask(self.freedom)
+        can_increase, can_decrease = _as_mask(self.directions)
         # Monotone trees cannot learn a weight that the attacker can exploit, so those stay whole.
         is_exploitable = np.where(weights > 0, can_decrease, can_increase)
         stumps = _stumps(np.where(is_exploitable, 1, _LINEAR_SHARE) * weights)
@@ -128,7 +130,7 @@ class CoreSelector:
         trees = boosting.fit_monotone_trees(
             self.train,
             self.validation,
-            self.freedom,
+            self.directions,
             self.cluster,
             benign_weight=self._benign_weight,
             train_offsets=train_scores + intercept,
@@ -137,11 +139,13 @@ class CoreSelector:
         )
         return self._ensemble(stumps + trees)
 
-    def _worst_case_scores(self, core: TreeEnsemble, threat: Threat, rows: Rows) -> FloatArray:
+    def _worst_case_scores(
+        self, core: TreeEnsemble, threat: Threat, rows: LabelledMatrix
+    ) -> FloatArray:
         """Return the score of each benign sample, and the lower bound of each malicious one."""
         X, y = rows
         scores = core.score(X)
-        sensitivity = BudgetSensitivity.from_trees(core, self.names, threat)
+        sensitivity = BudgetSensitivity.from_trees(core, self.features, threat)
         scores[y == 1] -= sensitivity.worst_case_decrease(X[y == 1])
         return scores
 

@@ -13,17 +13,17 @@ from torch.nn import functional
 from unswayed.attacks.lp.gradients import Classifier
 from unswayed.attacks.lp.losses import log_odds_of_error
 from unswayed.attacks.lp.pgd import ProjectedAscent
-from unswayed.models.image_config import BallMethod
+from unswayed.models.image_config import LpMethod
 from unswayed.models.logits import logits_of
 from unswayed.perturbations.lp_ball import LpBall
-from unswayed.trades import divergence, most_divergent, trades_objective
+from unswayed.trades import kl_divergence, maximise_divergence, trades_objective
 from unswayed.training.neural.objective import Objective
 from unswayed.util.torch import Precision, eval_mode, preserve_state
 from unswayed.verifiers.lp.ibp import margin_lower_bounds
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class LpStep:
     """One batch of dense inputs, with everything that an objective may need."""
 
     module: nn.Module
@@ -48,17 +48,17 @@ class Step:
         return self.region.centre
 
 
-def natural(step: Step) -> Tensor:
+def natural(step: LpStep) -> Tensor:
     """Return the cross-entropy on the unperturbed inputs."""
     return _cross_entropy(step, step.x)
 
 
-def adversarial(step: Step) -> Tensor:
+def adversarial(step: LpStep) -> Tensor:
     """Return the cross-entropy after PGD from a random start (Madry et al., 2018)."""
     return _cross_entropy(step, _run_attack(step, start=step.region.random()))
 
 
-def kurakin(step: Step) -> Tensor:
+def kurakin(step: LpStep) -> Tensor:
     """Return a weighted mean of the unperturbed and the adversarial cross-entropy.
 
     The attack starts at the input itself (Kurakin et al., 2017).
@@ -67,7 +67,7 @@ def kurakin(step: Step) -> Tensor:
     return (natural(step) + step.beta * _cross_entropy(step, attacked)) / (1 + step.beta)
 
 
-def stability(step: Step) -> Tensor:
+def stability(step: LpStep) -> Tensor:
     """Return the cross-entropy plus the divergence under Gaussian noise (Zheng et al., 2016).
 
     The noise is scaled so that its norm is about the perturbation radius.
@@ -81,10 +81,10 @@ def stability(step: Step) -> Tensor:
         noisy = noisy.clamp(*step.bounds)
     noisy_logits = logits_of(step.module, noisy)
     loss = functional.cross_entropy(logits, step.y)
-    return loss + step.beta * divergence(logits, noisy_logits).mean()
+    return loss + step.beta * kl_divergence(logits, noisy_logits).mean()
 
 
-def gradient_penalty(step: Step) -> Tensor:
+def gradient_penalty(step: LpStep) -> Tensor:
     """Return the cross-entropy plus the squared norm of its gradient in the input.
 
     This is the input gradient regularisation of Ross and Doshi-Velez (2018).
@@ -96,15 +96,15 @@ def gradient_penalty(step: Step) -> Tensor:
     return loss + step.beta * gradient.square().sum() / len(x)
 
 
-def trades(step: Step) -> Tensor:
+def trades(step: LpStep) -> Tensor:
     """Return the cross-entropy plus the largest divergence that PGD finds (Zhang et al., 2019)."""
     if not step.beta:
         return natural(step)
-    attacked = most_divergent(step.module, step.region, step.ascent, step.precision)
+    attacked = maximise_divergence(step.module, step.region, step.ascent, step.precision)
     return trades_objective(step.module, step.x, attacked, step.y, step.beta)
 
 
-def certified(step: Step) -> Tensor:
+def certified(step: LpStep) -> Tensor:
     """Return the mean of the unperturbed cross-entropy and that of the worst-case logits.
 
     The worst case comes from interval bound propagation, or IBP (Gowal et al., 2018).
@@ -114,7 +114,7 @@ def certified(step: Step) -> Tensor:
     return (natural(step) + functional.cross_entropy(-margins, step.y)) / 2
 
 
-OBJECTIVES: dict[BallMethod, Objective[Step]] = {
+OBJECTIVES: dict[LpMethod, Objective[LpStep]] = {
     "natural": natural,
     "adversarial": adversarial,
     "kurakin": kurakin,
@@ -125,11 +125,11 @@ OBJECTIVES: dict[BallMethod, Objective[Step]] = {
 }
 
 
-def _cross_entropy(step: Step, inputs: Tensor) -> Tensor:
+def _cross_entropy(step: LpStep, inputs: Tensor) -> Tensor:
     return functional.cross_entropy(logits_of(step.module, inputs), step.y)
 
 
-def _run_attack(step: Step, start: Tensor) -> Tensor:
+def _run_attack(step: LpStep, start: Tensor) -> Tensor:
     """Return the inputs at which PGD ends when it tries to cause a misclassification."""
     with preserve_state(step.module):
         classifier = Classifier(step.module, step.precision)

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from unswayed.data.formats.base import may_use_companion_files
-from unswayed.data.formats.names import companion_path
+from unswayed.data.parsing.companions import companion_path
 from unswayed.data.readers import is_parquet
 from unswayed.errors import UnswayedError
-from unswayed.extractors.programs import sample_suffixes, sniff_file
+from unswayed.extractors.files import sample_suffixes, sniff_file
 from unswayed.util.files import STANDARD_STREAM, StrPath, check_writable
 
 

@@ -18,7 +18,7 @@ class DuckDBError(Exception):
 
 
 @contextmanager
-def database() -> Iterator[Any]:
+def duckdb_connection() -> Iterator[Any]:
     """Open an in-memory database, and convert the errors raised in the block to DuckDBError."""
     import duckdb  # It is slow to load, and most formats do not need it.
 
