@@ -141,7 +141,7 @@ _OLD_MODULES: dict[str, Mapping[str, str | type | Callable[[], Any]]] = {
             calibration="calibration",
         )
     },
-    "training.recipe": {"Recipe": "models.image_config.ImageTrainingConfig"},
+    "training.recipe": {"Recipe": "models.config.ImageTrainingConfig"},
     "training.settings": {"Settings": "models.config.DetectorConfig"},
 }
 

@@ -16,7 +16,7 @@ from unswayed import UnswayedError
 from unswayed.attacks import PGD
 from unswayed.attacks.lp.pgd import ProjectedAscent
 from unswayed.data.images import Images
-from unswayed.models.image_config import LP_METHODS, ImageTrainingConfig
+from unswayed.models.config import LP_METHODS, ImageTrainingConfig
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.results.detection import Rate
 from unswayed.trades import trades_loss

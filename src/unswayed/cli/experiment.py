@@ -113,7 +113,7 @@ def tightness(
     from unswayed.experiments.arguments import parse_numbers
     from unswayed.experiments.images.setup import ExperimentSetup
     from unswayed.experiments.images.tightness import tightness
-    from unswayed.models.image_config import ImageTrainingConfig
+    from unswayed.models.config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
@@ -183,7 +183,7 @@ def sweep(
     from unswayed.experiments.arguments import parse_numbers
     from unswayed.experiments.images.compare import sweep
     from unswayed.experiments.images.setup import ExperimentSetup
-    from unswayed.models.image_config import ImageTrainingConfig
+    from unswayed.models.config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat
@@ -222,7 +222,7 @@ def masking(
     """
     from unswayed.experiments.images.masking import masking
     from unswayed.experiments.images.setup import ExperimentSetup
-    from unswayed.models.image_config import ImageTrainingConfig
+    from unswayed.models.config import ImageTrainingConfig
     from unswayed.report.outputs import Outputs
     from unswayed.report.result_table import result_table_page, result_table_text
     from unswayed.threats import Threat

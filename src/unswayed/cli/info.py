@@ -24,7 +24,7 @@ def info(
     rates, and the changes that its certificates do not cover.
     """
     from unswayed.report.info import info_text
-    from unswayed.report.json_output import json_document
+    from unswayed.util.json_encoding import json_document
     from unswayed.workflows.info import read_info
 
     model_info = read_info(model)

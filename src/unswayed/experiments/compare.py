@@ -66,7 +66,7 @@ def compare_methods(request: CompareRequest, check_flags: Callable[[bool], None]
 def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs) -> None:
     from unswayed.experiments.images.compare import compare
     from unswayed.experiments.images.setup import ExperimentSetup
-    from unswayed.models.image_config import LP_METHODS, ImageTrainingConfig
+    from unswayed.models.config import LP_METHODS, ImageTrainingConfig
     from unswayed.report.result_table import result_table_page, result_table_text
 
     paths, methods = separate_paths_and_methods(request.data, request.methods, LP_METHODS)

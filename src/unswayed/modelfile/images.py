@@ -20,7 +20,7 @@ from unswayed.modelfile.archive import (
     write_archive,
 )
 from unswayed.models.architectures import make_network
-from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.config import ImageTrainingConfig
 from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat

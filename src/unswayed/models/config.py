@@ -1,16 +1,44 @@
-"""The settings for training a detector under a discrete threat.
+"""The settings for training, with their checks and defaults.
 
-`image_config` has their counterpart for Lp-ball threats.
+`DetectorConfig` is for a discrete threat, and `ImageTrainingConfig` for an Lp-ball threat. They
+share their checks, but cannot share a base class with fields, because model files fix each one's
+fields and their order. Both check themselves when they are made, so the command, the Python
+interface and the model file refuse the same settings in the same words.
 """
 
-from typing import Literal, get_args
+from collections.abc import Collection
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unswayed.errors import UnswayedError
-from unswayed.models.config_common import check_beta, check_choice
+from unswayed.models.architectures import Architecture
 from unswayed.models.detector_model import METHODS, Method
-from unswayed.util.checks import check_count, check_fraction
+from unswayed.threats.ball import Ball
+from unswayed.util.checks import check_count, check_fraction, check_number
+from unswayed.util.text import format_list, quote
+
+DEFAULT_TRADES_BETA = 6.0
+
+
+def _check_choice(setting: str, value: object, choices: Collection[str], threat_kind: str) -> None:
+    """Refuse a method or a model that does not exist for this kind of threat."""
+    if value not in choices:
+        raise UnswayedError(
+            f"The {setting} {quote(value)} is not one of the choices for {threat_kind}: "
+            f"{format_list(choices, len(choices))}."
+        )
+
+
+def _check_beta(beta: float | None, method: str, methods_with_beta: Collection[str]) -> None:
+    """Refuse a beta that the method would ignore, or that is not a number from 0."""
+    if beta is None:
+        return
+    if method not in methods_with_beta:
+        raise UnswayedError(f"The method {method} has no beta. Leave it out.")
+    check_number("beta", beta, may_be_zero=True)
+
 
 ModelKind = Literal["trees", "mlp"]
 DEFAULT_EPOCHS = 20
@@ -47,15 +75,15 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
         return "trees" if self.method in TREE_METHODS else "mlp"
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, METHODS, "a discrete threat")
-        check_choice("model", self.kind, get_args(ModelKind), "a discrete threat")
+        _check_choice("method", self.method, METHODS, "a discrete threat")
+        _check_choice("model", self.kind, get_args(ModelKind), "a discrete threat")
         if self.kind == "trees" and self.method not in TREE_METHODS:
             raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
         if self.kind == "trees" and self.epochs is not None:
             raise UnswayedError("Trees have no epochs. Leave them out, or use the model mlp.")
         if self.epochs is not None and self.epochs < 1:
             raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
-        check_beta(self.beta, self.method, ["trades"])
+        _check_beta(self.beta, self.method, ["trades"])
         check_fraction("fpr", self.fpr)
         check_count("min_count", self.min_count)
         if not 0 <= self.free_share < 1:
@@ -63,3 +91,154 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
                 "The free share, which is the uncertified submodel's share of the false-positive "
                 f"rate, must be at least 0 and under 1, and is {self.free_share}."
             )
+
+
+LpMethod = Literal[
+    "natural", "adversarial", "kurakin", "stability", "gradient-penalty", "trades", "certified"
+]
+LP_METHODS = get_args(LpMethod)
+# The methods that have a beta, each with its default.
+DEFAULT_BETAS = {
+    "trades": DEFAULT_TRADES_BETA,
+    "kurakin": 1.0,
+    "stability": 1.0,
+    "gradient-penalty": 1.0,
+}
+# The methods that attack each batch, and so take a number of steps and a step size.
+METHODS_WITH_ATTACK = ("adversarial", "kurakin", "trades")
+_DEFAULT_ATTACK_STEPS = 10
+
+
+class _Defaults(NamedTuple):
+    epochs: int
+    batch_size: int
+    learning_rate: float
+
+
+# Residual networks follow the published CIFAR-10 recipe of TRADES (Zhang et al., 2019).
+_RESIDUAL_DEFAULTS = _Defaults(epochs=76, batch_size=128, learning_rate=0.1)
+_OTHER_DEFAULTS = _Defaults(epochs=5, batch_size=64, learning_rate=2e-3)
+
+# The schedules, in fractions of the whole training.
+_RESIDUAL_DECAY_START = 74 / 76  # the start of the 75th epoch, as published
+_LEARNING_RATE_WARM_UP = 0.03
+_RADIUS_WARM_UP = 0.15
+_IBP_RADIUS_DELAY = 0.1
+_IBP_RADIUS_WARM_UP = 0.6
+
+
+class ImageTrainingConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a classifier is trained under an Lp-ball threat. Invalid settings raise UnswayedError.
+
+    `with_defaults` replaces each None with its default, if the method has a use for that setting.
+    Model files and checkpoints depend on the names and the order of the fields.
+
+    Attributes
+    ----------
+    method : str
+        The loss that is minimised.
+    model : str or None
+        The name of the architecture, or None for the caller's own module.
+    epochs : int or None
+        The number of passes over the training data.
+    beta : float or None
+        The weight of the robustness term in the loss.
+    steps : int or None
+        The number of steps of the attack on each batch.
+    step_size : float or None
+        The size of one such step. It may stay None, and then follows the current radius.
+    batch_size : int or None
+        The largest number of images in a batch.
+    learning_rate : float or None
+        The learning rate, before the schedule scales it.
+    seed : int
+        The seed of all random draws.
+    """
+
+    method: LpMethod
+    model: Architecture | None = None
+    epochs: int | None = None
+    beta: float | None = None
+    steps: int | None = None
+    step_size: float | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_choice("method", self.method, LP_METHODS, "an Lp-ball threat")
+        _check_choice("model", self.model or "cnn", get_args(Architecture), "an Lp-ball threat")
+        counts = {"epochs": self.epochs, "steps": self.steps, "batch_size": self.batch_size}
+        for name, count in counts.items():
+            if count is not None:
+                check_count(name, count)
+        _check_beta(self.beta, self.method, DEFAULT_BETAS)
+        numbers = {"step_size": self.step_size, "learning_rate": self.learning_rate}
+        for name, number in numbers.items():
+            if number is not None:
+                check_number(name, number)
+        if (self.steps or self.step_size) and self.method not in METHODS_WITH_ATTACK:
+            raise UnswayedError(
+                f"The method {self.method} runs no attack. Leave out the steps and the step size."
+            )
+
+    @property
+    def is_residual(self) -> bool:
+        """Whether the network is trained as published for CIFAR-10: with SGD, crops and flips."""
+        return self.model in ("resnet18", "wrn-34-10")
+
+    def with_defaults(self, ball: Ball) -> "ImageTrainingConfig":
+        """Return a copy with the defaults filled in.
+
+        Raises UnswayedError if the method cannot be used under this threat, or if the radius spans
+        the whole range of input values.
+        """
+        if self.method == "certified" and ball.norm != "linf":
+            raise UnswayedError(
+                "The method certified needs an linf ball. Under l2, use the method trades."
+            )
+        if ball.norm == "linf" and ball.radius >= ball.span:
+            raise UnswayedError(
+                f"A radius of {ball.radius:g} lets any input become any other. Pixel values run "
+                "from 0 to 1, so a radius of 8 levels is written linf:8/255."
+            )
+        defaults = _RESIDUAL_DEFAULTS if self.is_residual else _OTHER_DEFAULTS
+        default_steps = _DEFAULT_ATTACK_STEPS if self.method in METHODS_WITH_ATTACK else None
+        return replace(
+            self,
+            epochs=self.epochs or defaults.epochs,
+            beta=DEFAULT_BETAS.get(self.method) if self.beta is None else self.beta,
+            steps=self.steps or default_steps,
+            batch_size=self.batch_size or defaults.batch_size,
+            learning_rate=self.learning_rate or defaults.learning_rate,
+        )
+
+    def learning_rate_factor(self, fraction_done: float) -> float:
+        """Return the share of the learning rate to use at this point of the training.
+
+        A residual network drops to a tenth near the end. Any other network warms up from a tenth,
+        and decays linearly to 0 over the second half.
+        """
+        if self.is_residual:
+            return 1.0 if fraction_done < _RESIDUAL_DECAY_START else 0.1
+        warm_up = 0.1 + fraction_done / _LEARNING_RATE_WARM_UP
+        decay = 2 * (1 - fraction_done)
+        return min(warm_up, 1.0, decay)
+
+    def radius_factor(self, fraction_done: float) -> float:
+        """Return the share of the perturbation radius to train with at this point of the training.
+
+        A small network that meets the full radius at once may collapse to a constant output. The
+        method certified needs the slowest start, because the interval bounds of an untrained
+        network are about a million times the radius.
+        """
+        if self.method == "certified":
+            return min(1.0, max(0.0, fraction_done - _IBP_RADIUS_DELAY) / _IBP_RADIUS_WARM_UP) ** 2
+        if self.is_residual:
+            return 1.0
+        return min(1.0, fraction_done / _RADIUS_WARM_UP)
+
+
+def default_method(ball: Ball) -> LpMethod:
+    """Return the method that the command uses if none is given."""
+    return "certified" if ball.norm == "linf" else "trades"

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from unswayed.errors import UnswayedError
 from unswayed.extractors.outputs import check_output
-from unswayed.report.json_output import json_document
 from unswayed.util.files import STANDARD_STREAM, StrPath, write_lines
+from unswayed.util.json_encoding import json_document
 
 Report = TypeVar("Report", bound=Struct)
 

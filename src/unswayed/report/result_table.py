@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from unswayed.report.rates import mean_std_text
-from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ExperimentKind, ResultTable
+from unswayed.results.comparison import ExperimentKind, MeanStd, ResultTable
 
 
 class _Headings(NamedTuple):

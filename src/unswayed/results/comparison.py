@@ -1,7 +1,8 @@
-"""The result of `compare` for a discrete threat: each detector's rates under each attack.
+"""The results of `compare` and `experiment`.
 
-Every detector is trained and tested on several splits of the data. A `Run` holds the figures for
-one detector on one split, and a `Comparison` summarises all the runs.
+Under a discrete threat, every detector is trained and tested on several splits of the data. A `Run`
+holds the figures for one detector on one split, and a `Comparison` summarises all the runs. An
+experiment on images gives a `ResultTable`.
 """
 
 from collections.abc import Iterable
@@ -117,3 +118,18 @@ class Comparison(Struct, frozen=True):
             tables=tables,
             seconds_per_100_rows=seconds,
         )
+
+
+ExperimentKind = Literal["comparison", "sweep", "tightness", "masking"]
+
+
+class ResultTable(Struct, frozen=True):
+    """The figures of one experiment under an Lp-ball threat."""
+
+    kind: ExperimentKind
+    threat: str
+    method: str
+    """What was trained, and on how many images it was trained and tested, in words."""
+    table: dict[str, dict[str, MeanStd]]
+    """The figures by row, and then by column. Accuracies are fractions."""
+    notes: list[str]

@@ -15,6 +15,7 @@ from unswayed.data.table import LabelledMatrix, Table, merge_columns
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import canonicalizer_for
+from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.or_features import OrFeatures
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
@@ -49,14 +50,12 @@ class TrainingMatrices:
         # A member of an OR-feature needs a column even if no training sample has it.
         columns = index_map(sorted(set(forms).union(*or_sets)))
 
-        def encode(table: Table) -> LabelledMatrix:
-            return merge_columns(table, canonicalizer.normal_form, columns), table.y
-
+        encoder = FeatureEncoder(canonicalizer, vocabulary=train.names, features=list(columns))
         return cls(
             features=list(columns),
             or_features=[[columns[form] for form in members] for members in or_sets],
-            train=encode(train),
-            validation=encode(validation),
+            train=(encoder.encode(train), train.y),
+            validation=(encoder.encode(validation), validation.y),
         )
 
     def or_feature_encoder(self) -> OrFeatures | None:

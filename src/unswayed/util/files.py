@@ -18,8 +18,12 @@ from typing import IO
 from xopen import xopen
 
 from unswayed.errors import UnswayedError
-from unswayed.util.limits import MAX_TABLE_BYTES, check_compression_ratio
-from unswayed.util.streams import CountingReader, LimitedReader
+from unswayed.util.limits import (
+    MAX_TABLE_BYTES,
+    CountingReader,
+    LimitedReader,
+    check_compression_ratio,
+)
 
 StrPath = str | os.PathLike[str]
 

@@ -1,4 +1,8 @@
-"""Encoding records as JSON that is safe to print, although attackers choose the names in it."""
+"""Encode results as JSON that is safe to print.
+
+JSON does not require escapes for 8-bit terminal controls or Unicode line separators, and names from
+an attacker may contain them. All our JSON is therefore plain ASCII, with everything else escaped.
+"""
 
 import json
 import re
@@ -6,16 +10,18 @@ from collections.abc import Sequence
 
 import msgspec
 
+from unswayed.util.files import StrPath, write_lines
+
 _encoder = msgspec.json.Encoder()
 _DEL_OR_NON_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
 def json_lines(records: Sequence[msgspec.Struct]) -> bytes:
     """Encode records as JSON Lines, in ASCII."""
-    return escape_non_ascii(_encoder.encode_lines(records))
+    return _escape_non_ascii(_encoder.encode_lines(records))
 
 
-def escape_non_ascii(document: bytes) -> bytes:
+def _escape_non_ascii(document: bytes) -> bytes:
     """Escape every character of a JSON document that is not printable ASCII.
 
     JSON allows 8-bit terminal controls and Unicode line separators in a string. Escaped, they can
@@ -25,3 +31,13 @@ def escape_non_ascii(document: bytes) -> bytes:
         return document
     text = _DEL_OR_NON_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], document.decode())
     return text.encode()
+
+
+def json_document(report: msgspec.Struct) -> bytes:
+    """Encode a report as one indented document."""
+    return _escape_non_ascii(msgspec.json.format(_encoder.encode(report))) + b"\n"
+
+
+def write_json(report: msgspec.Struct, path: StrPath) -> None:
+    """Write a report to a file as one indented document."""
+    write_lines(path, [json_document(report)])

@@ -19,14 +19,13 @@ from unswayed.modelfile import write_model
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, Method
 from unswayed.report.audit import robust_fnr_text, witness_text
-from unswayed.report.json_output import write_json
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 from unswayed.training.fit import fit_model
 from unswayed.training.preprocessing import labelled_rows
 from unswayed.training.splits import split_for_validation
 from unswayed.util.files import write_lines
-from unswayed.util.json_encoding import json_lines
+from unswayed.util.json_encoding import json_lines, write_json
 from unswayed.util.text import escape_unprintable
 from unswayed.workflows.download import fetch_malbehavd
 from unswayed.workflows.synthetic import synthetic_rows

@@ -13,11 +13,11 @@ import msgspec
 from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import read_model
 from unswayed.models.detector_model import DetectorModel
-from unswayed.report.json_output import json_document
 from unswayed.threats import Threat
 from unswayed.threats.naming import NAMING_VERSION, naming_rule
 from unswayed.util.extras import require_extra
 from unswayed.util.files import atomic_write
+from unswayed.util.json_encoding import json_document
 from unswayed.workflows.info import guarantee_limits
 
 _ENCODING_INSTRUCTIONS = (

@@ -14,7 +14,7 @@ from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.images import read_images
 from unswayed.errors import UnswayedError
 from unswayed.modelfile.images import read_image_classifier
-from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.config import ImageTrainingConfig
 from unswayed.results.ball_audit import BallReport
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat

@@ -21,8 +21,7 @@ from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, war
 from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.config import DetectorConfig
-from unswayed.models.image_config import ImageTrainingConfig, default_method
+from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_method
 from unswayed.report.outputs import Outputs
 from unswayed.report.training import fit_text, training_text
 from unswayed.threats import Threat

@@ -1,11 +1,12 @@
-"""The batch and the base class that all attacks under an Lp-ball threat share.
+"""The batch, the base class and the input checks that all attacks under an Lp-ball threat share.
 
 The samples are floating-point tensors of any shape, and those of every class are attacked. A
-sample's score is its margin: the logit of its true class minus the highest other logit.
+sample's score is its margin: the logit of its true class minus the highest other logit. Audits and
+training use the same input checks, which accept arrays, tensors, or the batches of a `DataLoader`.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.attacks.lp.gradients import ATTACK_BATCH_SIZE, Classifier
-from unswayed.attacks.lp.inputs import validate_batch
 from unswayed.attacks.lp.losses import log_odds_of_error
 from unswayed.attacks.module_attack import Batch, BestSoFar, IndexedBatch, ModuleAttack
 from unswayed.errors import UnswayedError
-from unswayed.models.logits import check_classes, margins
-from unswayed.perturbations.lp_ball import LpBall, row_norms
+from unswayed.models.logits import check_classes, class_numbers, margins
+from unswayed.perturbations.lp_ball import LpBall, check_inputs, row_norms
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
 from unswayed.util.torch import device_and_dtype
@@ -167,3 +167,38 @@ class LpAttack(ModuleAttack[LpBatch]):
                 with_gradient=self._uses_start_gradient,
             )
             yield IndexedBatch(indices, batch, should_attack=True)
+
+
+_NOT_A_PAIR = (
+    "Each batch must be a pair of inputs and labels, as from "
+    "DataLoader(TensorDataset(x, y), batch_size=64)."
+)
+
+
+def validate_batch(x: Any, y: Any, ball: Ball) -> tuple[Tensor, Tensor]:
+    """Convert inputs and their labels to tensors.
+
+    Raises
+    ------
+    UnswayedError
+        If the inputs are not finite floating-point numbers within the threat's bounds, or if there
+        is not one class number for each of them.
+    """
+    try:
+        inputs = torch.as_tensor(x).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UnswayedError(
+            f"Under an Lp-ball threat, x must be a tensor or an array, not {type(x)}."
+        ) from error
+    check_inputs(inputs, ball.bounds)
+    return inputs, class_numbers(y, inputs).clone()
+
+
+def validate_batches(batches: Any, ball: Ball) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each (inputs, labels) pair of an iterable, converted by `validate_batch`."""
+    if not isinstance(batches, Iterable):
+        raise UnswayedError(_NOT_A_PAIR)
+    for batch in batches:
+        if not (isinstance(batch, tuple | list) and len(batch) == 2):
+            raise UnswayedError(_NOT_A_PAIR)
+        yield validate_batch(batch[0], batch[1], ball)

@@ -28,7 +28,7 @@ class LpBallThreats(ThreatKind):
         require_torch()
         import torch
 
-        from unswayed.attacks.lp.inputs import validate_batches
+        from unswayed.attacks.lp.base import validate_batches
         from unswayed.auditing.ball import audit_ball
         from unswayed.util.torch import fork_rng
 

@@ -27,14 +27,13 @@ from unswayed.errors import UnswayedError, UnswayedWarning, warn
 from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
 from unswayed.experiments.run_cache import KEY_LENGTH, CachedRun
 from unswayed.modelfile.images import read_image_classifier
-from unswayed.models.image_config import (
+from unswayed.models.config import (
     DEFAULT_BETAS,
     LP_METHODS,
     METHODS_WITH_ATTACK,
     ImageTrainingConfig,
 )
-from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ExperimentKind, ResultTable
+from unswayed.results.comparison import ExperimentKind, MeanStd, ResultTable
 from unswayed.training.neural.lp.images import fit_classifier
 from unswayed.training.runtime import Runtime
 from unswayed.util.extras import require_extra

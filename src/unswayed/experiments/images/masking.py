@@ -16,9 +16,8 @@ from unswayed.errors import UnswayedError
 from unswayed.experiments.images.defences import LEVELS, StochasticPruning, Thermometer
 from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
 from unswayed.models.architectures import make_network
-from unswayed.models.image_config import ImageTrainingConfig
-from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ResultTable
+from unswayed.models.config import ImageTrainingConfig
+from unswayed.results.comparison import MeanStd, ResultTable
 from unswayed.training.neural.lp.images import classes_of, fit_images
 from unswayed.training.runtime import Runtime
 from unswayed.util.progress import print_status

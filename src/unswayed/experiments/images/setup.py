@@ -11,7 +11,7 @@ from unswayed.attacks import AttackResult
 from unswayed.attacks.lp.base import LpAttack
 from unswayed.data.images import Images, read_train_and_test
 from unswayed.errors import UnswayedError, UnswayedWarning
-from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.config import ImageTrainingConfig
 from unswayed.results.ball_audit import ClassLabel
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from unswayed.attacks.lp.pgd import PGD
 from unswayed.experiments.images.setup import ExperimentSetup, attack_seed
-from unswayed.models.image_config import ImageTrainingConfig
-from unswayed.results.comparison import MeanStd
-from unswayed.results.result_table import ResultTable
+from unswayed.models.config import ImageTrainingConfig
+from unswayed.results.comparison import MeanStd, ResultTable
 from unswayed.theory import Scores, upper_bound
 from unswayed.trades import binary_trades_loss
 from unswayed.training.neural.lp.images import fit_images, new_network

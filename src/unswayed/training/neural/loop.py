@@ -3,6 +3,11 @@
 The loop runs the epochs, keeps the weights with the lowest validation loss, saves a checkpoint
 after each epoch, and keeps distributed processes in step. A `TrainingTask` supplies the rest: the
 batches, the objective, and the way to validate.
+
+A method, such as TRADES, is an `Objective`: a function from one training step to the loss. Discrete
+threats and Lp-ball threats share that interface but not the arithmetic, because sparse bits and
+dense tensors need different attacks. To add a method, write such a function, enter it in the table
+`OBJECTIVES` of `discrete.objectives` or `lp.objectives`, and list it in `Method` or `LpMethod`.
 """
 
 import hashlib
@@ -10,7 +15,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +29,36 @@ from unswayed.training.neural.distributed import (
     gradient_averager,
     synchronize_module,
 )
-from unswayed.training.neural.objective import Objective, TrainingStep
 from unswayed.util.progress import ProgressCallback, progress_bar
 from unswayed.util.torch import eval_mode, fork_rng
+
+
+class TrainingStep(Protocol):
+    """The input of an objective: the module, one batch, and what is needed to attack that batch.
+
+    The loop only passes it on, and reads its size.
+    """
+
+    @property
+    def n_samples(self) -> int:
+        """The size of the whole batch. In distributed training, a step holds one shard of it."""
+
+
+StepT_contra = TypeVar("StepT_contra", bound=TrainingStep, contravariant=True)
+
+
+class Objective(Protocol[StepT_contra]):
+    """A training method."""
+
+    def __call__(self, step: StepT_contra, /) -> Tensor:
+        """Return the mean loss over the step's samples, as a differentiable scalar.
+
+        An objective may run an attack, and may call the module many times. It must leave the
+        weights, their gradients and the module's mode as they were. It must draw random numbers
+        only from the step's generator or from PyTorch's global one. The loop seeds both, so that a
+        resumed run repeats an uninterrupted one.
+        """
+
 
 StepT = TypeVar("StepT", bound=TrainingStep)
 

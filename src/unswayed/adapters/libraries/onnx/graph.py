@@ -6,9 +6,8 @@ the fidelity check's samples do not take. Only shapes go unchecked: a wrong one 
 
 from typing import Any, NamedTuple
 
-from unswayed.adapters.libraries.onnx.operators import OPERATORS
-from unswayed.adapters.libraries.onnx.protobuf import attributes_of, initializers_of, producers_of
-from unswayed.adapters.libraries.onnx.values import (
+from unswayed.adapters.libraries.onnx.operators import (
+    OPERATORS,
     Features,
     Layers,
     Maximum,
@@ -16,6 +15,7 @@ from unswayed.adapters.libraries.onnx.values import (
     TreeSum,
     single_score,
 )
+from unswayed.adapters.libraries.onnx.protobuf import attributes_of, initializers_of, producers_of
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.models.or_features import OrFeatures

@@ -1,27 +1,96 @@
-"""The ONNX operators that the conversion understands, listed in `OPERATORS` at the end.
+"""The ONNX operators that the conversion understands, and the symbolic values that they work on.
 
-Each function takes a node's attributes and its symbolic inputs (see `values`). It returns the
-symbolic output, or None if the operator is used in a way that the IR cannot express.
+Each class describes a tensor as a function of the graph's input, and a constant is a plain NumPy
+array. Each operator, listed in `OPERATORS` at the end, takes a node's attributes and its symbolic
+inputs. It returns the symbolic output, or None if it is used in a way that the IR cannot express.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from unswayed.adapters.libraries.onnx.protobuf import FULL_PRECISION_TYPES
 from unswayed.adapters.libraries.onnx.trees import convert_ensemble
-from unswayed.adapters.libraries.onnx.values import (
-    Features,
-    Layers,
-    Maximum,
-    Probability,
-    Selection,
-    TreeSum,
-    has_one_column,
-    single_score,
-)
+from unswayed.errors import UnsupportedModelError
+from unswayed.models.tree_ensemble import Tree
+from unswayed.util.arrays import FloatArray
+
+
+@dataclass(frozen=True)
+class Features:
+    """The graph's input, followed by an OR-feature for each group of its columns."""
+
+    n_inputs: int
+    or_groups: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def n_columns(self) -> int:
+        return self.n_inputs + len(self.or_groups)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some columns of the input or, if `is_or`, their maximum."""
+
+    columns: tuple[int, ...]
+    is_or: bool = False
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Affine layers on the features, as (weight, bias), with a ReLU between each two."""
+
+    features: Features
+    layers: tuple[tuple[FloatArray, FloatArray], ...]
+    ends_in_relu: bool = False
+
+    @property
+    def n_outputs(self) -> int:
+        _, bias = self.layers[-1]
+        return len(bias)
+
+
+@dataclass(frozen=True)
+class TreeSum:
+    """The sum of some trees on the features, and a constant."""
+
+    features: Features
+    trees: list[Tree]
+    constant: float = 0
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """The greatest of several scores, each of one column."""
+
+    scores: tuple[TreeSum | Layers, ...]
+
+
+@dataclass(frozen=True)
+class Probability:
+    """p = sigmoid(logit). With `is_complement` it is 1 - p, and with `is_pair` [1 - p, p]."""
+
+    logit: Any
+    is_complement: bool = False
+    is_pair: bool = False
+
+
+def has_one_column(value: Any) -> bool:
+    return isinstance(value, TreeSum) or (isinstance(value, Layers) and value.n_outputs == 1)
+
+
+def single_score(value: Any) -> TreeSum | Layers:
+    """Return the value as one score. Of two columns, that is the second minus the first."""
+    if isinstance(value, TreeSum):
+        return value
+    if not isinstance(value, Layers) or value.ends_in_relu:
+        raise UnsupportedModelError("its graph does not end in a sum of trees or in a linear layer")
+    *hidden, (weight, bias) = value.layers
+    combination = np.array([[1.0]] if len(bias) == 1 else [[-1.0], [1.0]])
+    return Layers(value.features, (*hidden, (weight @ combination, bias @ combination)))
+
 
 Attributes = dict[str, Any]
 # The two ways to name the axis of a matrix along which one sample's values lie.

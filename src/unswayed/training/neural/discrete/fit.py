@@ -12,8 +12,7 @@ import torch
 
 from unswayed.data.table import fingerprint
 from unswayed.errors import UnswayedError
-from unswayed.models.config import DEFAULT_EPOCHS, DetectorConfig
-from unswayed.models.config_common import DEFAULT_TRADES_BETA
+from unswayed.models.config import DEFAULT_EPOCHS, DEFAULT_TRADES_BETA, DetectorConfig
 from unswayed.models.detector_model import Submodel
 from unswayed.models.mlp import MLP, SparseRows
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet

@@ -23,7 +23,7 @@ from unswayed.models.mlp import MLP, SparseRows, dense_rows
 from unswayed.perturbations.discrete_torch import TorchDiscreteSet
 from unswayed.trades import kl_divergence
 from unswayed.training.neural.distributed import shard
-from unswayed.training.neural.objective import Objective
+from unswayed.training.neural.loop import Objective
 
 MALWARE_WEIGHT = 1.2
 

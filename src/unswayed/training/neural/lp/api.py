@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unswayed.errors import UnswayedError
-from unswayed.models.image_config import ImageTrainingConfig, LpMethod
+from unswayed.models.config import ImageTrainingConfig, LpMethod
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat, ThreatLike
 from unswayed.util.checks import check_count

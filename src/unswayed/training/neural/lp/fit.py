@@ -15,12 +15,11 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from unswayed.attacks.lp.base import LpBatch
+from unswayed.attacks.lp.base import LpBatch, validate_batches
 from unswayed.attacks.lp.gradients import Classifier
-from unswayed.attacks.lp.inputs import validate_batches
 from unswayed.attacks.lp.pgd import PGD, ProjectedAscent
 from unswayed.errors import UnsupportedModelError, UnswayedError
-from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.config import ImageTrainingConfig
 from unswayed.models.logits import check_classes
 from unswayed.models.probability import as_logit_module
 from unswayed.perturbations.lp_ball import LpBall
@@ -28,9 +27,8 @@ from unswayed.results.detection import Fit, Rate
 from unswayed.threats.ball import Ball
 from unswayed.training.neural.checkpoint import Checkpoint
 from unswayed.training.neural.distributed import shard
-from unswayed.training.neural.loop import TrainingTask, seeded, train
+from unswayed.training.neural.loop import Objective, TrainingTask, seeded, train
 from unswayed.training.neural.lp.objectives import OBJECTIVES, LpStep
-from unswayed.training.neural.objective import Objective
 from unswayed.util.progress import print_status, progress_bar
 from unswayed.util.torch import Precision, device_and_dtype, eval_mode, fork_rng, preserve_state
 from unswayed.verifiers.lp.ibp import score_lower_bounds

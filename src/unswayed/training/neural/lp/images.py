@@ -13,19 +13,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unswayed.attacks.lp.inputs import validate_batch
+from unswayed.attacks.lp.base import validate_batch
 from unswayed.data.images import Images
 from unswayed.errors import UnswayedError
 from unswayed.modelfile.images import ImageClassifier
 from unswayed.models.architectures import make_network
-from unswayed.models.image_config import ImageTrainingConfig
+from unswayed.models.config import ImageTrainingConfig
 from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
+from unswayed.training.neural.loop import Objective
 from unswayed.training.neural.lp.fit import LpTrainer
 from unswayed.training.neural.lp.objectives import LpStep
-from unswayed.training.neural.objective import Objective
 from unswayed.training.runtime import Runtime
 from unswayed.util.text import format_count
 from unswayed.util.torch import find_device, fork_rng

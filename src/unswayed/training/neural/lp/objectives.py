@@ -13,11 +13,11 @@ from torch.nn import functional
 from unswayed.attacks.lp.gradients import Classifier
 from unswayed.attacks.lp.losses import log_odds_of_error
 from unswayed.attacks.lp.pgd import ProjectedAscent
-from unswayed.models.image_config import LpMethod
+from unswayed.models.config import LpMethod
 from unswayed.models.logits import logits_of
 from unswayed.perturbations.lp_ball import LpBall
 from unswayed.trades import kl_divergence, maximise_divergence, trades_objective
-from unswayed.training.neural.objective import Objective
+from unswayed.training.neural.loop import Objective
 from unswayed.util.torch import Precision, eval_mode, preserve_state
 from unswayed.verifiers.lp.ibp import margin_lower_bounds
 
