@@ -17,7 +17,15 @@ from unswayed.cli import app
 
 RELEASED = Path(__file__).with_name("released")
 SNAPSHOT = RELEASED / "surface.json"
-_MODULES = "unswayed", "unswayed.attacks", "unswayed.theory", "unswayed.trades"
+PUBLIC_MODULES = (
+    "unswayed",
+    "unswayed.adapters",
+    "unswayed.attacks",
+    "unswayed.theory",
+    "unswayed.trades",
+)
+# An adapter only constructs these classes, so their members are internal and may change.
+_OPAQUE_CLASSES = {f"unswayed.adapters.{name}" for name in ("ReLUNetwork", "Tree", "TreeEnsemble")}
 
 
 def surface():
@@ -27,7 +35,7 @@ def surface():
     an argument that takes several values.
     """
     found = dict(_commands("unswayed", typer.main.get_command(app)))
-    for module in map(import_module, _MODULES):
+    for module in map(import_module, PUBLIC_MODULES):
         for name in module.__all__:
             found |= _members(f"{module.__name__}.{name}", getattr(module, name))
     return dict(sorted(found.items()))
@@ -59,7 +67,7 @@ def _commands(name, command):
 def _members(name, value):
     """Return the parameters of a public object and, if it is a class, of its public members."""
     found = {name: _parameters(value)}
-    if inspect.isclass(value):
+    if inspect.isclass(value) and name not in _OPAQUE_CLASSES:
         our_classes = [cls for cls in value.__mro__ if cls.__module__.startswith("unswayed")]
         fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
         names = {field.name for field in fields}.union(*map(vars, our_classes))

@@ -41,8 +41,14 @@ class UnswayedWarning(UserWarning):
 class UnsupportedModelError(Exception):
     """The model works, but it cannot be converted to a form that the verifiers accept.
 
-    This is an internal signal, and not an `UnswayedError`: an audit catches it and goes on without
-    proofs. The message gives the reason, which the audit's report repeats.
+    Adapters and verifiers raise this. It is not an `UnswayedError`, because an audit catches it and
+    goes on without the conversion. The message is a clause that the report puts after "because".
+
+    Examples
+    --------
+    >>> from unswayed.adapters import UnsupportedModelError
+    >>> print(f"It is a black box, because {UnsupportedModelError('its kernel is not linear')}.")
+    It is a black box, because its kernel is not linear.
     """
 
 

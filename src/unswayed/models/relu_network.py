@@ -34,8 +34,24 @@ class Layer(NamedTuple):
 class ReLUNetwork:
     """A stack of linear layers with ReLUs between them. The last has one unit, which is the score.
 
-    `layers` holds a (weight, bias) pair for each layer. The constructor raises UnswayedError if
-    their shapes do not match, or if an activation could overflow on some 0/1 input.
+    Parameters
+    ----------
+    layers : sequence of (ndarray, ndarray)
+        A weight of shape (n_inputs, n_units) and a bias of shape (n_units,) for each layer.
+
+    Raises
+    ------
+    UnswayedError
+        If the shapes do not match, or if an activation could overflow on some 0/1 input.
+
+    Examples
+    --------
+    A network with one layer is a linear model.
+
+    >>> from unswayed.adapters import ReLUNetwork
+    >>> linear = ReLUNetwork([(np.array([[2.0], [-1.0]]), np.array([0.5]))])
+    >>> linear.score(csr_matrix([[1, 0], [1, 1]])).tolist()
+    [2.5, 1.5]
     """
 
     def __init__(self, layers: Sequence[tuple[NDArray[np.floating], NDArray[np.floating]]]) -> None:

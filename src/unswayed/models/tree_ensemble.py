@@ -33,14 +33,26 @@ _MAX_BATCH_CELLS = 1 << 22
 class Tree(Struct, frozen=True, forbid_unknown_fields=True):
     """One decision tree, as a model file stores it.
 
-    For example, `Tree([3, LEAF, LEAF], [-1.0, 2.0])` gives -1 to a sample that lacks feature 3,
-    and 2 to a sample that has it.
+    Parameters
+    ----------
+    nodes : list of int
+        The nodes in preorder, with the "feature absent" branch first. Each is the number of the
+        feature that it tests, or `LEAF`.
+    leaves : list of float
+        The value of each leaf, in the same order.
+
+    Examples
+    --------
+    This tree gives -1 to a sample that lacks feature 3, and 2 to a sample that has it.
+
+    >>> from unswayed.adapters import LEAF, Tree
+    >>> tree = Tree(nodes=[3, LEAF, LEAF], leaves=[-1.0, 2.0])
+    >>> tree.leaves
+    [-1.0, 2.0]
     """
 
     nodes: list[int]
-    """In preorder, with the "feature absent" branch first: the feature tested, or LEAF."""
     leaves: list[float]
-    """The value of each leaf, in the same order."""
 
     def paths(self) -> Iterator[dict[int, bool]]:
         """Yield, for each leaf, the value that each feature on the way to it must have.
@@ -85,8 +97,17 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
 class TreeEnsemble:
     """A sum of decision trees: a sample's score is the total of the leaves that it reaches.
 
-    The constructor raises UnswayedError if a tree is malformed, tests a feature beyond
-    `n_features`, or has leaves that are too large to be added exactly.
+    Parameters
+    ----------
+    trees : sequence of Tree
+    n_features : int
+        The number of the model's columns.
+
+    Raises
+    ------
+    UnswayedError
+        If a tree is malformed, tests a feature beyond `n_features`, or has leaves that are too
+        large to be added exactly.
 
     Attributes
     ----------
@@ -100,6 +121,15 @@ class TreeEnsemble:
         The tree that each leaf belongs to.
     conditions : csr_matrix of shape (n_leaves, n_features)
         +1 where the path to a leaf needs a feature to be present, and -1 where absent.
+
+    Examples
+    --------
+    This ensemble counts how many of two features a sample has.
+
+    >>> from unswayed.adapters import LEAF, Tree, TreeEnsemble
+    >>> stumps = [Tree([feature, LEAF, LEAF], [0.0, 1.0]) for feature in (0, 1)]
+    >>> TreeEnsemble(stumps, n_features=2).score(csr_matrix([[1, 0], [1, 1]])).tolist()
+    [1.0, 2.0]
     """
 
     def __init__(self, trees: Sequence[Tree], n_features: int) -> None:
