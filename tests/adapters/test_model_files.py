@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -176,3 +177,13 @@ def test_a_foreign_model_needs_a_threat(run, audit_command):
     save(lightgbm_classifier().fit(FRAME, Y), "m.txt")
     result = run("audit", "m.txt", "rows.csv")
     assert (result.status, "--threat" in result.err) == (2, True)
+
+
+@pytest.mark.timeout(60, method="thread")  # A signal cannot end a loop inside LightGBM.
+@pytest.mark.parametrize("options", [[], ["--threshold", 0.3]])
+def test_a_lightgbm_tree_with_a_loop_is_refused_before_it_is_run(audit_command, options):
+    text = lightgbm_classifier().fit(FRAME, Y).booster_.model_to_string()
+    Path("m.txt").write_text(re.sub(r"left_child=\S+", "left_child=0", text, count=1))
+    result = audit_command("m.txt", *options)
+    assert result.status == 2
+    assert "malformed" in result.err

@@ -6,8 +6,9 @@ classes and probabilities. It does not depend on the library, so every estimator
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from scipy.sparse import csr_matrix
@@ -20,7 +21,7 @@ from unswayed.adapters.estimators.components import (
 )
 from unswayed.adapters.inputs import InputConverter, second_class_score
 from unswayed.adapters.verdicts import DecisionRule
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.util.arrays import BoolArray, FloatArray
 
 _UNKNOWN_THRESHOLD = "its objective gives no probabilities, so its threshold is not known"
@@ -73,6 +74,7 @@ def describe_estimator(
     """
     if context.dtype is not None:
         converter = replace(converter, dtype=context.dtype)
+    to_ir = cache(to_ir)
     sign = context.sign
     outer = context.wrappers.outer
     has_classes = hasattr(outer, "classes_")
@@ -86,6 +88,9 @@ def describe_estimator(
         return sign * second_class_score(converter.score_batched(raw_output or output, X))
 
     def decision_rule(are_probabilities: bool) -> DecisionRule:
+        # Convert before scoring. That refuses a tree with a loop, on which a library would hang.
+        with suppress(UnsupportedModelError):
+            to_ir()
         outputs = partial(converter.predict_batched, output)
         return DecisionRule.from_probes(
             outputs, context.probes, sign, user_threshold, are_probabilities
