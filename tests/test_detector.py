@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarning, audit
+from unswayed import Detector, Normalizer, Threat, UnswayedError, UnswayedWarning, audit, load
 
 
 @parametrize_with_checks([Detector(), Normalizer()])
@@ -230,13 +230,18 @@ def test_the_certificate_is_checked_again_on_unpickling(detector):
             clone(detector).__setstate__(state | {"_model_file": content})
 
 
-@pytest.mark.parametrize(
-    ("name", "method"), [("not Unicode: \udc80", "certified"), ("open", np.str_("certified"))]
-)
-def test_a_detector_that_no_model_file_can_hold_still_pickles(name, method):
-    X = [row | {name} for row in TINY_X]
-    original = tiny_detector(method=method).fit(X, TINY_Y)
+def test_a_detector_that_no_model_file_can_hold_still_pickles(tmp_path):
+    X = [row | {"not Unicode: \udc80"} for row in TINY_X]
+    original = tiny_detector().fit(X, TINY_Y)
     assert_same_detector(through_pickle(original), original, X)
+    with pytest.raises(UnswayedError, match="not valid Unicode"):
+        original.save(tmp_path / "m")
+
+
+def test_a_method_from_a_numpy_array_can_be_saved(tmp_path):
+    original = tiny_detector(method=np.str_("certified"), model=np.str_("trees"))
+    original.fit(TINY_X, TINY_Y).save(tmp_path / "m")
+    assert load(tmp_path / "m").method == "certified"
 
 
 @pytest.mark.usefixtures("small_networks")

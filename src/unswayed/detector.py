@@ -378,11 +378,11 @@ class Detector(ClassifierMixin, BaseEstimator):
             if not isinstance(value, Integral):
                 raise UnswayedError(f"{name} must be an integer, not {value!r}.")
         return DetectorConfig(
-            method=self.method,
+            method=_plain_string(self.method),
             fpr=float(self.fpr),
             free_share=float(self.free_share),
             seed=int(self.random_state),
-            model=self.model,
+            model=_plain_string(self.model),
             epochs=int(self.epochs) if self.epochs else self.epochs,
             beta=None if self.beta is None else float(self.beta),
             min_count=int(self.min_count),
@@ -463,3 +463,8 @@ def load(path: StrPath) -> Detector | Any:
         min_count=config.min_count,
     )
     return detector._set_bundle(bundle)
+
+
+def _plain_string(value: Any) -> Any:
+    """Convert a NumPy string, as a parameter grid may hold, to one that JSON can store."""
+    return str(value) if isinstance(value, str) else value

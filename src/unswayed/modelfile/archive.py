@@ -21,6 +21,7 @@ from unswayed.errors import UnswayedError
 from unswayed.threats.naming import NAMING_VERSION
 from unswayed.util.files import StrPath, atomic_write, read_error
 from unswayed.util.limits import MAX_MODEL_BYTES, check_compression_ratio, check_file_size
+from unswayed.util.text import quote
 
 FORMAT_NAME: Final = "unswayed-model"
 # Each version of the format only adds to the one before it:
@@ -111,7 +112,13 @@ def archive_from_bytes(content: bytes, source: str) -> Archive:
 
 def write_archive(path: StrPath, document: DocumentHeader, weights: bytes | None) -> None:
     """Write a model file. If that fails, an earlier file at `path` is left as it was."""
-    encoded = msgspec.json.encode(document)
+    try:
+        encoded = msgspec.json.encode(document)
+    except UnicodeEncodeError as error:
+        raise UnswayedError(
+            f"{path}: the model cannot be saved, because the name {quote(error.object)} is not "
+            "valid Unicode. Rename it and fit the model again."
+        ) from error
     with atomic_write(path) as stream:
         _pack(stream, encoded, weights)
 
