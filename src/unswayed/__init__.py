@@ -1,4 +1,8 @@
-"""Detectors whose verdicts provably survive changes that keep an input's meaning."""
+"""Train detectors whose verdicts provably survive an attacker's changes, and audit other models.
+
+Start with `Detector` to train a model, with `audit` to test one, and with `Threat` to say what the
+attacker may change. docs/architecture.md describes how the packages fit together.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -97,6 +97,7 @@ def model_feature_names(model: Any) -> list[str]:
 def _adapt_through_adapter(
     model: Any, X: Any, y: Any, threat: Threat, options: ModelOptions
 ) -> tuple[TargetModel, Table]:
+    """Find the adapter, match the data to the model's columns, and check the conversion."""
     adapter, model, wrappers = _find_adapter(model)
     if adapter is None:
         raise UnswayedError(

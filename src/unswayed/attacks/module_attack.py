@@ -296,6 +296,7 @@ class ModuleAttack(ABC, Generic[BatchType]):
         threat: Threat,
         feature_names: Sequence[str] | None,
     ) -> AttackResult:
+        """Run the attack on each batch with a seeded generator, and gather the results."""
         device, dtype = device_and_dtype(module)
         seed = getattr(self, "seed", 0)  # A deterministic attack has no such setting.
         generator = torch.Generator().manual_seed(seed)

@@ -133,6 +133,7 @@ class _LpAudit:
                 self._probe_for_masking()
 
     def report(self, ids: list[str], interrupted: bool) -> BallReport:
+        """Give every input its status, and collect the notes and the signs of masking."""
         problem = self._problem
         rows = [
             BallRow(row_id, problem.class_name(label), "missed")

@@ -64,6 +64,7 @@ def compare_methods(request: CompareRequest, check_flags: Callable[[bool], None]
 
 
 def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs) -> None:
+    """Compare training methods under an Lp-ball threat, and write the table."""
     from unswayed.experiments.images.compare import compare
     from unswayed.experiments.images.setup import ExperimentSetup
     from unswayed.models.config import LP_METHODS, ImageTrainingConfig
@@ -93,6 +94,7 @@ def _compare_on_images(request: CompareRequest, threat: Threat, outputs: Outputs
 
 
 def _compare_on_tables(request: CompareRequest, threat: Threat, outputs: Outputs) -> int:
+    """Compare detectors under a discrete threat, and return the number of unreadable rows."""
     from unswayed.experiments.tabular import METHODS, compare
     from unswayed.report.comparison import comparison_page, comparison_text
 

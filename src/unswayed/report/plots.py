@@ -164,6 +164,7 @@ def detection_plot(report: RocReport) -> Markup:
 def _draw_detection_panel(
     axes: Axes, report: RocReport, panel: _DetectionPanel, in_legend: bool
 ) -> None:
+    """Plot one detection rate against the false-positive rate, with a curve for each budget."""
     saved_fpr = report.validation.fpr.value
     # The axis reaches down to 1% at least. It is logarithmic, so an FPR of 0 is drawn at its end.
     min_fpr = min(report.rates[0], 0.01, saved_fpr or 1)

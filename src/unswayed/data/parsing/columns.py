@@ -111,6 +111,7 @@ class _RoleFinder:
         }
 
     def find(self) -> ColumnRoles:
+        """Decide which columns hold the label, the id and the features."""
         labels = self._label_columns()
         ids = self._id_columns()
         non_features = {*labels, *ids, *self._ignored}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.pipeline import Pipeline
@@ -34,7 +35,7 @@ def output_methods(model: Any) -> OutputMethods:
 
     def label_as_score(rows: Any) -> Any:
         """Return 1 for the second class, and -1 for the first."""
-        return 2 * (model.predict(rows) == model.classes_[1]) - 1
+        return np.where(model.predict(rows) == model.classes_[1], 1, -1)
 
     return OutputMethods(decision_function or label_as_score, decision_function)
 
