@@ -1,7 +1,7 @@
-"""The audit beside its peers: a solver on every row, and each attack of the package.
+"""Compare the audit with a MILP for every sample, and with each of the package's attacks.
 
-python benchmarks/audit.py trees TABLE
-python benchmarks/audit.py networks TABLE THREAT
+python benchmarks/audit.py trees TABLE             its speed on LightGBM, against the MILP
+python benchmarks/audit.py networks TABLE THREAT   its strength on a network, against each attack
 """
 
 import sys
@@ -16,62 +16,80 @@ from unswayed.perturbations.compile import over_approximation
 from unswayed.training import splits
 from unswayed.verifiers.milp import solve
 
-SAMPLE, SEEDS = 20, 3
+N_TIMED_SAMPLES = 20
+N_SEEDS = 3
+
+
+def describe(bounds):
+    return f"{bounds.lower:.1%} to {bounds.upper:.1%}"
 
 
 def trees(table):
     split = splits.by_normal_form(table, unswayed.Threat.load("add"), 0)
-    model, test = lightgbm.LGBMClassifier(verbose=-1).fit(split.train.X, split.train.y), split.test
-    ours = peer = 0
+    model = lightgbm.LGBMClassifier(verbose=-1).fit(split.train.X, split.train.y)
+    test = split.test
+    ours = reference = 0
     for budget in 1, 2, 5, None:
         threat = unswayed.Threat.load({"add": {"budget": budget}})
         start = time.perf_counter()
         report = unswayed.audit(model, test, threat=threat)
         seconds = time.perf_counter() - start
-        caught = [i for i, row in enumerate(report.rows) if row.label and row.status != "missed"]
-        a_row = solver_seconds(model, test, threat, caught, report)
-        ours, peer = ours + seconds, peer + a_row * len(caught)
+        flagged = [i for i, row in enumerate(report.rows) if row.label and row.status != "missed"]
+        seconds_per_sample = solver_seconds(model, test, threat, flagged, report)
+        ours += seconds
+        reference += seconds_per_sample * len(flagged)
         print(
-            f"budget {budget}: {report.robust_fnr}, {report.counts['unknown']} of {len(caught)} "
-            f"unknown, {seconds:.1f} s; the solver takes {a_row:.3f} s a row"
+            f"Budget {budget}: robust FNR {describe(report.robust_fnr)}, with "
+            f"{report.counts['unknown']} of {len(flagged)} flagged samples unknown. "
+            f"The audit takes {seconds:.1f} s, and the MILP {seconds_per_sample:.3f} s for one sample."
         )
-    print(f"audit {ours:.1f} s, solver on every row {peer:.0f} s: {peer / ours:.1f} times")
+    print(f"All audits: {ours:.1f} s; a MILP for every sample: an estimated {reference:.0f} s")
+    print(f"The audit is {reference / ours:.1f} times as fast as a MILP for every sample.")
 
 
-def solver_seconds(model, test, threat, caught, report):
-    """Time the audit's own MILP on a sample of rows. It too stops at the first clear evasion."""
+def solver_seconds(model, test, threat, flagged, report):
+    """Return the mean time of the audit's own MILP on a random few of the flagged samples.
+
+    Like the audit, the MILP stops at the first clear adversarial example.
+    """
     target, _ = adapt(model, test, None, threat, ModelOptions())
     sets = over_approximation(target.encoder, threat, test)
     start = time.perf_counter()
-    for row in np.random.default_rng(0).choice(caught, SAMPLE, replace=False):
+    for row in np.random.default_rng(0).choice(flagged, N_TIMED_SAMPLES, replace=False):
         reachable = sets.select(np.array([row]))
         answer = solve(target.submodels, reachable, target.margin, np.inf)
         assert (answer.lower_bound > target.margin) == (report.rows[row].status == "proved")
-    return (time.perf_counter() - start) / SAMPLE
+    return (time.perf_counter() - start) / N_TIMED_SAMPLES
 
 
 def networks(table, threat):
     from unswayed import attacks
     from unswayed.models.mlp import MLP
 
-    threat, figures = unswayed.Threat.load(threat), []
-    for seed in range(SEEDS):
+    threat = unswayed.Threat.load(threat)
+    lower_bounds = []
+    for seed in range(N_SEEDS):
         split = splits.balanced(table, threat, seed)
         detector = unswayed.Detector(threat, method="unified", random_state=seed)
         model = detector.fit(split.train, validation=split.validation)._fitted().model
-        module, names = MLP.from_network(model.free.model), model.features
+        module = MLP.from_network(model.free.model)
+        names = model.features
         X, y = model.encode(split.test), split.test.y
         start = time.perf_counter()
         report = unswayed.audit(module, X, y, threat, feature_names=names)
-        print(f"seed {seed}: {report.robust_fnr} in {time.perf_counter() - start:.1f} s")
-        figures.append(report.robust_fnr.lower)
-        lost = np.array([row.status in ("missed", "evaded") for row in report.rows])
+        seconds = time.perf_counter() - start
+        print(f"Seed {seed}: robust FNR {describe(report.robust_fnr)}, audited in {seconds:.1f} s")
+        lower_bounds.append(report.robust_fnr.lower)
+        undetected_in_audit = np.array([row.status in ("missed", "evaded") for row in report.rows])
         for name in "BCA", "BGA", "DFGSM", "GreedyByGrad", "GreedyByGroup", "Meta", "RFGSM":
             result = getattr(attacks, name)()(module, X, y, threat, names)
-            through = (result.scores.numpy() <= 0) & (y == 1)
-            alone = np.sum(through & ~lost)
-            print(f"  {name:<14}{through.sum() / y.sum():6.1%}, {alone} rows beyond the audit")
-    print(f"mean robust FNR at least {np.mean(figures):.1%}")
+            undetected = (result.scores.numpy() <= 0) & (y == 1)
+            n_only_by_attack = np.sum(undetected & ~undetected_in_audit)
+            print(
+                f"  {name:<14}FNR under this attack {undetected.sum() / y.sum():6.1%}; "
+                f"{n_only_by_attack} samples evade that the audit did not find"
+            )
+    print(f"The mean robust FNR is at least {np.mean(lower_bounds):.1%}")
 
 
 if __name__ == "__main__":

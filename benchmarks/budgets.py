@@ -1,7 +1,9 @@
-"""Certified FNR by budget, on the yardstick's tables and splits.
+"""Measure the certified FNR by budget, on the tables and splits of ../shared/yardstick.py.
 
-budgets.py budgets   one model for each split and budget, fitted for 5%
-budgets.py rates     a model fitted for each rate, read at that rate alone
+python benchmarks/budgets.py budgets   one model for each split and budget, trained for a 5% FPR
+python benchmarks/budgets.py rates     one model for each FPR, evaluated only at that FPR
+
+The baseline is the yardstick's monotone LightGBM model.
 """
 
 import sys
@@ -23,6 +25,7 @@ RATES = 0.001, *yardstick.FPRS
 
 
 def certified_fnr(parts, threat, budget, fpr):
+    """Train a detector on one split, and return its certified FNR in percent at each FPR."""
     rules = {"add": {"budget": budget}} | ({} if threat == "add" else {"naming": threat})
     train, validation, (rows, labels) = (
         ([row["features"] for row in part], np.array([row["label"] for row in part]))
@@ -32,36 +35,41 @@ def certified_fnr(parts, threat, budget, fpr):
     return yardstick.certified_fnr(labels, detector.decision_function(rows), detector.floor(rows))
 
 
-def one_split(verb, task):
+def evaluate_split(mode, task):
+    """Return the certified FNRs of the baseline and of each of our models, on one split."""
     warnings.simplefilter("ignore", unswayed.UnswayedWarning)
     (name, threat), seed = task
     parts = yardstick.split(yardstick.load(name), threat, seed)
     fit = partial(certified_fnr, parts, threat)
-    if verb == "budgets":
+    if mode == "budgets":
         figures = {budget or "unlimited": fit(budget, 0.05) for budget in BUDGETS}
     else:
-        yardstick.FPRS, figures = RATES, {}
+        yardstick.FPRS = RATES
+        figures = {}
         for budget in None, 5:
-            by_fit = np.array([fit(budget, rate) for rate in RATES])
-            figures[f"{budget or 'unlimited'}, for 5%"] = by_fit[RATES.index(0.05)]
-            figures[f"{budget or 'unlimited'}, for each"] = by_fit.diagonal()
+            by_target_fpr = np.array([fit(budget, rate) for rate in RATES])
+            figures[f"{budget or 'unlimited'}, trained for 5%"] = by_target_fpr[RATES.index(0.05)]
+            figures[f"{budget or 'unlimited'}, trained for each FPR"] = by_target_fpr.diagonal()
     return {"baseline": yardstick.baseline(parts, threat), **figures}
 
 
-def main(verb):
+def main(mode):
     with ProcessPoolExecutor() as pool:
         tasks = product(yardstick.THREATS.items(), yardstick.SEEDS)
-        splits = list(pool.map(partial(one_split, verb), tasks))
+        splits = list(pool.map(partial(evaluate_split, mode), tasks))
     shape = len(yardstick.THREATS), len(yardstick.SEEDS), -1
     figures = {key: np.reshape([split[key] for split in splits], shape) for key in splits[0]}
-    print("model", *yardstick.THREATS, "ratio", "ratio at each rate", sep=" | ")
-    for key, own in figures.items():
-        tables = [", ".join(f"{v:.1f}" for v in table) for table in own.mean(axis=1)]
-        by_rate = own.mean(axis=(0, 1)) / figures["baseline"].mean(axis=(0, 1))
-        ratio = f"{own.mean() / figures['baseline'].mean():.3f}"
+    rates = ", ".join(f"{rate:.1%}" for rate in (RATES if mode == "rates" else yardstick.FPRS))
+    print(f"Certified FNR in percent, at an FPR of {rates}. Lower is better.")
+    ratios = "mean FNR / the baseline's", "the same ratio at each FPR"
+    print("budget", *yardstick.THREATS, *ratios, sep=" | ")
+    for key, fnrs in figures.items():
+        tables = [", ".join(f"{v:.1f}" for v in table) for table in fnrs.mean(axis=1)]
+        by_rate = fnrs.mean(axis=(0, 1)) / figures["baseline"].mean(axis=(0, 1))
+        ratio = f"{fnrs.mean() / figures['baseline'].mean():.3f}"
         print(key, *tables, ratio, by_rate.round(3), sep=" | ")
-    if verb == "budgets":
-        print("Points above our own unlimited detector, with the standard error over splits:")
+    if mode == "budgets":
+        print("Percentage points above our detector with no budget, ± the standard error:")
         for budget in BUDGETS[1:]:
             gaps = (figures[budget] - figures["unlimited"]).mean(axis=2)
             cells = (f"{g.mean():+.1f} ± {g.std(ddof=1) / len(g) ** 0.5:.1f}" for g in gaps)

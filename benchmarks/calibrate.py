@@ -1,7 +1,9 @@
-"""What `calibrate` does to false alarms.
+"""Measure how well `calibrate` keeps the false-positive rate (FPR) at or under its target.
 
-calibrate.py simulate           how often the true rate exceeds the one asked for
-calibrate.py files TABLE DIR    on harmless programs; DIR has a folder for each package
+python benchmarks/calibrate.py simulate          how often the true FPR exceeds the target
+python benchmarks/calibrate.py files TABLE DIR   the same on benign programs
+
+TABLE is the training data, and DIR has a folder of programs for each software package.
 """
 
 import subprocess
@@ -16,30 +18,39 @@ from speed import UNSWAYED
 import unswayed
 from unswayed.training.thresholds import choose_thresholds, false_positives_by_submodel
 
-DRAWS, SEEDS, HALVINGS = 100_000, 5, 20
-ASKED = (0.05, None), (0.05, 0.95), (0.01, None), (0.01, 0.95)
+N_DRAWS = 100_000
+N_SEEDS = 5
+N_SPLITS = 20
+# Each is a target FPR, and the confidence with which it must hold, if any.
+TARGETS = (0.05, None), (0.05, 0.95), (0.01, None), (0.01, 0.95)
 
 
 def simulate():
-    """Each part's scores are uniform and independent, so the true rate of any cuts is known."""
+    """Count how often the true FPR exceeds the target, on simulated scores.
+
+    The scores of the two submodels are uniform and independent, so the true FPR of any pair of
+    thresholds is known.
+    """
     random = np.random.default_rng(0)
-    print("rate | rows | free share | exceeded, plain | at 95% confidence")
-    for rate, rows, share in (0.001, 2995, 0), (0.001, 10_000, 0), (0.01, 5000, 0.1):
+    print("The last two columns give the share of draws in which the true FPR exceeds the target.")
+    print("target FPR | benign samples | free share | without a confidence | at 95% confidence")
+    for rate, n_samples, share in (0.001, 2995, 0), (0.001, 10_000, 0), (0.01, 5000, 0.1):
         exceeded = np.zeros(2)
-        alarms = [
-            false_positives_by_submodel(rate, share, rows, confidence)
+        allowances = [
+            false_positives_by_submodel(rate, share, n_samples, confidence)
             for confidence in (None, 0.95)
         ]
-        for _ in range(DRAWS):
-            scores = dict(zip(("core", "free"), random.random((2, rows)), strict=True))
+        for _ in range(N_DRAWS):
+            scores = dict(zip(("core", "free"), random.random((2, n_samples)), strict=True))
             exceeded += [
-                1 - np.prod([*choose_thresholds(scores, own).values()]) > rate for own in alarms
+                1 - np.prod([*choose_thresholds(scores, allowed).values()]) > rate
+                for allowed in allowances
             ]
-        print(rate, rows, share, *(f"{count / DRAWS:.2%}" for count in exceeded), sep=" | ")
+        print(rate, n_samples, share, *(f"{count / N_DRAWS:.2%}" for count in exceeded), sep=" | ")
 
 
-def programs(folder):
-    """Distinct readable files, and each one's package."""
+def read_programs(folder):
+    """Return a table of the distinct readable programs, and the package of each."""
     with tempfile.TemporaryDirectory() as scratch:
         rows = Path(scratch, "rows.jsonl")
         call = UNSWAYED, "extract", folder, "--label", "0", "-o", rows
@@ -52,33 +63,42 @@ def programs(folder):
 
 
 def files(training, folder):
-    """Calibrates on half of the packages, and counts false alarms on the others."""
-    table, (harmless, packages) = unswayed.read_table(training), programs(folder)
-    names, random = np.unique(packages), np.random.default_rng(0)
-    print(f"{len(harmless):,} files of {len(names)} packages")
-    print("budget | cut | false alarms: mean, 5% and 95% of runs | runs above | certified FNR")
+    """Calibrate on half of the packages, and count the false positives on the other half."""
+    table = unswayed.read_table(training)
+    benign, packages = read_programs(folder)
+    names = np.unique(packages)
+    random = np.random.default_rng(0)
+    print(f"{len(benign):,} files of {len(names)} packages")
+    print(
+        "budget | threshold (target FPR, confidence) | FPR: mean, 5th to 95th percentile of runs | "
+        "runs above the target | certified FNR"
+    )
     for budget in None, 5:
-        runs = {key: [] for key in ("as trained", *ASKED)}
-        for seed in range(SEEDS):
+        runs = {key: [] for key in ("as trained", *TARGETS)}
+        for seed in range(N_SEEDS):
             threat = {"naming": "windows-api", "add": {"budget": budget}}
             detector = unswayed.Detector(threat, fpr=0.05, random_state=seed).fit(table)
-            for _ in range(HALVINGS):
-                is_cut_on = np.isin(packages, random.permutation(names)[::2])
-                cut_on, others = harmless[is_cut_on], harmless[~is_cut_on]
-                before = detector.validation_.certified_fnr.value
-                runs["as trained"].append((detector.predict(others).mean(), before))
-                for asked in ASKED:
-                    if len(cut_on) * asked[0] >= 3:
-                        new = detector.calibrate(cut_on, *asked)
-                        missed = new.calibration_.certified_fnr.value
-                        runs[asked].append((new.predict(others).mean(), missed))
-        for key, own in runs.items():
-            alarms, missed = np.transpose(own)
-            spread = "{:.1%}, {:.1%} to {:.1%}".format(
-                alarms.mean(), *np.quantile(alarms, [0.05, 0.95])
+            for _ in range(N_SPLITS):
+                is_for_calibration = np.isin(packages, random.permutation(names)[::2])
+                calibration_set = benign[is_for_calibration]
+                held_out = benign[~is_for_calibration]
+                trained_fnr = detector.validation_.certified_fnr.value
+                runs["as trained"].append((detector.predict(held_out).mean(), trained_fnr))
+                for target in TARGETS:
+                    if len(calibration_set) * target[0] >= 3:
+                        calibrated = detector.calibrate(calibration_set, *target)
+                        certified_fnr = calibrated.calibration_.certified_fnr.value
+                        runs[target].append((calibrated.predict(held_out).mean(), certified_fnr))
+        for key, results in runs.items():
+            if not results:
+                print(budget, key, "too few files for this target", sep=" | ")
+                continue
+            fprs, certified_fnr = np.transpose(results)
+            summary = "{:.1%}, {:.1%} to {:.1%}".format(
+                fprs.mean(), *np.quantile(fprs, [0.05, 0.95])
             )
-            above = f"{np.sum(alarms > (0.05 if key == 'as trained' else key[0]))} of {len(own)}"
-            print(budget, key, spread, above, f"{missed.mean():.1%}", sep=" | ")
+            above = f"{np.sum(fprs > (0.05 if key == 'as trained' else key[0]))} of {len(results)}"
+            print(budget, key, summary, above, f"{certified_fnr.mean():.1%}", sep=" | ")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,22 @@
-"""Attacks and epochs at the paper's width, each beside plain PyTorch in the same run.
+"""Time attacks and training epochs with as many features as in Wang et al., against a reference.
 
-python benchmarks/networks.py rfgsm|group|adversarial|natural WIDE.jsonl NAMES.json.gz
+python benchmarks/networks.py NAME WIDE.jsonl NAMES.json.gz
+
+NAME is one of:
+rfgsm         the RFGSM attack, against plain autograd
+group         the GreedyByGroup attack, against a full forward pass for each candidate
+adversarial   an epoch of `adversarial` training, against one of `additive` training
+natural       an epoch of `natural` training, against plain PyTorch on dense batches
 """
 
 import gzip
 import json
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
 import torch
-from speed import in_turn
+from speed import interleaved_medians, timed
 from torch import nn
 from torch.nn import functional
 
@@ -32,18 +37,9 @@ CPU = torch.device("cpu")
 THREAT = unswayed.Threat.load("windows-api-paper")
 
 
-def timed(job):
-    def run():
-        start = time.perf_counter()
-        figure = job()
-        return time.perf_counter() - start, figure or 0
-
-    return run
-
-
-def plain_network(width):
+def plain_network(n_features):
     torch.manual_seed(0)
-    hidden = [part for n in (width, 300, 300) for part in (nn.Linear(n, 300), nn.ReLU())]
+    hidden = [layer for n in (n_features, 300, 300) for layer in (nn.Linear(n, 300), nn.ReLU())]
     return nn.Sequential(*hidden, nn.Linear(300, 2))
 
 
@@ -86,63 +82,78 @@ def our_epoch(method, X, y, names):
     train(module, optimizer, task, Checkpoint(None, b""))
 
 
-def victim(X, y, rows):
+def model_and_malware(X, y, n_samples):
+    """Train a network briefly, and return it with malicious samples and their labels."""
     module = plain_network(X.shape[1])
     plain_epoch(module, X[:2048], y[:2048])
-    return module.eval(), dense_rows(X[y == 1][:rows], CPU), torch.ones(rows)
+    return module.eval(), dense_rows(X[y == 1][:n_samples], CPU), torch.ones(n_samples)
 
 
 def rfgsm(X, y, names):
-    module, x, labels = victim(X, y, 64)
-    drop = torch.no_grad()(lambda z: float((module(x).diff() - module(z).diff()).mean()))
+    module, x, labels = model_and_malware(X, y, 64)
+    mean_drop = torch.no_grad()(lambda z: float((module(x).diff() - module(z).diff()).mean()))
     bfloat16 = uses_bfloat16("auto", CPU)
     square = torch.rand(2000, 2000).to(torch.bfloat16 if bfloat16 else torch.float32)
-    (ours, our_drop), (peer, peer_drop), (product, _) = in_turn(
-        timed(lambda: drop(RFGSM()(module, x, labels, "add").inputs)),
-        timed(lambda: drop(plain_rfgsm(module, x))),
+    (ours, our_drop), (reference, reference_drop), (matmul_seconds, _) = interleaved_medians(
+        timed(lambda: mean_drop(RFGSM()(module, x, labels, "add").inputs)),
+        timed(lambda: mean_drop(plain_rfgsm(module, x))),
         timed(lambda: (square @ square).numel()),
         repeats=5,
     )
-    limit = product / 2000**3 * 50 * 2 * 64 * sum(p.numel() for p in module.parameters())
-    print(f"RFGSM {ours:.2f} s, plain autograd {peer:.2f} s: {peer / ours:.2f} times its rate")
-    print(f"{our_drop / peer_drop:.3f} of its drop in score; bfloat16: {bfloat16}")
-    print(f"its products at a square product's rate: {limit:.2f} s")
+    # Each of the 50 steps multiplies 64 samples by every weight, forwards and backwards.
+    matmul_limit = (
+        matmul_seconds / 2000**3 * 50 * 2 * 64 * sum(p.numel() for p in module.parameters())
+    )
+    print(f"RFGSM: {ours:.2f} s (bfloat16: {bfloat16}); plain autograd: {reference:.2f} s")
+    print(f"RFGSM is {reference / ours:.2f} times as fast as plain autograd.")
+    print(f"It lowers the score {our_drop / reference_drop:.3f} times as much.")
+    print(f"At the speed of a square matrix product, its products would take {matmul_limit:.2f} s.")
 
 
 def group(X, y, names):
-    """The peer is the same search without the short cut, so both try the same candidates."""
-    module, x, labels = victim(X, y, 1)
+    """Time GreedyByGroup with and without its incremental computation of the first layer.
+
+    It is the same search either way, so both runs try the same candidates.
+    """
+    module, x, labels = model_and_malware(X, y, 1)
     attack = GreedyByGroup(rounds=2)
 
-    def lowest():
+    def lowest_score():
         return float(attack(module, x, labels, THREAT, names).scores)
 
     def whole_network():
-        short_cut, ModuleGradients._first_layer = ModuleGradients._first_layer, None
+        first_layer = ModuleGradients._first_layer
+        ModuleGradients._first_layer = None
         try:
-            return lowest()
+            return lowest_score()
         finally:
-            ModuleGradients._first_layer = short_cut
+            ModuleGradients._first_layer = first_layer
 
-    (ours, our_score), (peer, peer_score) = in_turn(timed(lowest), timed(whole_network))
-    print(f"GreedyByGroup {ours:.2f} s, whole network {peer:.1f} s: {peer / ours:.1f} times")
-    print(f"scores {our_score:.3f} and {peer_score:.3f}")
+    (ours, our_score), (reference, reference_score) = interleaved_medians(
+        timed(lowest_score), timed(whole_network)
+    )
+    print(f"GreedyByGroup: {ours:.2f} s; with full forward passes: {reference:.1f} s")
+    print(f"It is {reference / ours:.1f} times as fast as with full forward passes.")
+    print(f"The lowest scores, which should agree, are {our_score:.3f} and {reference_score:.3f}.")
 
 
 def adversarial(X, y, names):
     epochs = (partial(our_epoch, m, X[:256], y[:256], names) for m in ("adversarial", "additive"))
-    (meta, _), (additive, _) = in_turn(*map(timed, epochs))
-    print(f"256 rows: adversarial {meta:.2f} s, additive {additive:.2f} s: {meta / additive:.2f}")
+    (adversarial_seconds, _), (additive, _) = interleaved_medians(*map(timed, epochs))
+    print(f"256 samples: adversarial {adversarial_seconds:.2f} s, additive {additive:.2f} s")
+    ratio = adversarial_seconds / additive
+    print(f"An adversarial epoch takes {ratio:.2f} times as long as an additive one.")
 
 
 def natural(X, y, names):
-    (ours, _), (peer, _), (fused, _) = in_turn(
+    (ours, _), (reference, _), (fused, _) = interleaved_medians(
         timed(lambda: our_epoch("natural", X, y, names)),
         timed(lambda: plain_epoch(plain_network(len(names)), X, y)),
         timed(lambda: plain_epoch(plain_network(len(names)), X, y, fused=True)),
     )
-    print(f"{len(y)} rows: natural {ours:.2f} s, dense {peer:.2f} s: {peer / ours:.2f} times")
-    print(f"dense with fused Adam {fused:.2f} s: {fused / ours:.2f} times")
+    print(f"A natural epoch of {len(y)} samples takes {ours:.2f} s. That is:")
+    print(f"  {reference / ours:.2f} times as fast as dense batches ({reference:.2f} s)")
+    print(f"  {fused / ours:.2f} times as fast as dense batches with fused Adam ({fused:.2f} s)")
 
 
 if __name__ == "__main__":

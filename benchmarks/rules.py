@@ -1,7 +1,7 @@
-"""`unswayed rules`: its time against one `train`, and how good its suggestions are.
+"""Measure the speed of `unswayed rules`, and the quality of the swap groups that it suggests.
 
-python benchmarks/rules.py speed TABLE
-python benchmarks/rules.py suggest TABLE
+python benchmarks/rules.py speed TABLE     its time, against that of one `train`
+python benchmarks/rules.py suggest TABLE   its suggestions, against the groups of `windows-api`
 """
 
 import json
@@ -11,14 +11,17 @@ import tempfile
 from itertools import combinations
 from pathlib import Path
 
-from speed import UNSWAYED, in_turn, measure
+from speed import UNSWAYED, interleaved_medians, measure
 
 import unswayed
 from unswayed.workflows.rule_analysis.suggestions import suggest_swap_groups
 
 
 def speed(path):
-    """The second threat is synthetic: it pairs names at random, and has every kind of rule."""
+    """Time both commands under `add`, and under a synthetic threat.
+
+    The synthetic threat pairs the names at random into swap groups, and has every kind of rule.
+    """
     names = unswayed.read_table(path).names
     random.Random(0).shuffle(names)
     pairs = [names[i : i + 2] for i in range(0, len(names) - 1, 2)]
@@ -27,18 +30,20 @@ def speed(path):
         for a, b in zip(pairs[:3], pairs[3:6], strict=True)
     )
     with tempfile.TemporaryDirectory() as folder:
-        mixed, model = Path(folder, "t.toml"), Path(folder, "m")
-        mixed.write_text(
+        mixed_threat, model = Path(folder, "t.toml"), Path(folder, "m")
+        mixed_threat.write_text(
             f"swap = {json.dumps(pairs)}\n[add]\n"
             f"[remove]\nfeatures = {json.dumps(names[-100:])}\nbudget = 2\n{rewrites}"
         )
-        for title, threat in ("add", "add"), (f"{len(pairs):,} groups and more", mixed):
-            (ours, _), (peer, _) = in_turn(
+        for title, threat in ("add", "add"), (f"{len(pairs):,} swap groups and more", mixed_threat):
+            (ours, _), (reference, _) = interleaved_medians(
                 lambda t=threat: measure(UNSWAYED, "rules", path, "--threat", t),
                 lambda t=threat: measure(UNSWAYED, "train", path, "--threat", t, "-o", model),
                 repeats=1,
             )
-            print(f"{title}: rules {ours:.1f} s, train {peer:.1f} s: {ours / peer:.1f} times")
+            print(f"Threat: {title}")
+            print(f"  rules: {ours:.1f} s; train: {reference:.1f} s")
+            print(f"  rules takes {ours / reference:.1f} times as long as one train.")
 
 
 def pairs_in(groups):
@@ -46,16 +51,20 @@ def pairs_in(groups):
 
 
 def suggestions(path):
+    """Count the suggested pairs that are true aliases, with the names and with numbers for them."""
     table = unswayed.read_table(path)
-    truth = pairs_in(unswayed.Threat.load("windows-api").by_group(table.names).values())
-    hidden = [str(n) for n in random.Random(0).sample(range(10**6), len(table.names))]
-    for title, names in ("with names", table.names), ("names hidden", hidden):
-        real = dict(zip(names, table.names, strict=True))
-        found = suggest_swap_groups(
+    true_pairs = pairs_in(unswayed.Threat.load("windows-api").by_group(table.names).values())
+    hidden_names = [str(n) for n in random.Random(0).sample(range(10**6), len(table.names))]
+    for title, names in ("With names", table.names), ("With names hidden", hidden_names):
+        real_name = dict(zip(names, table.names, strict=True))
+        suggested = suggest_swap_groups(
             unswayed.Table(table.X, table.y, names, table.ids), unswayed.Threat(), 0
         )
-        pairs = pairs_in([real[name] for name in group.names] for group in found.groups)
-        print(f"{title}: {len(pairs & truth)} of {len(pairs)} pairs are true, of {len(truth)}")
+        pairs = pairs_in([real_name[name] for name in group.names] for group in suggested.groups)
+        print(
+            f"{title}: {len(pairs & true_pairs)} of the {len(pairs)} suggested pairs are true "
+            f"aliases. The table has {len(true_pairs)} true pairs."
+        )
 
 
 if __name__ == "__main__":

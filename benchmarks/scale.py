@@ -1,9 +1,9 @@
-"""How time and memory grow with the rows, and the rate with the workers.
+"""Measure how time and memory grow with the input, and how much a second worker helps.
 
 python benchmarks/scale.py train SMALL.jsonl LARGE.jsonl
 python benchmarks/scale.py scan SMALL.jsonl LARGE.jsonl MODEL
-python benchmarks/scale.py extract FILES FOLDER...
-python benchmarks/scale.py workers COMMAND...
+python benchmarks/scale.py extract N_FILES FOLDER...   `extract` on one worker and on two
+python benchmarks/scale.py workers COMMAND...          any command on one worker and on two
 """
 
 import sys
@@ -11,32 +11,43 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from speed import UNSWAYED, corpus, in_turn, measure
+from speed import UNSWAYED, interleaved_medians, link_corpus, measure
 
 
-def grow(small, large, call):
-    (seconds, memory), (longer, more) = (measure(UNSWAYED, *call(rows)) for rows in (small, large))
-    print(f"{seconds:.1f} s and {longer:.1f} s: {longer / seconds:.2f} times")
-    print(f"{memory:.0f} MB and {more:.0f} MB: {more / memory:.2f} times")
+def compare_sizes(small, large, arguments_for):
+    """Run one command on a small and on a large file, and print how its costs grow."""
+    small_seconds, small_memory = measure(UNSWAYED, *arguments_for(small))
+    large_seconds, large_memory = measure(UNSWAYED, *arguments_for(large))
+    print(f"Small file: {small_seconds:.1f} s, with a peak memory of {small_memory:.0f} MB")
+    print(f"Large file: {large_seconds:.1f} s, with a peak memory of {large_memory:.0f} MB")
+    print(
+        f"The large file takes {large_seconds / small_seconds:.2f} times as long, "
+        f"and {large_memory / small_memory:.2f} times as much memory."
+    )
 
 
 def train(folder, small, large):
-    grow(small, large, lambda rows: ["train", rows, "--threat", "windows-api", "-o", folder / "m"])
+    compare_sizes(
+        small, large, lambda rows: ["train", rows, "--threat", "windows-api", "-o", folder / "m"]
+    )
 
 
 def scan(_, small, large, model):
-    grow(small, large, lambda rows: ["scan", model, rows, "--json"])
+    compare_sizes(small, large, lambda rows: ["scan", model, rows, "--json"])
 
 
-def workers(_, *call):
-    """Whole commands, with the start of the cluster."""
-    local = partial(measure, UNSWAYED, *call, "--scheduler", "local", "--jobs")
-    (one, _), (two, _) = in_turn(partial(local, 1), partial(local, 2))
-    print(f"one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f} times the rate")
+def workers(_, *arguments):
+    """Time a whole command on one and on two local workers, including the cluster's start."""
+    run_with_workers = partial(measure, UNSWAYED, *arguments, "--scheduler", "local", "--jobs")
+    (one, _), (two, _) = interleaved_medians(
+        partial(run_with_workers, 1), partial(run_with_workers, 2)
+    )
+    print(f"One worker: {one:.1f} s; two workers: {two:.1f} s")
+    print(f"Two workers are {one / two:.2f} times as fast as one.")
 
 
 def extract(folder, count, *paths):
-    corpus(folder / "corpus", paths, int(count))
+    link_corpus(folder / "corpus", paths, int(count))
     workers(folder, "extract", folder / "corpus", "-o", folder / "rows")
 
 

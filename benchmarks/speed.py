@@ -1,9 +1,11 @@
-"""Speed and memory, each as a ratio against a peer in the same run.
+"""Measure the time and memory of whole commands, each against a reference in the same run.
 
-python benchmarks/speed.py help
-python benchmarks/speed.py train ROWS.jsonl
-python benchmarks/speed.py scan SMALL.jsonl LARGE.jsonl
-python benchmarks/speed.py extract FOLDER...
+python benchmarks/speed.py help                           against starting Python
+python benchmarks/speed.py train ROWS.jsonl               against the LightGBM fits within it
+python benchmarks/speed.py scan SMALL.jsonl LARGE.jsonl   against only parsing the JSON
+python benchmarks/speed.py extract FOLDER...              against pefile
+
+The other benchmarks import their timing helpers from this file.
 """
 
 import itertools
@@ -17,14 +19,14 @@ from pathlib import Path
 
 UNSWAYED = Path(sys.executable).with_name("unswayed")
 REPEATS = 3
-CORPUS = 5000
+CORPUS_SIZE = 5000
 
 JSON_LOOP = """
 import json, sys
 for line in open(sys.argv[1], encoding="utf-8"):
     json.loads(line)
 """
-# The whole command, with a clock on its calls of lightgbm.train.
+# This runs the whole command, and then prints the seconds that it spent in lightgbm.train.
 TIMED_TRAIN = """
 import atexit, sys, time, lightgbm, unswayed.cli
 train, spent = lightgbm.train, []
@@ -45,18 +47,32 @@ for path in open(sys.argv[1], encoding="utf-8").read().splitlines():
 
 
 def measure(*command, output=os.devnull):
-    """Wall seconds and peak megabytes of one run."""
+    """Run a command once, and return its wall time in seconds and its peak memory in MB."""
     with Path(output).open("wb") as out:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"failed: {command}")
+        sys.exit(f"This command failed: {command}")
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def in_turn(*jobs, repeats=REPEATS):
-    """The medians of each job's figures. Jobs take turns, so that drift hits them alike."""
+def timed(job):
+    """Wrap a function so that it returns its wall time and its result, or 0 if it has none."""
+
+    def run():
+        start = time.perf_counter()
+        result = job()
+        return time.perf_counter() - start, result or 0
+
+    return run
+
+
+def interleaved_medians(*jobs, repeats=REPEATS):
+    """Run the jobs repeatedly, and return the medians of the figures that each one returns.
+
+    The jobs alternate, so that a change in the machine's load affects all of them alike.
+    """
     rounds = [[job() for job in jobs] for _ in range(repeats)]
     return [
         list(map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
@@ -64,38 +80,44 @@ def in_turn(*jobs, repeats=REPEATS):
 
 
 def help_(_):
-    (ours, _), (peer, _) = in_turn(
+    (ours, _), (reference, _) = interleaved_medians(
         lambda: measure(UNSWAYED, "--help"),
         lambda: measure(sys.executable, "-c", "pass"),
         repeats=21,
     )
-    print(f"--help {ours:.3f} s, python -c pass {peer:.3f} s: {ours / peer:.1f} times")
+    print(f"unswayed --help: {ours:.3f} s; python -c pass: {reference:.3f} s")
+    print(f"--help takes {ours / reference:.1f} times as long as starting Python.")
 
 
 def train(folder, rows):
-    def once():
+    def run_once():
         call = "train", rows, "--threat", "windows-api", "-o", folder / "m"
         figures = measure(sys.executable, "-c", TIMED_TRAIN, *call, output=folder / "out")
         return *figures, float((folder / "out").read_text().split()[-1])
 
-    [(ours, memory, fits)] = in_turn(once)
-    print(f"train {ours:.1f} s, its LightGBM fits {fits:.1f} s: {ours / fits:.2f} times")
-    print(f"peak memory {memory:.0f} MB")
+    [(ours, memory, fits)] = interleaved_medians(run_once)
+    print(f"train: {ours:.1f} s; the LightGBM fits within it: {fits:.1f} s")
+    print(f"The whole command takes {ours / fits:.2f} times as long as its LightGBM fits.")
+    print(f"Peak memory: {memory:.0f} MB")
 
 
 def scan(folder, small, large):
     measure(UNSWAYED, "train", small, "--threat", "windows-api", "-o", folder / "m")
-    (ours, memory), (peer, _), (_, less) = in_turn(
+    (ours, memory), (reference, _), (_, small_memory) = interleaved_medians(
         lambda: measure(UNSWAYED, "scan", folder / "m", large, "--json"),
         lambda: measure(sys.executable, "-c", JSON_LOOP, large),
         lambda: measure(UNSWAYED, "scan", folder / "m", small, "--json"),
     )
-    print(f"scan {ours:.1f} s, json.loads {peer:.1f} s: {ours / peer:.2f} times")
-    print(f"peak memory {memory:.0f} MB, and {less:.0f} MB on the small file")
+    print(f"scan of the large file: {ours:.1f} s; json.loads on each line: {reference:.1f} s")
+    print(f"scan takes {ours / reference:.2f} times as long as only parsing the file.")
+    print(f"Peak memory: {memory:.0f} MB on the large file, {small_memory:.0f} MB on the small one")
 
 
-def corpus(folder, paths, count):
-    """Links to the programs under `paths`, again and again. Each is parsed anew."""
+def link_corpus(folder, paths, count):
+    """Fill a new folder with `count` links to the programs under `paths`, with repeats.
+
+    Each link is parsed separately. Returns the links, and the distinct files that they point to.
+    """
     from unswayed.extractors.files import find_samples
 
     distinct = [file.resolve() for path in paths for file in find_samples(Path(path))]
@@ -107,17 +129,18 @@ def corpus(folder, paths, count):
 
 
 def extract(folder, *paths):
-    """Whole commands on one core."""
+    """Time `unswayed extract` and a loop over pefile, both on one CPU core."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    files, distinct = corpus(folder / "corpus", paths, CORPUS)
+    files, distinct = link_corpus(folder / "corpus", paths, CORPUS_SIZE)
     (folder / "files").write_text("\n".join(map(str, files)), "utf-8")
-    (ours, _), (peer, _), (start, _) = in_turn(
+    (ours, _), (reference, _), (startup, _) = interleaved_medians(
         lambda: measure(UNSWAYED, "extract", *files, "--jobs", 1, "-o", folder / "rows"),
         lambda: measure(sys.executable, "-c", PEFILE_LOOP, folder / "files"),
         lambda: measure(UNSWAYED, "extract", files[0], "-o", folder / "rows"),
     )
-    print(f"{CORPUS} files, {len(distinct)} distinct; start-up takes {start:.1f} s of ours")
-    print(f"extract {ours:.1f} s, pefile {peer:.1f} s: {peer / ours:.1f} times its rate")
+    print(f"{CORPUS_SIZE} files, {len(distinct)} of them distinct")
+    print(f"extract: {ours:.1f} s, including {startup:.1f} s to start; pefile: {reference:.1f} s")
+    print(f"extract is {reference / ours:.1f} times as fast as pefile.")
 
 
 if __name__ == "__main__":

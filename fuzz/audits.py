@@ -18,9 +18,9 @@ from support.differential import check_seed
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    count, first = map(int, [*sys.argv[1:], "0"][:2])
+    count, first_seed = map(int, [*sys.argv[1:], "0"][:2])
     totals = Counter()
-    for seed in tqdm(range(first, first + count), unit=" models", mininterval=10):
+    for seed in tqdm(range(first_seed, first_seed + count), unit=" models", mininterval=10):
         try:
             totals += check_seed(seed)
         except Exception as error:

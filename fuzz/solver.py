@@ -18,16 +18,19 @@ from support.scaled_networks import random_problem
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
-    count, first = map(int, [*sys.argv[1:], "0"][:2])
+    count, first_seed = map(int, [*sys.argv[1:], "0"][:2])
     totals = Counter()
-    for seed in tqdm(range(first, first + count), unit=" networks", mininterval=10):
+    for seed in tqdm(range(first_seed, first_seed + count), unit=" networks", mininterval=10):
         problem = random_problem(seed)
-        for share in 0, 1e-3, 0.02, 0.3:
+        for fraction in 0, 1e-3, 0.02, 0.3:
             totals["false claims"] += 1
-            if problem.is_proved(share):
+            if problem.is_proved(fraction):
                 totals["false proofs"] += 1
-                print(f"False proof: seed {seed}, threshold at {share} of the range.", flush=True)
+                print(
+                    f"False proof: seed {seed}, threshold at {fraction} of the scores' range.",
+                    flush=True,
+                )
         totals["true claims"] += 1
-        totals["true claims proved"] += problem.is_proved(-0.1)
+        totals["true claims proved"] += int(problem.is_proved(-0.1))
     print(dict(totals))
     sys.exit(totals["false proofs"] > 0)
