@@ -44,7 +44,8 @@ def evaluate_split(mode, task):
     if mode == "budgets":
         figures = {budget or "unlimited": fit(budget, 0.05) for budget in BUDGETS}
     else:
-        yardstick.FPRS = RATES
+        # `yardstick.baseline` takes no rates, so they are bound to the function that it calls.
+        yardstick.certified_fnr = partial(yardstick.certified_fnr, fprs=RATES)
         figures = {}
         for budget in None, 5:
             by_target_fpr = np.array([fit(budget, rate) for rate in RATES])
