@@ -1,3 +1,5 @@
+"""Fixtures that all tests share: a command runner, synthetic data and a fitted detector."""
+
 import gc
 import json
 import logging
@@ -19,7 +21,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def _frozen_imports():
-    """Spare the collector from walking the imported libraries again and again."""
+    """Keep the garbage collector from scanning the imported libraries in every collection."""
     gc.freeze()
     yield
     gc.unfreeze()
@@ -27,18 +29,21 @@ def _frozen_imports():
 
 @dataclass
 class Run:
+    """The exit status of one command, and what it wrote to standard output and standard error."""
+
     status: int
     out: str
     err: str
 
     @property
     def lines(self):
+        """Parse the standard output as JSON Lines."""
         return [json.loads(line) for line in self.out.splitlines()]
 
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
-    """Run the command in this process, in an empty folder."""
+    """Return a function that runs the command in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
@@ -52,6 +57,7 @@ def run(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared():
+    """Return the folder of the public data sets, or skip the test if it is missing."""
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
@@ -72,7 +78,7 @@ def rows_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def detector(table):
-    """Certified, with a free part."""
+    """Return a certified detector that also has an uncertified submodel (a free part)."""
     return unswayed.Detector("windows-api", fpr=0.1, free_share=0.3).fit(table)
 
 
@@ -85,7 +91,7 @@ def model_file(detector, tmp_path_factory):
 
 @pytest.fixture
 def small_networks(monkeypatch):
-    """Narrow layers, and steps large enough to learn in a few of them."""
+    """Make networks narrow, and raise the learning rate so that a few steps are enough."""
     monkeypatch.setattr("unswayed.models.mlp.HIDDEN", (16, 12, 8))
     monkeypatch.setattr("unswayed.training.neural.discrete.fit.LEARNING_RATE", 0.02)
 
@@ -97,6 +103,7 @@ def few_trees(monkeypatch):
 
 @pytest.fixture
 def without_enumeration(monkeypatch):
+    """Turn off the enumeration verifier, which would decide nearly every small test case."""
     monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
 
 

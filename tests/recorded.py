@@ -381,8 +381,10 @@ def _record_audited_models():
     X, y = as_matrix(TRAINING[0]), TRAINING[1]
     forest = RandomForestClassifier(3, max_depth=4, random_state=0).fit(X, y)
     skops.io.dump(forest, AUDITS / "forest.skops", compression=8)
-    light = lightgbm.LGBMClassifier(n_estimators=5, num_leaves=8, learning_rate=0.5, verbose=-1)
-    light.fit(X, y).booster_.save_model(AUDITS / "lightgbm.txt")
+    lightgbm_model = lightgbm.LGBMClassifier(
+        n_estimators=5, num_leaves=8, learning_rate=0.5, verbose=-1
+    )
+    lightgbm_model.fit(X, y).booster_.save_model(AUDITS / "lightgbm.txt")
     xgboost.XGBClassifier(n_estimators=5, max_depth=3).fit(X, y).save_model(AUDITS / "xgboost.ubj")
     _record_network("module", torch.tensor(X), torch.tensor(y), 2)
     _record_network("ball", *_points(200, 0), 3)

@@ -1,3 +1,5 @@
+"""Tests that the examples in the README and in docs/ run, and that their links work."""
+
 import re
 import shlex
 from pathlib import Path
@@ -17,7 +19,8 @@ from unswayed.workflows.synthetic import synthetic_rows
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(language):
+def code_blocks(language):
+    """Return each fenced block of this language in the documentation, as a test parameter."""
     pattern = re.compile(f"```{language}\n(.*?)```", re.S)
     return [
         pytest.param(block, id=page.name)
@@ -26,7 +29,7 @@ def blocks(language):
     ]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", code_blocks("python"))
 def test_python_examples_run(code, rows_file, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("unswayed-demo").mkdir()
@@ -36,12 +39,12 @@ def test_python_examples_run(code, rows_file, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-# These need a GPU, a cluster, public data or minutes.
-HEAVY = re.compile(r"compare|cuda|--scheduler|torchrun|\.\./shared|--time-limit")
+# These commands need a GPU, a cluster, public data or minutes, so they are only parsed.
+TOO_COSTLY_TO_RUN = re.compile(r"compare|cuda|--scheduler|torchrun|\.\./shared|--time-limit")
 
 
-def stage(run, model_file, text):
-    """Small synthetic stand-ins for the files that `text` names."""
+def create_example_files(run, model_file, text):
+    """Create small synthetic versions of the files that the commands in `text` name."""
     rows = synthetic_rows(120, seed=1)
     Path("unswayed-demo").mkdir()
     for name in "rows", "test", "unswayed-demo/test", "unswayed-demo/train":
@@ -62,37 +65,41 @@ def stage(run, model_file, text):
         lightgbm_classifier().fit(table.X, table.y).booster_.save_model("lightgbm.txt")
         Path("features.txt").write_text("\n".join(table.names))
     if "model.skops" in text:
-        exec(next(code for code, *_ in (b.values for b in blocks("python")) if "skops" in code), {})
+        exec(
+            next(code for code, *_ in (b.values for b in code_blocks("python")) if "skops" in code),
+            {},
+        )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", [b for b in blocks("sh") if "unswayed " in b.values[0]])
+@pytest.mark.parametrize("text", [b for b in code_blocks("sh") if "unswayed " in b.values[0]])
 def test_commands_run(text, run, model_file, small_networks, monkeypatch):
     monkeypatch.setattr("unswayed.training.trees.boosting.MAX_TREES", 4)
     monkeypatch.setattr("unswayed.training.neural.discrete.fit.DEFAULT_EPOCHS", 1)
     monkeypatch.setattr("unswayed.extractors.pool.available_cpu_count", lambda: 1)
-    stage(run, model_file, text)
+    create_example_files(run, model_file, text)
     for line in text.replace("\\\n", "").replace("--fpr 0.001", "--fpr 0.1").splitlines():
         words = shlex.split(line.partition(" > ")[0], comments=True)
         if "unswayed" not in words:
             continue
         name, *arguments = words[words.index("unswayed") + 1 :]
-        if HEAVY.search(line):
+        if TOO_COSTLY_TO_RUN.search(line):
             typer.main.get_command(app).commands[name].make_context(name, arguments)
         else:
-            small = {"--sample": "2"}.get
-            result = run(name, *map(small, ["", *arguments], arguments))
+            # The argument after --sample is replaced by 2, and all others are kept.
+            shrink = {"--sample": "2"}.get
+            result = run(name, *map(shrink, ["", *arguments], arguments))
             assert result.status in ((0, 1) if "--max-" in line else (0,)), result.err
 
 
-@pytest.mark.parametrize("text", blocks("toml"))
+@pytest.mark.parametrize("text", code_blocks("toml"))
 def test_threat_examples_load(text, tmp_path):
     (tmp_path / "t.toml").write_text(text)
     assert Threat.load(tmp_path / "t.toml") != Threat()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_headings(page):
+def test_links_point_to_existing_files_and_headings(page):
     for target, anchor in re.findall(r"\]\(([\w/.-]+)(?:#([\w-]+))?\)", page.read_text()):
         text = (page.parent / target).read_bytes().decode(errors="replace")
         headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)]

@@ -68,9 +68,9 @@ def test_names_that_lightgbm_rewrote_or_refused_are_matched():
 
 def test_a_name_without_a_column_can_still_be_swapped_for_one_with():
     model = LogisticRegression().fit([[0, 1], [1, 1], [0, 0], [1, 0]] * 9, [1, 0, 0, 0] * 9)
-    threat = {"swap": [["calm", "twin"]]}
+    threat = {"swap": [["calm", "alias"]]}
     rows = audit(
-        model, [["bad", "twin"], ["bad"]], [1, 1], threat, feature_names=["calm", "bad"]
+        model, [["bad", "alias"], ["bad"]], [1, 1], threat, feature_names=["calm", "bad"]
     ).rows
     assert [rows[0].witness.add, rows[0].witness.remove, rows[1].status] == [["calm"], [], "proved"]
 

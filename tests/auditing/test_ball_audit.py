@@ -1,4 +1,4 @@
-"""The audit under an Lp-ball threat, checked against a grid of points in each ball."""
+"""Tests of the audit under an Lp-ball threat, against a grid of points in each ball."""
 
 import pickle
 
@@ -46,7 +46,7 @@ def only_on_tensors(x, a, b):
     return b(x + 0.05 * (16 * x - (16 * x).round()) if torch.is_tensor(x) else x)
 
 
-UNCOVERED = {
+UNSUPPORTED_BY_IBP = {
     "gelu": lambda: chain(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 3)),
     "softmax": lambda: chain(nn.Linear(4, 3), nn.Softmax(1)),
     "batch statistics": lambda: chain(
@@ -72,12 +72,12 @@ def test_statuses_agree_with_enumeration(norm):
             module, y = module_and_labels(make, seed)
             y[0] = int(y[0] == 0)
             report = audit(module, X, y, f"{norm}:0.15")
-            least = grid_min_margins(module, X, y, norm, 0.15)
+            min_margins = grid_min_margins(module, X, y, norm, 0.15)
             for i, row in enumerate(report.rows):
                 totals[row.status] += 1
                 assert (row.status == "missed") == (i == 0)
-                assert row.status != "proved" or least[i] > 0
-                assert row.status != "unknown" or least[i] > -0.02  # the attacks here are short
+                assert row.status != "proved" or min_margins[i] > 0
+                assert row.status != "unknown" or min_margins[i] > -0.02  # The attacks are short.
                 if row.status == "evaded":
                     point = torch.tensor(row.witness.input)[None]
                     assert margins(module(point), y[i : i + 1]) <= 1e-6
@@ -86,21 +86,21 @@ def test_statuses_agree_with_enumeration(norm):
                     )
                     assert row.witness.distance <= 0.15
                     assert row.witness.predicted != row.label
-            n = report.counts
+            counts = report.counts
             assert (report.kind, report.error) == ("ball", 1 / 12)
-            assert report.robust_error.lower == (1 + n["evaded"]) / 12
-            assert report.robust_error.upper == pytest.approx(1 - n["proved"] / 12)
+            assert report.robust_error.lower == (1 + counts["evaded"]) / 12
+            assert report.robust_error.upper == pytest.approx(1 - counts["proved"] / 12)
     assert min(totals.values()) > 0
 
 
-@pytest.mark.parametrize("kind", UNCOVERED)
-def test_what_bounds_do_not_cover_is_never_proved(kind):
-    module, y = module_and_labels(UNCOVERED[kind])
+@pytest.mark.parametrize("kind", UNSUPPORTED_BY_IBP)
+def test_a_module_that_ibp_does_not_support_is_never_proved(kind):
+    module, y = module_and_labels(UNSUPPORTED_BY_IBP[kind])
     report = audit(module, X, y, "linf:0.01")
     assert report.counts["unknown"] > 0 == report.counts["proved"]
 
 
-def test_a_tie_is_an_error_and_no_proof():
+def test_a_tie_counts_as_an_error_and_is_not_proved():
     module = nn.Linear(1, 2)
     module.weight.data, module.bias.data = torch.tensor([[0.0], [4.0]]), torch.tensor([0.0, -2.0])
     report = audit(module, torch.tensor([[0.5], [0.75], [0.76]]), [1, 1, 1], "linf:0.25")
@@ -114,7 +114,7 @@ CNN = small_cnn()
 LABELS = predicted(CNN, IMAGES)
 
 
-def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
+def test_a_loader_gives_the_same_report_and_the_module_is_unchanged():
     module = nn.Sequential(nn.Dropout(), small_cnn()).train()
     before, report = state_of(module), audit(module, IMAGES.numpy(), LABELS, "linf:0.015")
     assert report == audit(
@@ -123,9 +123,9 @@ def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
     assert state_of(module) == before
     assert report.masking == []
     for attack in FGSM(), PGD(20):
-        lost = attack(module, IMAGES, LABELS, "linf:0.015").scores <= 0
-        assert lost.sum() <= report.counts["evaded"]
-    assert sum(found.evaded for found in report.attacks) == report.counts["evaded"]
+        fooled = attack(module, IMAGES, LABELS, "linf:0.015").scores <= 0
+        assert fooled.sum() <= report.counts["evaded"]
+    assert sum(stats.evaded for stats in report.attacks) == report.counts["evaded"]
     [copy, *_] = (row for row in pickle.loads(pickle.dumps(report)).rows if row.witness)
     assert copy.witness.input.shape == (2, 8, 8)
 
@@ -139,30 +139,30 @@ def test_a_loader_gives_the_same_report_and_the_module_is_left_alone():
         (StochasticPruning(9), ["random"]),
     ],
 )
-def test_signs_of_masking_are_pointed_out(front, signs, monkeypatch):
+def test_signs_of_gradient_masking_are_reported(preprocess, signs, monkeypatch):
     monkeypatch.setattr(ball, "_SHORT_SQUARE", LpAuditAttack("Square, briefly", Square(1)))
-    module = CustomForward(lambda x, *_: CNN(front(x.view(-1, 2, 8, 8))))
+    module = CustomForward(lambda x, *_: CNN(preprocess(x.view(-1, 2, 8, 8))))
     with pytest.warns(UnswayedWarning, match="masked gradients"):
         report = audit(module, IMAGES, LABELS, "linf:0.02")
     assert all(sign in " ".join(report.masking) for sign in signs)
     assert report.counts["evaded"] > 0 == report.counts["proved"]
 
 
-def test_a_few_lucky_rows_beside_many_proved_ones_are_no_sign():
-    found = [AttackStats("Square", 15, 3)]
-    assert [len(list(signs_in_attack_stats(found, proved))) for proved in (0, 344)] == [1, 0]
+def test_a_few_black_box_evasions_among_many_proofs_are_no_sign_of_masking():
+    stats = [AttackStats("Square", 15, 3)]
+    assert [len(list(signs_in_attack_stats(stats, proved))) for proved in (0, 344)] == [1, 0]
 
 
-def test_one_step_that_beats_many_is_a_sign():
-    def front(x):
-        is_clean = torch.isin(x, IMAGES).all(dim=1, keepdim=True)
-        return torch.where(is_clean, x, 2 * x.detach() - x).view(-1, 2, 8, 8)
+def test_a_one_step_attack_that_beats_an_iterative_one_is_a_sign_of_masking():
+    def preprocess(x):
+        is_unperturbed = torch.isin(x, IMAGES).all(dim=1, keepdim=True)
+        return torch.where(is_unperturbed, x, 2 * x.detach() - x).view(-1, 2, 8, 8)
 
-    report = audit(CustomForward(lambda x, *_: CNN(front(x))), IMAGES, LABELS, "linf:0.02")
+    report = audit(CustomForward(lambda x, *_: CNN(preprocess(x))), IMAGES, LABELS, "linf:0.02")
     assert any("one step evades" in sign for sign in report.masking)
 
 
-def test_what_is_open_at_a_limit_or_an_interruption_is_unknown(monkeypatch):
+def test_samples_undecided_at_a_time_limit_or_an_interruption_are_unknown(monkeypatch):
     report = audit(CNN, IMAGES, LABELS, "linf:0.015", time_limit=0)
     assert (report.stopped, report.counts) == ("time_limit", {"unknown": 40})
 

@@ -1,4 +1,4 @@
-"""Under a ball, the module is judged as it is: in its own precision, and by its own output."""
+"""Tests of Lp-ball audits of modules that give probabilities, or that use half precision."""
 
 import pytest
 import torch
@@ -10,7 +10,9 @@ from unswayed.attacks import PGD, RFGSM
 X = torch.rand(40, 3, generator=torch.Generator().manual_seed(0))
 
 
-class Then(nn.Module):
+class LinearThen(nn.Module):
+    """A fixed linear layer with one logit, followed by `function`."""
+
     def __init__(self, function, steepness=10):
         super().__init__()
         self.linear, self.function = nn.Linear(3, 1), function
@@ -21,7 +23,7 @@ class Then(nn.Module):
         return self.function(self.linear(x))
 
 
-LABELS = (Then(nn.Identity())(X) > 0).long()[:, 0]
+LABELS = (LinearThen(nn.Identity())(X) > 0).long()[:, 0]
 
 
 def statuses(module):
@@ -30,8 +32,8 @@ def statuses(module):
 
 @pytest.mark.parametrize("steepness", [10, 1000])
 @pytest.mark.parametrize("sigmoid", [nn.Sigmoid(), lambda z: z.sigmoid().view(-1)])
-def test_a_sigmoid_gives_what_its_logit_gives(sigmoid, steepness):
-    logit, probability = Then(nn.Identity(), steepness), Then(sigmoid, steepness)
+def test_a_sigmoid_gives_the_same_results_as_its_logit(sigmoid, steepness):
+    logit, probability = LinearThen(nn.Identity(), steepness), LinearThen(sigmoid, steepness)
     assert set(statuses(logit)) == {"proved", "evaded"}
     assert statuses(probability) == statuses(logit)
     results = [PGD()(module, X, LABELS, "linf:0.1") for module in (logit, probability)]
@@ -41,7 +43,7 @@ def test_a_sigmoid_gives_what_its_logit_gives(sigmoid, steepness):
 @pytest.mark.parametrize("method", ["trades", "certified"])
 def test_a_sigmoid_trains_as_its_logit_does(method):
     batches = [(X, LABELS)]
-    logit, probability = Then(nn.Identity()), Then(nn.Sigmoid())
+    logit, probability = LinearThen(nn.Identity()), LinearThen(nn.Sigmoid())
     fits = [
         train(module, batches, "linf:0.1", validation=batches, method=method, epochs=2)
         for module in (logit, probability)
@@ -50,34 +52,38 @@ def test_a_sigmoid_trains_as_its_logit_does(method):
     assert torch.allclose(logit.linear.weight, probability.linear.weight)
 
 
-def test_an_attack_under_a_relation_takes_the_logit_too():
+def test_an_attack_under_a_discrete_threat_also_uses_the_logit():
     rows, labels = torch.tensor([[1.0, 0, 0]]), torch.tensor([1])
-    assert RFGSM()(Then(nn.Sigmoid()), rows, labels, "add").scores.item() < 0
+    assert RFGSM()(LinearThen(nn.Sigmoid()), rows, labels, "add").scores.item() < 0
 
 
 @pytest.mark.slow
 def test_another_probability_is_attacked_with_a_warning_and_never_proved():
-    module = Then(lambda z: torch.cat([0 * z, z], 1).softmax(1)[:, 1])
+    module = LinearThen(lambda z: torch.cat([0 * z, z], 1).softmax(1)[:, 1])
     with pytest.warns(UnswayedWarning, match="treated as a probability"):
         found = statuses(module)
-    assert found == ["unknown" if s == "proved" else s for s in statuses(Then(nn.Identity()))]
+    assert found == ["unknown" if s == "proved" else s for s in statuses(LinearThen(nn.Identity()))]
 
 
-def vote(logits):
+def mean_of_sigmoids(logits):
     return nn.functional.linear(
         torch.cat([logits, 2 * logits], 1).sigmoid(), torch.full((1, 2), 0.5)
     )
 
 
-@pytest.mark.parametrize("function", [vote, lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6)])
+@pytest.mark.parametrize(
+    "function", [mean_of_sigmoids, lambda z: z.sigmoid().clamp(1e-6, 1 - 1e-6)]
+)
 def test_a_probability_that_is_saturated_or_averaged_is_not_proved_as_a_logit(function):
     row = torch.tensor([[0.5, 0.5, 0.55]])
-    [found] = audit(Then(function, steepness=1000), row, [1], "linf:0.1").rows
-    assert found.status != "proved"
+    [result] = audit(LinearThen(function, steepness=1000), row, [1], "linf:0.1").rows
+    assert result.status != "proved"
 
 
-def test_a_sigmoid_that_is_followed_by_more_is_no_probability():
-    assert statuses(Then(lambda z: z.sigmoid().sub_(0.5))) == statuses(Then(nn.Identity()))
+def test_a_sigmoid_that_is_not_the_last_operation_is_not_treated_as_a_probability():
+    assert statuses(LinearThen(lambda z: z.sigmoid().sub_(0.5))) == statuses(
+        LinearThen(nn.Identity())
+    )
 
 
 @pytest.mark.slow
@@ -85,7 +91,7 @@ def test_a_sigmoid_that_is_followed_by_more_is_no_probability():
 def test_a_half_precision_module_is_not_proved_and_confirms_each_witness(dtype):
     torch.manual_seed(0)
     module, x = nn.Linear(3, 3).to(dtype), X.to(dtype)
-    module.bias.data += 4 - module(x).mean(0).detach()  # large logits, which round coarsely
+    module.bias.data += 4 - module(x).mean(0).detach()  # Large logits are rounded coarsely.
     labels = module(x).argmax(1)
     report = audit(module, x, labels, "linf:0.03")
     assert set(report.counts) == {"evaded", "unknown"}
@@ -97,4 +103,4 @@ def test_a_half_precision_module_is_not_proved_and_confirms_each_witness(dtype):
 
 def test_an_accuracy_near_chance_gets_a_warning():
     with pytest.warns(UnswayedWarning, match="probably misread"):
-        audit(Then(nn.Identity()), X, 1 - LABELS, "linf:0.1")
+        audit(LinearThen(nn.Identity()), X, 1 - LABELS, "linf:0.1")

@@ -1,4 +1,4 @@
-"""A few seeds of the differential test. `fuzz/audits.py` runs thousands."""
+"""Run the differential test of `audit` on a few seeds. `fuzz/audits.py` runs thousands."""
 
 from collections import Counter
 

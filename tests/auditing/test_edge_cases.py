@@ -1,4 +1,4 @@
-"""Rewrites within one group, and rates that suggest a misread model."""
+"""Tests of unusual rewrites, and of the warning about error rates that suggest a wrong call."""
 
 import warnings
 
@@ -10,7 +10,7 @@ from support.zoo import X, Y, zoo_model
 from unswayed import UnswayedWarning, audit
 
 
-def test_a_rewrite_within_one_group_can_hide_it():
+def test_a_rewrite_to_an_alias_without_a_column_hides_the_feature():
     names = ["k.dll:OpenA", "k.dll:Send"]
     model = LogisticRegression().fit(X[:, :2], X[:, 0])
     rewrite = {"from": ["k.dll:OpenA"], "to": ["k.dll:OpenW"]}
@@ -19,8 +19,8 @@ def test_a_rewrite_within_one_group_can_hide_it():
     assert (row.witness.remove, row.witness.add) == (["k.dll:OpenA"], ["k.dll:OpenW"])
 
 
-class StricterThanItsScores:
-    """Its scores lead no search to the rows that it passes."""
+class ConstantScoreClassifier:
+    """A classifier whose scores are constant, so no attack can find the inputs it calls benign."""
 
     classes_ = np.array([0, 1])
 
@@ -31,15 +31,15 @@ class StricterThanItsScores:
         return X[:, 0].astype(int)
 
 
-def test_enumeration_tries_the_rewritten_row_itself():
-    model = StricterThanItsScores()
+def test_enumeration_tries_the_rewritten_sample_itself():
+    model = ConstantScoreClassifier()
     threat = {"rewrite": [{"from": ["a"], "to": ["b"]}]}
     [row] = audit(model, np.array([[1, 0]]), [1], threat, feature_names=["a", "b"]).rows
     assert row.status == "evaded"
     assert (row.witness.remove, row.witness.add) == (["a"], ["b"])
 
 
-def test_rates_that_suggest_a_misreading_get_a_warning():
+def test_error_rates_that_suggest_swapped_labels_get_a_warning():
     model = zoo_model("logistic").model
     with warnings.catch_warnings(action="error", category=UnswayedWarning):
         audit(model, X, Y, "add")

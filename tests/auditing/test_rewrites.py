@@ -1,4 +1,7 @@
-"""Case splits for rewrites, against enumeration. test_soundness.py adds naming rules."""
+"""Tests of the case split that audits a threat with rewrites, against enumeration.
+
+test_soundness.py covers rewrites together with naming rules.
+"""
 
 import random
 from collections import Counter
@@ -15,7 +18,7 @@ from unswayed.threats.rewriting import Rewriter
 
 
 def outcomes(kind, seeds):
-    """Each flagged row's status beside the truth. Witnesses are checked on the way."""
+    """Audit flagged samples, check each witness, and yield each status with the true one."""
     case = zoo_model(kind)
     for seed in seeds:
         with noting_seed(seed):
@@ -24,12 +27,12 @@ def outcomes(kind, seeds):
             rows, labels = case.form(SPACE[starts]), np.ones(len(starts), int)
             report = audit(case.model, rows, labels, threat, feature_names=NAMES, **case.options)
             for start, result in zip(starts, report.rows, strict=True):
-                passes = {end for end in reachable(ROWS[start], threat) if not case.flags[end]}
+                evading = {end for end in reachable(ROWS[start], threat) if not case.flags[end]}
                 if witness := result.witness:
                     after = Threat.load(threat).replay(ROWS[start], witness.steps)
                     assert after == witness.applied_to(ROWS[start])
-                    assert NUMBERS[frozenset(after)] in passes
-                yield result.status, "evaded" if passes else "proved"
+                    assert NUMBERS[frozenset(after)] in evading
+                yield result.status, "evaded" if evading else "proved"
 
 
 @pytest.mark.parametrize("kind", slow_after(1, ["logistic", "lightgbm", "forest", "one logit"]))
@@ -41,7 +44,7 @@ def test_every_status_equals_enumeration(kind, enumerates, monkeypatch):
 
 
 @pytest.mark.slow
-def test_past_the_limit_rows_are_searched_and_no_proof_is_false(monkeypatch):
+def test_past_the_branch_limit_samples_are_attacked_and_no_proof_is_false(monkeypatch):
     monkeypatch.setattr(Rewriter, "states", partialmethod(Rewriter.states, max_states=1))
     pairs = Counter(outcomes("lightgbm", range(25)))
     assert pairs["proved", "evaded"] == 0
@@ -50,7 +53,7 @@ def test_past_the_limit_rows_are_searched_and_no_proof_is_false(monkeypatch):
 
 
 def test_too_many_rewrites_give_unknown_and_say_so():
-    """Each of 12 features has a twin, which the model likes as little. 4,096 rows are in reach."""
+    """Each of 12 features can be rewritten to an equally suspicious one, giving 4,096 samples."""
     old, new = ([f"{prefix}{i}" for i in range(12)] for prefix in "ab")
     threat = {"rewrite": [{"from": [a], "to": [b]} for a, b in zip(old, new, strict=True)]}
     row = np.repeat([[1, 0]], 12, axis=1)

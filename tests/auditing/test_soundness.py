@@ -1,4 +1,4 @@
-"""Every proof and witness against enumeration, on random small threats and models."""
+"""Tests of every proof and witness against enumeration, on small random threats and models."""
 
 import random
 from collections import Counter
@@ -14,14 +14,14 @@ from unswayed import Detector, Threat, audit
 pytestmark = pytest.mark.usefixtures("few_trees")
 
 
-def audited(seed, method, foreign, draw=random_threat, **options):
-    """Each status, checked against enumeration, beside whether the row can be evaded."""
+def checked_outcomes(seed, method, is_other_threat, draw=random_threat, **options):
+    """Audit a random detector, check each result, and yield (status, whether it can be evaded)."""
     with noting_seed(seed):
         rng = random.Random(seed)
-        own = draw(rng)
+        training_threat = draw(rng)
         known = rng.sample(NAMES, rng.choice([6, 8]))
-        detector = fit(rng, own, method, known, **options)
-        threat = draw(rng) if foreign else own
+        detector = fit(rng, training_threat, method, known, **options)
+        threat = draw(rng) if is_other_threat else training_threat
         oracle = Oracle(threat, frozenset(known))
         score = dict(zip(ROWS, detector.decision_function(ROWS), strict=True))
         rows = rng.sample(ROWS, 80)
@@ -37,7 +37,8 @@ def audited(seed, method, foreign, draw=random_threat, **options):
             if result.status == "proved":
                 assert not evadable
                 assert (
-                    threat.get("naming") != "windows-api" or min(unseen_scores(detector, row)) > 0
+                    threat.get("naming") != "windows-api"
+                    or min(scores_with_unseen_aliases(detector, row)) > 0
                 )
             if result.witness:
                 assert set(result.witness.remove) <= row
@@ -47,22 +48,22 @@ def audited(seed, method, foreign, draw=random_threat, **options):
                 if "rewrite" in threat:
                     assert Threat.load(threat).replay(row, result.witness.steps) == after
                     assert result.changes == len(result.witness.steps)
-                spelt = frozenset(respelt(name, threat) for name in after)
-                assert spelt.intersection(NAMES) in oracle.reachable(row)
-                for stranger in spelt.difference(NAMES):
-                    assert any(fnmatchcase(stranger, entry) for entry in threat["add"]["features"])
+                in_oracle_names = frozenset(oracle_alias(name, threat) for name in after)
+                assert in_oracle_names.intersection(NAMES) in oracle.reachable(row)
+                for new_name in in_oracle_names.difference(NAMES):
+                    assert any(fnmatchcase(new_name, entry) for entry in threat["add"]["features"])
             yield result.status, evadable
 
 
-def unseen_scores(detector, row):
-    """Scores with any one import respelt in a way that no model has seen."""
+def scores_with_unseen_aliases(detector, row):
+    """Score the sample, and each variant that has one import swapped for an unseen alias."""
     imports = [name for name in row if not name.startswith("@")]
-    respellings = [row - {n} | {"x.dll:_o_" + n.partition(":")[2]} for n in imports]
-    return detector.decision_function([row, *respellings])
+    variants = [row - {n} | {"x.dll:_o_" + n.partition(":")[2]} for n in imports]
+    return detector.decision_function([row, *variants])
 
 
-def respelt(name, threat):
-    """A witness may use any spelling of a group; the oracle knows only those in NAMES."""
+def oracle_alias(name, threat):
+    """Return the alias of `name` that is in NAMES, since the oracle knows no others."""
     if name in NAMES or "naming" not in threat:
         return name
     stem = Threat.load(threat["naming"]).normal_form
@@ -71,22 +72,26 @@ def respelt(name, threat):
 
 @pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
 @pytest.mark.parametrize("method", slow_after(1, ["certified", "natural", "normalized"]))
-def test_every_proof_holds_and_every_witness_is_reachable_and_passes(method, foreign):
-    outcomes = Counter(outcome for seed in range(40) for outcome in audited(seed, method, foreign))
+def test_every_proof_holds_and_every_witness_is_reachable_and_evades(method, is_other_threat):
+    outcomes = Counter(
+        outcome for seed in range(40) for outcome in checked_outcomes(seed, method, is_other_threat)
+    )
     assert outcomes["proved", False] > 50
     assert outcomes["evaded", True] > 50
     assert outcomes["unknown", True] == 0
-    # Under another threat, a naming rule's endless spellings can leave a proof out of reach.
-    assert outcomes["unknown", False] <= 20 * foreign
+    # Under another threat, the unlimited aliases of a naming rule can make a proof impossible.
+    assert outcomes["unknown", False] <= 20 * is_other_threat
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"model": "mlp", "epochs": 5}], ids=["trees", "mlp"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
-def test_the_solver_holds_under_any_threat(method, options, small_networks, monkeypatch):
+def test_the_solver_is_sound_under_any_threat(method, options, small_networks, monkeypatch):
     monkeypatch.setattr("unswayed.verifiers.enumeration.reachable_rows", lambda *_: None)
     seeds = range(100, 110)
-    outcomes = Counter(o for seed in seeds for o in audited(seed, method, seed % 2, **options))
+    outcomes = Counter(
+        o for seed in seeds for o in checked_outcomes(seed, method, seed % 2, **options)
+    )
     assert outcomes["proved", False] > 50
     assert outcomes["unknown", True] == 0
 
@@ -94,9 +99,11 @@ def test_the_solver_holds_under_any_threat(method, options, small_networks, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
-def test_under_rewrites_every_proof_holds_and_every_witness_replays(method, foreign):
+def test_under_rewrites_every_proof_holds_and_every_witness_replays(method, is_other_threat):
     outcomes = Counter(
-        o for seed in range(15) for o in audited(seed, method, foreign, random_mixed_threat)
+        o
+        for seed in range(15)
+        for o in checked_outcomes(seed, method, is_other_threat, random_mixed_threat)
     )
     assert outcomes["proved", False] > 50
     assert outcomes["evaded", True] > 50
@@ -108,7 +115,11 @@ def test_audit_proves_whatever_scan_certifies(detector, table):
     statuses = [row.status for row in audit(detector, table).rows]
     certified = (detector.floor(table) > 0) & (table.y == 1)
     assert certified.any()
-    assert all(status == "proved" for status, c in zip(statuses, certified, strict=True) if c)
+    assert all(
+        status == "proved"
+        for status, is_certified in zip(statuses, certified, strict=True)
+        if is_certified
+    )
 
 
 def test_a_floor_proves_nothing_once_its_features_can_be_removed(detector, table):
@@ -128,7 +139,7 @@ def test_only_the_wider_preset_swaps_to_a_name_that_the_model_has_not_seen():
     assert (wider.witness.add, wider.witness.remove) == (["other.dll:WinExec"], ["k.dll:WinExec"])
 
 
-def test_protected_evidence_counts_and_cannot_be_forged():
+def test_a_protected_feature_counts_and_cannot_be_forged():
     threat = {"naming": "windows-api", "add": {"features": ["*"], "except": ["@signer=*"]}}
     rows = [{"k.dll:WinExec"}, {"k.dll:WinExec", "@signer=Contoso"}, {"k.dll:Sleep"}] * 20
     labels = [1, 0, 0] * 20
@@ -144,7 +155,7 @@ def test_floors_and_proofs_cover_the_names_that_a_minimum_count_leaves_out(seed,
     rng = random.Random(seed)
     threat, rare = draw(rng), rng.sample(NAMES, 4)
     rows, labels = random_rows(rng)
-    rows = [row if place < 20 else row.difference(rare) for place, row in enumerate(rows)]
+    rows = [row if index < 20 else row.difference(rare) for index, row in enumerate(rows)]
     method = "natural" if seed % 4 == 3 else "certified"
     detector = Detector(threat, method=method, fpr=0.3, min_count=25)
     detector.fit(rows, labels, validation=(rows, labels))
@@ -157,6 +168,6 @@ def test_floors_and_proofs_cover_the_names_that_a_minimum_count_leaves_out(seed,
     rows = rng.sample(ROWS, 40)
     results = audit(detector, rows, [1] * len(rows)).rows
     for row, floor, result in zip(rows, detector.floor(rows), results, strict=True):
-        least = min(score[z] for z in oracle.reachable(row))
-        assert least >= floor
-        assert result.status != "proved" or least > 0
+        min_score = min(score[z] for z in oracle.reachable(row))
+        assert min_score >= floor
+        assert result.status != "proved" or min_score > 0

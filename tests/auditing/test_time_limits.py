@@ -1,4 +1,4 @@
-"""Time limits, interruptions and seeds; and the search on a hardened network."""
+"""Tests of an audit's time limits, its interruption, its seed and the strength of its attacks."""
 
 import itertools
 
@@ -12,12 +12,12 @@ from unswayed import UnswayedWarning, attacks, audit
 from unswayed.auditing import tracker
 from unswayed.models.mlp import MLP
 
-TWO = {"add": {"budget": 2}}
+TWO_ADDITIONS = {"add": {"budget": 2}}
 
 
 @pytest.fixture
 def slow_clock(monkeypatch):
-    """Each look at the clock takes a second."""
+    """Make the audit's clock advance by one second each time that it is read."""
 
     class Clock:
         monotonic = itertools.count().__next__
@@ -25,32 +25,34 @@ def slow_clock(monkeypatch):
     monkeypatch.setattr(tracker, "time", Clock)
 
 
-def assert_is_part_of(report, whole):
-    pairs = [(a.status, b.status) for a, b in zip(report.rows, whole.rows, strict=True)]
+def assert_is_partial_result(report, complete):
+    pairs = [(a.status, b.status) for a, b in zip(report.rows, complete.rows, strict=True)]
     assert all(got in (full, "unknown") for got, full in pairs)
-    assert report.robust_fnr.lower <= whole.robust_fnr.lower < report.robust_fnr.upper
+    assert report.robust_fnr.lower <= complete.robust_fnr.lower < report.robust_fnr.upper
     assert report.counts["proved"]
 
 
-def test_the_time_limit_leaves_open_rows_unknown(slow_clock):
+def test_the_time_limit_leaves_undecided_samples_unknown(slow_clock):
     model = zoo_model("lightgbm").model
-    whole = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=np.inf)
-    report = audit(model, X, Y, TWO, time_limit=5, row_time_limit=np.inf)
-    assert_is_part_of(report, whole)
-    assert (whole.stopped, report.stopped) == (None, "time_limit")
+    complete = audit(model, X, Y, TWO_ADDITIONS, time_limit=np.inf, row_time_limit=np.inf)
+    report = audit(model, X, Y, TWO_ADDITIONS, time_limit=5, row_time_limit=np.inf)
+    assert_is_partial_result(report, complete)
+    assert (complete.stopped, report.stopped) == (None, "time_limit")
     assert "time limit of 5 s" in report.notes[0]
 
 
-def test_a_rows_time_limit_leaves_it_unknown(slow_clock):
+def test_the_time_limit_for_one_sample_leaves_it_unknown(slow_clock):
     model = zoo_model("lightgbm").model
-    whole = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=np.inf)
-    report = audit(model, X, Y, TWO, time_limit=np.inf, row_time_limit=0.001)
-    assert_is_part_of(report, whole)
+    complete = audit(model, X, Y, TWO_ADDITIONS, time_limit=np.inf, row_time_limit=np.inf)
+    report = audit(model, X, Y, TWO_ADDITIONS, time_limit=np.inf, row_time_limit=0.001)
+    assert_is_partial_result(report, complete)
     assert "for a row" in report.notes[0]
 
 
 @pytest.fixture
 def ctrl_c(monkeypatch):
+    """Return a function that makes later audits stop as if the user had pressed Ctrl-C."""
+
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -59,16 +61,16 @@ def ctrl_c(monkeypatch):
 
 def test_an_interrupted_audit_reports_what_it_has(ctrl_c):
     model = zoo_model("lightgbm").model
-    whole = audit(model, X, Y, TWO)
+    complete = audit(model, X, Y, TWO_ADDITIONS)
     ctrl_c()
     with pytest.warns(UnswayedWarning, match="interrupted"):
-        report = audit(model, X, Y, TWO)
-    assert_is_part_of(report, whole)
+        report = audit(model, X, Y, TWO_ADDITIONS)
+    assert_is_partial_result(report, complete)
     assert report.stopped == "interrupted"
     assert report.counts["evaded"]
 
 
-def test_the_command_writes_an_interrupted_audit_and_passes_no_gate(
+def test_the_command_writes_an_interrupted_audit_and_exits_with_130(
     run, ctrl_c, model_file, rows_file, tmp_path
 ):
     (tmp_path / "t.toml").write_text("[add]\nbudget = 1\n[remove]\nbudget = 1")
@@ -103,8 +105,8 @@ def test_the_audit_evades_whatever_an_attack_does(table, small_networks):
     module, rows = MLP.from_network(model.free.model), table[:120]
     X, names = model.encode(rows), model.features
     report = audit(module, X, rows.y, threat, feature_names=names, row_time_limit=0.5)
-    lost = np.array([row.status in ("missed", "evaded") for row in report.rows])
+    undetected = np.array([row.status in ("missed", "evaded") for row in report.rows])
     assert report.counts["evaded"]
     for name in "BCA", "BGA", "DFGSM", "RFGSM", "GreedyByGrad", "GreedyByGroup", "Meta":
         scores = getattr(attacks, name)()(module, X, rows.y, threat, names).scores.numpy()
-        assert lost[(scores <= 0) & (rows.y == 1)].all()
+        assert undetected[(scores <= 0) & (rows.y == 1)].all()

@@ -1,4 +1,4 @@
-"""Tests that columns are read as their author meant them, or that a message names the doubt."""
+"""Tests that columns are read as their author meant them, or that ambiguity is reported."""
 
 import json
 from pathlib import Path

@@ -78,7 +78,7 @@ def test_parquet_keeps_letter_case_and_takes_a_folder_of_parts():
         (LISTS.assign(features=[["a"], [], ["a", None]]), "row 3: its list holds a null"),
     ],
 )
-def test_parquet_that_is_in_doubt_is_refused(frame, words):
+def test_ambiguous_parquet_is_refused(frame, words):
     frame.to_parquet("t.parquet")
     assert words in error_message("t.parquet")
 

@@ -1,4 +1,4 @@
-"""Tests that labels are read as their author meant them, or that a message names the doubt."""
+"""Tests that labels are read as their author meant them, or that ambiguity is reported."""
 
 from pathlib import Path
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from support.trees import SPACE, WIDTH, random_tree
+from support.trees import N_FEATURES, SPACE, random_tree
 
 from unswayed.models.tree_ensemble import TreeEnsemble
 
@@ -16,7 +16,7 @@ def test_no_flip_lowers_the_score_by_more_than_max_decrease(n_trees, max_compare
     rng = random.Random(0)
     is_exact = n_trees == 1 and max_compared == 1024
     for draw in range(60):
-        trees = TreeEnsemble([random_tree(rng) for _ in range(n_trees)], WIDTH)
+        trees = TreeEnsemble([random_tree(rng) for _ in range(n_trees)], N_FEATURES)
         _, changes = trees.flip_effects(SPACE)
         worst = np.array([np.max(-changes * (is_set == SPACE), axis=0) for is_set in (0, 1)])
         assert (worst <= trees.max_decrease).all(), f"draw {draw} of seed 0"

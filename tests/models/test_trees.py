@@ -6,7 +6,7 @@ import lightgbm
 import numpy as np
 import pytest
 from scipy.sparse import csr_matrix
-from support.trees import SPACE, WIDTH, random_trees, score
+from support.trees import N_FEATURES, SPACE, random_trees, score
 
 from unswayed import UnswayedError
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
@@ -31,7 +31,7 @@ def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
     trees = random_trees(random.Random(seed))
     scores, changes = trees.flip_effects(SPACE)
     assert (scores == score(trees, SPACE)).all()
-    for feature, flip in enumerate(np.eye(WIDTH, dtype=bool)):
+    for feature, flip in enumerate(np.eye(N_FEATURES, dtype=bool)):
         assert (scores + changes[:, feature] == score(trees, SPACE ^ flip)).all()
 
 
@@ -43,7 +43,7 @@ def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
         Tree([LEAF, LEAF], [1, 2]),
         Tree([0, LEAF, LEAF], [1]),
         Tree([0, 0, LEAF, LEAF, LEAF], [1, 2, 3]),
-        Tree([WIDTH, LEAF, LEAF], [1, 2]),
+        Tree([N_FEATURES, LEAF, LEAF], [1, 2]),
         Tree([-2, LEAF, LEAF], [1, 2]),
         Tree([LEAF], [float("nan")]),
         Tree([LEAF], [1e300]),
@@ -51,4 +51,4 @@ def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
 )
 def test_malformed_trees_are_refused(tree):
     with pytest.raises(UnswayedError):
-        TreeEnsemble([tree], WIDTH)
+        TreeEnsemble([tree], N_FEATURES)

@@ -1,6 +1,7 @@
-"""A randomised differential test of `audit`, over libraries, options, forms of input and arguments.
+"""A randomised differential test of `audit`, over libraries, options, input forms and arguments.
 
-The oracle is the user's own `predict`, on the user's own form of input, at every row that
+Each trial fits a random model and audits it several times. Every status is checked by calling the
+model's own `predict`, on the form of input that it was trained on, for every sample that
 `oracle.py` can reach. `test_differential.py` runs a few seeds, and `fuzz/audits.py` many.
 All data is synthetic.
 """
@@ -38,14 +39,15 @@ from support import oracle
 from unswayed.cli import main
 from unswayed.verifiers import enumeration
 
-AUDITS_OF_A_MODEL, AUDITED_ROWS = 10, 8
-# Names as word tables have them. They stand for those of `oracle.py`, one for one.
+AUDITS_PER_MODEL = 10
+SAMPLES_PER_AUDIT = 8
+# Names with spaces and a backslash, as in a table of words. Each replaces one name of `oracle.py`.
 _WORDS = ["k_open", "open ex", "nt\\read", "zw_read", "send", "e_signer", "word a_b", "word perm"]
 WORDS = dict(zip(oracle.NAMES, _WORDS, strict=True)) | {"@*": "word *"}
 
 
 @dataclass
-class Data:
+class TrainingData:
     """The training rows of one model, and the form in which its user gives it rows."""
 
     rng: random.Random
@@ -57,12 +59,14 @@ class Data:
     has_counts: bool = False
 
     def pick(self, **choices):
+        """Choose one value at random for each keyword."""
         return {key: self.rng.choice(values) for key, values in choices.items()}
 
     def choose_form(self, *kinds):
+        """Choose at random one of these forms of input, and its data types."""
         self.kind, rng = self.rng.choice(kinds), self.rng
         if self.kind != "dense" and self.kind != "sparse" and ":" in "".join(self.names):
-            self.kind = "dense"  # LightGBM refuses such names
+            self.kind = "dense"  # LightGBM refuses column names with a colon.
         if self.kind == "dense":
             dtype = rng.choice([np.float32, np.float64, np.int64, np.uint8])
             self.form = lambda X: X if np.isnan(X).any() else X.astype(dtype)
@@ -90,8 +94,11 @@ class Data:
 
 
 @dataclass
-class Model:
-    """`predict` says which rows are of class 1. Both functions take the user's form of rows."""
+class UserModel:
+    """A fitted model as its user holds it, with the functions that give its true verdicts.
+
+    `predict` says which rows are of class 1. It and `probability` take rows in the user's form.
+    """
 
     model: Any
     predict: Callable[[Any], Any]
@@ -102,17 +109,20 @@ class Model:
     has_xgboost: bool = False
 
 
-def classifier(model, data, may_be_missing=False, **about):
+def fit_classifier(model, data, may_be_missing=False, **fields):
+    """Fit a scikit-learn classifier, and wrap it. `fields` are passed on to `UserModel`."""
     model.fit(data.rows(may_be_missing), data.y)
     probability = getattr(model, "predict_proba", None)
 
     def predict(rows):
         return np.reshape(model.predict(rows), (rows.shape[0], -1))[:, -1] == 1
 
-    return Model(model, predict, probability and (lambda rows: probability(rows)[:, 1]), **about)
+    return UserModel(
+        model, predict, probability and (lambda rows: probability(rows)[:, 1]), **fields
+    )
 
 
-def scikit_trees(data):
+def sklearn_trees(data):
     depth, count = data.pick(max_depth=[2, 4, None]), data.pick(n_estimators=[2, 3, 6])
     model = data.rng.choice([
         tree.DecisionTreeClassifier(**depth, **data.pick(class_weight=[None, "balanced"])),
@@ -126,13 +136,13 @@ def scikit_trees(data):
     ]).set_params(random_state=0)  # fmt: skip
     is_histogram = isinstance(model, ensemble.HistGradientBoostingClassifier)
     data.choose_form("dense", "frame", "categories" if is_histogram else "sparse")
-    found = classifier(model, data, is_made_of_trees=True)
-    if data.kind != "categories":  # the command refuses the functions that such a file holds
-        found.save = lambda path: skops.io.dump(model, path)
-    return found
+    user_model = fit_classifier(model, data, is_made_of_trees=True)
+    if data.kind != "categories":  # The command refuses the functions in such a file.
+        user_model.save = lambda path: skops.io.dump(model, path)
+    return user_model
 
 
-def scikit_others(data):
+def sklearn_others(data):
     linear = linear_model.LogisticRegression(**data.pick(C=[0.05, 1, 100]))
     scaled_tree = make_pipeline(
         StandardScaler(with_mean=False), tree.DecisionTreeClassifier(random_state=0)
@@ -149,30 +159,31 @@ def scikit_others(data):
         model_selection.FixedThresholdClassifier(linear, threshold=0.6),
         model_selection.TunedThresholdClassifierCV(linear, cv=2, thresholds=5),
     ])  # fmt: skip
-    found = classifier(model, data.choose_form("dense", "sparse", "frame"))
-    if model is not scaled_tree:  # the command refuses a file with trees that it cannot read
-        found.save = lambda path: skops.io.dump(model, path)
-    return found
+    user_model = fit_classifier(model, data.choose_form("dense", "sparse", "frame"))
+    if model is not scaled_tree:  # The command refuses a file with trees that it cannot convert.
+        user_model.save = lambda path: skops.io.dump(model, path)
+    return user_model
 
 
-def _class_one(output):
+def _is_class_one(output):
     return output.argmax(axis=1) == 1 if output.ndim == 2 else output > 0.5
 
 
-def _booster(model, predict, gives_probabilities, **about):
+def _wrap_booster(model, predict, gives_probabilities, **fields):
     def probability(rows):
         return np.reshape(predict(rows), (rows.shape[0], -1))[:, -1]
 
-    return Model(
+    return UserModel(
         model,
-        lambda rows: _class_one(predict(rows)),
+        lambda rows: _is_class_one(predict(rows)),
         probability if gives_probabilities else None,
         is_made_of_trees=True,
-        **about,
+        **fields,
     )
 
 
-def light(data):
+def lightgbm_model(data):
+    """Fit a random LightGBM model, as an estimator or as a bare booster."""
     options = data.pick(
         objective=["binary", "binary", "cross_entropy", "multiclass", "multiclassova"],
         boosting_type=["gbdt", "gbdt", "dart", "rf"],
@@ -189,14 +200,15 @@ def light(data):
     )  # fmt: skip
     data.choose_form("dense", "sparse", "frame", "categories")
     data.form = sparse.csr_matrix if data.form is sparse.csr_array else data.form
-    found = classifier(model, data, may_be_missing=True, is_made_of_trees=True)
+    user_model = fit_classifier(model, data, may_be_missing=True, is_made_of_trees=True)
     if data.rng.random() < 0.4:
-        return found
+        return user_model
     booster = model.booster_
-    return _booster(booster, booster.predict, True, save=booster.save_model)
+    return _wrap_booster(booster, booster.predict, True, save=booster.save_model)
 
 
-def extreme(data):
+def xgboost_model(data):
+    """Fit a random XGBoost model, as an estimator, inside a wrapper or as a bare booster."""
     data.choose_form("dense", "sparse", "frame", "categories")
     options = data.pick(
         objective=["binary:logistic"] * 3 + ["binary:hinge", "multi:softmax", "multi:softprob"],
@@ -208,24 +220,26 @@ def extreme(data):
     options |= {"rate_drop": 0.5} if options["booster"] == "dart" else {}
     options["enable_categorical"] = data.kind == "categories"
     model = xgboost.XGBClassifier(n_estimators=4, learning_rate=0.7, n_jobs=1, **options)
-    about = {"has_xgboost": True, "may_be_missing": True}
+    fields = {"has_xgboost": True, "may_be_missing": True}
     chance = data.rng.random()
     if chance < 0.2 and options["objective"] == "binary:logistic":
         wrapped = data.rng.choice([
             calibration.CalibratedClassifierCV(model, cv=2),
             ensemble.VotingClassifier([("only", model)], voting="soft"),
         ])  # fmt: skip
-        return classifier(wrapped, data, **about)
+        return fit_classifier(wrapped, data, **fields)
     if chance < 0.3 and data.kind == "dense":
         model.set_params(missing=0)
-        about["may_be_missing"] = False
-    found = classifier(model, data, is_made_of_trees=True, **about)
+        fields["may_be_missing"] = False
+    user_model = fit_classifier(model, data, is_made_of_trees=True, **fields)
     gives_probabilities = options["objective"] in ("binary:logistic", "multi:softprob")
     if chance < 0.55:
-        found.probability = None if options["objective"] == "binary:hinge" else found.probability
-        return found
+        user_model.probability = (
+            None if options["objective"] == "binary:hinge" else user_model.probability
+        )
+        return user_model
     booster = model.get_booster()
-    return _booster(
+    return _wrap_booster(
         booster,
         lambda rows: booster.predict(xgboost.DMatrix(rows, enable_categorical=True)),
         gives_probabilities,
@@ -234,39 +248,44 @@ def extreme(data):
     )
 
 
-def module(data):
+def torch_module(data):
+    """Create a random, untrained network whose outputs are centred on the data."""
     torch.manual_seed(data.rng.getrandbits(32))
-    outputs, squashes = data.rng.choice([1, 2]), data.rng.random() < 0.5
+    outputs, gives_probability = data.rng.choice([1, 2]), data.rng.random() < 0.5
     dtype = data.rng.choice([torch.float32] * 3 + [torch.float64, torch.bfloat16, torch.float16])
     first, last = nn.Linear(len(data.names), 6), nn.Linear(6, outputs)
     network = nn.Sequential(first, data.rng.choice([nn.ReLU()] * 3 + [nn.Tanh()]), last)
     with torch.no_grad():
-        if isinstance(network[1], nn.ReLU):  # the same function, with units of unequal scale
+        if isinstance(network[1], nn.ReLU):  # Rescale the units, without changing the function.
             scale = 10 ** (torch.rand(6) * data.rng.choice([0, 2, 3]))
             first.weight *= scale[:, None]
             first.bias *= scale
             last.weight /= scale
         last.weight *= data.rng.choice([1, 10])
         last.bias -= network(torch.tensor(data.X, dtype=torch.float32)).mean(dim=0)
-    network.extend([nn.Sigmoid() if outputs == 1 else nn.Softmax(1)] if squashes else [])
+    network.extend([nn.Sigmoid() if outputs == 1 else nn.Softmax(1)] if gives_probability else [])
     network.to(dtype).eval()
     data.kind, data.form = "tensor", lambda X: torch.tensor(X).to(dtype)
 
     def predict(rows):
         output = network(rows).detach()
-        return output.argmax(dim=1) == 1 if outputs == 2 else output[:, 0] > 0.5 * squashes
+        return output.argmax(dim=1) == 1 if outputs == 2 else output[:, 0] > 0.5 * gives_probability
 
-    probability = squashes and dtype.itemsize > 2
-    return Model(network, predict, (lambda X: network(X)[:, -1].detach()) if probability else None)
+    probability = gives_probability and dtype.itemsize > 2
+    return UserModel(
+        network, predict, (lambda X: network(X)[:, -1].detach()) if probability else None
+    )
 
 
-def function(data):
+def scoring_function(data):
+    """Fit a forest, but give the audit only a function that returns its probabilities."""
     forest = ensemble.RandomForestClassifier(4, max_depth=4, random_state=0)
-    found = classifier(forest, data.choose_form("dense", "sparse", "frame"))
-    found.model = data.rng.choice([forest.predict_proba, found.probability])
-    if found.model is found.probability:  # at 0.5, rounding can make the forest's class differ
-        found.predict = lambda rows: found.probability(rows) > 0.5
-    return found
+    user_model = fit_classifier(forest, data.choose_form("dense", "sparse", "frame"))
+    user_model.model = data.rng.choice([forest.predict_proba, user_model.probability])
+    if user_model.model is user_model.probability:
+        # At a probability of 0.5, rounding can make the forest's own `predict` differ.
+        user_model.predict = lambda rows: user_model.probability(rows) > 0.5
+    return user_model
 
 
 def onnx_graph(data):
@@ -278,7 +297,7 @@ def onnx_graph(data):
     data.form = lambda X: X.astype(np.float32)
     graph = skl2onnx.to_onnx(model, data.form(data.X[:1]), options={"zipmap": False})
     session = InferenceSession(graph.SerializeToString())
-    return Model(
+    return UserModel(
         graph,
         lambda rows: session.run(None, {"X": rows})[0] == 1,
         lambda rows: session.run(None, {"X": rows})[1][:, 1],
@@ -287,64 +306,87 @@ def onnx_graph(data):
     )
 
 
+# A seed picks its family by position, so a change here changes what the recorded seeds test.
 FAMILIES = [
-    *(scikit_trees, scikit_trees, scikit_others, light, light, extreme, extreme, extreme),
-    *(module, module, function, onnx_graph),
+    *(
+        sklearn_trees,
+        sklearn_trees,
+        sklearn_others,
+        lightgbm_model,
+        lightgbm_model,
+        xgboost_model,
+        xgboost_model,
+        xgboost_model,
+    ),
+    *(torch_module, torch_module, scoring_function, onnx_graph),
 ]
 
 
 class Trial:
-    """One random model, and several audits of it. `totals` count what was checked."""
+    """One random model, and several audits of it. `totals` counts what was checked."""
 
     def __init__(self, seed, totals):
-        self.rng, self.totals = (rng := random.Random(seed)), totals
+        rng = random.Random(seed)
+        self.rng = rng
+        self.totals = totals
         self.family = FAMILIES[seed % len(FAMILIES)]
-        self.spelling = WORDS if rng.random() < 0.6 else {}
+        self.renaming = WORDS if rng.random() < 0.6 else {}
         self.known = rng.sample(oracle.NAMES, rng.randint(5, 8))
         rows, labels = oracle.random_rows(rng, self.known, 200)
-        self.data = Data(rng, self.spelt(self.known), self.matrix(rows), np.array(labels))
+        self.data = TrainingData(
+            rng, self.in_trial_names(self.known), self.matrix(rows), np.array(labels)
+        )
         self.model = self.family(self.data)
 
-    def spelt(self, value):
+    def in_trial_names(self, value):
         """Replace the oracle's names by this trial's, anywhere in a row or a threat."""
         if isinstance(value, dict):
-            return {key: self.spelt(inner) for key, inner in value.items()}
+            return {key: self.in_trial_names(inner) for key, inner in value.items()}
         if isinstance(value, list | frozenset):
-            return list(map(self.spelt, sorted(value) if isinstance(value, frozenset) else value))
-        return self.spelling.get(value, value)
+            return list(
+                map(self.in_trial_names, sorted(value) if isinstance(value, frozenset) else value)
+            )
+        return self.renaming.get(value, value)
 
     def matrix(self, rows):
         return np.array([[name in row for name in self.known] for row in rows], float)
 
     def check_one_audit(self):
+        """Audit the model under a random threat, input form and options, and check each result."""
         rng, data = self.rng, self.data
         threat = rng.choice([oracle.random_threat] * 2 + [oracle.random_mixed_threat])(rng)
-        if self.spelling:
+        if self.renaming:
             threat.pop("naming", None)
-        given = rng.choice(
-            ["own form"] * 3 + ["table", "names"] + ["files"] * bool(self.model.save)
-        )
-        if self.family is function:  # it gets arrays for a table, which its user need not give it
-            given = "own form"
-        pool = self.known if given == "own form" else oracle.NAMES
-        rows = [frozenset(n for n in pool if rng.random() < 0.4) for _ in range(4 * AUDITED_ROWS)]
+        input_forms = ["own form"] * 3 + ["table", "names"]
+        if self.model.save:
+            input_forms.append("files")
+        input_form = rng.choice(input_forms)
+        if self.family is scoring_function:
+            # For a table, a function would be given arrays, which may not be the form it expects.
+            input_form = "own form"
+        pool = self.known if input_form == "own form" else oracle.NAMES
+        rows = [
+            frozenset(n for n in pool if rng.random() < 0.4) for _ in range(4 * SAMPLES_PER_AUDIT)
+        ]
         options = {"positive": 0} if rng.random() < 0.3 else {}
         if self.model.probability and rng.random() < 0.3 and not options:
             options["threshold"] = rng.choice([0.3, 0.5, 0.6, 0.75])
-        # Rows that the model flags are the ones that can be proved, so most are chosen among them.
+        # Only flagged samples can be proved, so most are chosen among those.
         order = np.argsort(~self.is_malicious(rows, options), kind="stable")
-        rows = [rows[i] for i in order[: AUDITED_ROWS - 1]] + [rows[order[-1]] | {self.known[0]}]
-        if self.model.has_xgboost and given != "own form" and rng.random() < 0.4:
+        rows = [rows[i] for i in order[: SAMPLES_PER_AUDIT - 1]] + [
+            rows[order[-1]] | {self.known[0]}
+        ]
+        if self.model.has_xgboost and input_form != "own form" and rng.random() < 0.4:
             options["xgboost_input"] = "sparse" if data.kind == "sparse" else "dense"
         counts = np.ones((len(rows), len(self.known)))
-        if given == "files" and data.has_counts and self.model.is_made_of_trees:
+        if input_form == "files" and data.has_counts and self.model.is_made_of_trees:
             counts = np.random.default_rng(rng.getrandbits(32)).integers(1, 4, counts.shape)
 
         # Enumeration would decide nearly every row of so small a model, and hide the verifiers.
         is_enumerated = rng.random() < 0.5
         patch = mock.patch.object(enumeration, "reachable_rows", return_value=None)
         with contextlib.nullcontext() if is_enumerated else patch:
-            report = self.audit(given, rows, counts, self.spelt(threat), options)
+            report = self.audit(input_form, rows, counts, self.in_trial_names(threat), options)
         self.totals["audits"] += 1
         if isinstance(report, str):
             # Which of an estimator's columns are categories is not always recorded.
@@ -352,10 +394,10 @@ class Trial:
             assert "on a DataFrame" in report, report
             self.totals["refused"] += 1
             return
-        about = f"{self.family.__name__}, {data.kind}, {given}, {threat}, {options}"
-        reach = oracle.Oracle(threat, frozenset(self.known))
-        for row, own_counts, result in zip(rows, counts, report["rows"], strict=True):
-            self.check_row(row, own_counts, result, reach, options, about)
+        context = f"{self.family.__name__}, {data.kind}, {input_form}, {threat}, {options}"
+        threat_oracle = oracle.Oracle(threat, frozenset(self.known))
+        for row, row_counts, result in zip(rows, counts, report["rows"], strict=True):
+            self.check_row(row, row_counts, result, threat_oracle, options, context)
 
     def is_malicious(self, rows, options, counts=1):
         X = self.data.form(self.matrix(rows) * counts)
@@ -363,43 +405,48 @@ class Trial:
             return np.asarray(self.model.probability(X) > options["threshold"])
         return np.asarray(self.model.predict(X)) != ("positive" in options)
 
-    def check_row(self, row, counts, result, reach, options, about):
-        status, reachable = result["status"], list(reach.reachable(row))
+    def check_row(self, row, counts, result, threat_oracle, options, context):
+        """Check one sample's status, and its proof or witness, with the model's own verdicts."""
+        status, reachable = result["status"], list(threat_oracle.reachable(row))
         self.totals[status] += 1
         if status == "proved":
             self.totals[f"proved by {result['proof']}"] += 1
             # A feature that the row has keeps its count, and one that is added has the count 1.
             counts = np.where(self.matrix([row])[0], counts, 1)
-            assert self.is_malicious(reachable, options, counts).all(), f"False proof: {about}"
-        assert (status != "missed") == self.is_malicious([row], options)[0], f"Misread: {about}"
+            assert self.is_malicious(reachable, options, counts).all(), f"False proof: {context}"
+        assert (status != "missed") == self.is_malicious([row], options)[0], (
+            f"Wrong class: {context}"
+        )
         if status == "evaded":
-            oracles = {name: old for old, name in self.spelling.items()}
+            oracle_names = {name: old for old, name in self.renaming.items()}
             add, remove = (
-                {oracles.get(n, n) for n in result["witness"][k]} for k in ("add", "remove")
+                {oracle_names.get(n, n) for n in result["witness"][k]} for k in ("add", "remove")
             )
             after = row - remove | add
-            if self.spelling and not after <= set(oracle.NAMES):
-                # No row told how the user spells this name, which LightGBM stores as one spelling.
-                stored = {name.replace(" ", "_"): old for old, name in self.spelling.items()}
+            if self.renaming and not after <= set(oracle.NAMES):
+                # LightGBM stores spaces as underscores, and no sample showed the original name.
+                stored = {name.replace(" ", "_"): old for old, name in self.renaming.items()}
                 after = frozenset(stored.get(name.replace(" ", "_"), name) for name in after)
-            assert not self.is_malicious([after], options)[0], f"False witness: {about}"
-            assert after in reachable or reach.naming, f"Witness out of reach: {about}"
+            assert not self.is_malicious([after], options)[0], f"False witness: {context}"
+            assert after in reachable or threat_oracle.naming, f"Unreachable witness: {context}"
 
-    def audit(self, given, rows, counts, threat, options):
+    def audit(self, input_form, rows, counts, threat, options):
         """Return the report as JSON, or the message of a refusal."""
         names, labels = self.data.names, np.full(len(rows), options.get("positive", 1))
-        if given == "files":
+        if input_form == "files":
             return self.audit_files(self.matrix(rows) * counts, rows, labels, threat, options)
         has_names = self.data.kind in ("frame", "categories")
         named = {} if has_names and self.rng.random() < 0.7 else {"feature_names": names}
-        if given == "own form":
+        if input_form == "own form":
             X = self.data.form(self.matrix(rows))
-        elif given == "names":
-            X = [set(self.spelt(row)) for row in rows]
+        elif input_form == "names":
+            X = [set(self.in_trial_names(row)) for row in rows]
         else:
             order = self.rng.sample(oracle.NAMES, len(oracle.NAMES))
             cells = sparse.csr_matrix([[float(name in row) for name in order] for row in rows])
-            X = unswayed.Table(cells, np.ones(len(rows), int), self.spelt(order), [""] * len(rows))
+            X = unswayed.Table(
+                cells, np.ones(len(rows), int), self.in_trial_names(order), [""] * len(rows)
+            )
             labels = None
         try:
             report = unswayed.audit(self.model.model, X, labels, threat, **named, **options)
@@ -408,9 +455,10 @@ class Trial:
         return msgspec.to_builtins(report)
 
     def audit_files(self, cells, rows, labels, threat, options):
+        """Run the same audit through the command line, on files in a temporary folder."""
         frame = pd.DataFrame(cells.astype(int), columns=self.data.names)
         for name in sorted(set(oracle.NAMES).difference(self.known)):
-            frame[self.spelt(name)] = [int(name in row) for row in rows]
+            frame[self.in_trial_names(name)] = [int(name in row) for row in rows]
         with tempfile.TemporaryDirectory() as folder:
             model, table, names, rules = (Path(folder, n) for n in ("m", "r.csv", "n", "t.toml"))
             self.model.save(model)
@@ -438,11 +486,14 @@ def _toml(value):
 
 
 def check_seed(seed):
-    """Raises AssertionError at the first wrong status. Returns counts of what was checked."""
+    """Run the trial of one seed, and return counts of what was checked.
+
+    Raises AssertionError at the first wrong status.
+    """
     totals = Counter()
     logger = mock.patch("unswayed.util.progress._is_info_enabled", return_value=False)
     with warnings.catch_warnings(action="ignore"), logger:
         trial = Trial(seed, totals)
-        for _ in range(AUDITS_OF_A_MODEL):
+        for _ in range(AUDITS_PER_MODEL):
             trial.check_one_audit()
     return totals

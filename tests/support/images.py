@@ -1,4 +1,4 @@
-"""A small set of images, and attacks short enough for tests."""
+"""A small set of images, and attacks that are short enough for tests."""
 
 import numpy as np
 
@@ -8,10 +8,12 @@ from unswayed.attacks import LBFGS, AutoPGD, CarliniWagner, DeepFool, Square
 from unswayed.experiments.images import compare
 
 X, Y = bar_images(240)
+# The first two class names test that HTML and terminal codes are escaped.
 NAMES = np.array(["<b>cat</b>", "dog\x1b[2J", "emu"])
 
 
 def shorten_attacks(monkeypatch):
+    """Replace the attacks of audits and of comparisons by versions with only a few steps."""
     replace_lp_attacks(
         monkeypatch, {"Auto-PGD": AutoPGD(10), "Square": Square(10)}, keep_others=False
     )
@@ -22,6 +24,8 @@ def shorten_attacks(monkeypatch):
 
 
 def save_bars(folder):
-    path, (x_test, y_test) = folder / "bars.npz", bar_images(30, seed=1)
+    """Save the images, with a test set, as an .npz file in `folder`, and return its path."""
+    path = folder / "bars.npz"
+    x_test, y_test = bar_images(30, seed=1)
     np.savez(path, x_train=X, y_train=NAMES[Y], x_test=x_test, y_test=NAMES[y_test])
     return path

@@ -1,6 +1,7 @@
-"""Small random threats, and all that they can reach, worked out one literal step at a time.
+"""Small random threats, and a brute-force search for every sample that they can reach.
 
-Nothing here calls the package: groups are written out, and rules are expanded by name.
+The search applies one change at a time, exactly as the threat states it. Nothing here calls the
+package, so it can check the package: swap groups are written out, and rules are expanded by name.
 """
 
 from dataclasses import dataclass
@@ -23,11 +24,12 @@ GROUPS = {
     "windows-api": [*PAPER_GROUPS, ["n.dll:NtRead", "n.dll:ZwRead"]],
 }
 ROWS = [frozenset(row) for size in range(len(NAMES) + 1) for row in combinations(NAMES, size)]
-# What an entry without a DLL stands for under a naming rule.
+# Under a naming rule, each of these entries without a DLL matches the group of the given name.
 BARE = {"OpenW": "k.dll:OpenA", "Op*": "k.dll:OpenA", "Send": "k.dll:Send"}
 
 
 def merge(lists):
+    """Merge the lists that share a name, and return the resulting disjoint groups."""
     groups = []
     for names in map(frozenset, lists):
         touching = [group for group in groups if group & names]
@@ -36,6 +38,7 @@ def merge(lists):
 
 
 def random_threat(rng):
+    """Return the keys of a random threat with additions, removals, swaps and a naming rule."""
     naming = rng.choice([None, None, "windows-api-paper", "windows-api"])
     swappable = [name for name in NAMES if not (naming and name.startswith("@"))]
     threat = {"swap": [rng.sample(swappable, 2) for _ in range(rng.choice([0, 0, 1, 2]))]}
@@ -54,7 +57,7 @@ def random_threat(rng):
 
 
 def random_mixed_threat(rng):
-    """With rewrites, which are the more telling the less can be added."""
+    """Return a random threat with rewrites. It often has no additions, so rewrites matter more."""
     threat = random_threat(rng)
     if rng.random() < 0.4:
         threat.pop("add", None)
@@ -67,7 +70,10 @@ def random_mixed_threat(rng):
 
 @dataclass
 class Oracle:
-    """`known` are the model's names, to which the paper's swaps are confined."""
+    """The samples that a threat can reach from a given one, as `reachable(row)`.
+
+    `known` holds the model's feature names. Swaps under `windows-api-paper` are limited to them.
+    """
 
     threat: dict
     known: frozenset = frozenset(NAMES)
@@ -80,6 +86,7 @@ class Oracle:
         self._steps = cache(self._steps)
 
     def _movable(self, key):
+        """Return the names that the rule "add" or "remove" lets an attacker change."""
         rule = self.threat.get(key, {"features": [], "except": []})
         names = set()
         for twins in merge(GROUPS[self.naming]):
@@ -89,6 +96,7 @@ class Oracle:
         return {name for group in self.groups if group & names for name in group}
 
     def _covers(self, entry, twins):
+        """Say whether a rule's entry matches `twins`, a group of aliases under the naming rule."""
         evidence = min(twins).startswith("@")
         if entry in ("*", "@*"):
             return entry == "*" or evidence
@@ -108,7 +116,7 @@ class Oracle:
         return {*self._plain_steps(*state), *self._rewrites(*state)}
 
     def _rewrites(self, row, *budgets):
-        """A group of which the attacker can hold a second spelling may stay as it is."""
+        """Yield the states after one rewrite. A source group that has an alias may be kept."""
         for rewrite in self.threat.get("rewrite", ()):
             source = [group for group in self.groups if group.intersection(rewrite["from"])]
             spare = [g for g in source if len(g) > 1 or (self.naming and min(g)[0] != "@")]
@@ -118,6 +126,7 @@ class Oracle:
                     yield row.difference(*cleared).union(rewrite["to"]), *budgets
 
     def _plain_steps(self, row, adds, removes):
+        """Yield the states after one addition, removal or swap, with the budgets that remain."""
         if adds != 0:
             yield from ((row | {n}, adds and adds - 1, removes) for n in self.addable - row)
         if removes != 0:
@@ -133,7 +142,10 @@ class Oracle:
 
 
 def random_rows(rng, names=NAMES, count=300):
-    """Labels follow a random rule with interactions, so fitted trees are not monotone by luck."""
+    """Return random samples and their labels.
+
+    The labels follow a random rule with interactions, so fitted trees are not monotone by luck.
+    """
     weights = {pair: rng.gauss(0, 1) for pair in combinations(names, 2) if rng.random() < 0.3}
     weights |= {(name,): rng.gauss(0.3, 1) for name in names}
     rows = [frozenset(name for name in names if rng.random() < 0.4) for _ in range(count)]

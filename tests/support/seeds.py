@@ -6,10 +6,10 @@ import pytest
 
 
 def slow_after(count, values):
-    """Values for `parametrize`, of which `make quick` runs only the first `count`."""
+    """Return values for `parametrize`, of which `make quick` runs only the first `count`."""
     return [
-        pytest.param(value, marks=pytest.mark.slow if place >= count else ())
-        for place, value in enumerate(values)
+        pytest.param(value, marks=pytest.mark.slow if index >= count else ())
+        for index, value in enumerate(values)
     ]
 
 

@@ -7,9 +7,9 @@ from scipy.sparse import csr_matrix
 
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
 
-WIDTH = 5
+N_FEATURES = 5
 """The number of features."""
-SPACE = np.array(list(product([False, True], repeat=WIDTH)))
+SPACE = np.array(list(product([False, True], repeat=N_FEATURES)))
 """Every possible input, one to a row."""
 
 
@@ -27,10 +27,10 @@ def random_tree(rng, stop=0.3):
         feature = rng.choice(sorted(features))
         return [feature, *grow(features - {feature}), *grow(features - {feature})]
 
-    nodes = grow(set(range(WIDTH)))
+    nodes = grow(set(range(N_FEATURES)))
     return Tree(nodes, [rng.randint(-2, 2) / 4 for _ in range(nodes.count(LEAF))])
 
 
 def random_trees(rng):
     """Draw an ensemble of six trees."""
-    return TreeEnsemble([random_tree(rng) for _ in range(6)], WIDTH)
+    return TreeEnsemble([random_tree(rng) for _ in range(6)], N_FEATURES)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.budgets import diffuse_rows
 from support.paths import EXAMPLES
-from support.trees import WIDTH, random_tree
+from support.trees import N_FEATURES, random_tree
 
 import unswayed
 from unswayed import Detector, UnswayedError, audit
@@ -44,13 +44,15 @@ def test_enforcing_monotonicity_lowers_only_trees_that_break_their_constraints()
     n_repaired = 0
     for index in range(200):
         tree = random_tree(rng, stop=0.45)
-        can_increase = np.array([rng.random() < 0.5 for _ in range(WIDTH)])
-        can_decrease = np.array([rng.random() < 0.2 for _ in range(WIDTH)])
+        can_increase = np.array([rng.random() < 0.5 for _ in range(N_FEATURES)])
+        can_decrease = np.array([rng.random() < 0.2 for _ in range(N_FEATURES)])
         directions = AllowedDirections(can_increase, can_decrease)
         repaired = boosting.enforce_monotonicity(tree, can_increase, can_decrease)
-        was_broken = bool(non_monotone_tree_inputs(TreeEnsemble([tree], WIDTH), directions))
+        was_broken = bool(non_monotone_tree_inputs(TreeEnsemble([tree], N_FEATURES), directions))
         case = f"tree {index} of seed 0"
-        assert non_monotone_tree_inputs(TreeEnsemble([repaired], WIDTH), directions) is None, case
+        assert non_monotone_tree_inputs(TreeEnsemble([repaired], N_FEATURES), directions) is None, (
+            case
+        )
         assert (repaired != tree) == was_broken, case
         assert (np.array(repaired.leaves) <= tree.leaves).all(), case
         n_repaired += was_broken

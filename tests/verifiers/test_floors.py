@@ -1,4 +1,4 @@
-"""Floors and normal forms against enumeration, on random small threats and models."""
+"""Tests of certified lower bounds (floors) and of normalisation, against enumeration."""
 
 import random
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("few_trees")
 
 @every_kind_of_threat
 @pytest.mark.parametrize("seed", slow_after(8, range(40)))
-def test_no_reachable_row_scores_under_a_floor(seed, draw, small_networks):
+def test_no_reachable_sample_scores_under_a_floor(seed, draw, small_networks):
     rng = random.Random(seed)
     threat, options = draw(rng), {"model": "mlp", "epochs": 3} if seed % 8 == 7 else {}
     detector, oracle = fit(rng, threat, **options), Oracle(threat)
@@ -23,7 +23,7 @@ def test_no_reachable_row_scores_under_a_floor(seed, draw, small_networks):
 
 @pytest.mark.parametrize("method", ["certified", "normalized"])
 @pytest.mark.parametrize("seed", slow_after(4, range(15)))
-def test_swaps_never_move_a_score(seed, method):
+def test_swaps_never_change_a_score(seed, method):
     rng = random.Random(seed)
     threat = random_threat(rng)
     detector = fit(rng, threat, method, names=rng.sample(NAMES, 6))

@@ -1,4 +1,4 @@
-"""Interval bounds against an enumerated grid over each ball."""
+"""Tests of interval bound propagation (IBP), against a grid of points in each Lp ball."""
 
 import pytest
 import torch
@@ -23,29 +23,29 @@ def test_no_point_of_a_ball_scores_under_its_bound(kind, norm):
     for seed in range(3):
         with noting_seed(seed):
             module, y = module_and_labels(COVERED[kind], seed)
-            y[::3] = 0  # wrong labels have bounds too
+            y[::3] = 0  # The bounds must also hold for wrong labels.
             for radius in 0, 0.05, 0.4:
                 bounds = ibp.score_lower_bounds(module, LpBall.around(X, norm, radius, (0, 1)), y)
-                least = (
+                min_margin = (
                     grid_min_margins(module, X, y, norm, radius)
                     if radius
                     else margins(module(X), y)
                 )
-                assert (bounds <= least + 1e-5).all()
+                assert (bounds <= min_margin + 1e-5).all()
                 if not radius or (kind, norm) == ("linear", "linf"):
-                    torch.testing.assert_close(bounds.float(), least)
+                    torch.testing.assert_close(bounds.float(), min_margin)
 
 
 @pytest.mark.parametrize("name", ["cnn", "mlp", "resnet18"])
-def test_no_corner_scores_under_the_bound_of_a_packaged_network(name):
+def test_no_corner_scores_under_the_bound_of_a_built_in_network(name):
     module = seeded(lambda: make_network(name, (1, 4, 4), 3)).eval().double()
-    x, is_free = inputs(1, 1, 4, 4).double(), torch.arange(16).view(1, 1, 4, 4) % 5 == 0
-    y, reach = predicted(module, x), 0.1 * is_free.double()
-    region = LpBall("linf", 0.1, x, x - reach, x + reach, x.dtype)
+    x, can_change = inputs(1, 1, 4, 4).double(), torch.arange(16).view(1, 1, 4, 4) % 5 == 0
+    y, radii = predicted(module, x), 0.1 * can_change.double()
+    ball = LpBall("linf", 0.1, x, x - radii, x + radii, x.dtype)
     points = x.repeat(81, 1, 1, 1)
-    points[:, is_free[0]] += 0.1 * torch.cartesian_prod(*[torch.arange(-1, 2)] * 4).double()
-    least = margins(module(points), y.repeat(81)).min()
-    assert ibp.score_lower_bounds(module, region, y) <= least < margins(module(x), y)
+    points[:, can_change[0]] += 0.1 * torch.cartesian_prod(*[torch.arange(-1, 2)] * 4).double()
+    min_margin = margins(module(points), y.repeat(81)).min()
+    assert ibp.score_lower_bounds(module, ball, y) <= min_margin < margins(module(x), y)
 
 
 def test_bounds_on_a_residual_network_give_its_logits():

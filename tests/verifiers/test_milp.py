@@ -1,4 +1,4 @@
-"""The MILP verifier on badly scaled networks. `fuzz/solver.py` runs thousands of them."""
+"""Tests of the MILP verifier on badly scaled networks. `fuzz/solver.py` runs thousands."""
 
 import highspy
 import pytest
@@ -17,7 +17,7 @@ PAST_FAILURES = [
 @pytest.mark.parametrize("seed", slow_after(8, PAST_FAILURES))
 def test_the_solver_proves_what_is_true_and_nothing_else(seed):
     problem = random_problem(seed)
-    assert [problem.is_proved(share) for share in (0, 1e-3, 0.02, 0.3)] == [False] * 4
+    assert [problem.is_proved(fraction) for fraction in (0, 1e-3, 0.02, 0.3)] == [False] * 4
     assert problem.is_proved(-0.1)
 
 

@@ -1,4 +1,4 @@
-"""A network's certificate against enumeration."""
+"""Tests of a network's certificate and of its monotonicity check, against enumeration."""
 
 import random
 from itertools import product
@@ -24,7 +24,7 @@ def fit(rng, threat, method, names=NAMES, **settings):
 
 
 @pytest.mark.parametrize("seed", slow_after(5, range(25)))
-def test_no_reachable_row_scores_under_a_network_floor(seed):
+def test_no_reachable_sample_scores_under_a_network_floor(seed):
     rng = random.Random(seed)
     threat = random_threat(rng)
     detector, oracle = fit(rng, threat, "certified", free_share=seed % 2 / 2), Oracle(threat)
@@ -34,32 +34,32 @@ def test_no_reachable_row_scores_under_a_network_floor(seed):
 
 
 @pytest.mark.slow
-def test_the_check_of_signs_passes_no_network_that_a_move_can_lower():
-    rng, passed = np.random.default_rng(0), 0
-    cube = np.array(list(product([False, True], repeat=4)))
-    for _ in range(400):
+def test_the_sign_check_accepts_no_input_whose_change_can_lower_the_score():
+    rng, n_accepted = np.random.default_rng(0), 0
+    all_rows = np.array(list(product([False, True], repeat=4)))
+    for index in range(400):
         shapes = (4, 3), (3, 2), (2, 1)
         network = ReLUNetwork(
             [(rng.normal(size=s) * (rng.random(s) < 0.6), rng.normal(size=s[1])) for s in shapes]
         )
-        doubted = [
+        non_monotone = [
             non_monotone_network_inputs(network, AllowedDirections([up] * 4, [not up] * 4))
             for up in (1, 0)
         ]
-        for j, rise in product(range(4), (True, False)):
-            before = cube[cube[:, j] != rise]
+        for j, is_addition in product(range(4), (True, False)):
+            before = all_rows[all_rows[:, j] != is_addition]
             change = network.score(to_sparse(before ^ (np.arange(4) == j))) - network.score(
                 to_sparse(before)
             )
-            if j not in doubted[not rise]:
-                assert change.min() >= 0
-                passed += change.any()
-    assert passed > 100
+            if j not in non_monotone[not is_addition]:
+                assert change.min() >= 0, f"network {index} of seed 0"
+                n_accepted += change.any()
+    assert n_accepted > 100
 
 
 @pytest.mark.parametrize("method", ["unified", "normalized"])
 @pytest.mark.parametrize("seed", slow_after(2, range(8)))
-def test_no_swap_moves_a_normalised_network(seed, method):
+def test_no_swap_changes_the_score_of_a_normalised_network(seed, method):
     rng = random.Random(seed)
     threat = random_threat(rng) | {"naming": "windows-api", "swap": [NAMES[3:5]]}
     detector = fit(rng, threat, method, rng.sample(NAMES, 6))
