@@ -82,9 +82,9 @@ def test_a_larger_margin_withdraws_the_proofs_under_it():
 
 def test_a_verifier_that_gives_up_on_the_model_loses_its_proofs():
     verifier = ScriptedVerifier(bound(9), UnsupportedModelError("it is odd"), bound(9))
-    engine, tracker = run(3, [verifier])
+    _, tracker = run(3, [verifier])
     assert tracker.is_open.all()
-    assert engine.notes == ["Nothing is proved by a script, because it is odd."]
+    assert tracker.notes == {"Nothing is proved by a script, because it is odd."}
 
 
 @pytest.mark.parametrize(("first", "proved"), [(9, [0, 2]), (-9, [])])
@@ -104,6 +104,13 @@ def test_only_a_validated_candidate_is_a_witness():
     engine, tracker = run(2, attacks=[ScriptedAttack("invalid", "valid")])
     assert tracker.outcomes == {1: Witness(["valid"], [])}
     assert [(stats.tried, stats.evaded) for stats in engine.attack_stats] == [(2, 1)]
+
+
+def test_candidates_for_samples_outside_the_batch_are_ignored():
+    attack = ScriptedAttack()
+    attack.propose = lambda *_: Candidates(np.array([-1, 7]), np.array(["valid", "valid"]))
+    _, tracker = run(2, attacks=[attack])
+    assert not tracker.outcomes
 
 
 def test_counterexamples_are_validated_until_one_holds():

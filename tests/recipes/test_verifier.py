@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import unswayed
+from unswayed.errors import UnsupportedModelError
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.problems.base import Stage
 from unswayed.problems.discrete import DiscreteProblem
@@ -21,6 +22,7 @@ class BoxBounds(Verifier[DiscreteProblem]):
     stage = Stage.BOUNDS
 
     def applies(self, problem):
+        # A full verifier would take the best bound of all submodels, and cover OR-features.
         submodels = problem.model.submodels
         return (
             len(submodels) == 1
@@ -38,6 +40,7 @@ class BoxBounds(Verifier[DiscreteProblem]):
                 low @ positive + high @ negative + bias,
                 high @ positive + low @ negative + bias,
             )
+        # The engine compares the bound with its margin, so the threshold is subtracted here.
         return LowerBounds(low[:, 0] - submodel.threshold)
 
 
@@ -71,3 +74,15 @@ def test_the_new_verifier_proves_rows_that_needed_enumeration_and_no_others(requ
     request.getfixturevalue("_registered")
     after = [count_proofs_by_bound(seed) for seed in range(4)]
     assert sum(after) > sum(before)
+
+
+@pytest.mark.usefixtures("_registered")
+def test_the_report_says_why_a_verifier_gave_up(monkeypatch):
+    def give_up(*_):
+        raise UnsupportedModelError("it is too deep")
+
+    monkeypatch.setattr(BoxBounds, "bound", give_up)
+    module = torch.nn.Sequential(torch.nn.Linear(6, 2), torch.nn.ReLU(), torch.nn.Linear(2, 1))
+    torch.nn.init.constant_(module[2].bias, 100)
+    report = unswayed.audit(module, ROWS, [1] * len(ROWS), "add")
+    assert report.notes.count("Nothing is proved by box bounds, because it is too deep.") == 1

@@ -15,7 +15,7 @@ from unswayed.attacks.lp.square import Square
 from unswayed.attacks.lp.standard_suite import LpAuditAttack, attack_batch
 from unswayed.auditing import gradient_masking
 from unswayed.auditing.engine import Engine, Methods
-from unswayed.auditing.tracker import AuditTracker, TimeLimits
+from unswayed.auditing.tracker import AuditTracker, TimeLimits, is_proof
 from unswayed.errors import UnswayedError, warn
 from unswayed.modelfile.images import ImageClassifier
 from unswayed.models.logits import check_classes, exact_logits, without_data_parallel
@@ -145,7 +145,7 @@ class _LpAudit:
             if isinstance(outcome, BallWitness):
                 row.status = "evaded"
                 row.witness = outcome
-            elif isinstance(outcome, str):
+            elif is_proof(outcome):
                 row.status = "proved"
                 row.proof = outcome
             else:
@@ -160,9 +160,9 @@ class _LpAudit:
             attacks=stats,
             masking=[*self._masking_signs, *late_signs],
             # The margin means nothing if the verifiers have given up on the model.
-            margin=0.0 if self._engine.notes else self._engine.margin,
+            margin=0.0 if self._tracker.notes else self._engine.margin,
             stopped=stopped,
-            notes=[*self._notes, *self._engine.notes, *time_notes],
+            notes=[*self._notes, *sorted(self._tracker.notes), *time_notes],
         )
 
     def _probe_for_masking(self) -> None:

@@ -56,11 +56,10 @@ class Engine:
     Attributes
     ----------
     margin : float
-        The number that every accepted lower bound exceeds.
+        The number that a lower bound must exceed. It starts as the problem's margin. A verifier
+        may raise it, which withdraws those of its own proofs that no longer suffice.
     attack_stats : list of AttackStats
         How many samples each attack has tried and evaded.
-    notes : list of str
-        The reasons for which verifiers gave up on the model.
     """
 
     def __init__(
@@ -73,7 +72,6 @@ class Engine:
     ) -> None:
         self.margin = problem.margin
         self.attack_stats: list[AttackStats] = []
-        self.notes: list[str] = []
         self._problem = problem
         self._tracker = tracker
         self._methods = methods
@@ -113,7 +111,7 @@ class Engine:
         except UnsupportedModelError as error:
             self._tracker.reopen(np.array(list(accepted), np.intp))
             self.margin = margin_before
-            self.notes.append(f"Nothing is proved by {verifier.name}, because {error}.")
+            self._tracker.notes.add(f"Nothing is proved by {verifier.name}, because {error}.")
 
     def attack(self, attack: Attack[Any]) -> None:
         """Run one attack on the open samples."""
@@ -176,6 +174,7 @@ class Engine:
 
     def _accept_candidates(self, candidates: Candidates, found_by: str, batch: TimedBatch) -> int:
         """Mark each open sample that has a valid candidate as evaded, and return their number."""
+        candidates = candidates[np.isin(candidates.rows, batch.rows)]
         if not len(candidates):
             return 0
         n_evaded = 0

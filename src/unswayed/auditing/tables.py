@@ -16,7 +16,7 @@ from unswayed.auditing.caveats import certificate_caveats, rate_caveats, table_c
 from unswayed.auditing.chunks import run_passes
 from unswayed.auditing.discrete import DiscreteAuditor
 from unswayed.auditing.engine import Methods
-from unswayed.auditing.tracker import AuditTracker, TimeLimits
+from unswayed.auditing.tracker import AuditTracker, TimeLimits, is_proof
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.detector_model import DetectorModel
@@ -147,12 +147,12 @@ def audit_rows(
                 row.status = "evaded"
                 row.witness = outcome
                 row.changes = len(changes)
-        elif isinstance(outcome, str):
+        elif is_proof(outcome):
             for row in same_rows:
                 row.status = "proved"
                 row.proof = outcome
 
-    notes = list(model.notes)
+    notes = [*model.notes, *sorted(tracker.notes)]
     if np.any(tracker.hit_branch_limit & tracker.is_open):
         notes.append(threat.size_limit_note)
     stopped, time_notes = tracker.stop_reason(interrupted)

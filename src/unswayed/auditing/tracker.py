@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -22,7 +22,12 @@ _OPEN_IS_UNKNOWN = "Samples that were still undecided are reported as unknown."
 INTERRUPTED = f"The audit was interrupted. {_OPEN_IS_UNKNOWN}"
 
 Outcome = Proof | Witness | BallWitness
-"""The kind of proof, which is a string, if a sample is proved, and the witness if it is evaded."""
+"""The kind of proof if a sample is proved, and the witness if it is evaded."""
+
+
+def is_proof(outcome: Outcome | None) -> TypeGuard[Proof]:
+    """Return whether an outcome says that its sample is proved."""
+    return isinstance(outcome, str)
 
 
 @dataclass(frozen=True)
@@ -66,12 +71,15 @@ class AuditTracker:
         Whether a sample still needs work.
     hit_branch_limit : array of shape (n_samples,)
         Whether rewrites or an explicit relation lead to too many cases to try them all.
+    notes : set of str
+        The reasons for which verifiers gave up on the model, as sentences for the report.
     """
 
     def __init__(self, n_samples: int, limits: TimeLimits) -> None:
         self.outcomes: dict[int, Outcome] = {}
         self.is_open = np.ones(n_samples, bool)
         self.hit_branch_limit = np.zeros(n_samples, bool)
+        self.notes: set[str] = set()
         self._final_answers: dict[str, BoolArray] = {}
         self._seconds_left = np.full(n_samples, float(limits.row))
         # The entry of `_seconds_left` that each sample's time is charged to.
@@ -95,7 +103,7 @@ class AuditTracker:
     @property
     def proved(self) -> IndexArray:
         """The samples that are proved, in ascending order."""
-        rows = (row for row, outcome in self.outcomes.items() if isinstance(outcome, str))
+        rows = (row for row, outcome in self.outcomes.items() if is_proof(outcome))
         return np.array(sorted(rows), np.intp)
 
     def final_answers(self, verifier: str) -> BoolArray:
@@ -153,6 +161,7 @@ class AuditTracker:
     def merge(self, rows: IndexArray, subset: "AuditTracker") -> None:
         """Take over the state of a tracker that `subset(rows)` made."""
         self.hit_branch_limit[rows] = subset.hit_branch_limit
+        self.notes |= subset.notes
         for name, mask in subset._final_answers.items():
             self.final_answers(name)[rows] = mask
         self._seconds_left[rows] = subset._seconds_left
@@ -168,6 +177,7 @@ class AuditTracker:
         branches = _BranchTracker(len(parents), self._limits)
         branches._seconds_left = self._seconds_left
         branches._end = self._end
+        branches.notes = self.notes
         branches._parent_row = parents
         return branches
 
@@ -200,5 +210,5 @@ class _BranchTracker(AuditTracker):
     def resolve(self, row: int, outcome: Outcome) -> None:
         if self.is_open[row]:
             super().resolve(row, outcome)
-        if not isinstance(outcome, str):
+        if not is_proof(outcome):
             self.is_open[self._parent_row == self._parent_row[row]] = False
