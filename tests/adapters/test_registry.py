@@ -148,6 +148,12 @@ def test_an_instance_or_a_taken_name_is_refused(register):
         register(LibraryAdapter)
 
 
+@pytest.mark.parametrize("saturation", [0, 1, -6, np.nan])
+def test_a_saturation_that_would_blind_the_conversion_test_is_refused(saturation):
+    with pytest.raises(UnswayedError, match="must be at least 6"):
+        ModelDescription(score=np.sum, threshold=0.5, saturation=saturation)
+
+
 def test_offering_our_own_model_file_to_every_adapter_imports_no_library(model_file):
     code = (
         "import pathlib, sys\n"

@@ -17,7 +17,7 @@ from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
 
-# The intermediate representation. The score of a list of submodels is their greatest margin.
+# The intermediate representation. A list of submodels flags a sample if any of them does.
 IR = TreeEnsemble | ReLUNetwork | list[Submodel]
 
 # Beyond this logit, a probability in float32 no longer gives the logit back to four digits.
@@ -55,7 +55,8 @@ class ModelDescription:
     steepness : float, default 1
         The factor in that sigmoid.
     saturation : float, default inf
-        The absolute raw score beyond which `raw_score` is too imprecise to be compared.
+        The absolute raw score beyond which `raw_score` is too imprecise to be compared. It must be
+        at least 6, since a smaller value would hide conversion errors from the test.
     unverifiable_reason : str, optional
         Why nothing may be proved about the model, as a clause that follows "because".
     numeric_columns : callable, optional
@@ -69,7 +70,7 @@ class ModelDescription:
     Raises
     ------
     UnswayedError
-        If `raw_score` is given and `threshold` is not a probability.
+        If `raw_score` is given and `threshold` is not a probability, or `saturation` is too small.
 
     Examples
     --------
@@ -104,6 +105,10 @@ class ModelDescription:
             raise UnswayedError(
                 "This model gives probabilities, so the threshold must lie between 0 and 1, "
                 f"and is {self.threshold:g}."
+            )
+        if not self.saturation >= FLOAT32_SATURATION:
+            raise UnswayedError(
+                f"`saturation` must be at least {FLOAT32_SATURATION:g}, and is {self.saturation:g}."
             )
 
 
