@@ -41,7 +41,7 @@ def trees(table):
         print(
             f"Budget {budget}: robust FNR {describe(report.robust_fnr)}, with "
             f"{report.counts['unknown']} of {len(flagged)} flagged samples unknown. "
-            f"The audit takes {seconds:.1f} s, and the MILP {seconds_per_sample:.3f} s for one sample."
+            f"The audit takes {seconds:.1f} s, and a MILP {seconds_per_sample:.3f} s a sample."
         )
     print(f"All audits: {ours:.1f} s; a MILP for every sample: an estimated {reference:.0f} s")
     print(f"The audit is {reference / ours:.1f} times as fast as a MILP for every sample.")

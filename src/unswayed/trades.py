@@ -403,7 +403,7 @@ def maximise_divergence(
         end = ascent(classifier, region, start, kl_direction_loss, log_probabilities)
     if start.equal(end):
         _warn_of_missing_gradient(region, ascent, log_probabilities)
-    return region.inside(end)
+    return region.clamp_inside(end)
 
 
 @torch.inference_mode(False)
@@ -439,7 +439,7 @@ def _maximise_surrogate(
                 phi(beta * scores * _binary_scores(classifier.logits(points))) for points in ends
             ]
             end = ends[torch.stack(losses).argmax(dim=0), torch.arange(len(end))]
-    return region.inside(end)
+    return region.clamp_inside(end)
 
 
 def _increases_somewhere(phi: Surrogate) -> bool:

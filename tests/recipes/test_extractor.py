@@ -70,7 +70,8 @@ def test_extract_reads_each_file_with_its_own_extractor(run, mixed_folder, optio
     ]
     assert result.status == 3
     assert "c.shopping is unreadable: it is not a complete shopping list" in result.err
-    assert "1 file other than Windows programs or shopping lists" in result.err
+    assert "1 file other than" in result.err
+    assert "shopping lists" in result.err
 
 
 def test_a_detector_is_trained_on_folders_and_scans_new_files(run, mixed_folder):

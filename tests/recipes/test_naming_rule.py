@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import unswayed
 from unswayed import Detector, Threat, UnswayedError
-from unswayed.threats.naming import NAMING_RULES, NamingRule, is_evidence
+from unswayed.threats.naming import NAMING_RULES, NamingRule, is_exempt_name
 from unswayed.threats.patterns import matches
 
 
@@ -23,20 +23,20 @@ class IgnoreCase(NamingRule):
     name = "ignore-case"
 
     def stem(self, name):
-        return name if is_evidence(name) else name.lower()
+        return name if is_exempt_name(name) else name.lower()
 
     # The rest is optional. This makes "ignore-case" a preset, which also allows any addition.
     preset = {"add": {}}  # noqa: RUF012
 
     def matches_some_spelling(self, entry, stem):
         """Make patterns precise. By default, each would match every name without an `@`."""
-        if is_evidence(entry) or is_evidence(stem):
+        if is_exempt_name(entry) or is_exempt_name(stem):
             return matches(entry, stem)
         return matches(entry.lower(), stem)
 
     def unseen_spellings(self, stem):
         """Suggest spellings with which an attack can hide a word from a model."""
-        return [] if is_evidence(stem) else [stem.capitalize()]
+        return [] if is_exempt_name(stem) else [stem.capitalize()]
 
 
 @pytest.fixture

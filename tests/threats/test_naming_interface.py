@@ -12,7 +12,7 @@ from support.seeds import noting_seed
 
 from unswayed import Detector, Threat, UnswayedError, audit
 from unswayed.perturbations.directions import columns_of_rewritten_groups
-from unswayed.threats.naming import NAMING_RULES, NamingRule, is_evidence, naming_rule
+from unswayed.threats.naming import NAMING_RULES, NamingRule, is_exempt_name, naming_rule
 from unswayed.threats.patterns import matches
 
 FRAGMENTS = ["A", "W", "Ex", "_s", "_", "Zw", "@", "@4", ":", "#23", "WS2_32.dll:", "fopen", "x"]
@@ -28,7 +28,7 @@ every_built_in_rule = pytest.mark.parametrize(
 def test_stems_meet_the_obligations(rule, name):
     stem = rule.stem(name)
     assert rule.stem(stem) == stem
-    assert is_evidence(stem) == is_evidence(name)
+    assert is_exempt_name(stem) == is_exempt_name(name)
     assert rule.stem("@" + name) == "@" + name
     for coarser in map(naming_rule, rule.coarser_rules):
         assert coarser.stem(stem) == coarser.stem(name)
@@ -54,7 +54,7 @@ class ToyRule(NamingRule):
         self.reaches_unseen_names = reaches_unseen_names
 
     def stem(self, name):
-        return name if is_evidence(name) else self.reduce(name)
+        return name if is_exempt_name(name) else self.reduce(name)
 
 
 def sorted_letters(name):

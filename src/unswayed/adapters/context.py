@@ -23,7 +23,7 @@ class ModelOptions:
     positive: Collection[object] = ()
     """The labels that mean malicious."""
     xgboost_input: XGBoostInput | None = None
-    is_ordered: bool = True
+    may_match_by_position: bool = True
     """Whether a model without names may be assumed to have the columns of X, in their order."""
 
 

@@ -1,7 +1,8 @@
 """Turning any model and any X into the `TargetModel` and the `Table` that the audit works on.
 
-`adapt` is the only way in. It knows no library: it finds the model's adapter in the registry, asks
-it for a description, and passes every description through the fidelity check.
+`adapt` removes scikit-learn's wrappers, finds the model's adapter in the registry, asks it for a
+description, and passes that description through the fidelity check. Only our own detectors skip the
+check, because they are not converted.
 
 Some facts cannot be learnt from a model, such as whether it gets dense or sparse input in
 production. `adapt` then builds a target for each possibility. The likeliest is audited, and the
@@ -222,7 +223,7 @@ def _match_columns(
         table=table,
         threat=threat,
         user_names=options.names,
-        may_match_by_position=options.is_ordered and has_column_order,
+        may_match_by_position=options.may_match_by_position and has_column_order,
     )
     features = encoders[0].features
     if input_form is not None:

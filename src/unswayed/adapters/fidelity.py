@@ -114,7 +114,7 @@ def validate_conversion(
         return _black_box(replace(target, score=by_probability), reason)
 
     # The IR may leave out a constant, so its threshold is estimated from the two sets of scores.
-    ir_scores = np.max([submodel.margin(samples) for submodel in submodels], axis=0)
+    ir_scores = np.max([submodel.score_above_threshold(samples) for submodel in submodels], axis=0)
     is_precise = np.abs(scores + raw_threshold) < description.saturation
     if is_precise.any():
         ir_threshold = float(np.median((ir_scores - scores)[is_precise]))

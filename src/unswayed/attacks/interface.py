@@ -2,8 +2,8 @@
 
 Attacks are not trusted. They only propose candidates, and the engine validates each one before it
 reports a sample as evaded. A faulty attack can therefore waste time, but cannot cause a wrong
-status. To add one, subclass `Attack` and register an instance in a new file of `attacks/search/`,
-or of `attacks/lp/` if it needs PyTorch.
+status. To add one, subclass `Attack` and register an instance in a new file: in `attacks/search/`
+for a `DiscreteProblem`, or in `attacks/lp/` for an `LpProblem`.
 """
 
 from abc import ABC, abstractmethod

@@ -59,7 +59,7 @@ def audit(
     threshold : float, optional
         Samples that score above it are malicious. It is a probability if the model gives
         probabilities. By default the model's own `predict` decides, and the output of a function
-        or a module is compared with 0.
+        or a module is compared with 0, or with 0.5 if it is a probability.
     positive : object, optional
         The model's malicious class, if its name does not tell. A model without classes, such as a
         Booster, a module or a function, has the classes 0 and 1.

@@ -31,8 +31,8 @@ def compare(
         Option(
             metavar="LIST",
             help="The training methods, separated by commas. For tables, the default is natural, "
-            "unified, adversarial, additive, trades and certified, and you can also name "
-            "normalized, certified-mlp and certified-trees. For images, the default is "
+            "unified, adversarial, additive, trades and certified, which stands for both "
+            "certified-mlp and certified-trees. You can also name normalized. For images, it is "
             "every method that `train` has.",
             rich_help_panel=Heading.COMPARISON,
         ),

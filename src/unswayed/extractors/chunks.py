@@ -20,7 +20,7 @@ from unswayed.data.rows import Row
 from unswayed.extractors.inputs import group_inputs
 from unswayed.extractors.pool import extract_on_worker, registered_reader
 
-Chunk = Callable[[], Iterable[Row]]
+ChunkReader = Callable[[], Iterable[Row]]
 """A picklable function that a worker calls to get some consecutive rows."""
 
 Item = TypeVar("Item")
@@ -35,7 +35,7 @@ _FEATURES_OVERHEAD = 20
 
 def split_inputs(
     inputs: Sequence[Path], options: ReadOptions, expected: Sequence[ExpectedColumns]
-) -> Iterator[Chunk]:
+) -> Iterator[ChunkReader]:
     """Yield chunks whose rows, taken in order, are those that `read_inputs` would give."""
     context = ReadContext(options, expected)
     for group in group_inputs(inputs, options):
@@ -46,7 +46,7 @@ def split_inputs(
             yield from split_samples(group.paths)
 
 
-def split_samples(paths: Iterable[Path]) -> Iterator[Chunk]:
+def split_samples(paths: Iterable[Path]) -> Iterator[ChunkReader]:
     """Yield chunks of sample files. Only paths are sent, so workers must see the same folders."""
     read = registered_reader()
     remaining = iter(paths)
@@ -54,7 +54,7 @@ def split_samples(paths: Iterable[Path]) -> Iterator[Chunk]:
         yield partial(extract_on_worker, Path.cwd(), chunk_paths, read)
 
 
-def _split_table(path: Path, context: ReadContext) -> Iterator[Chunk]:
+def _split_table(path: Path, context: ReadContext) -> Iterator[ChunkReader]:
     if path.is_dir():
         return _split_rows(read_rows(path, context))
     context.label_reader.start_file()
@@ -65,7 +65,7 @@ def _split_table(path: Path, context: ReadContext) -> Iterator[Chunk]:
     return _split_rows(table_format.read(file, context))
 
 
-def _split_rows(rows: Iterable[Row]) -> Iterator[Chunk]:
+def _split_rows(rows: Iterable[Row]) -> Iterator[ChunkReader]:
     def size(row: Row) -> int:
         return _FEATURES_OVERHEAD + len(row.features or ())
 
@@ -73,7 +73,7 @@ def _split_rows(rows: Iterable[Row]) -> Iterator[Chunk]:
         yield partial(list, batch)
 
 
-def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[Chunk]:
+def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[ChunkReader]:
     def size(line: str) -> int:
         return _CHARACTERS_OVERHEAD + len(line)
 

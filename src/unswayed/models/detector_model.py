@@ -61,8 +61,8 @@ class Submodel:
         """Return the raw scores, from which the threshold has not been subtracted."""
         return self.model.score(self.or_features.append_columns(X) if self.or_features else X)
 
-    def margin(self, X: csr_matrix) -> FloatArray:
-        """Return the scores minus the threshold. A sample is flagged if its margin is above 0."""
+    def score_above_threshold(self, X: csr_matrix) -> FloatArray:
+        """Return the scores minus the threshold. A sample is flagged if the result is above 0."""
         return self.score(X) - self.threshold
 
     def sensitivity(self, features: Sequence[str], threat: Threat) -> BudgetSensitivity | None:
@@ -76,16 +76,16 @@ class Submodel:
         return BudgetSensitivity.from_trees(self.model, features, threat) or None
 
     def floor(self, X: csr_matrix, sensitivity: BudgetSensitivity | None) -> FloatArray:
-        """Return a lower bound on the margin under attack, given that this is a certified core."""
+        """Bound `score_above_threshold` under attack, given that this is a certified core."""
         decrease = sensitivity.worst_case_decrease(X) if sensitivity else 0
         return self.score(X) - decrease - self.threshold
 
     def estimate(self, rows: BoolArray) -> FloatArray:
-        """Return approximate margins, which may guide an attack but never decide a verdict."""
+        """Approximate `score_above_threshold`. This may guide an attack, but not a verdict."""
         return self.model.estimate(self._with_or_features(rows)) - self.threshold
 
     def flip_effects(self, rows: BoolArray) -> tuple[FloatArray, FloatArray]:
-        """Estimate each sample's margin, and how flipping each single feature would change it."""
+        """Return `estimate`, and about how much flipping each single feature would change it."""
         scores, changes = self.model.flip_effects(self._with_or_features(rows))
         if self.or_features:
             changes = self.or_features.attribute_to_members(rows, changes)
@@ -122,10 +122,11 @@ def used_features(submodels: Sequence[Submodel], n_features: int) -> BoolArray:
 class DetectorModel:
     """A detector's encoder and submodels.
 
-    Its score is the larger of the submodels' margins, and a sample is flagged if that is above 0.
+    Each submodel's threshold is subtracted from its score. The detector's score is the larger
+    result, and a sample is flagged if that is above 0.
 
-    No allowed change lowers the core's score, except for additions and removals under a budget. So
-    the core's margin, minus the most that those can take from it, is a certified lower bound
+    No allowed change lowers the core's result, except for additions and removals under a budget. So
+    that result, minus the most that those can take from it, is a certified lower bound
     (`floor`) on the score of everything that an attacker can turn the sample into. That holds only
     for a model that has passed `verifiers.monotone.check_certificate`, which runs after training
     and whenever a model file is opened.
@@ -186,7 +187,7 @@ class DetectorModel:
 
     def score(self, table: Table) -> FloatArray:
         """Return the detector's score for each row of a table."""
-        return self._largest_margin(self.submodel_scores(self.encode(table)))
+        return self._combined_score(self.submodel_scores(self.encode(table)))
 
     def submodel_scores(self, X: csr_matrix) -> dict[str, FloatArray]:
         """Return each submodel's raw scores, which do not depend on the thresholds."""
@@ -195,7 +196,7 @@ class DetectorModel:
     def scores_and_floors(self, X: csr_matrix) -> tuple[FloatArray, FloatArray | None]:
         """Return the detector's scores and their certified lower bounds (None without a core)."""
         raw_scores = self.submodel_scores(X)
-        scores = self._largest_margin(raw_scores)
+        scores = self._combined_score(raw_scores)
         if not self.core:
             return scores, None
         return scores, raw_scores["core"] - self.worst_case_decrease(X) - self.core.threshold
@@ -226,7 +227,7 @@ class DetectorModel:
         radii[flagged] = self.sensitivity.radius(X[flagged], scores[flagged], core.threshold)
         return radii
 
-    def _largest_margin(self, raw_scores: Mapping[str, FloatArray]) -> FloatArray:
-        margins = [raw_scores[name] - sub.threshold for name, sub in self.named_submodels.items()]
-        scores: FloatArray = np.max(margins, axis=0)
+    def _combined_score(self, raw_scores: Mapping[str, FloatArray]) -> FloatArray:
+        excess = [raw_scores[name] - sub.threshold for name, sub in self.named_submodels.items()]
+        scores: FloatArray = np.max(excess, axis=0)
         return scores

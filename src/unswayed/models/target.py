@@ -72,7 +72,9 @@ class TargetModel:
         ]
 
         def score(X: csr_matrix) -> FloatArray:
-            scores: FloatArray = np.max([submodel.margin(X) for submodel in submodels], axis=0)
+            scores: FloatArray = np.max(
+                [submodel.score_above_threshold(X) for submodel in submodels], axis=0
+            )
             return scores
 
         notes_if_evaded: tuple[str, ...] = ()

@@ -19,8 +19,8 @@ from unswayed.perturbations.directions import AllowedDirections, NameChoices, sp
 from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
-from unswayed.threats.naming import is_evidence, naming_rule
-from unswayed.threats.rules import Rule
+from unswayed.threats.budgets import budgets_of
+from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.util.arrays import BoolArray, IndexArray, binary_csr, index_map, to_dense
 
 
@@ -178,7 +178,7 @@ def over_approximation(encoder: FeatureEncoder, threat: Threat, table: Table) ->
     hides_any_import = naming_rule(threat.naming).can_hide_from(naming_rule(canonicalizer.naming))
     hideable = np.zeros(len(numbers), bool)
     for form, number in threat_groups.items():
-        hideable[number] = form in hideable_forms or (hides_any_import and not is_evidence(form))
+        hideable[number] = form in hideable_forms or (hides_any_import and not is_exempt_name(form))
 
     def groups_held_through(chosen_names: Iterable[str]) -> csr_matrix:
         columns = {name: threat_groups.get(threat.normal_form(name), -1) for name in chosen_names}
@@ -257,18 +257,15 @@ def _incidence(column_sets: Iterable[Iterable[int]], n_columns: int) -> csr_matr
 def _feature_groups(
     threat: Threat, group: list[int], addable: BoolArray, removable: BoolArray
 ) -> FeatureGroups:
+    add_budget, remove_budget = budgets_of(threat)
     return FeatureGroups(
         group=np.array(group, np.intp),
         addable=addable,
         removable=removable,
-        add_budget=_budget(threat.add),
-        remove_budget=_budget(threat.remove),
+        add_budget=add_budget,
+        remove_budget=remove_budget,
     )
 
 
 def _mask(predicate: Callable[[str], bool], names: Collection[str]) -> BoolArray:
     return np.fromiter(map(predicate, names), bool, len(names))
-
-
-def _budget(rule: Rule | None) -> float:
-    return np.inf if rule is None or rule.budget is None else rule.budget

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from unswayed.threats.budgets import without_budgeted_rules
-from unswayed.threats.naming import is_evidence, naming_rule
+from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.threats.rules import Rule
 from unswayed.threats.threat import Threat
 
@@ -110,14 +110,14 @@ class AllowedDirections:
             # pattern is assumed to reach every feature that does not start with `@`.
             entries = []
             if merges_other_names and rule and rule.budget != 0:
-                entries = [entry for entry in rule.features if not is_evidence(entry)]
+                entries = [entry for entry in rule.features if not is_exempt_name(entry)]
             named = set(map(canonicalizer.normal_form, entries))
             reaches_any_stem = can_hide or any("*" in entry for entry in entries)
             return [
                 feature in swappable
                 or feature in named
                 or any(
-                    can_change(stem) or (reaches_any_stem and not is_evidence(stem))
+                    can_change(stem) or (reaches_any_stem and not is_exempt_name(stem))
                     for stem in canonicalizer.stems(feature)
                 )
                 for feature in features
@@ -170,7 +170,7 @@ class NameChoices:
 def spans_groups(feature: str, canonicalizer: Threat, threat: Threat) -> bool:
     """Return whether names from more than one of the threat's swap groups might set a feature."""
     stems = canonicalizer.stems(feature)
-    if _merges_other_names(canonicalizer, threat) and not all(map(is_evidence, stems)):
+    if _merges_other_names(canonicalizer, threat) and not all(map(is_exempt_name, stems)):
         return True
     return len(set(map(threat.normal_form, stems))) > 1
 
@@ -195,9 +195,9 @@ def columns_of_rewritten_groups(
 
     # If neither does, any group might set any feature, except for names that start with `@`.
     if naming_rule(threat.naming).is_unrelated_to(naming_rule(canonicalizer.naming)):
-        mergeable = {column for feature, column in columns.items() if not is_evidence(feature)}
+        mergeable = {column for feature, column in columns.items() if not is_exempt_name(feature)}
         for group, group_columns in columns_by_group.items():
-            if not is_evidence(group):
+            if not is_exempt_name(group):
                 group_columns.update(mergeable)
     return columns_by_group
 

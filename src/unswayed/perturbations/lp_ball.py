@@ -106,7 +106,7 @@ class LpBall:
             points = self.centre + _clip_l2_norm(points - self.centre, self.radius)
         return points.clamp(self.low, self.high)
 
-    def inside(self, points: Tensor) -> Tensor:
+    def clamp_inside(self, points: Tensor) -> Tensor:
         """Move the points into their balls exactly, in the type in which the inputs were given.
 
         Every value that must be rounded is rounded towards the centre.

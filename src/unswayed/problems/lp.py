@@ -27,7 +27,8 @@ class LpProblem(AuditProblem):
     Attributes
     ----------
     original_module : torch.nn.Module
-        The user's module, giving logits. Every verdict is its own.
+        The user's module, giving logits. It confirms every witness. A random module is wrapped so
+        that it gives its average over several runs (see `attacks/lp/adaptive.py`).
     module : torch.nn.Module
         What attacks and verifiers work on: the same module, or a float32 copy of it.
     ball : Ball

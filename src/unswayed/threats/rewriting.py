@@ -21,7 +21,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from unswayed.results.audit import Edit
-from unswayed.threats.naming import is_evidence, naming_rule
+from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.threats.protocol import DiscreteThreat
 
 # Reachability under rewrites is PSPACE-hard (Wang et al., Observation 3), so the exact search stops
@@ -104,7 +104,7 @@ class Rewriter:
         Under a naming rule, a name without a DLL stands for its whole swap group, so it is spelt as
         the model knows it.
         """
-        stands_for_group = self._threat.naming and ":" not in name and not is_evidence(name)
+        stands_for_group = self._threat.naming and ":" not in name and not is_exempt_name(name)
         return self._known_names.get(self._group_of(name), name) if stands_for_group else name
 
     def states(self, sample: Iterable[str], max_states: int = MAX_REWRITE_STATES) -> RewriteStates:

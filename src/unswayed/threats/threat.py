@@ -21,7 +21,7 @@ from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball
 from unswayed.threats.explicit import is_explicit_relation
 from unswayed.threats.loading import explain_invalid_document, read_document
-from unswayed.threats.naming import NAMING_RULES, NamingRule, is_evidence, naming_rule
+from unswayed.threats.naming import NAMING_RULES, NamingRule, is_exempt_name, naming_rule
 from unswayed.threats.replay import replay_steps
 from unswayed.threats.rewriting import MAX_REWRITE_STATES, Rewriter
 from unswayed.threats.rules import Rewrite, Rule
@@ -94,7 +94,7 @@ class Threat(
             )
         if self.naming:
             for names in self.swap:
-                if len(set(map(is_evidence, names))) > 1:
+                if len(set(map(is_exempt_name, names))) > 1:
                     raise UnswayedError(
                         "under a naming rule, a swap list may not mix names that start with @ and "
                         f"names that do not: {format_list(names)}"
@@ -359,7 +359,7 @@ class Threat(
         If so, the group may stay set after a rewrite that removes it, because the attacker can use
         two of its names and rewrite only one.
         """
-        return len(self.stems(name)) > 1 or bool(self.naming and not is_evidence(name))
+        return len(self.stems(name)) > 1 or bool(self.naming and not is_exempt_name(name))
 
     @cached_property
     def rewritten_groups(self) -> list[tuple[frozenset[str], frozenset[str]]]:

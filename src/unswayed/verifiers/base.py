@@ -2,8 +2,8 @@
 
 Verifiers are trusted: a bound that is too high becomes a false proof. They only compute bounds,
 and the engine decides whether a bound is high enough. To add one, subclass `Verifier` and register
-an instance in a new file of `verifiers/`, or of `verifiers/lp/` if it needs PyTorch. Test it
-against exhaustive enumeration.
+an instance in a new file: in `verifiers/` for a `DiscreteProblem`, or in `verifiers/lp/` for an
+`LpProblem`. Test it against exhaustive enumeration.
 """
 
 from abc import ABC, abstractmethod
@@ -65,11 +65,14 @@ class Verifier(AuditMethod[Problem], ABC):
     def bound(self, problem: Problem, rows: IndexArray, deadline: Deadline) -> LowerBounds:
         """Bound each sample's score from below over `problem.over_approximation(rows)`.
 
+        The score is the problem's, so it is positive while the verdict holds. Under a discrete
+        threat, subtract each submodel's threshold, and return the best bound of any submodel.
+
         Raises
         ------
         UnsupportedModelError
             If the model turns out not to be covered. The engine then withdraws the proofs that
-            this verifier has given for the problem.
+            this verifier has given for the problem's samples, and the report gives the reason.
         """
 
 

@@ -1,7 +1,8 @@
 """Exhaustive enumeration under a discrete threat, where a sample can reach only few inputs.
 
-Every reachable input goes through the user's own `predict`. No converted model is involved, so this
-is the only verifier that can prove something about a black box.
+The reachable inputs go through the user's own `predict`, so this is the only verifier that can
+prove something about a black box. If there is a converted model, it is trusted for one thing: the
+features that it does not use are left unchanged.
 """
 
 from collections.abc import Iterator

@@ -209,7 +209,7 @@ def _prepare_foreign_model(
         threshold=threshold,
         positive=request.read_options.positive,
         xgboost_input=xgboost_input,
-        is_ordered=False,
+        may_match_by_position=False,
     )
     target, table = adapt(model, table, None, threat, options)
     return _TableAudit(target=target, table=table, threat=threat, n_unreadable=n_unreadable)

@@ -20,7 +20,7 @@ from unswayed.data.readers import format_name
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
-from unswayed.extractors.chunks import Chunk, split_samples
+from unswayed.extractors.chunks import ChunkReader, split_samples
 from unswayed.extractors.files import find_samples, unreadable_row
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.extractors.outputs import check_output
@@ -106,7 +106,7 @@ def _extract_entries(
     return chain.from_iterable(map_on_cluster(split_samples(files)))
 
 
-def _extract_chunk(label: int | None, chunk: Chunk) -> list[_Entry]:
+def _extract_chunk(label: int | None, chunk: ChunkReader) -> list[_Entry]:
     return [_make_entry(row, label) for row in chunk()]
 
 

@@ -13,7 +13,7 @@ from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
 from unswayed.extractors.base import describe_sample_kinds
-from unswayed.extractors.chunks import Chunk, split_inputs
+from unswayed.extractors.chunks import ChunkReader, split_inputs
 from unswayed.extractors.inputs import read_inputs
 from unswayed.models.bundle import ModelBundle
 from unswayed.results.detection import Verdict
@@ -78,7 +78,7 @@ class _ChunkResult(NamedTuple):
     """A few evenly spaced rows of the chunk, for the drift monitor."""
 
 
-def _scan_chunk(scanner: Scanner, read_chunk: Chunk, *, explain: bool) -> _ChunkResult:
+def _scan_chunk(scanner: Scanner, read_chunk: ChunkReader, *, explain: bool) -> _ChunkResult:
     """Read and scan one chunk. This runs on a Dask worker."""
     rows = list(read_chunk())
     step = 1 + len(rows) // _MAX_DRIFT_ROWS_PER_CHUNK

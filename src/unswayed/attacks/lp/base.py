@@ -139,7 +139,7 @@ class LpAttack(ModuleAttack[LpBatch]):
 
         The result has not been checked. Call `run` for a checked one.
         """
-        return batch.region.inside(self.explore(batch))
+        return batch.region.clamp_inside(self.explore(batch))
 
     def _validate(self, x: Any, y: Any, threat: Threat) -> tuple[Tensor, Tensor]:
         return validate_batch(x, y, threat.as_ball())

@@ -8,10 +8,10 @@ lists what the proofs require of it, and passes an instance to `NAMING_RULES.reg
 complete example, see tests/recipes/test_naming_rule.py.
 """
 
-from unswayed.threats.naming.base import NAMING_RULES, NAMING_VERSION, NamingRule, is_evidence
+from unswayed.threats.naming.base import NAMING_RULES, NAMING_VERSION, NamingRule, is_exempt_name
 from unswayed.threats.naming.exact import EXACT_NAMES
 
-__all__ = ["NAMING_RULES", "NAMING_VERSION", "NamingRule", "is_evidence", "naming_rule"]
+__all__ = ["NAMING_RULES", "NAMING_VERSION", "NamingRule", "is_exempt_name", "naming_rule"]
 
 
 def naming_rule(name: str | None) -> NamingRule:

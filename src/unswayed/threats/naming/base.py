@@ -14,7 +14,7 @@ from unswayed.util.text import quote
 NAMING_VERSION = 1
 
 
-def is_evidence(name: str) -> bool:
+def is_exempt_name(name: str) -> bool:
     """Return whether a name or pattern starts with `@`, which exempts it from every naming rule.
 
     Such names hold evidence that an attacker cannot forge by choosing what to call an import, such
@@ -37,7 +37,7 @@ class NamingRule(ABC):
     1. `stem` depends on the name alone, and a stem is its own stem: `stem(stem(n)) == stem(n)`.
        Models store stems as their features, and these are normalised again like any other name.
     2. Names that start with `@` are never merged. Each is its own stem, and no other name has a
-       stem that starts with `@`. See `is_evidence`.
+       stem that starts with `@`. See `is_exempt_name`.
     3. Every rule in `coarser_rules` really merges all the names that this rule merges.
     4. `matches_some_spelling` never wrongly answers no, and `matches_every_spelling` never wrongly
        answers yes. Both must account for spellings that are in no data set. If the entry or the
@@ -84,7 +84,7 @@ class NamingRule(ABC):
         cover only its own stem. The default cannot list the spellings, so it takes a pattern to
         cover every stem that does not start with `@`.
         """
-        if is_evidence(entry) or is_evidence(stem):
+        if is_exempt_name(entry) or is_exempt_name(stem):
             return matches(entry, stem)
         return "*" in entry or self.stem(entry) == stem
 
@@ -94,7 +94,7 @@ class NamingRule(ABC):
         This decides what the `except` of `[add]` and `[remove]` protects. By default, only `*`
         covers a stem that does not start with `@`.
         """
-        if is_evidence(entry) or is_evidence(stem):
+        if is_exempt_name(entry) or is_exempt_name(stem):
             return matches(entry, stem)
         return entry == "*"
 

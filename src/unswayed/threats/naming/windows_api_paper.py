@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from unswayed.threats.naming.base import NAMING_RULES, NamingRule, is_evidence
+from unswayed.threats.naming.base import NAMING_RULES, NamingRule, is_exempt_name
 from unswayed.threats.patterns import PatternState, matches
 
 PAPER_SUFFIXES = ("_s", "Ex", "A", "W")
@@ -50,14 +50,14 @@ class WindowsApiPaperRule(NamingRule):
     reaches_unseen_names = False
 
     def stem(self, name: str) -> str:
-        if is_evidence(name):
+        if is_exempt_name(name):
             return name
         dll, colon, function = name.rpartition(":")
         if colon and _ORDINAL.fullmatch(function):
             return self._ordinal_stem(dll.lower(), function)
         stem = self._function_stem(function)
         # An attacker who calls a function `@signer=Contoso` must not forge that feature.
-        return ":" + stem if is_evidence(stem) else stem
+        return ":" + stem if is_exempt_name(stem) else stem
 
     def matches_every_spelling(self, entry: str, stem: str) -> bool:
         """Return whether a name or pattern covers all the spellings of `stem`.
@@ -66,7 +66,7 @@ class WindowsApiPaperRule(NamingRule):
         DLL is matched against stems. An entry with a DLL can cover only an ordinal completely,
         because a named function can also be imported from another DLL.
         """
-        if is_evidence(entry) or is_evidence(stem):
+        if is_exempt_name(entry) or is_exempt_name(stem):
             return matches(entry, stem)
         if ":" not in entry:
             return matches(entry, stem) if "*" in entry else self.stem(entry) == stem
@@ -77,7 +77,7 @@ class WindowsApiPaperRule(NamingRule):
     def matches_some_spelling(self, entry: str, stem: str) -> bool:
         if self.matches_every_spelling(entry, stem):
             return True
-        if ":" not in entry or is_evidence(entry) or is_evidence(stem):
+        if ":" not in entry or is_exempt_name(entry) or is_exempt_name(stem):
             return False
         if any(_matches_import(entry, dll, ordinal) for dll, ordinal in self._ordinals_of(stem)):
             return True

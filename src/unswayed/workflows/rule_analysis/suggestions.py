@@ -20,7 +20,7 @@ from sklearn.neighbors import NearestNeighbors
 from unswayed.data.table import Table
 from unswayed.results.rules import AliasEvidence, MergedCounts, Suggestion, Suggestions
 from unswayed.threats import Threat
-from unswayed.threats.naming import is_evidence
+from unswayed.threats.naming import is_exempt_name
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
 # Evidence from names.
@@ -98,7 +98,7 @@ def _find_links(normalized: NormalizedTable, seed: int) -> dict[ColumnPair, Alia
 
     links = {}
     for a, b in sorted({*patterns, *_replacement_pairs(agreement)}):
-        if is_evidence(names[a]) != is_evidence(names[b]):
+        if is_exempt_name(names[a]) != is_exempt_name(names[b]):
             continue  # a swap group may not mix imports with @ names
         pattern = patterns.get((a, b), _NO_PATTERN)
         links[a, b] = AliasEvidence(
