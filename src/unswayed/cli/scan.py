@@ -117,7 +117,8 @@ def scan(
         write_lines_or_stdout(
             output, formatted(scan(bundle, inputs, options, explain, jobs, cluster))
         )
-    shared.tell(scan_summary(counts))
+    for line in scan_summary(counts):
+        shared.tell(line)
     if fail_on_malicious and counts["malicious"]:
         raise Exit(exit_status.GATE_FAILED)
     if counts["unreadable"]:

@@ -26,19 +26,19 @@ class Layout(NamedTuple):
     """Encodes one batch of verdicts."""
 
 
-def scan_summary(counts: Counter[str]) -> str:
-    """Return the text that ends a scan, from the number of verdicts of each kind."""
+def scan_summary(counts: Counter[str]) -> list[str]:
+    """Return the lines that end a scan, from the number of verdicts of each kind."""
     totals = (
         f"{counts['malicious']:,} malicious ({counts['certified']:,} certified), "
         f"{counts['benign']:,} benign, {counts['unreadable']:,} unreadable."
     )
-    if not counts["malicious"]:
-        return totals
+    if not counts["certified"]:
+        return [totals]
     legend = (
         "`floor` is a lower bound on the score under every allowed change. If it is above 0, the "
         "verdict is certified."
     )
-    return f"{legend}\n{totals}"
+    return [legend, totals]
 
 
 def _table_lines(verdicts: Sequence[Verdict]) -> bytes:
