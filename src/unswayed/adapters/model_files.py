@@ -74,6 +74,11 @@ def load_foreign_model(path: Path) -> Any | None:
         raise UnswayedError(
             f"{path}: this is a pickle, and loading one runs its code. {_HOW_TO_CONVERT}"
         )
+    if signature(header).startswith(b"{"):
+        raise UnswayedError(
+            f"{path}: this JSON is not a model that XGBoost saved, and no other adapter opens it. "
+            "Name the model first, then the data. For LightGBM, use `save_model`, not `dump_model`."
+        )
     *formats, last = "Unswayed", *filter(None, (adapter.file_format for adapter in ADAPTERS))
     raise UnswayedError(
         f"{path}: this is not a model file of {', '.join(formats)} or {last}, or it is damaged or "
@@ -111,6 +116,8 @@ def _load_with(adapter: ModelAdapter, path: Path, header: bytes) -> Any | None:
     except Exception as error:
         first_line = str(error).partition("\n")[0]
         cause = _LOG_PREFIX.sub("", first_line)[:_MAX_CAUSE_LENGTH].rstrip(". ")
+        if isinstance(error, KeyError):  # Its message is only the key.
+            cause = f"it lacks {cause}"
         raise UnswayedError(
             f"{path}: {adapter.file_format or adapter.name} cannot open this as a model: {cause}. "
             "Save the model again."

@@ -94,13 +94,10 @@ class XGBoostAdapter(BoosterAdapter):
 
 
 def _load_json(path: Path) -> Any:
-    """Load a Booster from a JSON or UBJSON file."""
+    """Load a Booster from a JSON or UBJSON file, or return None if XGBoost did not save it."""
     content = path.read_bytes().removeprefix(BOM_UTF8).lstrip()
     if b"gradient_booster" not in content:
-        raise UnswayedError(
-            f"{path}: this JSON is not a model that XGBoost saved. Name the model first, then the "
-            "data. For LightGBM, use `save_model`, not `dump_model`."
-        )
+        return None
     require_extra("xgboost", "XGBoost's model files", "xgboost")
     import xgboost
 
