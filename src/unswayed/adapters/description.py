@@ -70,7 +70,8 @@ class ModelDescription:
     Raises
     ------
     UnswayedError
-        If `raw_score` is given and `threshold` is not a probability, or `saturation` is too small.
+        If `raw_score` is given and `threshold` is not a probability, `to_ir` is not a function, or
+        `saturation` is too small.
 
     Examples
     --------
@@ -106,6 +107,8 @@ class ModelDescription:
                 "This model gives probabilities, so the threshold must lie between 0 and 1, "
                 f"and is {self.threshold:g}."
             )
+        if self.to_ir is not None and not callable(self.to_ir):
+            raise UnswayedError("`to_ir` must be a function. Write `to_ir=lambda: ...`.")
         if not self.saturation >= FLOAT32_SATURATION:
             raise UnswayedError(
                 f"`saturation` must be at least {FLOAT32_SATURATION:g}, and is {self.saturation:g}."

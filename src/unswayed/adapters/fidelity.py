@@ -19,9 +19,11 @@ from unswayed.adapters.inputs import MAX_SCORE
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.models.encoder import FeatureEncoder
+from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.target import TargetModel
+from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.util.arrays import BoolArray, FloatArray, to_dense, to_sparse
-from unswayed.util.text import format_list
+from unswayed.util.text import format_count, format_list
 
 _N_PROBES = 64
 # The share of a probe's features that is flipped grows geometrically over this range.
@@ -79,7 +81,7 @@ def validate_conversion(
         certified=description.certified,
     )
     # Convert before scoring. That refuses a malformed tree, which a library would follow blindly.
-    submodels = _convert(description)
+    submodels = _convert(description, X.shape[1])
     samples = vstack([make_probes(X), X], format="csr")
     scores = target.score(samples)
     raw_threshold = _raw_threshold(description)
@@ -102,7 +104,7 @@ def validate_conversion(
         return _unverifiable(target, reason)
 
     if isinstance(submodels, UnsupportedModelError):
-        return _black_box(target, str(submodels))
+        return _black_box(target, str(submodels).rstrip("."))
     if description.raw_score and not np.allclose(
         expit(description.steepness * (scores + raw_threshold)),
         description.score(samples),
@@ -138,7 +140,9 @@ def validate_conversion(
     return replace(target, submodels=shifted, margin=float(margin))
 
 
-def _convert(description: ModelDescription) -> list[Submodel] | UnsupportedModelError:
+def _convert(
+    description: ModelDescription, n_features: int
+) -> list[Submodel] | UnsupportedModelError:
     """Return the model's IR as submodels, or the error that says why it has none."""
     if description.to_ir is None:
         return UnsupportedModelError("its adapter does not convert it")
@@ -146,7 +150,19 @@ def _convert(description: ModelDescription) -> list[Submodel] | UnsupportedModel
         ir = description.to_ir()
     except UnsupportedModelError as error:
         return error
-    return ir if isinstance(ir, list) else [Submodel(ir, 0.0)]
+    if isinstance(ir, list) and ir and all(isinstance(item, Submodel) for item in ir):
+        return ir
+    if not isinstance(ir, TreeEnsemble | ReLUNetwork):
+        raise UnswayedError(
+            "The adapter's `to_ir` must return a TreeEnsemble or a ReLUNetwork, and returned "
+            f"{type(ir).__name__}."
+        )
+    if ir.n_features != n_features:
+        raise UnswayedError(
+            f"The adapter's `to_ir` returned a model with {format_count(ir.n_features, 'feature')}"
+            f", but the audited model has {n_features:,}."
+        )
+    return [Submodel(ir, 0.0)]
 
 
 def _numeric_features_among(

@@ -63,7 +63,10 @@ class ReLUNetwork:
             for weight, bias in layers
         ]
         if not _shapes_match(self.layers):
-            raise UnswayedError("the network's layers do not fit together")
+            raise UnswayedError(
+                "the network's layers do not fit together: each needs weights of the shape "
+                "(inputs, outputs) and a bias for each output, and the last has one output"
+            )
         self.n_features = self.layers[0].weight.shape[0]
         max_activations = np.ones(self.n_features)
         for weight, bias in self.layers:
