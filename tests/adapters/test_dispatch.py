@@ -214,7 +214,11 @@ def test_no_swap_evades_a_normalizer(table):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: audit(m, ROWS, LABELS), "bring a threat"),
+        (lambda m: audit(m, ROWS, LABELS), "does not record a threat"),
+        (lambda m: audit(m, ROWS, "add"), "third argument is the labels"),
+        (lambda m: audit(m, "rows.csv", threat="add"), "read_table"),
+        (lambda m: audit(m, {"a", "b"}, [1], "add"), "a list of samples"),
+        (lambda _: audit("m.unswayed", ROWS, LABELS), "not a path"),
         (lambda m: audit(m, ROWS, LABELS, ONE_ADDITION), "Give feature_names"),
         (lambda m: audit(m, LISTS, LABELS, "add"), "no feature names of its own"),
         (lambda m: audit(m, ROWS[:, :9], LABELS, "add"), "10 columns without names"),

@@ -76,7 +76,7 @@ def adapt(
             return detectors.adapt_detector(model, X, y, options)
         threat = threat or model._fitted().model.threat
     if threat is None:
-        raise UnswayedError("Only Unswayed's own models bring a threat. Name one, such as add.")
+        raise UnswayedError("This model does not record a threat. Name one, such as add.")
     with _errors_as_refusals():
         target, table = _adapt_through_adapter(model, X, y, threat, options)
     if is_detector(model):

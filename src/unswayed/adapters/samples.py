@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 
 from unswayed.adapters.classes import class_word
 from unswayed.adapters.inputs import InputConverter, is_tensor, tensor_to_array
-from unswayed.data.arrays import as_table, has_names, with_labels
+from unswayed.data.arrays import as_table, check_is_collection_of_samples, has_names, with_labels
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
@@ -22,6 +22,7 @@ from unswayed.threats import Threat
 
 def read_samples(X: Any, names: Sequence[str] | None, threat: Threat) -> Table:
     """Convert X to a Table. `names` are used if X is a bare matrix."""
+    check_is_collection_of_samples(X)
     X = tensor_to_array(X)
     is_bare = not has_names(X)
     if is_bare and not names and threat.needs_names:

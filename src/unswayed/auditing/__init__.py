@@ -5,11 +5,12 @@ with the engine to see how a sample comes to be proved or evaded.
 """
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, Literal
 
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, check_threshold
 from unswayed.auditing.tracker import AUDIT_SECONDS, INTERRUPTED, ROW_SECONDS, TimeLimits
-from unswayed.errors import warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat, ThreatLike
 from unswayed.threats.explicit import RelationLike, is_explicit_relation
@@ -101,6 +102,13 @@ def audit(
     >>> report.fnr, report.robust_fnr.lower
     (0.0, 1.0)
     """
+    if isinstance(model, str | PathLike):
+        raise UnswayedError(
+            "The model must be an object, not a path. Open the file with `unswayed.load` or with "
+            "its own library, or use the command `unswayed audit`."
+        )
+    if isinstance(y, str | PathLike | Threat):
+        raise UnswayedError("The third argument is the labels, y. Give a threat as `threat=...`.")
     limits = TimeLimits(row=row_time_limit, audit=time_limit)
     given: Any = threat
     has_rules = given is not None and not is_explicit_relation(given)

@@ -112,7 +112,9 @@ def audit_rows(
 ) -> AuditReport:
     """Audit a table under any kind of threat. After Ctrl-C, report what was found so far."""
     if not np.any(table.y >= 0):
-        raise UnswayedError("No row has a label. Name the label's column with --label-column.")
+        raise UnswayedError(
+            "No row has a label. Name the label's column with --label-column, or in Python pass y."
+        )
     is_own_threat = threat.rules is not None and threat.rules == model.threat
     if threat.rules is not None and not is_own_threat:
         warn_of_unmatched_entries(threat.rules, {*model.encoder.vocabulary, *table.names})

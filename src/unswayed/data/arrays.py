@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
     """
     if isinstance(X, Table):
         return X
+    check_is_collection_of_samples(X)
     if _holds_name_lists(X):
         _refuse_bits_as_text(X)
         return table_from_rows(
@@ -52,6 +54,14 @@ def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
     if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
         raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
     return _table_from_matrix(X, _frame_names(X, names) or names, caller)
+
+
+def check_is_collection_of_samples(X: Any) -> None:
+    """Refuse a path or a single sample in the place of X, which are common mistakes."""
+    if isinstance(X, str | PathLike):
+        raise UnswayedError("X must hold the samples. Read a file with `unswayed.read_table`.")
+    if isinstance(X, Set) and any(isinstance(name, str) for name in X):
+        raise UnswayedError('X must be a list of samples. Write one sample as [{"a", "b"}].')
 
 
 def with_labels(table: Table, y: Any, classes: NDArray[Any]) -> Table:
