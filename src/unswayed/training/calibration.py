@@ -21,6 +21,7 @@ from unswayed.results.training_history import Calibration, ValidationScores
 from unswayed.training.drift import DriftMonitor
 from unswayed.training.seen_rows import were_seen
 from unswayed.training.thresholds import (
+    benign_samples_needed,
     choose_thresholds,
     false_positives_by_submodel,
     supported_free_share,
@@ -81,6 +82,12 @@ def calibrate(
 
     old_thresholds = {name: sub.threshold for name, sub in bundle.model.named_submodels.items()}
     thresholds = _choose_new_thresholds(bundle, benign, fpr, confidence)
+    is_lowered = any(threshold < old_thresholds[name] for name, threshold in thresholds.items())
+    if is_lowered and benign.n_samples < benign_samples_needed(fpr):
+        warn(
+            "The threshold was lowered on too few samples, so the new model may flag far more "
+            "benign files than the old one. Test it on other benign files before you deploy it."
+        )
     fnr = certified_fnr = None
     if bundle.history:
         fnr, certified_fnr = _false_negative_rates(bundle.history.malware, thresholds)
