@@ -91,7 +91,7 @@ def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs)
     assert (truncated["score"], truncated["floor"], truncated["certified"]) == (None, None, False)
     assert "file ends" in truncated["reason"]
     assert (row["id"], scanned.status) == ("row", 3)
-    assert "passed over 1 file" in scanned.err
+    assert "skipped 1 file" in scanned.err
     assert "certified.\\n" not in scanned.err
     assert run("scan", model_file, programs, "--fail-on-malicious").status == 1
 

@@ -29,7 +29,7 @@ def test_a_file_in_a_scanned_folder_is_never_overwritten(name, command, run, mod
 def test_verdicts_may_be_written_into_the_scanned_folder_again(run, model_file):
     Path("a.exe").write_bytes(build_pe([("k.dll", ["Sleep"])]))
     first, second = (run("scan", model_file, ".", "-o", "out.csv") for _ in range(2))
-    assert (first.status, second.status, "passed over" in first.err) == (0, 0, False)
+    assert (first.status, second.status, "other than" in first.err) == (0, 0, False)
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,10 @@ def test_fit_does_not_certify_the_benign_class():
 
 
 def test_the_label_and_id_columns_are_reported_with_any_doubts(run):
-    assert "the label is 'Class'; the id is 'MD5'" in convert_text(run, "MD5,a,Class\nx,1,0\n").err
+    assert (
+        "the label column is 'Class'; the id column is 'MD5'"
+        in convert_text(run, "MD5,a,Class\nx,1,0\n").err
+    )
     words = "spam,free,class,call\n1,1,0,1\n0,0,1,1\n"
     assert "'spam', 'class' could each be the label" in convert_text(run, words).err
     result = convert_text(run, words, "--label-column", "spam")

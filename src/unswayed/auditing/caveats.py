@@ -59,7 +59,7 @@ def rate_caveats(model: TargetModel, rows: list[AuditedRow]) -> list[str]:
     return _warn_and_list(
         f"Before any attack, the model {' and '.join(findings)}, so it or the rows were probably "
         "misread. Compare these rates with your own, and check the malicious label (--positive), "
-        "the names and order of the columns, and the threshold (--threshold)."
+        "the names and order of the columns, and the model's threshold."
     )
 
 

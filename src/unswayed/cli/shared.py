@@ -13,7 +13,7 @@ from unswayed.cli.help_format import Heading
 
 DISCRETE_THREATS = (
     "add (add any feature), windows-api (also swap equivalent Windows APIs), windows-api-paper "
-    "(the same with fewer swaps), or a TOML file of rules."
+    "(only the swaps in Wang et al.), or a TOML file of rules."
 )
 THREATS = (
     f"{DISCRETE_THREATS} For images, linf:E or l2:E, where E is the largest perturbation in that "

@@ -55,9 +55,11 @@ def train(
             metavar="NAME",
             help="The training method. The default is certified, the only one that gives "
             "certified verdicts. You can also use natural (no defence), or adversarial or "
-            "trades (adversarial training). For tables, there are also normalized, additive "
-            "and unified. For images, there are also kurakin, stability and "
-            "gradient-penalty, and under an l2 threat the default is trades.",
+            "trades (adversarial training). For tables, there are also normalized (merge "
+            "equivalent names), additive (adversarial training against additions) and unified "
+            "(both). For images, there are also kurakin (train on attacked and original "
+            "images), stability (train on noise) and gradient-penalty, and under an l2 threat "
+            "the default is trades.",
             rich_help_panel=Heading.MODEL,
         ),
     ] = None,

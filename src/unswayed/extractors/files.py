@@ -51,7 +51,7 @@ def find_samples(path: Path) -> Iterator[Path]:
         yield Path(error.filename)
     if n_skipped:
         skipped = format_count(n_skipped, "file")
-        warn(f"{path}: passed over {skipped} other than {describe_sample_kinds()}.")
+        warn(f"{path}: skipped {skipped} other than {describe_sample_kinds()}.")
 
 
 def sample_suffixes() -> set[str]:

@@ -183,7 +183,7 @@ def _reporting_damage(source: StrPath) -> Iterator[None]:
     except Exception as error:  # zipfile and each of its codecs raise their own kinds of error.
         raise UnswayedError(
             f"{source}: this is not a model file, or it is damaged. Give a file that "
-            "`unswayed train` wrote."
+            "`unswayed train` or `Detector.save` wrote. Only `audit` opens other libraries' models."
         ) from error
 
 

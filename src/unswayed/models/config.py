@@ -80,7 +80,9 @@ class DetectorConfig(Struct, frozen=True, forbid_unknown_fields=True):
         if self.kind == "trees" and self.method not in TREE_METHODS:
             raise UnswayedError(f"The method {self.method} needs gradients. Use the model mlp.")
         if self.kind == "trees" and self.epochs is not None:
-            raise UnswayedError("Trees have no epochs. Leave them out, or use the model mlp.")
+            raise UnswayedError(
+                "Trees have no epochs. Leave out that option, or use the model mlp."
+            )
         if self.epochs is not None and self.epochs < 1:
             raise UnswayedError(f"There must be at least one epoch, not {self.epochs}.")
         _check_beta(self.beta, self.method, ["trades"])

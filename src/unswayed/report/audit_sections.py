@@ -22,10 +22,10 @@ _MAX_WITNESS_IMAGES = 8
 
 # What it says about a model that witnesses often make this kind of change, and what to do.
 _ADVICE: dict[Move, str] = {
-    "add": "The model treats the added features as evidence that a sample is benign. If you drop "
-    "them, the attack will usually move on to others, whereas a certified detector's guarantee "
-    "covers all that the threat allows. If an attacker cannot forge one of these features, make it "
-    "an exception in the threat.",
+    "add": "The model treats the added features as evidence that a sample is benign. Dropping them "
+    "rarely helps, because the attacker can use others. Only a certified verdict withstands every "
+    "addition. If an attacker cannot forge one of these features, list it under `except` in the "
+    "threat.",
     "remove": "The model's verdicts depend on the removed features, although an attacker can do "
     "without them. Add features that the malware really needs, and train a certified detector "
     "under this threat.",
@@ -136,7 +136,7 @@ class DiscreteSections(AuditSections):
         n_skipped = self._report.counts["skipped"]
         if n_skipped:
             caveats.append(f"Skipped {format_count(n_skipped, 'unlabelled or unreadable sample')}.")
-        if self._report.margin:
+        if self._report.margin and self._report.counts["proved"]:
             caveats.append(
                 "To allow for rounding, a proof by a bound or by the solver keeps the score at "
                 f"least {self._report.margin:.1e} above the threshold."

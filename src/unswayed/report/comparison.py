@@ -123,7 +123,9 @@ def _relevant_stuck_counts(rates: DetectorRates) -> dict[str, int]:
 def _notes(comparison: Comparison) -> list[str]:
     notes = [
         "FNR is the false-negative rate, and FPR the false-positive rate. An attack gives only a "
-        'lower bound on the worst-case FNR. The row "audit, at most" is a proved upper bound.'
+        'lower bound on the worst-case FNR. The row "audit, at most" is a proved upper bound.',
+        "rfgsm_k, Meta and GreedyByGroup are the attacks of Wang et al., Robust Learning against "
+        "Logical Adversaries. Logit 0, their threshold, is a probability of 0.5.",
     ]
     for detector, rates in comparison.tables["logit_0"].items():
         n_stuck = max(_relevant_stuck_counts(rates).values(), default=0)

@@ -48,7 +48,8 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
     """Say what kind of detector this is, and which submodels it has."""
     known = format_count(info.features_known, "known feature")
     lines = [
-        f"Method {info.method}, model {info.model}. It uses {info.features_read:,} of {known}."
+        f"Method: {info.method}. Model: {info.model}. It uses {info.features_read:,} of {known}, "
+        "counting each swap group once."
     ]
     if info.core:
         lines.append(_CORE_DESCRIPTIONS[info.core])

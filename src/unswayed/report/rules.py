@@ -20,15 +20,16 @@ _MAX_LINKS = 5
 _MAX_EXAMPLES = 3
 
 _TREATMENTS: dict[Treatment, str] = {
-    "free": "is free, because every change can be undone",
-    "monotone": "is not free, so the rule needs a monotone model or adversarial training",
-    "unknown": "may or may not be free, because its rewrites link too many names to tell",
+    "free": "is enough, because every change can be undone",
+    "monotone": "is not enough, so the rule needs a monotone model or adversarial training",
+    "unknown": "may or may not be enough, because its rewrites link too many names to tell",
 }
 _LEGEND = [
     "The certified FNR is the share of malicious samples whose detection is not guaranteed.",
-    "Normalising treats a sample as the same before and after a change. It is free if that costs "
-    "no robust accuracy.",
+    "Normalising treats a sample as the same before and after a change. It is enough if a model "
+    "that does so can be as accurate under attack as any other.",
     "Samples are merged if normalising makes them identical to a sample of the other class.",
+    "A malicious sample is exposed if the attacker can make it identical to a benign one.",
 ]
 
 # Everything but printable ASCII, and also the quotation mark and the backslash.

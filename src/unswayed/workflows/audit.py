@@ -243,8 +243,9 @@ def _write_and_gate(
     upper = report.robust_rate.upper or 0
     gate_failure = None
     if max_rate is not None and upper > max_rate:
+        verb = "is" if report.robust_rate.lower == upper else "may be as high as"
         gate_failure = (
-            f"The gate failed: the robust {report.rate_name} may be as high as {upper:.4g}, "
+            f"The gate failed: the robust {report.rate_name} {verb} {upper:.4g}, "
             f"which is above the limit of {max_rate:g}."
         )
     return AuditOutcome(

@@ -30,7 +30,7 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
     """Yield a list item for each thing that the detector's certificates do not cover."""
     if not model.core:
         yield (
-            f"Everything, because the method {model.method} certifies no verdict. "
+            f"Any verdict: the method {model.method} gives no guarantee. "
             "Run `unswayed audit` to test its verdicts."
         )
         return

@@ -272,7 +272,7 @@ def report_column_roles(
     """Say which columns are not features, and warn if the label is missing or in doubt."""
     column_of = {"label": roles.label, "id": roles.id, "time": roles.time}
     clauses = [
-        f"the {role} is {quote(header[column])}"
+        f"the {role} column is {quote(header[column])}"
         for role, column in column_of.items()
         if column is not None
     ]

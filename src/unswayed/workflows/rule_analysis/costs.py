@@ -86,7 +86,7 @@ def measure_rule_costs(table: Table, threat: Threat, fpr: float, seed: int) -> R
 
     @cache
     def evaluate_reduced(reduced: Threat) -> ThreatOutcome:
-        print_status(f"Training again with fewer rules. {reduced.describe()}")
+        print_status(f"Training for comparison under a weaker threat: {reduced.describe()}")
         with warnings.catch_warnings(action="ignore", category=UnswayedWarning):
             return evaluate(reduced, Exposure(NormalizedTable(subsample, reduced)))
 

@@ -26,7 +26,10 @@ from unswayed.util.text import quote
 
 # Scores this close to each other, or to the threshold, may fall on either side by rounding.
 _TOLERANCE = 1e-5
-_ASSUMES_NORMAL_FORM = "The audit assumes that every name is put in the exported normal form."
+_ASSUMES_NORMAL_FORM = (
+    "These results hold only if your code maps each name to its normal form, as the file that was "
+    "exported with the model describes."
+)
 _UNCHECKED_OUTPUTS = "Its `floor` and `certified` could only be checked against the witnesses."
 
 

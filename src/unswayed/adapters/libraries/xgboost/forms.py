@@ -71,7 +71,8 @@ def possible_forms(
     if len(plausible) == 1:
         [kind] = plausible
         note = (
-            f"XGBoost was given {_MEANINGS[kind]}. In the other form it cannot tell samples apart."
+            f"XGBoost was given {_MEANINGS[kind]}. In the other form it gives every sample the "
+            "same score."
         )
         return [variants[kind]], (note,)
     note = (
