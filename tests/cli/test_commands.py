@@ -77,6 +77,12 @@ def test_a_gate_is_refused_if_no_sample_is_malicious(run, model_file):
     assert run("audit", model_file, "benign.jsonl", "--max-robust-fnr", 0.5).status == 2
 
 
+def test_scan_ends_with_a_legend_and_the_totals_on_their_own_lines(run, model_file, rows_file):
+    *_, legend, totals = run("scan", model_file, rows_file).err.splitlines()
+    assert legend.endswith("the verdict is certified.")
+    assert totals.endswith("0 unreadable.")
+
+
 def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs):
     Path("t.csv").write_text("id,Sleep,class\nrow,1,S\n")
     scanned = run("scan", model_file, programs, "t.csv", programs / "deep/flagged.csv", "--json")
@@ -92,7 +98,6 @@ def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs)
     assert "file ends" in truncated["reason"]
     assert (row["id"], scanned.status) == ("row", 3)
     assert "skipped 1 file" in scanned.err
-    assert "certified.\\n" not in scanned.err
     assert run("scan", model_file, programs, "--fail-on-malicious").status == 1
 
 

@@ -107,6 +107,12 @@ def test_an_audit_of_the_file_agrees_with_enumeration(run):
     assert [row["status"] for row in audit_file(run, "model", ROWS)["rows"]] == EXPECTED
 
 
+def test_a_json_file_reaches_the_adapter_although_xgboost_also_uses_json(run, monkeypatch):
+    Path("model.json").write_text('{"rules": []}')
+    monkeypatch.setattr(ScorecardAdapter, "load", lambda *_: MODEL)
+    assert [row["status"] for row in audit_file(run, "model.json", ROWS)["rows"]] == EXPECTED
+
+
 def test_a_damaged_file_is_an_error(run):
     Path("model").write_bytes(MAGIC + b"{")
     result = run("audit", "model", "model", "--threat", "add")
@@ -144,6 +150,10 @@ def test_without_an_ir_the_model_is_a_black_box(monkeypatch):
     [
         ({"predict": lambda X: MODEL.predict(X.toarray())}, "one Boolean for each sample"),
         ({"score": lambda X: MODEL.points(X.toarray())[:, None]}, "one number for each sample"),
+        ({"to_ir": lambda: None}, "must return a TreeEnsemble or a ReLUNetwork"),
+        ({"to_ir": lambda: [rule_as_tree([0], 1)]}, "and returned list"),
+        ({"to_ir": lambda: TreeEnsemble([], 3)}, "with 3 features, but the audited model has 10"),
+        ({"to_ir": TreeEnsemble([], 10)}, "must be a function"),
     ],
 )
 def test_results_of_the_wrong_type_or_shape_are_refused(changes, message, monkeypatch):

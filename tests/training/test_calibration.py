@@ -184,3 +184,12 @@ def test_a_bad_call_names_its_cause(run, model_file, call, cause):
     result = run("calibrate", model_file, *call.split())
     assert (result.status, Path("new").exists()) == (2, False)
     assert cause in result.err
+
+
+def test_lowering_the_threshold_on_too_few_samples_gives_a_warning(detector, benign):
+    samples = table_from_rows(benign)
+    least_suspicious = samples[detector.decision_function(samples).argsort()[:20]]
+    with pytest.warns(UnswayedWarning) as warnings:
+        calibrated = detector.calibrate(least_suspicious, fpr=0.01)
+    assert calibrated.predict(samples).sum() > detector.predict(samples).sum()
+    assert any("was lowered on too few" in str(warning.message) for warning in warnings)
