@@ -230,7 +230,7 @@ def test_no_swap_evades_a_normalizer(table):
         (lambda m: audit(m, TABLE, threat="add", threshold=2), "between 0 and 1"),
         (lambda m: audit(m, TABLE, threat="add", threshold=np.nan), "finite"),
         (lambda m: audit(m, TABLE, threat="add", time_limit=-1), "seconds, 0 or more"),
-        (lambda _: audit("m.pkl", TABLE, threat="add"), "A str cannot be audited"),
+        (lambda _: audit(7.5, TABLE, threat="add"), "A float cannot be audited"),
         (lambda _: audit(LinearRegression().fit(X, Y), TABLE, threat="add"), "Give a threshold"),
         (
             lambda _: audit(lightgbm_classifier().fit(X, X[:, :2].sum(1)), TABLE, threat="add"),

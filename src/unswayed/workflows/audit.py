@@ -124,7 +124,9 @@ def _is_image_audit(model: Path, threat: Threat | None) -> bool:
 
 def _check_rate(flag: str, rate: float | None) -> None:
     if rate is not None and not 0 <= rate <= 1:
-        raise UnswayedError(f"{flag} must be a rate from 0 to 1 (5% is 0.05), but is {rate}.")
+        raise UnswayedError(
+            f"{flag} must be a rate from 0 to 1, but is {rate}. For 5%, write 0.05."
+        )
 
 
 def _audit_images(

@@ -156,7 +156,7 @@ def _summarize_rules(normalized: NormalizedTable) -> Iterator[_RuleSummary]:
     threat = normalized.threat
     reversibility = Reversibility(threat)
     if threat.naming:
-        description = f"swap an API for an alias ({threat.naming})"
+        description = f"swap an API for a twin ({threat.naming})"
         yield _summarize_swaps(normalized, "naming", description, replace(threat, naming=None))
     if threat.swap:
         description = f"swap within {format_count(len(threat.swap), 'listed group')}"
