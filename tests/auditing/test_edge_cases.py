@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from support.zoo import X, Y, zoo_model
 
-from unswayed import UnswayedWarning, audit
+from unswayed import Detector, UnswayedWarning, audit
 
 
 def test_a_rewrite_to_an_alias_without_a_column_hides_the_feature():
@@ -45,3 +45,9 @@ def test_error_rates_that_suggest_swapped_labels_get_a_warning():
         audit(model, X, Y, "add")
     with pytest.warns(UnswayedWarning, match=r"misses \d+% .* and flags \d+% .* probably misread"):
         assert "misread" in audit(model, X, 1 - Y, "add").notes[-1]
+
+
+def test_a_detector_without_any_feature_can_be_audited():
+    samples, labels = [{"a"}, {"b"}] * 200, [1, 0] * 200
+    detector = Detector({"add": {}, "remove": {}}, fpr=0.1, free_share=0).fit(samples, labels)
+    assert audit(detector, samples[:1], [1], threshold=-1).rows[0].status == "proved"

@@ -190,7 +190,10 @@ def table_from_names(samples: Iterable[Iterable[str]]) -> Table:
 
 
 def merge_columns(
-    table: Table, group_of: Callable[[str], str], groups: Mapping[str, int], n_columns: int = 0
+    table: Table,
+    group_of: Callable[[str], str],
+    groups: Mapping[str, int],
+    n_columns: int | None = None,
 ) -> csr_matrix:
     """Return a 0/1 matrix with a column for each group of feature names.
 
@@ -199,7 +202,8 @@ def merge_columns(
     the number of groups by default.
     """
     new_columns = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
-    return binary_csr(new_columns[table.X.indices], table.X.indptr, n_columns or len(groups))
+    width = len(groups) if n_columns is None else n_columns
+    return binary_csr(new_columns[table.X.indices], table.X.indptr, width)
 
 
 def fingerprint(task: bytes, *datasets: LabelledMatrix) -> bytes:
