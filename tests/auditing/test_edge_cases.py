@@ -51,3 +51,12 @@ def test_a_detector_without_any_feature_can_be_audited():
     samples, labels = [{"a"}, {"b"}] * 200, [1, 0] * 200
     detector = Detector({"add": {}, "remove": {}}, fpr=0.1, free_share=0).fit(samples, labels)
     assert audit(detector, samples[:1], [1], threshold=-1).rows[0].status == "proved"
+
+
+def test_a_threshold_that_equals_a_detectors_score_does_not_flag_that_sample():
+    detector = Detector("add", fpr=0.3, model="mlp", epochs=3).fit(X, Y)
+    for row in np.unique(X, axis=0)[::8, None]:
+        [score] = detector.decision_function(row)
+        assert audit(detector, row, [1], threshold=score).rows[0].status == "missed"
+        just_below = np.nextafter(score, -np.inf)
+        assert audit(detector, row, [1], threshold=just_below).rows[0].status != "missed"

@@ -16,6 +16,7 @@ from unswayed.results.training_history import Fingerprints, History
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
 
+_ROUNDING_STEPS = 4
 _FLAGGED_BY_FREE_PART = (
     "The evaded samples were flagged only by the uncertified submodel (the free part), which "
     "guarantees nothing."
@@ -66,15 +67,16 @@ class TargetModel:
 
         A `threshold` applies to the detector's score, in place of the usual 0.
         """
-        submodels = [
-            replace(submodel, threshold=submodel.threshold + (threshold or 0))
-            for submodel in model.submodels
-        ]
+        shift = threshold or 0
+        own_submodels = model.submodels
+        submodels = [replace(sub, threshold=sub.threshold + shift) for sub in own_submodels]
+        # The verifiers use the sum of the two thresholds, which is rounded. The verdicts do not.
+        largest = max(abs(submodel.threshold) for submodel in own_submodels) + abs(shift)
+        margin = _ROUNDING_STEPS * float(np.spacing(largest)) if shift else 0.0
 
         def score(X: csr_matrix) -> FloatArray:
-            scores: FloatArray = np.max(
-                [submodel.score_above_threshold(X) for submodel in submodels], axis=0
-            )
+            each = [submodel.score_above_threshold(X) for submodel in own_submodels]
+            scores: FloatArray = np.max(each, axis=0) - shift
             return scores
 
         notes_if_evaded: tuple[str, ...] = ()
@@ -88,6 +90,7 @@ class TargetModel:
             predict=lambda X: score(X) > 0,
             score=score,
             submodels=submodels,
+            margin=margin,
             threat=model.threat,
             notes_if_evaded=notes_if_evaded,
             seen=history.seen if history else None,
