@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 from support.zoo import X, Y, zoo_model
 
@@ -60,3 +61,33 @@ def test_a_threshold_that_equals_a_detectors_score_does_not_flag_that_sample():
         assert audit(detector, row, [1], threshold=score).rows[0].status == "missed"
         just_below = np.nextafter(score, -np.inf)
         assert audit(detector, row, [1], threshold=just_below).rows[0].status != "missed"
+
+
+def rounds_by_batch(alone, in_a_batch):
+    """Return a model under which only the sample {a, b} is at the threshold."""
+
+    def model(rows):
+        at_threshold = alone if len(rows) == 1 else in_a_batch
+        return np.where(rows.all(axis=1), 2 + at_threshold, 5.0)
+
+    return model
+
+
+REWRITE = {"add": {}, "rewrite": [{"from": ["a"], "to": ["a", "b"]}]}
+
+
+@pytest.mark.parametrize("threat", ["add", REWRITE, lambda row: [row | {"a"}, row | {"b"}]])
+@pytest.mark.parametrize(("alone", "in_a_batch"), [(0, 1e-9), (1e-9, 0)])
+def test_a_verdict_that_depends_on_the_batch_is_not_proved(threat, alone, in_a_batch):
+    model = rounds_by_batch(alone, in_a_batch)
+    report = audit(model, [set(), {"a"}], [1, 0], threat, feature_names=["a", "b"], threshold=2)
+    assert report.rows[0].status in ("evaded", "unknown")
+
+
+def test_a_module_is_asked_about_a_single_row_in_a_batch_of_one():
+    class Module(torch.nn.Module):
+        def forward(self, rows):
+            return torch.as_tensor(rounds_by_batch(0, 1e-6)(rows.detach().numpy()))
+
+    report = audit(Module(), [set()] * 2, [1, 1], "add", feature_names=["a", "b"], threshold=2)
+    assert report.rows[0].status == "evaded"

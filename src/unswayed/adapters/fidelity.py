@@ -102,6 +102,7 @@ def validate_conversion(
     if drift > _MAX_RELATIVE_ERROR * scale:
         reason = "the model scored the same samples differently when it was asked again"
         return _unverifiable(target, reason)
+    target = replace(target, batch_noise=float(_MAX_RELATIVE_ERROR * scale))
 
     if isinstance(submodels, UnsupportedModelError):
         return _black_box(target, str(submodels).rstrip("."))
@@ -137,7 +138,10 @@ def validate_conversion(
         reason = "the model's verdicts do not follow from its scores and its threshold"
         return _unverifiable(target, reason)
     shifted = [replace(model, threshold=model.threshold + ir_threshold) for model in submodels]
-    return replace(target, submodels=shifted, margin=float(margin))
+    # Trees are evaluated one sample at a time, so their scores do not depend on the batch.
+    has_only_trees = all(isinstance(submodel.model, TreeEnsemble) for submodel in submodels)
+    batch_noise = 0.0 if has_only_trees else float(margin)
+    return replace(target, submodels=shifted, margin=float(margin), batch_noise=batch_noise)
 
 
 def _convert(

@@ -35,6 +35,9 @@ _SPLIT_CHUNK_SIZE = 128
 _CASES_PER_BATCH = 4096
 # A sample's proof is reported as the costliest one that any of its sub-problems needed.
 _PROOFS_BY_COST: tuple[Proof, ...] = ("bound", "enumeration", "solver")
+_WITNESS_WITHDRAWN = (
+    "A witness was withdrawn, because the model called it benign in a batch and malicious alone."
+)
 
 
 class _Case(NamedTuple):
@@ -79,9 +82,14 @@ class RewriteAuditor:
                 if isinstance(outcome, Witness):
                     names = table.features(row)
                     steps = outcome.steps or witness_steps(self.threat, names, outcome)
-                    outcomes[row] = minimize_witness(
+                    witness = minimize_witness(
                         self.threat, names, steps, self._known_names, self._is_benign
                     )
+                    if witness is None:
+                        chunk.tracker.reopen(np.array([row]))
+                        chunk.tracker.notes.add(_WITNESS_WITHDRAWN)
+                    else:
+                        outcomes[row] = witness
 
     def _run_stage(self, stage: Stage, chunk: Chunk) -> None:
         """Run a stage of the engine without splitting, with proofs that cover all rewrites."""

@@ -174,6 +174,7 @@ class Engine:
 
     def _accept_candidates(self, candidates: Candidates, found_by: str, batch: TimedBatch) -> int:
         """Mark each open sample that has a valid candidate as evaded, and return their number."""
+        # A row number outside the batch could have a candidate validated on another sample.
         candidates = candidates[np.isin(candidates.rows, batch.rows)]
         if not len(candidates):
             return 0

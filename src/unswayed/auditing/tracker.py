@@ -72,7 +72,7 @@ class AuditTracker:
     hit_branch_limit : array of shape (n_samples,)
         Whether rewrites or an explicit relation lead to too many cases to try them all.
     notes : set of str
-        The reasons for which verifiers gave up on the model, as sentences for the report.
+        Sentences for the report, such as the reason for which a verifier gave up on the model.
     """
 
     def __init__(self, n_samples: int, limits: TimeLimits) -> None:

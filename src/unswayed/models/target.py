@@ -42,6 +42,8 @@ class TargetModel:
     """The converted model, which flags a sample if any submodel does. Empty for a black box."""
     margin: float = 0.0
     """Within this distance of a threshold, the converted model does not decide the verdict."""
+    batch_noise: float = 0.0
+    """How far a score may depend, through rounding, on the other samples of its batch."""
     gradient: Callable[[FloatArray], FloatArray] | None = None
     """Return the gradient of the score at each row of a dense array, for attacks."""
     is_verifiable: bool = True
@@ -95,6 +97,18 @@ class TargetModel:
             notes_if_evaded=notes_if_evaded,
             seen=history.seen if history else None,
         )
+
+    def predict_for_proof(self, X: csr_matrix, timed_out: Callable[[], bool]) -> BoolArray:
+        """Return `predict(X)`, with samples at the threshold flagged only if they are alone too.
+
+        A matrix product can round differently for a batch than for a single row. Samples that could
+        not be asked about in time count as not flagged.
+        """
+        is_flagged = self.predict(X)
+        if self.batch_noise and is_flagged.all():
+            for row in np.flatnonzero(np.abs(self.score(X)) <= self.batch_noise).tolist():
+                is_flagged[row] = not timed_out() and self.predict(X[row])[0]
+        return is_flagged
 
     def used_features(self) -> BoolArray:
         """Mark the features that the model may depend on. For a black box, that is all of them."""

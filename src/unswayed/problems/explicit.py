@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from scipy.sparse import csr_matrix
+
 from unswayed.data.table import table_from_names
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.explicit import (
@@ -13,7 +15,7 @@ from unswayed.perturbations.explicit import (
 )
 from unswayed.problems.base import AuditProblem, Candidates
 from unswayed.results.audit import Edit, Witness
-from unswayed.util.arrays import BoolArray, IndexArray
+from unswayed.util.arrays import IndexArray
 
 
 class ExplicitProblem(AuditProblem):
@@ -42,9 +44,9 @@ class ExplicitProblem(AuditProblem):
     def batch_size(self) -> int:
         return 1
 
-    def predict(self, samples: Sequence[Names]) -> BoolArray:
-        """Return whether the model flags each sample."""
-        return self.model.predict(self.model.encoder.encode(table_from_names(samples)))
+    def encode(self, samples: Sequence[Names]) -> csr_matrix:
+        """Return the samples in the model's features."""
+        return self.model.encoder.encode(table_from_names(samples))
 
     def over_approximation(self, rows: IndexArray) -> ExplicitSet:
         # The latest searches are kept, so that validating a candidate does not repeat its search.
@@ -61,7 +63,7 @@ class ExplicitProblem(AuditProblem):
 
     def validate(self, candidates: Candidates, found_by: str) -> dict[int, Witness]:
         """Keep the candidates that the model does not flag and that a path of steps leads to."""
-        unflagged = candidates[~self.predict(list(candidates.inputs))]
+        unflagged = candidates[~self.model.predict(self.encode(list(candidates.inputs)))]
         searches = self.under_approximation(unflagged.rows).searches
         witnesses = {}
         for row, search, end in zip(

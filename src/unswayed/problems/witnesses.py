@@ -117,19 +117,20 @@ def minimize_witness(
     steps: list[Edit],
     known_names: Container[str],
     is_benign: Callable[[Sequence[Collection[str]]], BoolArray],
-) -> Witness:
+) -> Witness | None:
     """Check a witness that is given as steps, and drop every step that it does not need.
+
+    Returns None if the model flags their result after all. That can happen at the threshold, where
+    the rounding of a score may depend on the other samples of its batch.
 
     Raises
     ------
     UnswayedError
-        If the threat does not allow the steps.
-    RuntimeError
-        If the model still flags their result. Either error means a bug in Unswayed.
+        If the threat does not allow the steps, which means a bug in Unswayed.
     """
     result = threat.replay(names, steps, known_names)
     if not is_benign([result])[0]:
-        raise RuntimeError("The steps of a witness do not evade the model. Please report this bug.")
+        return None
     # A witness without a rewrite was already minimised by WitnessValidator.
     while any(step.move == "rewrite" for step in steps):
         shorter = []

@@ -55,7 +55,7 @@ class Enumeration(Verifier[DiscreteProblem]):
             for batch in batches:
                 if deadline.timed_out():
                     return
-                is_benign = ~problem.model.predict(batch)
+                is_benign = ~problem.model.predict_for_proof(batch, deadline.timed_out)
                 if is_benign.any():
                     found = to_dense(batch[is_benign][: problem.batch_size])
                     yield Candidates(rows.repeat(len(found)), found)

@@ -27,7 +27,9 @@ class ExhaustiveSearch(Verifier[ExplicitProblem]):
         [search] = problem.over_approximation(rows).searches
         reachable = search.explore(deadline.timed_out)
         while samples := list(islice(reachable, _PREDICTION_BATCH_SIZE)):
-            is_flagged = problem.predict(samples)
+            is_flagged = problem.model.predict_for_proof(
+                problem.encode(samples), deadline.timed_out
+            )
             if not is_flagged.all():
                 counterexample = Candidates(rows, np.array([samples[is_flagged.argmin()]], object))
                 return LowerBounds(np.array([-np.inf]), counterexamples=[counterexample])

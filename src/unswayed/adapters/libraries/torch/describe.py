@@ -34,15 +34,19 @@ def describe_module(module: nn.Module, context: AdapterContext) -> ModelDescript
     def forward(rows: Tensor) -> Tensor:
         with eval_mode(module), torch.autocast(device.type, enabled=False):
             outputs: Tensor = module(rows.to(device, dtype))
-        malicious_scores(
-            outputs, len(rows)
-        )  # this refuses any shape but one or two outputs for each row
+        # This refuses any shape but one or two outputs for each row.
+        malicious_scores(outputs, len(rows))
         return outputs
 
     @torch.no_grad()
     def infer(rows: Tensor) -> Tensor:
-        # A single row is doubled, because a module that calls `squeeze()` would drop its axis.
-        return forward(torch.cat([rows, rows]))[:1] if len(rows) == 1 else forward(rows)
+        try:
+            return forward(rows)
+        except (UnswayedError, RuntimeError, IndexError, ValueError):
+            if len(rows) != 1:
+                raise
+        # A module that calls `squeeze()` drops the axis of a single row, so the row is doubled.
+        return forward(torch.cat([rows, rows]))[:1]
 
     def gradient(points: FloatArray) -> FloatArray:
         with torch.inference_mode(False), torch.enable_grad():
