@@ -131,7 +131,7 @@ def test_a_loader_gives_the_same_report_and_the_module_is_unchanged():
 
 
 @pytest.mark.parametrize(
-    ("front", "signs"),
+    ("preprocess", "signs"),
     [
         (lambda x: (64 * x).round() / 64, ["zero or missing", "no limit"]),
         (lambda x: 2 * x.detach() - x, ["without gradients", "no limit"]),

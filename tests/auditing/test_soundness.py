@@ -70,7 +70,7 @@ def oracle_alias(name, threat):
     return next(known for known in NAMES if stem(known) == stem(name))
 
 
-@pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
+@pytest.mark.parametrize("is_other_threat", [False, True], ids=["own threat", "another threat"])
 @pytest.mark.parametrize("method", slow_after(1, ["certified", "natural", "normalized"]))
 def test_every_proof_holds_and_every_witness_is_reachable_and_evades(method, is_other_threat):
     outcomes = Counter(
@@ -97,7 +97,7 @@ def test_the_solver_is_sound_under_any_threat(method, options, small_networks, m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("foreign", [False, True], ids=["own threat", "another threat"])
+@pytest.mark.parametrize("is_other_threat", [False, True], ids=["own threat", "another threat"])
 @pytest.mark.parametrize("method", ["certified", "natural", "normalized"])
 def test_under_rewrites_every_proof_holds_and_every_witness_replays(method, is_other_threat):
     outcomes = Counter(
