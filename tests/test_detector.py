@@ -25,6 +25,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_every_kind_of_input_gives_the_same_detector(table, detector):
     frame = pd.DataFrame(table.X.toarray(), columns=table.names)
     sets = [set(table.features(i)) for i in range(len(table))]
@@ -35,6 +36,7 @@ def test_every_kind_of_input_gives_the_same_detector(table, detector):
         assert (detector.decision_function(X) == expected).all()
 
 
+@pytest.mark.slow
 def test_grid_search_over_a_table_and_a_pipeline(table):
     search = GridSearchCV(Detector("windows-api"), {"fpr": [0.001, 0.1]}, cv=2, error_score="raise")
     assert search.fit(table, table.y).best_params_ == {"fpr": 0.1}
@@ -156,6 +158,7 @@ def test_a_fitted_detector_survives_a_round_trip_exactly(round_trip, detector, c
 
 @every_round_trip
 @pytest.mark.usefixtures("small_networks")
+@pytest.mark.slow
 def test_a_network_survives_a_round_trip_exactly(round_trip):
     original = tiny_detector(model="mlp", epochs=1).fit(TINY_X, TINY_Y)
     assert_same_detector(round_trip(original), original, TINY_X)
@@ -163,6 +166,7 @@ def test_a_network_survives_a_round_trip_exactly(round_trip):
 
 @every_round_trip
 @pytest.mark.parametrize("classes", [[False, True], [0.0, 1.0], [-1, 1], ["benign", "malware"]])
+@pytest.mark.slow
 def test_labels_keep_their_type_in_a_round_trip(round_trip, classes):
     original = tiny_detector().fit(TINY_X, np.array(classes)[TINY_Y])
     restored = round_trip(original)

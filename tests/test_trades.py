@@ -193,6 +193,7 @@ def test_inputs_are_clipped_to_their_own_bounds_and_no_others():
 
 @pytest.mark.parametrize("distance", ["l_inf", "l_2"])
 @pytest.mark.parametrize("loss", [trades_loss, binary_trades_loss])
+@pytest.mark.slow
 def test_every_setting_has_an_effect(loss, distance):
     model = small_cnn(2)
     usual = SEARCH | {"distance": distance, "precision": "float32"}

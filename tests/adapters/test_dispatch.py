@@ -186,6 +186,7 @@ def hooked():
         hooked,
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_converted_is_attacked_and_left_unknown(make, without_enumeration):
     report = audit(make(), ROWS, LABELS, ONE_ADDITION, feature_names=NAMES)
     assert "black box" in report.notes[0]

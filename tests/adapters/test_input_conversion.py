@@ -74,6 +74,7 @@ def test_an_interruption_keeps_no_proof_that_holds_for_one_form_alone(monkeypatc
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_a_table_is_proved_only_where_both_float_types_agree(dtype):
     model = make_pipeline(preprocessing.StandardScaler(), xgboost_classifier()).fit(
         X.astype(dtype), Y
@@ -113,6 +114,7 @@ MODELS_WITH_EVIDENCE = {
 
 
 @pytest.mark.parametrize("kind", MODELS_WITH_EVIDENCE)
+@pytest.mark.slow
 def test_binarize_proves_only_without_evidence_of_counts(kind, run):
     cells = ROWS * np.where(np.arange(10) == 2, 3, 1)
     report = audit_file(run, save(MODELS_WITH_EVIDENCE[kind]().fit(COUNTS, Y)), cells, "--binarize")
@@ -137,6 +139,7 @@ def test_binarize_proves_only_without_evidence_of_counts(kind, run):
         preprocessing.RobustScaler(),
     ],
 )
+@pytest.mark.slow
 def test_a_scaler_gives_evidence_of_counts(step, as_onnx, run):
     for training, is_proved in (4 * X + 2 * Y[:, None], False), (X, True):
         model = make_pipeline(step, LogisticRegression()).fit(training.astype(np.float32), Y)
@@ -258,6 +261,7 @@ def categorical(cells, categories=(1, 0), ordered=False):
 @pytest.mark.parametrize(
     "make", [lightgbm_classifier, lambda: xgboost_classifier(enable_categorical=True)]
 )
+@pytest.mark.slow
 def test_pandas_categories_get_their_codes(make, categories, run):
     if categories[0] is True and make is not lightgbm_classifier:
         categories = "Y", "N"  # XGBoost takes no Boolean categories
@@ -357,6 +361,7 @@ class Backdoored(tree.DecisionTreeClassifier):
         return super()._validate_X_predict(X, check_input)
 
 
+@pytest.mark.slow
 def test_a_component_that_overrides_a_method_makes_a_black_box(without_enumeration):
     for model in Backdoored(max_depth=3), ensemble.AdaBoostClassifier(Backdoored(max_depth=2)):
         report = audit(model.fit(X, Y), ROWS, ALL_MALICIOUS, ONE_ADDITION)

@@ -80,6 +80,7 @@ def test_a_model_file_brings_its_names(audit_command, make, name):
         ("boosting", "m.skops", "names.txt"),
     ],
 )
+@pytest.mark.slow
 def test_a_nameless_model_needs_a_file_of_names(audit_command, kind, name, names):
     case = zoo_model(kind)
     save(case.model, name)

@@ -154,6 +154,7 @@ def test_a_saturation_that_would_blind_the_conversion_test_is_refused(saturation
         ModelDescription(score=np.sum, threshold=0.5, saturation=saturation)
 
 
+@pytest.mark.slow
 def test_offering_our_own_model_file_to_every_adapter_imports_no_library(model_file):
     code = (
         "import pathlib, sys\n"

@@ -94,6 +94,7 @@ def test_statuses_agree_with_enumeration(norm):
 
 
 @pytest.mark.parametrize("kind", UNSUPPORTED_BY_IBP)
+@pytest.mark.slow
 def test_a_module_that_ibp_does_not_support_is_never_proved(kind):
     module, y = module_and_labels(UNSUPPORTED_BY_IBP[kind])
     report = audit(module, X, y, "linf:0.01")
@@ -139,6 +140,7 @@ def test_a_loader_gives_the_same_report_and_the_module_is_unchanged():
         (StochasticPruning(9), ["random"]),
     ],
 )
+@pytest.mark.slow
 def test_signs_of_gradient_masking_are_reported(preprocess, signs, monkeypatch):
     monkeypatch.setattr(ball, "_SHORT_SQUARE", LpAuditAttack("Square, briefly", Square(1)))
     module = CustomForward(lambda x, *_: CNN(preprocess(x.view(-1, 2, 8, 8))))

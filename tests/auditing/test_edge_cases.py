@@ -54,6 +54,7 @@ def test_a_detector_without_any_feature_can_be_audited():
     assert audit(detector, samples[:1], [1], threshold=-1).rows[0].status == "proved"
 
 
+@pytest.mark.slow
 def test_a_threshold_that_equals_a_detectors_score_does_not_flag_that_sample():
     detector = Detector("add", fpr=0.3, model="mlp", epochs=3).fit(X, Y)
     for row in np.unique(X, axis=0)[::8, None]:

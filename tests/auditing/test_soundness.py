@@ -151,6 +151,7 @@ def test_a_protected_feature_counts_and_cannot_be_forged():
 
 @every_kind_of_threat
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_floors_and_proofs_cover_the_names_that_a_minimum_count_leaves_out(seed, draw):
     rng = random.Random(seed)
     threat, rare = draw(rng), rng.sample(NAMES, 4)

@@ -83,6 +83,7 @@ def test_scan_ends_with_a_legend_and_the_totals_on_their_own_lines(run, model_fi
     assert totals.endswith("0 unreadable.")
 
 
+@pytest.mark.slow
 def test_scan_takes_programs_folders_and_tables_alike(run, model_file, programs):
     Path("t.csv").write_text("id,Sleep,class\nrow,1,S\n")
     scanned = run("scan", model_file, programs, "t.csv", programs / "deep/flagged.csv", "--json")

@@ -37,6 +37,7 @@ def model(data):
     return path
 
 
+@pytest.mark.slow
 def test_a_certified_model_is_proved_under_the_threat_it_was_trained_for(run, model, data):
     result = run("audit", model, data, "--json", "-", "--max-robust-error", 0.1)
     report = json.loads(result.out)

@@ -32,6 +32,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.slow
 def test_a_missing_column_is_named_and_a_misspelt_one_refused(command, run, saved_model):
     call = COMMANDS[command]
     table = FRAME.assign(label=LABELS)

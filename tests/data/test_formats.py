@@ -178,6 +178,7 @@ def test_counts_are_named_and_can_be_read_as_presence():
     ],
     ids=["2018", "2024"],
 )
+@pytest.mark.slow
 def test_ember_gives_the_names_that_extract_gives(run, ordinal, fields):
     imports = [("KERNEL32.dll", ["Sleep", 17]), ("WS2_32.dll", [23]), ("@a:b.dll", ["ordinals"])]
     Path("a.exe").write_bytes(build_pe(imports))

@@ -44,6 +44,7 @@ def test_a_comparison_has_every_method_and_attack_and_keeps_its_work(run, data, 
     assert means(run(*call, "--sample", 10, "--json", "-")) == table
 
 
+@pytest.mark.slow
 def test_the_sweep_has_a_row_for_each_beta_and_a_plot(run, data):
     call = "experiment", "sweep", data, "--model", "mlp", "--epochs", 1, "--steps", 2
     result = run(*call, "--repeats", 2, "--betas", "6, 0", "--html", "s.html", "--json", "-")

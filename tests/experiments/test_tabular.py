@@ -50,6 +50,7 @@ def test_one_command_gives_both_tables_as_text_json_and_html(run, call):
     assert "src=" not in page
 
 
+@pytest.mark.slow
 def test_an_interrupted_comparison_keeps_its_finished_runs(run, call, monkeypatch):
     fit = tabular.fit_model
     fitted = []

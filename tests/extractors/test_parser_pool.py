@@ -9,6 +9,7 @@ from unswayed.extractors.pool import extract_files
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "raise"])
+@pytest.mark.slow
 def test_a_parsers_fault_affects_only_its_own_file(fault):
     names = [*map(str, range(20)), fault, *map(str, range(20, 200))]
     rows = list(extract_files(map(Path, names), jobs=2, read=faulty_parser))

@@ -26,6 +26,7 @@ list(import_module("unswayed.{module}").{registry})
         ("a naming rule", "threats.naming.base", "NAMING_RULES"),
     ],
 )
+@pytest.mark.slow
 def test_a_new_file_in_the_documented_folder_is_imported(recipe, module, registry, tmp_path):
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     [folder] = re.findall(rf"### Add {recipe}\n\n1. In a new file of `(.+?)/`", page)

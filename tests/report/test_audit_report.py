@@ -175,6 +175,7 @@ def show(browser, tmp_path):
 
 
 @pytest.mark.parametrize("width", [320, 1100])
+@pytest.mark.slow
 def test_hostile_names_stay_text_and_within_the_window(show, hostile_report, width):
     page = show(hostile_report, width)
     expect(page.locator("#rows tbody tr")).to_have_count(50)
@@ -186,6 +187,7 @@ def test_hostile_names_stay_text_and_within_the_window(show, hostile_report, wid
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.slow
 def test_the_page_for_an_lp_ball_shows_witnesses_and_keeps_class_names_text(show):
     image = np.eye(4, dtype=np.float32)[None]
     rows = [

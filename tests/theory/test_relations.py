@@ -55,6 +55,7 @@ def distribution(pairs, sample):
 
 
 @given(relations)
+@pytest.mark.slow
 def test_components_condensation_and_normal_form_follow_their_definitions(pairs):
     graph = RelationGraph(pairs, NODES)
     reach = closure(pairs)
@@ -125,6 +126,7 @@ def test_observation_2_a_pair_is_free_only_if_both_ends_favour_one_label(pairs, 
 
 @fewer_examples
 @given(relations, relations, samples, st.booleans())
+@pytest.mark.slow
 def test_theorem_2_and_the_best_robust_accuracy(normalized, others, sample, reverse):
     normalized = both_ways(normalized[:3]) if reverse else normalized[:3]
     data = distribution(normalized + others, sample)

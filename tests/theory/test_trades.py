@@ -54,6 +54,7 @@ def test_psi_is_the_convex_envelope_where_the_gap_is_not_convex():
 @pytest.mark.parametrize(
     "phi", [lambda a: np.maximum(0, -a), lambda a: 1 + a**2, lambda a: 1.0, lambda a: (1 + a) ** 2]
 )
+@pytest.mark.slow
 def test_an_uncalibrated_surrogate_is_detected(phi):
     assert not Calibration(phi).is_calibrated
     assert Calibration(phi).psi_inverse(0) == pytest.approx(1)

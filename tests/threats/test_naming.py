@@ -31,6 +31,7 @@ def test_a_stem_is_its_own_stem_and_the_papers_rule_refines_windows_api(name):
 
 @settings(max_examples=1000)
 @given(names, st.sampled_from(["windows-api", "windows-api-paper"]))
+@pytest.mark.slow
 def test_no_import_becomes_or_matches_protected_evidence(function, naming):
     threat = Threat.load(
         {"naming": naming, "add": {"except": ["@*"]}, "remove": {"features": ["@*"]}}

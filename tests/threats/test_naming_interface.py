@@ -148,6 +148,7 @@ def random_threat(rng, naming):
         ("both", "confined-case"),
     ],
 )
+@pytest.mark.slow
 def test_nothing_false_is_proved_under_another_rule_than_the_models(model_rule, threat_rule):
     statuses = Counter()
     for seed in range(8):

@@ -135,6 +135,7 @@ def test_rows_in_another_vocabulary_are_refused(run, model_file):
     assert "share no feature with the model" in result.err
 
 
+@pytest.mark.slow
 def test_programs_are_read_and_the_unreadable_do_not_count(run, model_file):
     Path("good").mkdir()
     for name, function in ("a.exe", "Sleep"), ("copy.exe", "Sleep"), ("b.exe", "WinExec"):

@@ -19,6 +19,7 @@ from unswayed.workflows.synthetic import synthetic_rows
     ],
     ids=["alike", "aliases", "unknown", "small", "large"],
 )
+@pytest.mark.slow
 def test_scan_warns_of_inputs_unlike_the_training_rows(run, model_file, change, finding):
     rows = [Row(row.id, features=change(row.features)) for row in synthetic_rows(100, seed=9)]
     result = run("scan", model_file, write_rows("r.jsonl", rows))

@@ -122,6 +122,7 @@ def test_an_audit_of_an_onnx_model_under_rewrites_is_the_same_on_a_cluster(
     assert '"rewrite"' in alone
 
 
+@pytest.mark.slow
 def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, monkeypatch):
     def stuck_the_first_time(number):
         started, released = tmp_path / "started", tmp_path / "released"
@@ -138,6 +139,7 @@ def test_a_task_that_is_stuck_is_submitted_again(cluster, on_cluster, tmp_path, 
         (tmp_path / "released").touch()
 
 
+@pytest.mark.slow
 def test_a_cluster_that_has_lost_all_its_workers_ends_the_wait(monkeypatch):
     with connect_cluster("local", 1) as client:
         monkeypatch.setattr("unswayed.util.cluster._RESUBMIT_AFTER_SECONDS", 0.2)
@@ -189,6 +191,7 @@ def test_a_local_cluster_listens_only_on_loopback(cluster):
     assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_without_a_scheduler_nothing_listens_or_connects(
     run, monkeypatch, model_file, rows_file, programs
 ):

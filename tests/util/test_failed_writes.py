@@ -75,6 +75,7 @@ def wait_for(condition):
 @pytest.mark.parametrize(
     ("signal_name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)]
 )
+@pytest.mark.slow
 def test_a_run_that_is_stopped_while_it_writes_keeps_the_earlier_file(
     run, rows_file, signal_name, status
 ):

@@ -11,6 +11,7 @@ from support.platforms import on_posix
 
 
 @on_posix
+@pytest.mark.slow
 def test_standard_output_is_appended_to_and_standard_input_is_not_overwritten(
     run, model_file, rows_file
 ):

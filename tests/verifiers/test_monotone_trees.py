@@ -14,6 +14,7 @@ from unswayed.verifiers.explanation import sufficient_features
 from unswayed.verifiers.monotone import non_monotone_tree_inputs
 
 
+@pytest.mark.slow
 def test_the_monotonicity_check_of_a_tree_is_exact():
     rng = random.Random(0)
     sound_with_splits = unsound = 0

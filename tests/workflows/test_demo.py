@@ -24,6 +24,7 @@ def server(tmp_path_factory):
         httpd.shutdown()
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_sample_that_evades_only_the_ordinary_detector(run):
     result = run("demo", "--out", "out")
     assert (result.status, "synthetic" in result.out) == (0, True)

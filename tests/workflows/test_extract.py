@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.pe_fixture import build_pe
 
 from unswayed.extractors.pool import registered_reader
@@ -26,6 +27,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monkeypatch):
     Path("files").mkdir()
     for number in range(10, 40):

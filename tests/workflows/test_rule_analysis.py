@@ -50,6 +50,7 @@ def count_by_class(rows, chosen):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_exposed_samples_are_those_that_enumeration_finds(seed, monkeypatch):
     monkeypatch.setattr("unswayed.workflows.rule_analysis.exposure.MAX_REWRITE_STATES", 1024)
     rng = random.Random(seed)
@@ -149,6 +150,7 @@ def test_a_long_cycle_is_unknown_and_a_budget_is_never_free():
     assert (limited.can_undo_addition("a"), limited.can_undo_removal("a")) == (False, False)
 
 
+@pytest.mark.slow
 def test_the_command_reports_the_cost_of_each_rule(run, rows_file):
     Path("t.toml").write_text(
         'naming = "windows-api"\nswap = [["WinExec", "CreateService"]]\n[add]\n'

@@ -56,6 +56,7 @@ def test_a_bad_call_to_train_names_its_cause(run, call, cause):
     assert cause in result.err
 
 
+@pytest.mark.slow
 def test_by_time_a_new_family_is_missed_as_it_would_be_in_use(run):
     rows = synthetic_rows(400, seed=1)
     for day, row in enumerate(rows):

@@ -73,6 +73,7 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
         lambda: model_selection.TunedThresholdClassifierCV(LogisticRegression(), scoring="f1"),
     ],
 )
+@pytest.mark.slow
 def test_a_skops_file_with_a_rewrite_a_search_or_a_tuned_threshold_opens(make, run):
     model = make().fit(X, Y)
     found = [row["status"] for row in audit_file(run, save(model), ROWS)["rows"]]

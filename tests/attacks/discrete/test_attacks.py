@@ -86,6 +86,7 @@ def thresholds_of_seed_0(x):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("attack", LITERAL, ids=repr)
+@pytest.mark.slow
 def test_an_attack_equals_its_literal_version(attack, seed):
     module = network(seed=seed, activation=nn.Tanh)
     module = (WithSkipConnection(module) if seed % 2 else module).double()
@@ -164,6 +165,7 @@ def test_a_large_group_is_sampled_and_never_ends_empty():
 
 @every_attack
 @pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.slow
 def test_the_module_is_left_as_it_was_found(attack, context):
     inner = network(activation=partial(nn.ReLU, inplace=True))
     module = nn.Sequential(inner[:2], nn.BatchNorm1d(16), nn.Dropout(), inner[2:])

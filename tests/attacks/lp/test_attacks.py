@@ -55,6 +55,7 @@ def run_foolbox(attack, norm):
 
 @pytest.mark.parametrize("norm", RADII)
 @pytest.mark.parametrize("attack", ALL_ATTACKS, ids=attack_name)
+@pytest.mark.slow
 def test_a_result_is_within_the_ball_rescored_and_repeatable(attack, norm):
     module = nn.Sequential(nn.Dropout(), nn.BatchNorm2d(2), MODULE).train()
     before = state_of(module)
@@ -141,6 +142,7 @@ def test_momentum_sums_gradients_of_length_1():
 
 @pytest.mark.parametrize("norm", RADII)
 @pytest.mark.parametrize("attack", [*GRADIENT_ATTACKS, Square(400)], ids=attack_name)
+@pytest.mark.slow
 def test_a_linear_model_is_evaded_on_the_same_samples_as_by_a_grid_search(attack, norm):
     module = seeded(lambda: nn.Linear(3, 1))
     x = 0.2 + 0.6 * inputs(40, 3)

@@ -103,6 +103,7 @@ def train_network(method, **settings):
 
 
 @pytest.mark.parametrize("method", ["natural", "adversarial", "trades", "certified"])
+@pytest.mark.slow
 def test_robust_methods_ignore_features_that_an_attack_can_overturn(method):
     module, fit = train_network(method)
     result = PGD()(module, *fragile_samples(400, 2), THREAT)
