@@ -1,5 +1,6 @@
 """The audit finds a model's columns, classes and threshold, and knows when not to trust it."""
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,10 +12,21 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from support.zoo import NAMES, SPACE, X, Y, lightgbm_classifier, xgboost_classifier, zoo_model
+from support.zoo import (
+    KINDS,
+    NAMES,
+    SPACE,
+    VARIANTS,
+    X,
+    Y,
+    lightgbm_classifier,
+    xgboost_classifier,
+    zoo_model,
+)
 from torch import nn
 
-from unswayed import Normalizer, Table, UnswayedError, UnswayedWarning, audit
+from unswayed import Normalizer, Table, Threat, UnswayedError, UnswayedWarning, audit
+from unswayed.adapters.dispatch import ModelOptions, adapt
 from unswayed.adapters.estimators import describe
 from unswayed.adapters.libraries.sklearn import convert
 
@@ -262,3 +274,13 @@ def test_a_threshold_around_a_model_that_was_fitted_before_is_honoured():
     model = zoo_model("logistic").model
     expected = statuses(model, TABLE, threshold=0.8)
     assert statuses(FixedThresholdClassifier(model, threshold=0.8), TABLE) == expected
+
+
+@pytest.mark.parametrize("kind", [*KINDS, *VARIANTS])
+def test_a_target_can_be_sent_to_a_worker(kind):
+    case = zoo_model(kind)
+    options = ModelOptions(names=NAMES, threshold=case.options.get("threshold"))
+    target, table = adapt(case.model, case.form(X), Y, Threat.load("add"), options)
+    copy = cloudpickle.loads(cloudpickle.dumps(target))
+    encoded = target.encoder.encode(table)
+    assert np.array_equal(copy.predict(encoded), target.predict(encoded))

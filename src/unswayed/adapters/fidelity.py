@@ -70,6 +70,10 @@ def validate_conversion(
         converted. Unverifiable, so that nothing is proved, if they disagree, if the model's scores
         are not repeatable, or if it may not be the model that the user runs.
     """
+    # Convert before scoring. That refuses a malformed tree, which a library would follow blindly.
+    submodels = _convert(description, X.shape[1])
+    # The target is pickled for a cluster's workers, which have no use for the converter.
+    description = replace(description, to_ir=None)
     target = TargetModel(
         title=title,
         encoder=encoder,
@@ -80,8 +84,6 @@ def validate_conversion(
         threat=description.threat,
         certified=description.certified,
     )
-    # Convert before scoring. That refuses a malformed tree, which a library would follow blindly.
-    submodels = _convert(description, X.shape[1])
     samples = vstack([make_probes(X), X], format="csr")
     scores = target.score(samples)
     raw_threshold = _raw_threshold(description)
