@@ -24,7 +24,7 @@ _MAX_WITNESS_IMAGES = 8
 _ADVICE: dict[Move, str] = {
     "add": "The model treats the added features as evidence that a sample is benign. Dropping them "
     "rarely helps, because the attacker can use others. Only a certified verdict withstands every "
-    "addition. If an attacker cannot forge one of these features, list it under `except` in the "
+    'addition. If an attacker cannot forge one of these features, list it under "except" in the '
     "threat.",
     "remove": "The model's verdicts depend on the removed features, although an attacker can do "
     "without them. Add features that the malware really needs, and train a certified detector "
