@@ -1,5 +1,6 @@
 """Tests that `extract` resumes after it was killed."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -55,3 +56,10 @@ def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monk
     assert files_read == ["11", *map(str, range(25, 40))]
     assert Path("rows").read_text() == Path("whole").read_text()
     assert sorted(path.name for path in Path().iterdir()) == ["files", "rows", "whole"]
+
+
+def test_the_warning_about_few_features_names_the_field_that_gives_the_cause(run):
+    Path("small.exe").write_bytes(build_pe([("a.dll", ["Sleep"])]))
+    result = run("extract", "small.exe", "--jobs", "1", "-o", "rows.jsonl")
+    assert "The `note` in each such row" in result.err
+    assert json.loads(Path("rows.jsonl").read_text())["note"]

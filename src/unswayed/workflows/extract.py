@@ -91,7 +91,7 @@ def extract(
     if counts["few features"]:
         warn(
             f"{format_count(counts['few features'], 'file')} had too few features for a reliable "
-            "verdict. The `print_status` in each such row gives the likely cause."
+            "verdict. The `note` in each such row gives the likely cause."
         )
     return counts
 
