@@ -11,7 +11,7 @@ cannot tell whether a feature can change, it says that it can.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -40,6 +40,12 @@ class AllowedDirections:
         No swap can change such a feature. Each OR-feature is a list of indices into `features`. The
         result has an entry for each feature, followed by one for each OR-feature.
         """
+        single_features = [[feature] for feature in features]
+        return cls._from_groups(threat, single_features + _members(or_features, features))
+
+    @classmethod
+    def _from_groups(cls, threat: Threat, inputs: Sequence[list[str]]) -> "AllowedDirections":
+        """Return the directions of inputs, each of which is set if any of its swap groups is."""
         sources_by_target = defaultdict(list)
         targets_by_source = defaultdict(list)
         for source, target in threat.rewritten_groups:
@@ -47,19 +53,12 @@ class AllowedDirections:
                 sources_by_target[group].append(source)
             for group in source:
                 targets_by_source[group].append(target)
-
-        def groups_of_each_input() -> Iterator[list[str]]:
-            yield from ([feature] for feature in features)
-            yield from ([features[index] for index in members] for members in or_features)
-
         return cls(
             can_increase=[
-                _can_flip(groups, threat.can_add, sources_by_target)
-                for groups in groups_of_each_input()
+                _can_flip(groups, threat.can_add, sources_by_target) for groups in inputs
             ],
             can_decrease=[
-                _can_flip(groups, threat.can_remove, targets_by_source)
-                for groups in groups_of_each_input()
+                _can_flip(groups, threat.can_remove, targets_by_source) for groups in inputs
             ],
         )
 
@@ -76,13 +75,10 @@ class AllowedDirections:
         The arguments are those of `from_normal_forms`.
         """
         unbudgeted = cls.from_normal_forms(without_budgeted_rules(threat), features)
-        if not or_features:
-            return unbudgeted
-        unrestricted = cls.from_normal_forms(threat, features, or_features)
-        n_features = len(features)
+        unrestricted = cls._from_groups(threat, _members(or_features, features))
         return cls(
-            can_increase=unbudgeted.can_increase + unrestricted.can_increase[n_features:],
-            can_decrease=unbudgeted.can_decrease + unrestricted.can_decrease[n_features:],
+            can_increase=unbudgeted.can_increase + unrestricted.can_increase,
+            can_decrease=unbudgeted.can_decrease + unrestricted.can_decrease,
         )
 
     @classmethod
@@ -200,6 +196,11 @@ def columns_of_rewritten_groups(
             if not is_exempt_name(group):
                 group_columns.update(mergeable)
     return columns_by_group
+
+
+def _members(or_features: Sequence[Sequence[int]], features: Sequence[str]) -> list[list[str]]:
+    """Return the names of each OR-feature's members."""
+    return [[features[index] for index in members] for members in or_features]
 
 
 def _can_flip(

@@ -92,6 +92,9 @@ class CoreSelector:
 
     def _budget_bounded_candidates(self, threat: Threat) -> list[TreeEnsemble]:
         """Fit the non-monotone candidates. There are none unless a budget limits the attacker."""
+        budgets = np.array(budgets_of(threat))
+        if np.isinf(budgets).all():
+            return []
         # The masks have the shape (2, n_columns): one row for additions, and one for removals.
         X, _ = self.train
         is_allowed = _as_mask(self.directions)
@@ -101,7 +104,6 @@ class CoreSelector:
         is_usable = boosting.is_splittable(X)
         is_budgeted = is_allowed & ~is_unlimited & is_usable
         # A budget that is enough to change all of its features is no limit.
-        budgets = np.array(budgets_of(threat))
         is_budgeted[budgets >= is_budgeted.sum(axis=1)] = False
         if not is_budgeted.any():
             return []

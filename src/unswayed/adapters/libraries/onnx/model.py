@@ -57,7 +57,8 @@ class OnnxModel:
         onnx = import_module("onnx")
         self._content = content
         proto = onnx.load_from_string(content)
-        if any(map(_is_external, _all_tensors(proto))):
+        tensors = list(_all_tensors(proto))
+        if any(map(_is_external, tensors)):
             raise ValueError("its weights lie in other files, which are never opened")
         inputs = self._session.get_inputs()
         outputs = self._session.get_outputs()
@@ -80,7 +81,7 @@ class OnnxModel:
         declared = next(value for value in proto.graph.input if value.name == self._input_name)
         input_type = declared.type.tensor_type.elem_type
         self._input_dtype = onnx.helper.tensor_dtype_to_np_dtype(input_type)
-        types = {input_type, *(tensor.data_type for tensor in _all_tensors(proto))}
+        types = {input_type, *(tensor.data_type for tensor in tensors)}
         self.is_half_precision = bool(types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
 
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
