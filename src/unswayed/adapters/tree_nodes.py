@@ -8,7 +8,7 @@ leaves the rest to `NodeArrays`.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from unswayed.errors import UnswayedError
 from unswayed.models.bitset_traversal import LEAF
@@ -29,6 +29,30 @@ class NodeArrays(NamedTuple):
     absent_goes_left: BoolArray
     present_goes_left: BoolArray
     value: NDArray[Any]
+
+    @classmethod
+    def from_splits_and_leaves(
+        cls,
+        *,
+        feature: ArrayLike,
+        left: ArrayLike,
+        right: ArrayLike,
+        absent_goes_left: BoolArray,
+        present_goes_left: BoolArray,
+        leaf_values: ArrayLike,
+    ) -> "NodeArrays":
+        """Join arrays that describe only the splits with the leaves, which are numbered last."""
+        n_splits, n_leaves = np.size(feature), np.size(leaf_values)
+        padding = 0, n_leaves
+        return cls(
+            is_leaf=np.arange(n_splits + n_leaves) >= n_splits,
+            feature=np.pad(feature, padding),
+            left=np.pad(left, padding),
+            right=np.pad(right, padding),
+            absent_goes_left=np.pad(absent_goes_left, padding),
+            present_goes_left=np.pad(present_goes_left, padding),
+            value=np.pad(leaf_values, (n_splits, 0)),
+        )
 
     def to_tree(self, n_features: int, scale: float) -> Tree:
         """Convert the tree, with its leaves multiplied by `scale`.

@@ -103,25 +103,20 @@ def _node_arrays(tree: _Fields, cell_values: FloatArray) -> NodeArrays:
     columns = _array(tree, "split_feature")
     leaf_values = _array(tree, "leaf_value", float)
     n_splits = len(columns)
-    n_leaves = len(leaf_values)
 
     def children(key: str) -> NDArray[Any]:
         indices = _array(tree, key)  # LightGBM writes leaf i as ~i
         return np.where(indices < 0, n_splits + ~indices, indices)
 
-    def pad_for_leaves(split_values: NDArray[Any]) -> NDArray[Any]:
-        return np.pad(split_values, (0, n_leaves))
-
     # A column out of range is clipped here, and refused when the nodes are checked.
     absent_cells, present_cells = cell_values.take(columns, axis=1, mode="clip")
-    return NodeArrays(
-        is_leaf=np.arange(n_splits + n_leaves) >= n_splits,
-        feature=pad_for_leaves(columns),
-        left=pad_for_leaves(children("left_child")),
-        right=pad_for_leaves(children("right_child")),
-        absent_goes_left=pad_for_leaves(_goes_left(tree, absent_cells)),
-        present_goes_left=pad_for_leaves(_goes_left(tree, present_cells)),
-        value=np.pad(leaf_values, (n_splits, 0)),
+    return NodeArrays.from_splits_and_leaves(
+        feature=columns,
+        left=children("left_child"),
+        right=children("right_child"),
+        absent_goes_left=_goes_left(tree, absent_cells),
+        present_goes_left=_goes_left(tree, present_cells),
+        leaf_values=leaf_values,
     )
 
 

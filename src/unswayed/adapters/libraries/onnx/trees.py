@@ -137,26 +137,20 @@ def _legacy_trees(
 def _current_trees(attributes: dict[str, Any], n_features: int) -> list[Tree]:
     """Convert a TreeEnsemble. It numbers its leaves separately, and here they follow the splits."""
     n_splits = len(attributes["nodes_featureids"])
-    n_leaves = len(attributes["leaf_weights"])
 
     def children(branch: str) -> NDArray[Any]:
         indices = np.array(attributes[f"nodes_{branch}nodeids"])
         is_leaf = np.array(attributes[f"nodes_{branch}leafs"], bool)
         return np.where(is_leaf, n_splits + indices, indices)
 
-    def pad_for_leaves(split_values: Any) -> NDArray[Any]:
-        padded: NDArray[Any] = np.pad(split_values, (0, n_leaves))
-        return padded
-
     is_true = _takes_true_branch(node_modes(attributes), attributes["nodes_splits"])
-    nodes = NodeArrays(
-        is_leaf=np.arange(n_splits + n_leaves) >= n_splits,
-        feature=pad_for_leaves(attributes["nodes_featureids"]),
-        left=pad_for_leaves(children("true")),
-        right=pad_for_leaves(children("false")),
-        absent_goes_left=pad_for_leaves(is_true[0]),
-        present_goes_left=pad_for_leaves(is_true[1]),
-        value=np.pad(attributes["leaf_weights"], (n_splits, 0)),
+    nodes = NodeArrays.from_splits_and_leaves(
+        feature=attributes["nodes_featureids"],
+        left=children("true"),
+        right=children("false"),
+        absent_goes_left=is_true[0],
+        present_goes_left=is_true[1],
+        leaf_values=attributes["leaf_weights"],
     )
     return [_subtree(nodes, root).to_tree(n_features, 1.0) for root in attributes["tree_roots"]]
 
