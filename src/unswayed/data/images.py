@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from unswayed.errors import UnswayedError
 from unswayed.results.ball_audit import ClassLabel
 from unswayed.threats.ball import Ball
+from unswayed.util.arrays import seeded_rng
 from unswayed.util.files import read_error
 from unswayed.util.text import format_list
 
@@ -73,7 +74,7 @@ class Images:
 
     def sample_indices(self, count: int | None, seed: int) -> NDArray[np.int64]:
         """Return the sorted positions of `count` random images, or of all if `count` is None."""
-        rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed.
+        rng = seeded_rng(seed)
         return np.sort(rng.permutation(len(self))[:count])
 
 

@@ -23,7 +23,7 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.results.detection import ValidationSource
 from unswayed.threats import Threat
 from unswayed.training.preprocessing import normal_form_matrix
-from unswayed.util.arrays import BoolArray
+from unswayed.util.arrays import BoolArray, seeded_rng
 from unswayed.util.text import quote
 
 VALIDATION_SHARE = 0.25
@@ -102,7 +102,7 @@ def by_normal_form(table: Table, threat: Threat, seed: int) -> Split:
 
 def balanced(table: Table, threat: Threat, seed: int) -> Split:
     """Split at random, with equally many samples of each class, as Wang et al. do."""
-    rng = np.random.default_rng(seed % 2**64)
+    rng = seeded_rng(seed)
     class_size = np.bincount(table.y).min()
     rows_by_class = np.array(
         [rng.permutation(np.flatnonzero(table.y == label))[:class_size] for label in (0, 1)]

@@ -15,6 +15,11 @@ FloatArray = NDArray[np.float64]
 IndexArray = NDArray[np.intp]
 
 
+def seeded_rng(seed: int) -> np.random.Generator:
+    """Return a random generator for any integer seed. NumPy itself refuses a negative one."""
+    return np.random.default_rng(seed % 2**64)
+
+
 def to_dense(X: csr_matrix) -> BoolArray:
     """Convert a sparse matrix to a Boolean array that is True where the matrix is not zero."""
     rows: BoolArray = X.astype(bool).toarray()

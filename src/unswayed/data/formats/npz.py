@@ -19,7 +19,12 @@ from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
 from unswayed.data.labels import LABEL_NAMES, label_word
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.cells import CellReader
-from unswayed.data.parsing.companions import companion_path, find_column_names, without_header
+from unswayed.data.parsing.companions import (
+    companion_path,
+    find_column_names,
+    ignored_columns,
+    without_header,
+)
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
@@ -80,9 +85,7 @@ class NpzFormat(MatrixFormat):
         _check_length(path, labels, "labels", n_samples, "rows")
         _check_length(path, contents.ids, "ids", n_samples, "rows")
 
-        ignored = set(options.ignore_columns)
-        if unknown := ignored.difference(names):
-            raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
+        ignored = ignored_columns(path, names, options)
         if ignored:
             X = X[:, [name not in ignored for name in names]]
             names = [name for name in names if name not in ignored]

@@ -15,7 +15,12 @@ from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
 from unswayed.data.labels import label_word
 from unswayed.data.parsing.cells import CellReader
-from unswayed.data.parsing.companions import companion_path, find_column_names, looks_like_a_header
+from unswayed.data.parsing.companions import (
+    companion_path,
+    find_column_names,
+    ignored_columns,
+    looks_like_a_header,
+)
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
@@ -126,9 +131,7 @@ def _parse_rows(
     """Convert a file's lines to rows, once its conventions are known. A comment gives the id."""
     first_column = conventions.first_column
     name_of = {str(column): name for column, name in enumerate(names, first_column)}
-    ignored = set(context.options.ignore_columns)
-    if unknown := ignored.difference(names):
-        raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
+    ignored = ignored_columns(path, names, context.options)
     context.declare_columns(path, (name for name in names if name not in ignored))
     cell_reader = CellReader(context)
     for row_number, line in enumerate(lines, 1):

@@ -29,6 +29,14 @@ def companion_path(path: Path, suffix: str) -> Path:
     return without_compression_suffix(path).with_suffix(suffix)
 
 
+def ignored_columns(path: Path, names: list[str], options: ReadOptions) -> set[str]:
+    """Return the names of --ignore-column, or raise UnswayedError if one is not in `names`."""
+    ignored = set(options.ignore_columns)
+    if unknown := ignored.difference(names):
+        raise UnswayedError(f"{path}: there is no column {format_list(sorted(unknown))}.")
+    return ignored
+
+
 def looks_like_a_header(line: str) -> bool:
     """Return whether the first line of a list of names seems to be a title, such as "name"."""
     return bool(_HEADER.fullmatch(line))

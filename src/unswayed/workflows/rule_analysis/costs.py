@@ -30,6 +30,7 @@ from unswayed.training.fit import fit_model
 from unswayed.training.measurements import measure_rates
 from unswayed.training.preprocessing import labelled_rows
 from unswayed.training.splits import by_normal_form
+from unswayed.util.arrays import seeded_rng
 from unswayed.util.progress import print_status
 from unswayed.util.text import format_count
 from unswayed.workflows.rule_analysis.exposure import MAX_REWRITE_STATES, Exposure
@@ -112,7 +113,7 @@ def measure_rule_costs(table: Table, threat: Threat, fpr: float, seed: int) -> R
 
 def _subsample(table: Table, seed: int) -> Table:
     """Draw at most `MAX_SAMPLES_PER_CLASS` samples of each class, and keep their order."""
-    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed
+    rng = seeded_rng(seed)
     rows = [
         rng.permutation(np.flatnonzero(table.y == label))[:MAX_SAMPLES_PER_CLASS]
         for label in (0, 1)

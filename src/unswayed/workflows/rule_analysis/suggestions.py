@@ -21,6 +21,7 @@ from unswayed.data.table import Table
 from unswayed.results.rules import AliasEvidence, MergedCounts, Suggestion, Suggestions
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_exempt_name
+from unswayed.util.arrays import seeded_rng
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
 # Evidence from names.
@@ -169,7 +170,7 @@ def _neighbour_differences(normalized: NormalizedTable, seed: int) -> csr_matrix
     second has it.
     """
     distinct_rows = np.unique(normalized.sample_hashes, return_index=True)[1]
-    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed
+    rng = seeded_rng(seed)
     X = normalized.X[rng.permutation(distinct_rows)[:_MAX_SAMPLES]]
     if X.shape[0] < 2:
         return X[:0]
