@@ -19,7 +19,7 @@ from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel
-from unswayed.util.text import format_list
+from unswayed.util.text import quote
 
 
 def adapt_detector(
@@ -30,7 +30,7 @@ def adapt_detector(
     benign, malicious = detector.classes_
     if class_word(benign) in map(class_word, options.positive):
         raise UnswayedError(
-            f"This Detector certifies the class {format_list([malicious])}, and `positive` names "
+            f"This Detector certifies the class {quote(malicious)}, and `positive` names "
             "the other. Leave it out, or fit the Detector with 1 for the malicious samples."
         )
     table = as_table(X, options.names or bundle.model.vocabulary, "Detector")

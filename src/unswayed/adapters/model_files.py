@@ -36,7 +36,7 @@ def is_own_model(path: Path) -> bool:
     try:
         with path.open("rb") as stream:
             # A zip starts with these bytes. A pickled Detector only contains one.
-            if stream.read(2) != b"PK":
+            if stream.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
                 return False
         return _OWN_MEMBER in _readable_members(path)
     except OSError as error:

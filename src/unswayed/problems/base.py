@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
-import numpy as np
-
 from unswayed.perturbations.base import PerturbationSet
 from unswayed.util.arrays import BoolArray, IndexArray
 from unswayed.util.registry import DEFAULT_PRIORITY
@@ -49,11 +47,6 @@ class Candidates:
 
     def __getitem__(self, chosen: BoolArray | IndexArray) -> "Candidates":
         return Candidates(self.rows[chosen], self.inputs[chosen])
-
-    @classmethod
-    def none(cls) -> "Candidates":
-        """Return the answer of an attack that has found nothing."""
-        return cls(np.empty(0, np.intp), np.empty(0))
 
 
 class AuditProblem(ABC):

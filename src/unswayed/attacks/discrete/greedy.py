@@ -300,7 +300,7 @@ class GreedyByGroup(DiscreteAttack):
             for size in sizes[to_visit.any(dim=0)].unique().tolist():
                 pairs = (to_visit & (sizes == size)).nonzero()
                 self._choose_subsets(batch, scorer, swapped, pairs, size)
-            best.offer(swapped, batch.target.score(swapped))
+            best.offer(swapped, batch.score(swapped))
             # If a sample has stopped changing, or alternates between two versions, only new random
             # subsets can lead to anything new.
             has_changed = (swapped != rows).any(dim=1, keepdim=True)

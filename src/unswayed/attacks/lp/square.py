@@ -12,7 +12,6 @@ from torch import Tensor
 
 from unswayed.attacks.lp.base import LpAttack, LpBatch
 from unswayed.attacks.module_attack import BestSoFar
-from unswayed.models.logits import margins
 from unswayed.perturbations.lp_ball import normalize_rows, row_norms
 
 # The share of the image that the first squares cover.
@@ -76,7 +75,7 @@ class Square(LpAttack):
         """Return the lowest-scoring point that the random search finds for each sample."""
         propose = _propose_linf if batch.region.norm == "linf" else _propose_l2
         points = _vertical_stripes(batch)
-        best = BestSoFar(points, margins(batch.classifier.query(points), batch.labels))
+        best = BestSoFar(points, batch.score(points))
         indices = torch.arange(len(points), device=points.device)
         remaining = batch
         for query in range(1, self.queries):
@@ -88,8 +87,7 @@ class Square(LpAttack):
                 break
             halvings = bisect_left(_HALVING_QUERIES, _SCHEDULE_QUERIES * query // self.queries)
             proposal = propose(remaining, best.rows[indices], _INITIAL_AREA / 2**halvings)
-            scores = margins(batch.classifier.query(proposal), remaining.labels)
-            best.offer(proposal, scores, indices)
+            best.offer(proposal, remaining.score(proposal), indices)
         return best.rows
 
 

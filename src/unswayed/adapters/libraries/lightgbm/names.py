@@ -11,7 +11,7 @@ from itertools import islice, product
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
 from unswayed.threats.patterns import matches
-from unswayed.util.text import format_list
+from unswayed.util.text import format_list, quote
 
 _MAX_SPELLINGS = 1 << 12
 _SPELLING_MATTERS = (
@@ -90,7 +90,7 @@ def _spellings(name: str) -> Iterator[str]:
     if 2 ** len(rest) > _MAX_SPELLINGS:
         raise UnswayedError(
             "LightGBM stores spaces as underscores, so it is not known whether the threat lets "
-            f"{format_list([name])} be added. Give the model's names in order, with "
+            f"{quote(name)} be added. Give the model's names in order, with "
             "--feature-names."
         )
 
