@@ -16,7 +16,8 @@ from unswayed.results.training_history import Fingerprints, History
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
 
-_ROUNDING_STEPS = 4
+# A detector's margin under a given threshold, in units in the last place of a float64.
+_MARGIN_ULPS = 4
 _FLAGGED_BY_FREE_PART = (
     "The evaded samples were flagged only by the uncertified submodel (the free part), which "
     "guarantees nothing."
@@ -74,7 +75,7 @@ class TargetModel:
         submodels = [replace(sub, threshold=sub.threshold + shift) for sub in own_submodels]
         # The verifiers use the sum of the two thresholds, which is rounded. The verdicts do not.
         largest = max(abs(submodel.threshold) for submodel in own_submodels) + abs(shift)
-        margin = _ROUNDING_STEPS * float(np.spacing(largest)) if shift else 0.0
+        margin = _MARGIN_ULPS * float(np.spacing(largest)) if shift else 0.0
 
         def score(X: csr_matrix) -> FloatArray:
             each = [submodel.score_above_threshold(X) for submodel in own_submodels]
@@ -99,10 +100,11 @@ class TargetModel:
         )
 
     def predict_for_proof(self, X: csr_matrix, timed_out: Callable[[], bool]) -> BoolArray:
-        """Return `predict(X)`, with samples at the threshold flagged only if they are alone too.
+        """Return `predict(X)`, after asking again about each sample that is at the threshold.
 
-        A matrix product can round differently for a batch than for a single row. Samples that could
-        not be asked about in time count as not flagged.
+        A matrix product can round differently for a batch than for a single row. So if the whole
+        batch is flagged, such samples are also predicted one at a time. Those for which no time is
+        left count as not flagged.
         """
         is_flagged = self.predict(X)
         if self.batch_noise and is_flagged.all():
