@@ -6,7 +6,7 @@ The report for an Lp-ball threat is in `ball_audit`. The fields of these classes
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ Status = Literal["missed", "evaded", "proved", "unknown", "passed", "false_alarm
 Proof = Literal["bound", "enumeration", "solver"]
 """How a sample was proved: by a lower bound, by trying every allowed change, or by a MILP."""
 
-Move = Literal["add", "remove", "swap", "rewrite"]
+Move = Literal["add", "remove", "swap", "rewrite", "set"]
 """The kinds of change that a discrete threat can allow."""
 
 Stop = Literal["time_limit", "interrupted"]
@@ -62,6 +62,8 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     steps : list of Edit or None
         If the threat has rewrites, the steps that make these changes, in order.
         `Threat.replay` checks them.
+    set : dict
+        The new value of each number or category that changes.
 
     Examples
     --------
@@ -73,6 +75,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     add: list[str]
     remove: list[str]
     steps: list[Edit] | None = None
+    set: dict[str, Any] = {}
 
     @classmethod
     def between(cls, before: Iterable[str], after: Iterable[str], steps: list[Edit]) -> "Witness":
@@ -182,7 +185,7 @@ class FeatureUse(Struct, frozen=True):
     ----------
     name : str
         The feature.
-    move : {"add", "remove", "swap", "rewrite"}
+    move : {"add", "remove", "swap", "rewrite", "set"}
         What the witnesses do to it.
     rows : int
         The number of samples whose witness does so.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from unswayed.errors import warn
 from unswayed.threats.naming import NamingRule, naming_rule
+from unswayed.threats.naming.exact import EXACT_NAMES
 from unswayed.threats.rules import EntryIndex, Rule
 from unswayed.threats.threat import Threat
 from unswayed.util.text import format_list
@@ -20,6 +21,12 @@ def warn_of_unmatched_entries(threat: Threat, names: Iterable[str]) -> None:
 
 def _problems(threat: Threat, names: Iterable[str]) -> Iterator[str]:
     """Yield a message for each problem."""
+    names = list(names)
+    for change in threat.change:
+        unmatched = _unmatched_entries((*change.features, *change.exceptions), names, EXACT_NAMES)
+        if unmatched:
+            yield _unmatched_message("[[change]]", unmatched)
+
     naming = naming_rule(threat.naming)
     groups = set(map(threat.normal_form, names))
     stems = [stem for group in groups for stem in threat.stems(group)]

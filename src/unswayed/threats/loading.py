@@ -21,9 +21,11 @@ from unswayed.util.text import format_list, quote
 
 Document = Mapping[str, Any]
 
+_MAX_BUDGET_DIGITS = 18
 _DISCRETE_HINT = (
-    "A threat may have the keys naming and swap, and three kinds of table. [add] and [remove] take "
-    "features, except and budget. [[rewrite]], in double brackets, takes the lists from and to."
+    "A threat may have the keys naming and swap, and four kinds of table. [add] and [remove] take "
+    "features, except and budget. [[rewrite]], in double brackets, takes the lists from and to. "
+    "[[change]], in double brackets, takes features, except, up, down, range and integer."
 )
 _BALL_HINT = (
     "An Lp-ball threat has a norm (linf or l2), a radius, and optionally bounds, such as [-1, 1]."
@@ -47,11 +49,11 @@ def read_document(source: object) -> Document:
     if isinstance(source, Mapping):
         return _with_standard_norm(source)
     if isinstance(source, str):
-        preset = presets().get(source.lower()) or parse_ball_preset(source)
+        preset = _discrete_preset(source) or parse_ball_preset(source)
         if preset:
             return preset
     if not isinstance(source, str | os.PathLike) or not Path(source).exists():
-        choices = [*presets(), "linf:E", "l2:E"]
+        choices = [*presets(), "add:N", "linf:E", "l2:E"]
         raise UnswayedError(
             f"The threat {quote(source)} is neither a file nor a preset "
             f"({format_list(choices, len(choices))})."
@@ -70,6 +72,20 @@ def explain_invalid_document(error: msgspec.ValidationError, document: Document)
     else:
         hint = _DISCRETE_HINT
     return f"{cause}. {hint}"
+
+
+def _discrete_preset(text: str) -> Document | None:
+    """Return the document for a preset such as `add` or `add:20`, or None for any other text."""
+    name, colon, budget = (part.strip() for part in text.lower().partition(":"))
+    preset = presets().get(name)
+    if preset is None or not colon:
+        return preset
+    if not (budget.isdecimal() and len(budget) <= _MAX_BUDGET_DIGITS and "add" in preset):
+        raise UnswayedError(
+            f"The threat {quote(text)} has no valid budget. A preset that allows additions may be "
+            "followed by their number, as in add:20."
+        )
+    return {**preset, "add": {**preset["add"], "budget": int(budget)}}
 
 
 def _read_toml(path: Path) -> Document:

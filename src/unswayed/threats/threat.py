@@ -19,6 +19,7 @@ import msgspec
 from unswayed.errors import UnswayedError
 from unswayed.results.audit import Edit
 from unswayed.threats.ball import Ball
+from unswayed.threats.changes import Change
 from unswayed.threats.explicit import is_explicit_relation
 from unswayed.threats.loading import explain_invalid_document, read_document
 from unswayed.threats.naming import NAMING_RULES, NamingRule, is_exempt_name, naming_rule
@@ -30,7 +31,7 @@ from unswayed.util.limits import MAX_RULES
 from unswayed.util.text import format_count, format_list, quote
 
 _MAX_CACHED_NAMES = 1 << 17
-_MAX_DESCRIBED_REWRITES = 2
+_MAX_DESCRIBED_RULES = 2
 
 
 # `dict=True` gives the frozen instances somewhere to keep their cached properties.
@@ -39,8 +40,9 @@ class Threat(
 ):
     """A threat model: the changes that an attacker may make to a sample.
 
-    A discrete threat adds, removes, swaps or rewrites 0/1 features. Wang et al. call it a logical
-    relation. An Lp-ball threat perturbs numeric inputs, and cannot be mixed with the other fields.
+    A discrete threat adds, removes, swaps or rewrites 0/1 features, which Wang et al. call a
+    logical relation. Its rules may also move numbers and categories. An Lp-ball threat perturbs
+    every number of an input, and cannot be mixed with the other fields.
     Create either kind with `Threat.load`. Threats are immutable, and compare by their fields.
 
     Attributes
@@ -53,11 +55,14 @@ class Threat(
         group of the naming rule are merged into one swap group.
     add, remove : Rule or None
         The features that the attacker may add and remove, as `features`, `exceptions` and `budget`.
-        None means that there are none.
+        None means that there are none. On a numeric feature, `add` lets the value rise without
+        limit, and `remove` lets it go anywhere between itself and 0.
     ball : Ball or None
         The `norm`, `radius` and `bounds` of an Lp-ball threat.
     rewrite : tuple of Rewrite
         One-way substitutions, each of which replaces the names in `source` with those in `target`.
+    change : tuple of Change
+        Rules that let the values of some `features` move `up` and `down`, within a `range`.
 
     Examples
     --------
@@ -77,18 +82,19 @@ class Threat(
     remove: Rule | None = None
     ball: Ball | None = None
     rewrite: tuple[Rewrite, ...] = ()
+    change: tuple[Change, ...] = ()
 
     def __post_init__(self) -> None:
         # These checks also run when a model file is decoded. Their messages become part of a longer
         # sentence that names the file, and the first is worded as msgspec's own are.
         if self.naming is not None and NAMING_RULES.get(self.naming) is None:
             raise UnswayedError(f"Invalid enum value {quote(self.naming)} - at `naming`")
-        if self.ball and (self.naming or self.swap or self.add or self.remove or self.rewrite):
+        rules = self._rules_with_names
+        if self.ball and (self.naming or self.swap or self.rewrite or rules):
             raise UnswayedError("an Lp-ball threat cannot be mixed with rules on features")
-        rules = [rule for rule in (self.add, self.remove) if rule]
         entries = (entry for rule in rules for entry in rule.features + rule.exceptions)
         n_patterns = sum("*" in entry for entry in entries)
-        if len(self.swap) + len(self.rewrite) + n_patterns > MAX_RULES:
+        if len(self.swap) + len(self.rewrite) + len(self.change) + n_patterns > MAX_RULES:
             raise UnswayedError(
                 f"the threat exceeds the limit of {MAX_RULES:,} swap lists, rewrites and patterns"
             )
@@ -108,8 +114,9 @@ class Threat(
         ----------
         source : str, path, mapping or Threat
             One of the presets "add", "windows-api", "windows-api-paper", "linf:E" and "l2:E", where
-            E is the radius; the path of a TOML file; or a mapping with the keys of such a file. A
-            Threat is returned unchanged. docs/threats.md describes the presets and the keys.
+            E is the radius; one of the first three with a budget of additions, such as "add:20";
+            the path of a TOML file; or a mapping with the keys of such a file. A Threat is returned
+            unchanged. docs/threats.md describes the presets and the keys.
 
         Returns
         -------
@@ -162,10 +169,14 @@ class Threat(
             changes.append(f"{self._naming_rule.swap_description} ({self.naming})")
         if self.swap:
             changes.append(f"swap within {format_count(len(self.swap), 'listed group')}")
-        if len(self.rewrite) > _MAX_DESCRIBED_REWRITES:
+        if len(self.rewrite) > _MAX_DESCRIBED_RULES:
             changes.append(f"apply {format_count(len(self.rewrite), 'rewrite')}")
         else:
             changes += [f"rewrite {rewrite.describe()}" for rewrite in self.rewrite]
+        if len(self.change) > _MAX_DESCRIBED_RULES:
+            changes.append(f"change values under {format_count(len(self.change), 'rule')}")
+        else:
+            changes += [change.describe() for change in self.change]
         return f"An attacker may {', and '.join(changes) or 'change nothing'}."
 
     def normal_form(self, name: str) -> str:
@@ -232,6 +243,26 @@ class Threat(
             If this is an Lp-ball threat.
         """
         return any(map(self._can_remove_stem, self.stems(name)))
+
+    def changes_of(self, name: str) -> list[Change]:
+        """Return the `[[change]]` rules that name a feature.
+
+        Parameters
+        ----------
+        name : str
+            Any feature name.
+
+        Returns
+        -------
+        list of Change
+
+        Examples
+        --------
+        >>> threat = Threat.load({"change": [{"features": ["SizeOf*"], "up": 512}]})
+        >>> [change.up for change in threat.changes_of("SizeOfCode")]
+        [512.0]
+        """
+        return [change for change, names in self._change_predicates if names(name)]
 
     def allows(
         self, before: Iterable[str], after: Iterable[str], known: Container[str] | None = None
@@ -330,8 +361,8 @@ class Threat(
         """Return this threat if it is discrete, and raise UnswayedError if it is an Lp ball."""
         if self.ball:
             raise UnswayedError(
-                "This works on features that are present or absent, so it needs a discrete threat, "
-                "such as add. An Lp-ball threat applies only to image arrays and PyTorch modules."
+                "This needs a discrete threat, such as add. To let the numbers of a table move by "
+                "a bounded amount, write a [[change]] rule with `up` and `down`."
             )
         return self
 
@@ -386,7 +417,7 @@ class Threat(
     @property
     def needs_names(self) -> bool:
         """Whether the threat treats features differently depending on their names."""
-        rules = [rule for rule in (self.add, self.remove) if rule]
+        rules = self._rules_with_names
         is_selective = any(rule.exceptions or "*" not in rule.features for rule in rules)
         return bool(self.naming or self.swap or self.rewrite or is_selective)
 
@@ -406,7 +437,7 @@ class Threat(
             if add and add.budget is not None:
                 add = msgspec.structs.replace(add, budget=add.budget - spent)
             self._threats_after_rewrites[spent] = Threat(
-                naming=self.naming, swap=self.swap, add=add, remove=self.remove
+                naming=self.naming, swap=self.swap, add=add, remove=self.remove, change=self.change
             )
         return self._threats_after_rewrites[spent]
 
@@ -430,6 +461,14 @@ class Threat(
                 "is too many to try. Use `replay` to check the steps of a witness instead."
             )
         return False
+
+    @property
+    def _rules_with_names(self) -> list[Rule | Change]:
+        return [rule for rule in (self.add, self.remove, *self.change) if rule]
+
+    @cached_property
+    def _change_predicates(self) -> list[tuple[Change, Callable[[str], bool]]]:
+        return [(change, change.name_predicate()) for change in self.change]
 
     @cached_property
     def _threats_after_rewrites(self) -> dict[int, "Threat"]:

@@ -23,6 +23,7 @@ class DetectorAdapter(SklearnAdapter):
     package = "unswayed"
     skops_types = (
         NORMALIZER,
+        "unswayed.threats.changes.Change",
         "unswayed.threats.rules.Rewrite",
         "unswayed.threats.rules.Rule",
         "unswayed.threats.threat.Threat",
