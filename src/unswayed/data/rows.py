@@ -30,6 +30,9 @@ class Row(Struct, omit_defaults=True, gc=False):
         The reason why the sample's file could not be read in full.
     time : object
         The sample's time as its table gives it. It is parsed only for a split by time.
+    values : dict or None
+        The features whose value is neither 0 nor 1: a number, a string for a category, or None if
+        it is missing. A name in `features` has the value 1, and a name in neither place has 0.
     """
 
     id: str
@@ -39,6 +42,7 @@ class Row(Struct, omit_defaults=True, gc=False):
     note: str | None = None
     unreadable: str | None = None
     time: Any = None
+    values: dict[str, int | float | str | None] | None = None
 
 
 def default_id(path: Path, row_number: int) -> str:

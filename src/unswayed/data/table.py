@@ -7,9 +7,10 @@ and derive the matrices that models are given.
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from scipy.sparse import csr_matrix
 
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
+from unswayed.data.value_cells import ValueCells
+from unswayed.threats.domains import plain_number
 from unswayed.util.arrays import binary_csr, index_map
 
 UNLABELLED = -1
@@ -30,7 +33,7 @@ LabelledMatrix = tuple[csr_matrix, NDArray[np.int64]]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """Samples as a sparse 0/1 matrix, with their labels, their ids and the features' names.
+    """Samples as a sparse matrix, with their labels, their ids and the features' names.
 
     `read_table` returns one. Give the table itself, not its `X`, to a `Detector`, a `Normalizer`
     or `audit`, so that features are matched by name. Indexing a table selects samples.
@@ -38,7 +41,8 @@ class Table:
     Parameters
     ----------
     X : scipy.sparse.csr_matrix of shape (n_samples, n_features)
-        A 1 for each feature that is present in a sample. No other values are stored.
+        Each sample's values: 1 for a feature that is present, any other number as it is, NaN for
+        a missing value, and for a category its code. Zeros are not stored.
     y : ndarray of shape (n_samples,)
         1 for malicious, 0 for benign, and -1 for a sample that is unlabelled or unreadable.
     names : list of str
@@ -51,6 +55,9 @@ class Table:
     provenance : Provenance, optional
         The headers that the reader saw, and the values that it converted. A table that is made
         by hand has none.
+    categories : dict, optional
+        The categories of each column that has any, by its name. The code of a category is its
+        position in that sequence, counted from 1.
 
     Attributes
     ----------
@@ -79,6 +86,7 @@ class Table:
     ids: list[str]
     details: list[Row | None] | None = None
     provenance: Provenance | None = None
+    categories: Mapping[str, Sequence[Any]] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -109,6 +117,7 @@ class Table:
             ids=[self.ids[i] for i in indices],
             details=self.details and [self.details[i] for i in indices],
             provenance=self.provenance,
+            categories=self.categories,
         )
 
     def __repr__(self) -> str:
@@ -128,7 +137,40 @@ class Table:
             The names of the columns in which that row has a 1.
         """
         start, end = self.X.indptr[row : row + 2]
-        return [self.names[column] for column in self.X.indices[start:end]]
+        columns = self.X.indices[start:end][self.X.data[start:end] == 1]
+        names = [self.names[column] for column in columns]
+        return [name for name in names if name not in self.categories] if self.categories else names
+
+    def values(self, row: int) -> dict[str, Any]:
+        """Return the features of one sample whose value is neither 0 nor 1.
+
+        Parameters
+        ----------
+        row : int
+            The sample's position in the table, from 0.
+
+        Returns
+        -------
+        dict
+            For each such name, a number, a category, or None if the value is missing.
+        """
+        start, end = self.X.indptr[row : row + 2]
+        categories = self.categories or {}
+        values: dict[str, Any] = {}
+        for column, cell in zip(self.X.indices[start:end], self.X.data[start:end], strict=True):
+            name = self.names[column]
+            if isnan(cell):
+                values[name] = None
+            elif name in categories:
+                values[name] = categories[name][int(cell) - 1]
+            elif cell != 1:
+                values[name] = plain_number(cell)
+        return values
+
+
+def has_values(table: Table) -> bool:
+    """Return whether a table holds anything but 0 and 1."""
+    return bool(table.categories) or bool(np.any(table.X.data != 1))
 
 
 def table_headers(table: Table) -> tuple[Header, ...]:
@@ -140,6 +182,7 @@ def table_headers(table: Table) -> tuple[Header, ...]:
 
 def table_rows(table: Table) -> Iterator[Row]:
     """Yield a `Row` for each sample of a table. This undoes `table_from_rows`."""
+    with_values = has_values(table)
     for index, (sample_id, label) in enumerate(zip(table.ids, table.y.tolist(), strict=True)):
         details = table.details[index] if table.details else None
         row = details or Row(sample_id)
@@ -147,6 +190,7 @@ def table_rows(table: Table) -> Iterator[Row]:
             row,
             label=None if label == UNLABELLED else label,
             features=None if row.unreadable else table.features(index),
+            values=(table.values(index) or None) if with_values else None,
         )
 
 
@@ -160,27 +204,34 @@ def table_from_rows(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
     provisional: dict[str, int] = defaultdict(count().__next__)
     columns = array("i")
     row_starts = [0]
-    ids = []
+    ids: list[str] = []
     labels = []
     details: list[Row | None] = []
+    cells = ValueCells()
     for row in rows:
+        if row.values:
+            cells.add_row(len(ids), map(provisional.__getitem__, row.values), row.values.values())
         columns.fromlist(list(map(provisional.__getitem__, row.features or ())))
         row_starts.append(len(columns))
         ids.append(row.id)
         has_details = row.sha256 or row.unreadable or row.time is not None
-        details.append(replace(row, features=None) if has_details else None)
+        details.append(replace(row, features=None, values=None) if has_details else None)
         labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
 
     names = list(dict.fromkeys(chain(declared, sorted(provisional))))
     column_of = index_map(names)
     final_columns = np.array([column_of[name] for name in provisional], np.int32)
+    X, categories = cells.merge_into(
+        binary_csr(final_columns[columns], row_starts, len(names)), final_columns
+    )
     return Table(
-        X=binary_csr(final_columns[columns], row_starts, len(names)),
+        X=X,
         y=np.array(labels, np.int64),
         names=names,
         ids=ids,
         details=details if any(details) else None,
         provenance=Provenance(),
+        categories={names[column]: found for column, found in categories.items()} or None,
     )
 
 
@@ -198,12 +249,14 @@ def merge_columns(
     """Return a 0/1 matrix with a column for each group of feature names.
 
     `group_of` gives a name's group, and `groups` gives a group's column. A sample has a 1 there if
-    it has any name of the group. Names whose group is not in `groups` are dropped. `n_columns` is
-    the number of groups by default.
+    any name of the group has a value above 0. Names whose group is not in `groups` are dropped.
+    `n_columns` is the number of groups by default.
     """
     new_columns = np.array([groups.get(group_of(name), -1) for name in table.names], np.int32)
     width = len(groups) if n_columns is None else n_columns
-    return binary_csr(new_columns[table.X.indices], table.X.indptr, width)
+    columns = new_columns[table.X.indices]
+    columns[~(table.X.data > 0)] = -1
+    return binary_csr(columns, table.X.indptr, width)
 
 
 def fingerprint(task: bytes, *datasets: LabelledMatrix) -> bytes:

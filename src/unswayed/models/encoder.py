@@ -7,7 +7,7 @@ a `FeatureEncoder`, whether they hold a whole table or a stream of rows.
 
 from array import array
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple
@@ -18,8 +18,10 @@ from scipy.sparse import csr_matrix
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.rows import Row
 from unswayed.data.table import Table, merge_columns
+from unswayed.data.value_columns import value_columns
 from unswayed.errors import warn
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domains
 from unswayed.util.arrays import BoolArray, binary_csr, index_map
 from unswayed.util.text import format_list
 
@@ -40,10 +42,11 @@ class EncodedBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureEncoder:
-    """Converts feature names to a model's 0/1 input.
+    """Converts samples to a model's input.
 
-    A name sets the column of its normal form. A name whose normal form is not among `features` is
-    ignored. One encoder may be used from several threads at once.
+    A name sets the 0/1 column of its normal form. A name whose normal form is not among `features`
+    is ignored. A feature in `domains` keeps its name and its value, coded as `Domain` describes.
+    One encoder may be used from several threads at once.
     """
 
     canonicalizer: Threat
@@ -52,6 +55,8 @@ class FeatureEncoder:
     """Every name that the model has seen, as it was spelt then."""
     features: list[str]
     """The normal form that each of the model's columns stands for."""
+    domains: Domains = field(default_factory=dict)
+    """The domain of each of `features` that is not a plain 0/1 feature."""
 
     @classmethod
     def from_columns(
@@ -74,11 +79,18 @@ class FeatureEncoder:
 
     def column_of(self, name: str) -> int | None:
         """Return the column that a name sets, or None if the model ignores the name."""
-        return self.columns.get(self.canonicalizer.normal_form(name))
+        if name in self.domains:
+            return self.columns[name]
+        return self._binary_columns.get(self.canonicalizer.normal_form(name))
 
     def encode(self, table: Table) -> csr_matrix:
         """Convert a table to a matrix of shape (n_samples, n_features)."""
-        return merge_columns(table, self.canonicalizer.normal_form, self.columns)
+        if not self.domains:
+            return merge_columns(table, self.canonicalizer.normal_form, self.columns)
+        columns = {name: self.column_of(name) for name in table.names if name not in self.domains}
+        known = {name: column for name, column in columns.items() if column is not None}
+        bits = merge_columns(table, str, known, len(self.features))
+        return bits + value_columns(table, self.domains, self.columns)
 
     def encode_rows(self, rows: Iterable[Row], *, keep_names: bool) -> Iterator[EncodedBatch]:
         """Convert a stream of rows batch by batch. An unreadable row is encoded as all zeros.
@@ -139,7 +151,13 @@ class FeatureEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave the caches out of a pickle, such as the one that is sent to a Dask worker."""
-        return type(self), (self.canonicalizer, self.vocabulary, self.features)
+        return type(self), (self.canonicalizer, self.vocabulary, self.features, self.domains)
+
+    @cached_property
+    def _binary_columns(self) -> dict[str, int]:
+        if not self.domains:
+            return self.columns
+        return {name: column for name, column in self.columns.items() if name not in self.domains}
 
     @cached_property
     def _column_cache(self) -> "_ColumnCache":
