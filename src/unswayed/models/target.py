@@ -12,6 +12,7 @@ from scipy.sparse import csr_matrix
 
 from unswayed.models.detector_model import DetectorModel, Submodel, used_features
 from unswayed.models.encoder import FeatureEncoder
+from unswayed.models.values.model import ValueModel
 from unswayed.results.training_history import Fingerprints, History
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
@@ -61,6 +62,10 @@ class TargetModel:
     """Fingerprints of the benign and of the malicious training samples, if the model keeps them."""
     certified: Callable[[csr_matrix], BoolArray] | None = None
     """Mark the samples that an exported graph claims to be certified under `threat`."""
+    value_model: ValueModel | None = None
+    """The converted model, in place of `submodels` where those cannot express it or its input."""
+    floor: Callable[[csr_matrix], FloatArray] | None = None
+    """For a detector on values, return its certified lower bounds on `score` under `threat`."""
 
     @classmethod
     def from_detector_model(
@@ -114,6 +119,8 @@ class TargetModel:
 
     def used_features(self) -> BoolArray:
         """Mark the features that the model may depend on. For a black box, that is all of them."""
+        if self.value_model:
+            return self.value_model.used_features()
         return used_features(self.submodels, len(self.encoder.features))
 
 
