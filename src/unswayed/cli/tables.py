@@ -33,6 +33,14 @@ def _table_options(
             rich_help_panel=Heading.TABLES,
         ),
     ] = None,
+    text_column: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A column of free text, such as messages, whose cells are kept as they are.",
+            rich_help_panel=Heading.TABLES,
+        ),
+    ] = None,
     positive: Annotated[
         list[str] | None,
         Option(
@@ -114,6 +122,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
         options = ReadOptions.from_arguments(
             label_column=arguments["label_column"],
             id_column=arguments["id_column"],
+            text_column=arguments["text_column"],
             positive=arguments["positive"],
             negative=arguments["negative"],
             absent=arguments["absent"],

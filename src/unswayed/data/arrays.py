@@ -1,8 +1,8 @@
 """Converting the `X` and `y` that Python callers pass into a `Table`.
 
-`X` may be a table, a DataFrame, a collection of feature names for each sample, or a bare matrix.
-The first three are matched to a model's features by name, and a matrix by position. This module
-imports scikit-learn, which is slow to load, so the file readers do not use it.
+`X` may be a table, a DataFrame, a collection of feature names or a dict of values for each sample,
+or a bare matrix. A matrix is matched to a model's features by position, and the others by name.
+This module imports scikit-learn, which is slow to load, so the file readers do not use it.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
@@ -19,6 +19,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_non_negative, column_or_1d
 
+from unswayed.data.array_values import EncodedCells, encode_dicts, encode_matrix
 from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
 from unswayed.data.parsing.cells import are_mostly_bits
 from unswayed.data.provenance import Header, Provenance
@@ -34,14 +35,17 @@ def has_names(X: Any) -> bool:
         isinstance(X, Table)
         or any(isinstance(column, str) for column in _column_labels(X))
         or _holds_name_lists(X)
+        or _holds_dicts(X)
     )
 
 
-def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
+def as_table(X: Any, names: Sequence[str] | None, caller: str, keep_values: bool = False) -> Table:
     """Convert `X` to a table, which is unlabelled unless `X` is a table already.
 
     `names` are the columns of a bare matrix, which are otherwise called x0, x1 and so on.
     `caller` is the name that messages give to the estimator or model that `X` is meant for.
+    With `keep_values`, numbers, categories and missing values are kept. Without it, every number
+    above 0 is read as 1, and any other value but 0 is refused.
     """
     if isinstance(X, Table):
         return X
@@ -51,9 +55,16 @@ def as_table(X: Any, names: Sequence[str] | None, caller: str) -> Table:
         return table_from_rows(
             Row(str(index), features=_checked_names(row, index)) for index, row in enumerate(X)
         )
+    if keep_values and _holds_dicts(X):
+        return _table_from_cells(*encode_dicts(X), has_header=False)
     if isinstance(X, list | tuple) and any(isinstance(row, str | Mapping) for row in X):
         raise UnswayedError('Each row must be a collection of names, as in [{"a", "b"}, {"c"}].')
-    return _table_from_matrix(X, _frame_names(X, names) or names, caller)
+    names = _frame_names(X, names) or names
+    if not keep_values:
+        return _table_from_matrix(X, names, caller)
+    cells = encode_matrix(X, caller)
+    names = _checked_column_names(names, cells.X.shape[1], caller)
+    return _table_from_cells(names, cells, has_header=True)
 
 
 def check_is_collection_of_samples(X: Any) -> None:
@@ -127,18 +138,7 @@ def _table_from_matrix(X: Any, names: Sequence[str] | None, caller: str) -> Tabl
     matrix = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], estimator=caller)
     check_non_negative(matrix, caller)
     n_samples, n_features = matrix.shape
-    if names is None:
-        names = [f"x{column}" for column in range(n_features)]
-    names = [str(name) for name in names]
-    if len(names) != n_features:
-        raise UnswayedError(
-            f"X has {n_features} features, but {caller} is expecting {len(names)} features as "
-            "input. A bare matrix must keep the columns of `fit`; a Table or DataFrame is matched "
-            "by name."
-        )
-    if len(set(names)) != n_features:
-        raise UnswayedError("Two columns have the same name. Rename or drop one.")
-
+    names = _checked_column_names(names, n_features, caller)
     matrix = csr_matrix(matrix, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -153,6 +153,38 @@ def _table_from_matrix(X: Any, names: Sequence[str] | None, caller: str) -> Tabl
         ids=list(map(str, range(n_samples))),
         provenance=Provenance(headers=(header,), binarized=binarized),
     )
+
+
+def _table_from_cells(names: list[str], cells: EncodedCells, *, has_header: bool) -> Table:
+    n_samples = cells.X.shape[0]
+    has_only_bits = not cells.categories and np.all(cells.X.data == 1)
+    return Table(
+        X=cells.X.astype(np.float32 if has_only_bits else np.float64, copy=False),
+        y=np.full(n_samples, UNLABELLED),
+        names=names,
+        ids=list(map(str, range(n_samples))),
+        provenance=Provenance(
+            headers=(Header(source="X", columns=tuple(names)),) if has_header else (),
+            rounded=frozenset(names[column] for column in cells.rounded),
+        ),
+        categories={names[column]: found for column, found in cells.categories.items()} or None,
+    )
+
+
+def _checked_column_names(names: Sequence[str] | None, n_features: int, caller: str) -> list[str]:
+    """Return a distinct name for each column of a matrix, by default x0, x1 and so on."""
+    if names is None:
+        return [f"x{column}" for column in range(n_features)]
+    names = [str(name) for name in names]
+    if len(names) != n_features:
+        raise UnswayedError(
+            f"X has {n_features} features, but {caller} is expecting {len(names)} features as "
+            "input. A bare matrix must keep the columns of `fit`; a Table or DataFrame is matched "
+            "by name."
+        )
+    if len(set(names)) != n_features:
+        raise UnswayedError("Two columns have the same name. Rename or drop one.")
+    return names
 
 
 def _column_labels(X: Any) -> list[Any]:
@@ -219,6 +251,13 @@ def _holds_name_lists(X: Any) -> bool:
         if len(row):
             return isinstance(next(iter(row)), str)
     return True
+
+
+def _holds_dicts(X: Any) -> bool:
+    """Return whether each row of `X` maps names to values, judging by the first."""
+    if not isinstance(X, Collection) or getattr(X, "ndim", 1) != 1:
+        return False
+    return isinstance(next(iter(X), None), Mapping)
 
 
 def _checked_names(row: Iterable[object], index: int) -> list[str]:

@@ -30,10 +30,12 @@ class ReadContext:
         """False where labels are read if there are any, but a table without them is usual."""
         self.declared_columns: dict[str, None] = {}
         """The feature columns of all headers, even those that no row sets, as an ordered set."""
-        # The cell readers fill these three. `Provenance` says what they mean.
+        # The cell readers fill these four. `Provenance` says what they mean.
         self.binarized: set[str] = set()
         self.zeroed: set[str] = set()
         self.zeroed_cells: set[str] = set()
+        self.rounded: set[str] = set()
+        self._warned_topics: set[str] = set()
         self._expected = expected
         self._headers: dict[tuple[str, ...], Header] = {}
         _warn_if_labels_may_be_inverted(options)
@@ -44,6 +46,11 @@ class ReadContext:
         return {name for expected in self._expected for name in expected.known_names}
 
     @property
+    def categorical(self) -> set[str]:
+        """The columns that are known to hold text categories, whatever their cells look like."""
+        return {name for expected in self._expected for name in expected.categorical}
+
+    @property
     def provenance(self) -> Provenance:
         """The headers that were seen and the conversions that were made."""
         return Provenance(
@@ -52,7 +59,15 @@ class ReadContext:
             zeroed=frozenset(self.zeroed),
             zeroed_cells=frozenset(self.zeroed_cells),
             allow_missing_columns=self.options.allow_missing_columns,
+            rounded=frozenset(self.rounded),
+            text_column=self.options.text_column,
         )
+
+    def warn_once(self, message: str, topic: str) -> None:
+        """Give a warning, unless one on the same topic was given for this table."""
+        if topic not in self._warned_topics:
+            self._warned_topics.add(topic)
+            warn(message)
 
     def read_label(self, cell: object) -> int | None:
         """Return 1 for malicious, 0 for benign, or None if the label is missing or not needed."""

@@ -27,6 +27,8 @@ class ExpectedColumns:
     """The normal forms that the model's score depends on."""
     normal_form: Callable[[str], str] = str
     """Maps a name to its normal form. Any name with the right normal form will do as a column."""
+    categorical: Collection[str] = ()
+    """The columns that the model knows as text categories, so that "007" is not a number there."""
 
     def check_table(self, table: Table) -> list[str]:
         """Check each header of a table, and return the warnings that were given."""

@@ -30,6 +30,7 @@ class ReadOptions:
 
     It is kept here because a command's training and validation tables share only their options.
     """
+    text_column: str | None = None
 
     @classmethod
     def from_arguments(
@@ -45,6 +46,7 @@ class ReadOptions:
         feature_names: StrPath | None,
         labels: StrPath | None,
         allow_missing_columns: bool = False,
+        text_column: str | None = None,
     ) -> "ReadOptions":
         """Create the options from a user's values. The keywords are the command's flags."""
         return cls(
@@ -58,6 +60,7 @@ class ReadOptions:
             feature_names=Path(feature_names) if feature_names else None,
             label_file=Path(labels) if labels else None,
             allow_missing_columns=allow_missing_columns,
+            text_column=text_column,
         )
 
     @property

@@ -32,11 +32,15 @@ class Provenance:
     """The values of --absent that were found."""
     allow_missing_columns: bool = False
     """Whether the user accepts that a model's column is read as 0 though it seems misspelt."""
+    rounded: frozenset[str] = frozenset()
+    """The columns with a number, such as a huge integer, that float64 cannot hold exactly."""
+    text_column: str | None = None
+    """The column whose cells were kept as they are, because they are free text."""
 
     @property
     def converted(self) -> frozenset[str]:
         """The columns whose values are no longer those that the user gave."""
-        return self.binarized | self.zeroed
+        return self.binarized | self.zeroed | self.rounded
 
     def describe_conversions(self) -> Iterator[str]:
         """Yield a note for each kind of conversion that was made, for a report."""
@@ -51,6 +55,12 @@ class Provenance:
                 f"The cells {format_list(sorted(self.zeroed_cells))} were read as 0 (--absent) in "
                 f"{_describe_columns(self.zeroed)}. The results hold only if the model is given 0 "
                 "there too."
+            )
+        if self.rounded:
+            yield (
+                "Numbers were rounded to the nearest 64-bit float in "
+                f"{_describe_columns(self.rounded)}. The results hold only if the model rounds "
+                "them too."
             )
 
 

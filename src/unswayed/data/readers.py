@@ -34,6 +34,7 @@ def read_table(
     labels: StrPath | None = None,
     negative: OneOrMore = None,
     allow_missing_columns: bool = False,
+    text_column: str | None = None,
 ) -> Table:
     r"""Read one or more files of samples as a single table.
 
@@ -70,6 +71,9 @@ def read_table(
     allow_missing_columns : bool, default False
         Whether a model accepts the table even if one of the model's columns seems to be spelt in
         another letter case or with other punctuation. The model then reads that column as 0.
+    text_column : str, optional
+        A column of free text, such as messages. Its cells are kept as strings, exactly as they
+        are, even if they are empty or look like numbers.
 
     Returns
     -------
@@ -106,6 +110,7 @@ def read_table(
         feature_names=feature_names,
         labels=labels,
         allow_missing_columns=allow_missing_columns,
+        text_column=text_column,
     )
     table, _ = read_tables([*first_paths, *more_paths], options)
     return table

@@ -67,7 +67,7 @@ def _split_table(path: Path, context: ReadContext) -> Iterator[ChunkReader]:
 
 def _split_rows(rows: Iterable[Row]) -> Iterator[ChunkReader]:
     def size(row: Row) -> int:
-        return _FEATURES_OVERHEAD + len(row.features or ())
+        return _FEATURES_OVERHEAD + len(row.features or ()) + len(row.values or ())
 
     for batch in _batch_by_size(rows, size, _FEATURES_PER_CHUNK):
         yield partial(list, batch)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.util.files import write_lines_or_stdout
 from unswayed.util.json_encoding import json_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
-from unswayed.util.text import format_list
+from unswayed.util.text import format_list, quote
 
 # This also matches a JSON array and indented JSON, so that they get an error about JSON, not CSV.
 _JSON_START = re.compile(r'\s*+(\[?\s*+\{\s*+"|[\[{]$)')
@@ -48,10 +49,20 @@ class JsonLinesFormat(RowFormat):
 
     def write_rows(self, path: Path, rows: Iterable[Row]) -> None:
         """Write the rows to a file, or to standard output if the path is `-`."""
-        write_lines_or_stdout(path, (json_lines([row]) for row in rows))
+        write_lines_or_stdout(path, map(_encode_row, rows))
 
 
 FORMATS.register(JsonLinesFormat())
+
+
+def _encode_row(row: Row) -> bytes:
+    for name, value in (row.values or {}).items():
+        if value in (inf, -inf):
+            raise UnswayedError(
+                f"In the row {quote(row.id)}, {quote(name)} is infinite, which JSON cannot store. "
+                "Write Parquet or CSV."
+            )
+    return json_lines([row])
 
 
 def parse_json_lines(
@@ -90,9 +101,10 @@ def parse_json_lines(
             fields = {field: record[key] for field, key in key_of.items()}
             if "features" not in fields and is_ember_record(record):
                 fields |= ember_fields(record)
-            label = context.read_label(fields.get("label"))
-            row = row_from_fields(fields, label, default_id(path, row_number))
-            if len(row.features or ()) > MAX_FEATURES_PER_ROW:
+            if ignored and isinstance(fields.get("values"), dict):
+                ignored_and_found.update(ignored.intersection(fields["values"]))
+            row = row_from_fields(fields, context, default_id(path, row_number))
+            if len(row.features or ()) + len(row.values or ()) > MAX_FEATURES_PER_ROW:
                 raise UnswayedError(TOO_MANY_FEATURES)
         except UnswayedError as error:
             raise row_error(path, row_number, error) from error

@@ -137,10 +137,9 @@ class _ParquetReader:
                     raise _too_large_error(n_features)
                 if all(value is None for value in values):
                     continue
-                label = self._context.read_label(fields.get("label"))
                 if ignored and fields["features"]:
                     fields["features"] = [n for n in fields["features"] if n not in ignored]
-                yield row_from_fields(fields, label, default_id(self._path, row_number))
+                yield row_from_fields(fields, self._context, default_id(self._path, row_number))
             except UnswayedError as error:
                 raise row_error(self._path, row_number, error) from error
             except msgspec.ValidationError as error:

@@ -50,6 +50,7 @@ class ColumnRoles:
     id: int | None
     sha256: int | None
     time: int | None
+    text: int | None
     features: list[int]
     cells_are_names: bool
     """Whether each feature cell holds a name, as in lists of API calls, in place of 0 or 1."""
@@ -102,11 +103,13 @@ class _RoleFinder:
         self._options = options
         self._ignored = set(map(self._position, options.ignore_columns))
         self._given_ids = [self._position(options.id_column)] if options.id_column else []
+        self._texts = [self._position(options.text_column)] if options.text_column else []
         # The columns whose names may give them a role other than that of a feature.
         self._candidates = {
             column: name
             for column, name in enumerate(self._folded)
             if column not in self._ignored
+            and column not in self._texts
             and (header[column] not in model_features or self._holds_text(column))
         }
 
@@ -114,7 +117,7 @@ class _RoleFinder:
         """Decide which columns hold the label, the id and the features."""
         labels = self._label_columns()
         ids = self._id_columns()
-        non_features = {*labels, *ids, *self._ignored}
+        non_features = {*labels, *ids, *self._texts, *self._ignored}
         non_features.update(
             column
             for column, name in enumerate(self._folded)
@@ -122,15 +125,16 @@ class _RoleFinder:
         )
         features, cells_are_names = self._feature_columns(non_features)
 
-        ids = [column for column in ids if column not in labels and column not in self._ignored]
+        ids = [column for column in ids if column not in {*labels, *self._texts, *self._ignored}]
         digests = [column for column in ids if self._holds_digests(column)]
-        metadata = non_features - self._ignored
+        metadata = non_features.difference(self._ignored, self._texts)
         times = [column for column in self._columns_named(TIME_NAMES) if column in metadata]
         return ColumnRoles(
             label=_first(labels),
             id=_first(ids),
             sha256=_first(digests),
             time=_first(times),
+            text=_first(self._texts),
             features=features,
             cells_are_names=cells_are_names,
         )
@@ -179,6 +183,8 @@ class _RoleFinder:
             for column in remaining
             if column not in self._candidates or not is_index_name(self._header[column])
         ]
+        if not named and self._texts:
+            return [], False
         if not named:
             raise UnswayedError(
                 f"no column is left for features among {format_list(self._header)}."
@@ -270,7 +276,7 @@ def report_column_roles(
     path: Path, header: list[str], roles: ColumnRoles, context: ReadContext
 ) -> None:
     """Say which columns are not features, and warn if the label is missing or in doubt."""
-    column_of = {"label": roles.label, "id": roles.id, "time": roles.time}
+    column_of = {"label": roles.label, "id": roles.id, "time": roles.time, "text": roles.text}
     clauses = [
         f"the {role} column is {quote(header[column])}"
         for role, column in column_of.items()
@@ -288,7 +294,7 @@ def report_column_roles(
         if context.warn_if_unlabelled:
             _warn_of_missing_label(path, [header[column] for column in roles.features])
         return
-    is_among_features = roles.features[0] < roles.label < roles.features[-1]
+    is_among_features = roles.features and roles.features[0] < roles.label < roles.features[-1]
     if is_among_features and fold_name(header[roles.label]) in AMBIGUOUS_LABEL_NAMES:
         warn(
             f"{path}: {quote(header[roles.label])} is read as the label, though it lies between "

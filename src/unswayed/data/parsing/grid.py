@@ -59,7 +59,8 @@ def read_grid(
     report_column_roles(path, header, roles, context)
     reader = _RowReader(header, roles, context)
     if not roles.cells_are_names:
-        context.declare_columns(path, reader.feature_names)
+        text_names = filter(None, [context.options.text_column])
+        context.declare_columns(path, [*reader.feature_names, *text_names])
     n_rows = 0
     row_number = header_number
     for row_number, cells in chain(preview, records):
@@ -161,14 +162,15 @@ class _RowReader:
         self.feature_names = [header[column] for column in roles.features]
         self._n_columns = len(header)
         self._roles = roles
+        self._text_name = str(context.options.text_column)
         self._read_label = context.read_label
         self._empty_cells = {"", *_MISSING_MARKERS, *context.options.absent}
         self._cell_reader = CellReader(context)
         feature_columns = set(roles.features)
         self._is_feature = [column in feature_columns for column in range(len(header))]
         # A list of names may end early, but a row of 0 and 1 needs a cell for every feature.
-        last_feature = 0 if roles.cells_are_names else max(feature_columns)
-        self._min_cells = 1 + max(roles.label or 0, roles.id or 0, last_feature)
+        last_feature = 0 if roles.cells_are_names else max(feature_columns, default=0)
+        self._min_cells = 1 + max(roles.label or 0, roles.id or 0, roles.text or 0, last_feature)
 
     def read(self, cells: Sequence[str], fallback_id: str) -> Row:
         roles = self._roles
@@ -189,6 +191,7 @@ class _RowReader:
             sha256=_optional_cell(cells, roles.sha256),
             features=features,
             time=_optional_cell(cells, roles.time),
+            values=None if roles.text is None else {self._text_name: cells[roles.text]},
         )
 
     def _listed_names(self, cells: list[str]) -> list[str]:

@@ -12,8 +12,10 @@ from typing import Any
 import msgspec
 
 from unswayed.data.column_names import TIME_NAMES, fold_name
+from unswayed.data.context import ReadContext
 from unswayed.data.labels import LABEL_NAMES
 from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.record_values import add_values, take_values
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
 from unswayed.util.progress import print_status
@@ -26,6 +28,8 @@ _BITS_AS_TEXT = frozenset(["0", "1", "0.0", "1.0"])
 def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
     """Return the key that holds each field of a `Row`, for the fields that the record has.
 
+    The key that --text-column names is given as the field "text".
+
     Raises
     ------
     UnswayedError
@@ -33,7 +37,10 @@ def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
     """
     ignored = set(map(fold_name, options.ignore_columns))
     by_name = {fold_name(key): key for key in keys if fold_name(key) not in ignored}
+    text_key = by_name.pop(fold_name(options.text_column), None) if options.text_column else None
     key_of = {field: by_name[field] for field in Row.__struct_fields__ if field in by_name}
+    if text_key is not None:
+        key_of["text"] = text_key
     if "id" not in key_of and "sha256" in key_of:
         key_of["id"] = key_of["sha256"]
     if time_keys := [by_name[name] for name in TIME_NAMES if name in by_name]:
@@ -63,26 +70,34 @@ def report_keys(path: Path, key_of: dict[str, str]) -> None:
         print_status(f"{path}: {'; '.join(clauses)}.")
 
 
-def row_from_fields(fields: dict[str, Any], label: int | None, fallback_id: str) -> Row:
-    """Create a row from the values of its fields. The id and label in `fields` are overwritten.
+def row_from_fields(fields: dict[str, Any], context: ReadContext, fallback_id: str) -> Row:
+    """Create a row from the values of its fields. `fields` is changed on the way.
 
     Raises
     ------
     msgspec.ValidationError
         If a value has the wrong type.
     UnswayedError
-        If the row is not marked unreadable, and yet has no list of feature names.
+        If the row is not marked unreadable, and yet has neither feature names nor values.
     """
     given_id = fields.get("id")
     fields["id"] = fallback_id if given_id is None else str(given_id)
-    fields["label"] = label
+    fields["label"] = context.read_label(fields.get("label"))
+    values = take_values(fields, context)
     row = msgspec.convert(fields, Row)
     features = row.features
     if row.unreadable:
         row.features = None
-    elif features is None:
+        return row
+    text_column = context.options.text_column
+    if text_column and text_column not in (values or ()):
+        raise UnswayedError(f"there is no key {quote(text_column)}, which --text-column names.")
+    if features is None and values is None:
         raise UnswayedError(f"there is no list of features. {EXAMPLE_ROW}")
     # Testing the first name alone is quick, and settles nearly every row.
-    elif len(features) > 2 and features[0] in _BITS_AS_TEXT and _BITS_AS_TEXT.issuperset(features):
+    starts_with_bit = features and len(features) > 2 and features[0] in _BITS_AS_TEXT
+    if starts_with_bit and _BITS_AS_TEXT.issuperset(features or ()):
         raise UnswayedError(f"its features must be names, and are 0s and 1s. {EXAMPLE_ROW}")
+    if values is not None:
+        add_values(row, values, context)
     return row
