@@ -235,7 +235,6 @@ def test_no_swap_evades_a_normalizer(table):
         (lambda m: audit(m, ROWS, LABELS, ONE_ADDITION), "Give feature_names"),
         (lambda m: audit(m, LISTS, LABELS, "add"), "no feature names of its own"),
         (lambda m: audit(m, ROWS[:, :9], LABELS, "add"), "10 columns without names"),
-        (lambda m: audit(m, 2 * ROWS, LABELS, "add"), "only 0 and 1"),
         (lambda m: audit(m, ROWS, LABELS + 1, "add"), "y holds '2'"),
         (lambda m: audit(m, ROWS, None, "add"), "No row has a label"),
         (lambda m: audit(m, TABLE, threat="add", feature_names=list("klmnopqrst")), "share no"),

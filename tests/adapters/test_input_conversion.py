@@ -289,7 +289,7 @@ def test_categories_whose_columns_are_not_recorded_need_a_frame(without_enumerat
         statuses(model)
     expected = true_statuses(model.predict(categorical(SPACE, ordered=True)) == 1)
     assert statuses(model, categorical(ROWS, ordered=True), ALL_MALICIOUS) == expected
-    with pytest.raises(UnswayedError, match="do not stand for 0 and 1"):
+    with pytest.raises(UnswayedError, match="are text, but the data holds numbers"):
         statuses(lightgbm_classifier().fit(categorical(X, ("upx", "none")), Y))
 
 

@@ -8,8 +8,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, TypeVar
 
+from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.inputs import InputConverter
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
@@ -148,6 +150,13 @@ class ModelAdapter(ABC):
     def n_features(self, model: Any) -> int | None:
         """Return the number of the model's columns, or None if the model does not record it."""
         return len(self.feature_names(model) or ()) or getattr(model, "n_features_in_", None)
+
+    def column_kinds(self, model: Any, n_features: int, form: InputConverter | None) -> ColumnKinds:
+        """Return the columns that the model shows to be numeric or categorical. By default none.
+
+        `form` is the form of the user's samples, or None if they are a Table.
+        """
+        return ColumnKinds()
 
     def encoder(self, model: Any) -> FeatureEncoder | None:
         """Return the model's own mapping from names to columns, if it merges names by a rule."""

@@ -1,14 +1,16 @@
 """What is known about a model, besides the model itself, when its adapter describes it."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_matrix
 
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.inputs import InputConverter
+from unswayed.threats.domains import Domain
 
 XGBoostInput = Literal["dense", "sparse"]
 
@@ -23,6 +25,8 @@ class ModelOptions:
     positive: Collection[object] = ()
     """The labels that mean malicious."""
     xgboost_input: XGBoostInput | None = None
+    numeric: Collection[str] = ()
+    """The names and patterns of the features that the user declares to be numeric."""
     may_match_by_position: bool = True
     """Whether a model without names may be assumed to have the columns of X, in their order."""
 
@@ -73,6 +77,15 @@ class AdapterContext:
     """False if `input_form` comes from an option or a guess, and not from the user's X."""
     dtype: DTypeLike | None = None
     """If set, the float type in which to give the model its input, whatever the form."""
+    domains: Mapping[int, Domain] = field(default_factory=dict)
+    """The domain of each column that is not a plain 0/1 feature."""
+
+    def converter(
+        self, kind: Literal["dense", "sparse", "frame", "tensor"], names: Sequence[Any] = ()
+    ) -> InputConverter:
+        """Return a converter to this kind of input, in a float type that loses nothing."""
+        dtype = np.float64 if self.domains else np.float32
+        return InputConverter(kind, names=names, dtype=dtype, domains=self.domains)
 
     @property
     def n_features(self) -> int:

@@ -14,11 +14,13 @@ from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.models.values.model import ValueModel
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray
 
-# The intermediate representation. A list of submodels flags a sample if any of them does.
-IR = TreeEnsemble | ReLUNetwork | list[Submodel]
+# The intermediate representation. A list of submodels flags a sample if any of them does. Only a
+# `ValueModel` holds for inputs other than 0 and 1.
+IR = TreeEnsemble | ReLUNetwork | list[Submodel] | ValueModel
 
 # Beyond this logit, a probability in float32 no longer gives the logit back to four digits.
 FLOAT32_SATURATION = 6.0
@@ -32,6 +34,9 @@ class ModelDescription:
     `score`, `predict` and `raw_score` take a CSR matrix of 0 and 1, with a row for each sample and
     the model's own columns. They return one value for each row. They must call the model itself,
     since the audit uses them to test the conversion and to confirm every witness.
+
+    If the samples have other numbers, so has the matrix, with NaN for a missing value. A model that
+    is converted to a `TreeEnsemble` or a `ReLUNetwork` is then audited as a black box.
 
     Parameters
     ----------

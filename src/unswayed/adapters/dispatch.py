@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from unswayed.adapters import columns, detectors, samples
@@ -21,7 +22,8 @@ from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
 from unswayed.adapters.description import ModelDescription
-from unswayed.adapters.estimators.base import EstimatorAdapter
+from unswayed.adapters.domains import check_reads_presence, find_domains
+from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter
 from unswayed.adapters.estimators.components import (
     find_components,
     first_overridden_method,
@@ -29,10 +31,11 @@ from unswayed.adapters.estimators.components import (
 )
 from unswayed.adapters.estimators.forms import check_booster_input, possible_input_forms
 from unswayed.adapters.estimators.wrappers import unwrap
-from unswayed.adapters.fidelity import make_probes, validate_conversion
+from unswayed.adapters.fidelity import validate_conversion
 from unswayed.adapters.inputs import InputConverter, tensor_to_array
 from unswayed.adapters.own_classes import is_detector
 from unswayed.adapters.precision import targets_in_each_precision
+from unswayed.adapters.probes import make_probes
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
@@ -124,12 +127,17 @@ def _adapt_through_adapter(
         match = _match_all_names(X, table, threat, wrappers, components)
     else:
         match = _match_columns(adapter, model, X, table, threat, wrappers, components, options)
+    if is_unchanged_detector:
+        exact = detectors.wrapped_detector_target(
+            model, wrappers, match.encoders[0], options.threshold
+        )
+        if exact is not None:
+            check_reads_presence(exact.encoder, table, threat, options.numeric)
+            return exact, table
+    match = _with_domains(match, adapter, model, table, threat, wrappers, options)
     encoder, *other_encoders = match.encoders
     encoded = encoder.encode(table)
-    if is_unchanged_detector:
-        exact = detectors.wrapped_detector_target(model, wrappers, encoder, options.threshold)
-        if exact is not None:
-            return exact, table
+    domains = {encoder.columns[name]: domain for name, domain in encoder.domains.items()}
 
     context = AdapterContext(
         options=options,
@@ -139,8 +147,9 @@ def _adapt_through_adapter(
         features=encoder.features,
         stored_names=adapter.feature_names(model),
         X=encoded,
-        probes=make_probes(encoded),
-        input_form=match.input_form,
+        probes=make_probes(encoded, encoder),
+        input_form=match.input_form and replace(match.input_form, domains=domains),
+        domains=domains,
     )
     targets, form_notes = _validated_targets(adapter, model, context, match, table)
     renamed = [replace(target, encoder=other) for target in targets for other in other_encoders]
@@ -234,6 +243,34 @@ def _match_columns(
     return _ColumnMatch(encoders, None, notes)
 
 
+def _with_domains(
+    match: _ColumnMatch,
+    adapter: ModelAdapter,
+    model: Any,
+    table: Table,
+    threat: Threat,
+    wrappers: Wrappers,
+    options: ModelOptions,
+) -> _ColumnMatch:
+    """Give the encoders the domains of the model's columns."""
+    form = match.input_form
+    passes_names = form is not None and form.passes_names
+    if passes_names or wrappers.normalizer is not None or adapter.encoder(model) is not None:
+        check_reads_presence(match.encoders[0], table, threat, options.numeric)
+        return match
+    kinds = adapter.column_kinds(model, len(match.encoders[0].features), form)
+    codes_bits = isinstance(adapter, BoosterAdapter)
+    encoders = []
+    reason = match.unverifiable_reason
+    for encoder in match.encoders:
+        found = find_domains(
+            encoder.features, table, threat, kinds, form, options.numeric, codes_bits
+        )
+        encoders.append(replace(encoder, domains=found.domains) if found.domains else encoder)
+        reason = reason or found.unverifiable_reason
+    return match._replace(encoders=encoders, unverifiable_reason=reason)
+
+
 def _validated_targets(
     adapter: ModelAdapter, model: Any, context: AdapterContext, match: _ColumnMatch, table: Table
 ) -> tuple[list[TargetModel], tuple[str, ...]]:
@@ -253,6 +290,7 @@ def _validated_targets(
                 title=title,
                 encoder=encoder,
                 X=context.X,
+                probes=context.probes,
                 converted_features=converted,
             )
             targets.append(target)
@@ -261,7 +299,12 @@ def _validated_targets(
     has_normalizer = context.wrappers.normalizer is not None  # its output is always float32
     if context.input_form is not None or adapter.has_own_precision or has_normalizer:
         return build(None), notes
-    targets, precision_notes = targets_in_each_precision(build, context.X, table.y)
+    if context.domains:  # only float64 holds the numbers of a Table without loss
+        return build(np.float64), notes
+    has_pipeline = any(hasattr(component, "steps") for component in context.components)
+    targets, precision_notes = targets_in_each_precision(
+        build, context.X, context.probes, table.y, has_pipeline
+    )
     return targets, notes + precision_notes
 
 

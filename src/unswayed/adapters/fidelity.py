@@ -16,18 +16,19 @@ from scipy.special import expit, logit
 
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.inputs import MAX_SCORE
+from unswayed.adapters.probes import N_PROBES, boundary_probes
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.detector_model import Submodel
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.target import TargetModel
 from unswayed.models.tree_ensemble import TreeEnsemble
-from unswayed.util.arrays import BoolArray, FloatArray, to_dense, to_sparse
+from unswayed.models.values.boolean import to_boolean
+from unswayed.models.values.model import ValueModel
+from unswayed.models.values.trees import NumericTrees
+from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.text import format_count, format_list
 
-_N_PROBES = 64
-# The share of a probe's features that is flipped grows geometrically over this range.
-_FLIP_RATE_RANGE = 0.002, 0.5
 # These two are relative to the score scale. The first allows for sums in float32.
 _MAX_RELATIVE_ERROR = 1e-4
 _MIN_RELATIVE_MARGIN = 1e-6
@@ -39,28 +40,19 @@ _WITNESSES_HOLD = "Each witness was still confirmed by the model, on the input t
 _RATES_MAY_DIFFER = "The rates and witnesses are for the converted samples, and may not fit yours."
 
 
-def make_probes(X: csr_matrix) -> csr_matrix:
-    """Return samples from X with more and more features flipped, and the empty and full samples."""
-    rng = np.random.default_rng(0)
-    probes = to_dense(X[rng.integers(X.shape[0], size=_N_PROBES)])
-    flip_rates = np.geomspace(*_FLIP_RATE_RANGE, _N_PROBES)
-    probes ^= rng.random(probes.shape) < flip_rates[:, None]
-    probes[0] = False
-    probes[-1] = True
-    return to_sparse(probes)
-
-
 def validate_conversion(
     description: ModelDescription,
     *,
     title: str,
     encoder: FeatureEncoder,
     X: csr_matrix,
+    probes: csr_matrix,
     converted_features: Collection[str],
 ) -> TargetModel:
     """Convert a model to the IR, and test that the two agree.
 
-    Scores are compared on X and on 64 probes, since adversarial examples can lie far from the data.
+    Scores are compared on X and on the probes, since adversarial examples can lie far from the
+    data. Trees on numbers are also tested at their thresholds.
     `converted_features` are those in which X does not hold the values that the user has.
 
     Returns
@@ -71,7 +63,7 @@ def validate_conversion(
         are not repeatable, or if it may not be the model that the user runs.
     """
     # Convert before scoring. That refuses a malformed tree, which a library would follow blindly.
-    submodels = _convert(description, X.shape[1])
+    ir = _convert(description, encoder)
     # The target is pickled for a cluster's workers, which have no use for the converter.
     description = replace(description, to_ir=None)
     target = TargetModel(
@@ -84,7 +76,9 @@ def validate_conversion(
         threat=description.threat,
         certified=description.certified,
     )
-    samples = vstack([make_probes(X), X], format="csr")
+    samples = vstack([probes, X], format="csr")
+    if isinstance(ir, ValueModel):
+        samples = vstack([samples, boundary_probes(X, encoder, ir)], format="csr")
     scores = target.score(samples)
     raw_threshold = _raw_threshold(description)
     scale = 1 + np.abs(np.clip(scores + raw_threshold, -MAX_SCORE, MAX_SCORE)).max()
@@ -99,15 +93,15 @@ def validate_conversion(
         )
         return _unverifiable(target, reason, _RATES_MAY_DIFFER)
     # Asking for every other probe, in reverse, also catches scores that depend on the batch.
-    repeated = slice(_N_PROBES, None, -2)
+    repeated = slice(N_PROBES, None, -2)
     drift = _errors(description, target.score(samples[repeated]), scores[repeated]).max()
     if drift > _MAX_RELATIVE_ERROR * scale:
         reason = "the model scored the same samples differently when it was asked again"
         return _unverifiable(target, reason)
     target = replace(target, batch_noise=float(_MAX_RELATIVE_ERROR * scale))
 
-    if isinstance(submodels, UnsupportedModelError):
-        return _black_box(target, str(submodels).rstrip("."))
+    if isinstance(ir, UnsupportedModelError):
+        return _black_box(target, str(ir).rstrip("."))
     if description.raw_score and not np.allclose(
         expit(description.steepness * (scores + raw_threshold)),
         description.score(samples),
@@ -118,44 +112,84 @@ def validate_conversion(
         reason = "its probabilities are not a sigmoid of its raw scores"
         return _black_box(replace(target, score=by_probability), reason)
 
+    return _compare_with_ir(target, description, ir, samples, scores, scale)
+
+
+def _compare_with_ir(
+    target: TargetModel,
+    description: ModelDescription,
+    ir: list[Submodel] | ValueModel,
+    samples: csr_matrix,
+    scores: FloatArray,
+    scale: float,
+) -> TargetModel:
+    """Give the target its IR and a margin, if the IR has the model's `scores` on the samples."""
+    sizes: FloatArray | float = 0.0
+    if isinstance(ir, ValueModel):
+        ir_scores = ir.score(samples)
+        sizes = np.sum([member.term_sizes(samples) for member in ir.members], axis=0)
+        has_only_trees = all(isinstance(member.predictor, NumericTrees) for member in ir.members)
+    else:
+        ir_scores = np.max([submodel.score_above_threshold(samples) for submodel in ir], axis=0)
+        has_only_trees = all(isinstance(submodel.model, TreeEnsemble) for submodel in ir)
+
     # The IR may leave out a constant, so its threshold is estimated from the two sets of scores.
-    ir_scores = np.max([submodel.score_above_threshold(samples) for submodel in submodels], axis=0)
+    raw_threshold = _raw_threshold(description)
     is_precise = np.abs(scores + raw_threshold) < description.saturation
     if is_precise.any():
+        is_precise &= sizes <= np.median(np.broadcast_to(sizes, len(scores))[is_precise])
         ir_threshold = float(np.median((ir_scores - scores)[is_precise]))
     else:
         ir_threshold = raw_threshold
-    error = _errors(description, ir_scores - ir_threshold, scores).max()
-    if not error <= _MAX_RELATIVE_ERROR * scale:  # written so that NaN fails too
-        reason = f"the model's converted form is up to {error:.3g} away from its own scores"
+    if np.any(sizes):
+        # Numbers are unbounded, so each sample's rounding is judged by the size of its own terms.
+        scale = 1 + abs(raw_threshold) + abs(ir_threshold)
+    errors = _errors(description, ir_scores - ir_threshold, scores)
+    relative_error = float(np.max(errors / (scale + sizes)))
+    if not relative_error <= _MAX_RELATIVE_ERROR:  # written so that NaN fails too
+        reason = f"the model's converted form is up to {errors.max():.3g} away from its own scores"
         return _unverifiable(target, reason)
 
-    margin = _MIN_RELATIVE_MARGIN * scale + _ERROR_SAFETY_FACTOR * error
+    relative_margin = _MIN_RELATIVE_MARGIN + _ERROR_SAFETY_FACTOR * relative_error
+    margin = float(relative_margin * scale)
     if description.raw_score:
         # The model compares a rounded probability. Divide by the slope to get raw score units.
         probability = description.threshold
         margin += _FLOAT32_EPSILON / (probability * (1 - probability) * description.steepness)
     disagrees = target.predict(samples) != (ir_scores > ir_threshold)
-    if np.any(disagrees & (np.abs(ir_scores - ir_threshold) > margin)):
+    if np.any(disagrees & (np.abs(ir_scores - ir_threshold) > margin + relative_margin * sizes)):
         reason = "the model's verdicts do not follow from its scores and its threshold"
         return _unverifiable(target, reason)
-    shifted = [replace(model, threshold=model.threshold + ir_threshold) for model in submodels]
+
     # Trees are evaluated one sample at a time, so their scores do not depend on the batch.
-    has_only_trees = all(isinstance(submodel.model, TreeEnsemble) for submodel in submodels)
-    batch_noise = 0.0 if has_only_trees else float(margin)
-    return replace(target, submodels=shifted, margin=float(margin), batch_noise=batch_noise)
+    batch_noise = 0.0 if has_only_trees else margin + relative_margin * float(np.max(sizes))
+    target = replace(target, margin=margin, batch_noise=batch_noise)
+    if isinstance(ir, ValueModel):
+        threshold = ir.threshold + ir_threshold
+        value_model = replace(ir, threshold=threshold, relative_error=relative_margin)
+        return replace(target, value_model=value_model)
+    shifted = [replace(model, threshold=model.threshold + ir_threshold) for model in ir]
+    return replace(target, submodels=shifted)
 
 
 def _convert(
-    description: ModelDescription, n_features: int
-) -> list[Submodel] | UnsupportedModelError:
-    """Return the model's IR as submodels, or the error that says why it has none."""
+    description: ModelDescription, encoder: FeatureEncoder
+) -> list[Submodel] | ValueModel | UnsupportedModelError:
+    """Return the model's IR, as submodels if it and its inputs allow, or why it has none."""
     if description.to_ir is None:
         return UnsupportedModelError("its adapter does not convert it")
     try:
         ir = description.to_ir()
     except UnsupportedModelError as error:
         return error
+    n_features = len(encoder.features)
+    if isinstance(ir, ValueModel):
+        boolean = None if encoder.domains else to_boolean(ir)
+        if boolean is None:
+            return ir
+        ir = boolean
+    elif encoder.domains:
+        return UnsupportedModelError("its adapter converts it only for features that are 0 or 1")
     if isinstance(ir, list) and ir and all(isinstance(item, Submodel) for item in ir):
         return ir
     if not isinstance(ir, TreeEnsemble | ReLUNetwork):

@@ -6,17 +6,18 @@ array or a DataFrame. A proof holds only for the form that was audited.
 
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from importlib import import_module
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
+from unswayed.adapters.cells import cast, holds_objects, look_up, to_frame
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
+from unswayed.threats.domains import Domain
 from unswayed.util.arrays import FloatArray, to_dense
 
 # An infinite score is replaced by this, so that differences of scores are defined.
@@ -26,7 +27,7 @@ _MAX_CELLS_PER_BATCH = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class InputConverter:
-    """One form of model input, and the conversion of a CSR matrix of 0 and 1 to it."""
+    """One form of model input, and the conversion of a CSR matrix of encoded samples to it."""
 
     kind: Literal["dense", "sparse", "frame", "tensor", "table", "names"]
     """An array, a sparse matrix, a DataFrame, a torch tensor, a Table, or collections of names."""
@@ -38,6 +39,12 @@ class InputConverter:
     """The class of the sparse matrix, or of one sample's collection of names."""
     cell_values: FloatArray | None = None
     """For an array, what stands for absent (row 0) and present (row 1), if not 0 and 1."""
+    domains: Mapping[int, Domain] = field(default_factory=dict)
+    """The domain of each column that is not a plain 0/1 feature."""
+    codes: Mapping[int, Sequence[float]] = field(default_factory=dict)
+    """For an array, the numbers that replace the cells 0, 1, 2 and so on in some columns."""
+    missing_markers: Mapping[int, Any] = field(default_factory=dict)
+    """The object that stands for a missing value in a column of objects, if that is not NaN."""
 
     @property
     def passes_names(self) -> bool:
@@ -47,23 +54,35 @@ class InputConverter:
     @property
     def categorical_columns(self) -> list[int]:
         """The columns of a DataFrame that hold pandas categories."""
-        dtypes = self.dtype if isinstance(self.dtype, list) else []
-        return [column for column, dtype in enumerate(dtypes) if dtype.name == "category"]
+        return category_columns(self.dtype) if isinstance(self.dtype, list) else []
+
+    @property
+    def frame_categories(self) -> dict[int, list[Any]]:
+        """The categories of each of those columns."""
+        return {j: self.dtype[j].categories.tolist() for j in self.categorical_columns}
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether some category is not a number, so that a matrix of numbers cannot hold it."""
+        return any(holds_objects(self.domains[j]) for j in self.domains if j not in self.codes)
 
     def with_columns(self, current: Sequence[str], wanted: Sequence[str]) -> "InputConverter":
         """Return a converter whose DataFrames have the `wanted` columns, in that order.
 
         `current` are our names for the columns that they have. Those keep their labels and dtypes,
-        and new columns are float32. Other kinds of input need no change.
+        and new columns are float32.
         """
+        markers = {current[column]: marker for column, marker in self.missing_markers.items()}
+        new_markers = {j: markers[name] for j, name in enumerate(wanted) if name in markers}
         if self.kind != "frame":
-            return self
+            return replace(self, missing_markers=new_markers)
         labels = dict(zip(current, self.names, strict=True))
         dtypes = dict(zip(current, self.dtype, strict=True))
         return replace(
             self,
             names=[labels.get(name, name) for name in wanted],
             dtype=[dtypes.get(name, np.dtype(np.float32)) for name in wanted],
+            missing_markers=new_markers,
         )
 
     def predict_batched(self, function: Callable[[Any], Any], X: csr_matrix) -> NDArray[Any]:
@@ -78,7 +97,7 @@ class InputConverter:
             n_samples = batch.shape[0]
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
-                result = function(self._convert(batch))
+                result = function(self.convert(batch))
             outputs = np.asarray(tensor_to_array(result))
             if outputs.shape not in [(n_samples,), (n_samples, 1), (n_samples, 2)]:
                 raise UnswayedError(
@@ -92,44 +111,63 @@ class InputConverter:
         """Do as `predict_batched`, for a function whose outputs must be numbers."""
         return checked_scores(self.predict_batched(function, X))
 
-    def _convert(self, X: csr_matrix) -> Any:
+    def convert(self, X: csr_matrix) -> Any:
+        """Return encoded samples in this form.
+
+        Where a type of integers cannot hold a value, such as a fraction, floats take its place.
+        """
         if self.passes_names:
             table = Table(X, np.full(X.shape[0], UNLABELLED), list(self.names), [""] * X.shape[0])
             if self.kind == "table":
                 return table
             return [self.container(table.features(row)) for row in range(len(table))]
-        if self.kind == "sparse":
-            return self.container(X.astype(self.dtype))
         if self.kind == "frame":
-            return self._to_frame(to_dense(X))
+            is_list = isinstance(self.dtype, list)
+            dtypes = self.dtype if is_list else self._plain_frame_dtypes(X.shape[1])
+            return to_frame(X.toarray(), self.names, dtypes, self.domains, self.missing_markers)
         if self.kind == "tensor":
-            return sys.modules["torch"].tensor(to_dense(X)).to(self.dtype)
+            torch = sys.modules["torch"]
+            return torch.tensor(self._decoded(X) if self.domains else to_dense(X)).to(self.dtype)
+        if self.kind == "sparse":
+            X = csr_matrix(self._decoded(X)) if self._lookup_tables() else X
+            data = cast(X.data, self.dtype)
+            return self.container(csr_matrix((data, X.indices.copy(), X.indptr.copy()), X.shape))
         if self.cell_values is not None:
             absent, present = self.cell_values
             return np.where(to_dense(X), present, absent)
-        return X.toarray().astype(self.dtype, copy=False)
+        cells = self._decoded(X)
+        return cells if cells.dtype == object else cast(cells, self.dtype)
 
-    def _to_frame(self, rows: NDArray[np.bool_]) -> Any:
-        pandas = import_module("pandas")
-        dtypes = self.dtype if isinstance(self.dtype, list) else [np.dtype(self.dtype)]
-        cells = rows.view(np.int8)
-        if len(set(map(str, dtypes))) == 1 and isinstance(dtypes[0], np.dtype):
-            return pandas.DataFrame(cells.astype(dtypes[0]), columns=self.names)
-        columns = {j: _to_column(pandas, cells[:, j], dtype) for j, dtype in enumerate(dtypes)}
-        return pandas.DataFrame(columns).set_axis(self.names, axis=1)
+    def _lookup_tables(self) -> dict[int, Sequence[Any]]:
+        """Return what the cells 0, 1, 2 and so on stand for, in each column that holds codes."""
+        tables: dict[int, Sequence[Any]] = {
+            column: (0, *domain.categories)
+            for column, domain in self.domains.items()
+            if domain.kind == "categorical"
+        }
+        return tables | dict(self.codes)
+
+    def _decoded(self, X: csr_matrix) -> NDArray[Any]:
+        """Return a dense array in which each code is replaced by what it stands for."""
+        cells = X.toarray()
+        tables = self._lookup_tables()
+        if not tables:
+            return np.asarray(cells)
+        values: NDArray[Any] = cells.astype(object if self.holds_objects else np.float64)
+        for column, table in tables.items():
+            missing = self.missing_markers.get(column, np.nan)
+            values[:, column] = look_up(cells[:, column], table, missing)
+        return values
+
+    def _plain_frame_dtypes(self, n_columns: int) -> list[Any]:
+        """Return the one `dtype` for each column of numbers, and `object` for the others."""
+        objects = {column for column, domain in self.domains.items() if holds_objects(domain)}
+        return [np.dtype(object if j in objects else self.dtype) for j in range(n_columns)]
 
 
-def _to_column(pandas: Any, cells: NDArray[np.int8], dtype: Any) -> Any:
-    """Convert an array of 0 and 1 to a DataFrame column of the given NumPy or pandas dtype."""
-    if isinstance(dtype, np.dtype):
-        return cells.astype(dtype)
-    if dtype.name != "category":
-        return pandas.Series(cells).astype(dtype)
-    # The audited samples may lack one of the two values. It goes last, so that no code changes.
-    known = dtype.categories.tolist()
-    categories = [*known, *(type(known[0])(bit) for bit in (0, 1) if bit not in known)]
-    codes = np.array([categories.index(0), categories.index(1)])[cells]
-    return pandas.Categorical.from_codes(codes, categories, dtype.ordered)
+def category_columns(dtypes: Iterable[Any]) -> list[int]:
+    """Return the positions of the dtypes that are pandas categories."""
+    return [column for column, dtype in enumerate(dtypes) if dtype.name == "category"]
 
 
 def checked_scores(outputs: NDArray[Any]) -> FloatArray:

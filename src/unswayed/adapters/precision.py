@@ -1,4 +1,4 @@
-"""Choosing the float type in which a black box gets its input, when the data is a Table.
+"""Choosing the float type in which a model gets its input, when the data is a Table of 0 and 1.
 
 A scaler rounds differently in float32 and float64, and the trees behind it may split exactly on its
 outputs, so the type can decide verdicts. A Table has no type, so a proof must hold for both.
@@ -10,26 +10,33 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_matrix, vstack
 
-from unswayed.adapters.fidelity import make_probes
 from unswayed.errors import warn
 from unswayed.models.target import TargetModel
+from unswayed.models.tree_ensemble import TreeEnsemble
 
 # Scores that differ by less than this share of the score scale need no warning.
 _TOLERANCE = 1e-4
 
 
 def targets_in_each_precision(
-    build: Callable[[DTypeLike], list[TargetModel]], X: csr_matrix, labels: NDArray[np.int64]
+    build: Callable[[DTypeLike], list[TargetModel]],
+    X: csr_matrix,
+    probes: csr_matrix,
+    labels: NDArray[np.int64],
+    has_several_parts: bool,
 ) -> tuple[list[TargetModel], tuple[str, ...]]:
     """Return the targets that `build` makes for each float type that matters, and any note.
 
-    The likeliest target comes first, both in the result and in each list from `build`.
+    The likeliest target comes first, both in the result and in each list from `build`. The type can
+    matter to a black box, and to trees if `has_several_parts` says that another step may precede.
     """
     in_float32 = build(np.float32)
-    is_black_box = in_float32[0].is_verifiable and not in_float32[0].submodels
-    if not is_black_box:
+    submodels = in_float32[0].submodels
+    has_trees = any(isinstance(submodel.model, TreeEnsemble) for submodel in submodels)
+    may_matter = not submodels or (has_trees and has_several_parts)
+    if not (in_float32[0].is_verifiable and may_matter):
         return in_float32, ()
-    samples = vstack([make_probes(X), X], format="csr")
+    samples = vstack([probes, X], format="csr")
     try:
         in_float64 = build(np.float64)
         float64_scores = in_float64[0].score(samples)

@@ -6,6 +6,7 @@ in the same form.
 
 import sys
 from collections.abc import Collection, Sequence, Set
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from unswayed.data.arrays import as_table, check_is_collection_of_samples, has_n
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
+from unswayed.util.text import format_list
 
 
 def read_samples(X: Any, names: Sequence[str] | None, threat: Threat) -> Table:
@@ -29,9 +31,7 @@ def read_samples(X: Any, names: Sequence[str] | None, threat: Threat) -> Table:
         raise UnswayedError(
             "This threat refers to features by name, and X has no names. Give feature_names."
         )
-    if is_bare or hasattr(X, "columns"):
-        _check_binary(X)
-    return as_table(X, names, "the model")
+    return as_table(X, names, "the model", keep_values=True)
 
 
 def with_user_labels(
@@ -60,9 +60,14 @@ def matrix_form_of(X: Any) -> InputConverter | None:
     if issparse(X):
         return InputConverter("sparse", dtype=X.dtype, container=type(X))
     if isinstance(X, np.ndarray) and X.ndim == 2:
-        return InputConverter("dense", dtype=X.dtype)
+        return InputConverter("dense", dtype=X.dtype, missing_markers=_missing_markers(X))
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
-        return InputConverter("frame", names=list(X.columns), dtype=list(X.dtypes))
+        return InputConverter(
+            "frame",
+            names=list(X.columns),
+            dtype=list(X.dtypes),
+            missing_markers=_missing_markers(X),
+        )
     if is_tensor(X):
         return InputConverter("tensor", dtype=X.dtype)
     if has_names(X) and not hasattr(X, "columns"):
@@ -78,13 +83,28 @@ def named_form_of(X: Any, features: Sequence[str]) -> InputConverter:
     return InputConverter("names", names=features, container=container)
 
 
-def _check_binary(X: Any) -> None:
-    """Refuse values other than 0 and 1. The audit would treat a count as 1, and the model not."""
-    # The detour through COO adds up any entries that are stored twice.
-    values = X.tocoo().tocsr().data if issparse(X) else np.asarray(X)
-    if not np.all((values == 0) | (values == 1)):
-        raise UnswayedError(
-            "X must hold only 0 and 1, because a discrete threat sets and clears features. Leave "
-            "out any column of labels or ids. If the model was fitted on counts or other numbers, "
-            "an audit on X > 0 says nothing about it: fit it on X > 0 too."
-        )
+def _missing_markers(X: Any) -> dict[int, Any]:
+    """Return what stands for a missing value in each column of objects, if that is not NaN.
+
+    Encoders and imputers tell None from NaN, so a column that mixes them is refused.
+    """
+    if isinstance(X, np.ndarray):
+        columns = dict(enumerate(X.T)) if X.dtype == object else {}
+    else:
+        columns = {j: X.iloc[:, j] for j, dtype in enumerate(X.dtypes) if dtype == np.dtype(object)}
+    markers = {}
+    for column, cells in columns.items():
+        found = {type(cell).__name__: cell for cell in cells if _is_missing(cell)}
+        if len(found) > 1:
+            raise UnswayedError(
+                f"Column {column + 1} of X has several kinds of missing value "
+                f"({format_list(list(map(repr, found.values())))}). Use one of them throughout."
+            )
+        if found:
+            [markers[column]] = found.values()
+    return markers
+
+
+def _is_missing(cell: object) -> bool:
+    is_pandas_marker = type(cell).__name__ in ("NAType", "NaTType")
+    return cell is None or is_pandas_marker or (isinstance(cell, float) and isnan(cell))

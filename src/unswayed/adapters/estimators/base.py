@@ -1,6 +1,6 @@
 """The base classes of adapters for estimators.
 
-To support another boosting library, such as CatBoost, add a module to `adapters.libraries` with a
+To support another boosting library, add a module to `adapters.libraries` with a
 subclass of `BoosterAdapter` whose `wrap` calls `describe_estimator`. Its models are then handled
 bare, inside wrappers and as components of other estimators.
 """
@@ -11,6 +11,8 @@ from typing import Any
 
 from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.adapters.context import AdapterContext, ModelOptions
+from unswayed.errors import UnsupportedModelError
+from unswayed.models.values.model import Member
 from unswayed.threats import Threat
 
 
@@ -62,6 +64,15 @@ class BoosterAdapter(EstimatorAdapter):
 
         The component may be from any library. Return nothing if it is not a booster of this one.
         """
+
+    def convert_component(self, model: Any, sample: Any, sign: int) -> Member:
+        """Convert a model of this library that may be a part of another estimator.
+
+        `sample` is a batch of what the model receives: an array, a sparse matrix or a DataFrame.
+        The member's preprocessor takes such a batch. Its predictor computes `sign` times the raw
+        score, and its link gives the probability of the malicious class, if the model has one.
+        """
+        raise UnsupportedModelError(f"models of {self.name} are not converted")
 
     def has_categories(self, booster: Any) -> bool:
         """Return whether the booster was fitted on pandas categories."""

@@ -8,16 +8,55 @@ each column holds where the feature is absent, and its second row where it is pr
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from unswayed.adapters.inputs import InputConverter
 from unswayed.data.parsing.cells import parse_bit
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import FloatArray
 from unswayed.util.text import format_list
 
 USE_A_DATAFRAME = "Audit it from Python, on a DataFrame with the dtypes that it was fitted on."
-CODES_NOTE = "In categorical columns, 0 and 1 were given the codes that the model has for them."
+CODES_NOTE = "In categorical columns, each value was given the code that the model has for it."
+
+
+def with_codes(
+    converter: InputConverter,
+    categories: Mapping[int, Sequence[object] | None],
+    used_columns: Collection[int],
+) -> InputConverter:
+    """Return a dense converter that gives each category the code that the model has for it.
+
+    `categories` maps a column to the model's categories, or to None if it has not recorded them. An
+    unseen category becomes NaN, as it does in the libraries.
+
+    Raises
+    ------
+    UnswayedError
+        If the codes of a column that the model uses cannot be determined.
+    """
+    codes: dict[int, Sequence[float]] = {}
+    for column, known in categories.items():
+        domain = converter.domains.get(column)
+        if domain and domain.kind == "categorical":
+            table: Sequence[float] | None = _codes_of((0, *domain.categories), known or ())
+        else:
+            table = None if domain and domain.kind == "numeric" else binary_codes(known or ())
+        if column in used_columns and (known is None or table is None):
+            raise UnswayedError(
+                f"The model's column {column + 1} holds codes of categories, and the codes of the "
+                f"samples' values there are not known. {USE_A_DATAFRAME}"
+            )
+        if table is not None:
+            codes[column] = table
+    return replace(converter, codes=codes)
+
+
+def _codes_of(values: Sequence[object], categories: Sequence[object]) -> list[float]:
+    code_of = {category: float(code) for code, category in enumerate(categories)}
+    return [code_of.get(value, np.nan) for value in values]
 
 
 def plain_cell_values(n_features: int) -> FloatArray:

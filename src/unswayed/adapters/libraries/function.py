@@ -1,12 +1,12 @@
 """The adapter for any function from a batch of samples to their scores. It is a black box."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from unswayed.adapters.base import ModelAdapter, register_adapter
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.description import ModelDescription, unsupported
-from unswayed.adapters.inputs import InputConverter
 from unswayed.adapters.verdicts import DecisionRule
 
 
@@ -30,7 +30,7 @@ class FunctionAdapter(ModelAdapter):
         return None
 
     def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
-        converter = context.input_form or InputConverter("dense", dtype=context.dtype)
+        converter = context.input_form or replace(context.converter("dense"), dtype=context.dtype)
         outputs = partial(converter.predict_batched, model)
         rule = DecisionRule.from_probes(outputs, context.probes, context.sign, context.threshold)
         return ModelDescription(

@@ -36,13 +36,27 @@ class Member:
 
     def raw_score(self, X: csr_matrix) -> FloatArray:
         """Return the predictor's score for each encoded sample."""
-        batch_size = max(1, _MAX_CELLS_PER_BATCH // max(self.preprocessor.sources.shape))
-        scores = [np.empty(0)]
-        for start in range(0, X.shape[0], batch_size):
-            Z = self.preprocessor.transform(X[start : start + batch_size])
-            is_network = isinstance(self.predictor, ReLUNetwork)
-            scores.append(self.predictor.score(csr_matrix(Z) if is_network else Z))
-        return np.concatenate(scores)
+        is_network = isinstance(self.predictor, ReLUNetwork)
+        return self._map(lambda Z: self.predictor.score(csr_matrix(Z) if is_network else Z), X)
+
+    def term_sizes(self, X: csr_matrix) -> FloatArray:
+        """Return the total size of the terms in each raw score, which its rounding grows with.
+
+        For trees that is 0, because the margin covers their rounding.
+        """
+        predictor = self.predictor
+        if isinstance(predictor, NumericTrees):
+            return np.zeros(X.shape[0])
+        if isinstance(predictor, AdditiveModel):
+            return self._map(lambda Z: np.abs(predictor.terms(Z)).sum(axis=1), X)
+        return self._map(lambda Z: network_term_sizes(predictor, np.abs(Z)), X)
+
+    def _map(self, function: Callable[[FloatArray], FloatArray], X: csr_matrix) -> FloatArray:
+        """Apply a function to the preprocessor's outputs, a batch of samples at a time."""
+        size = max(1, _MAX_CELLS_PER_BATCH // max(self.preprocessor.sources.shape))
+        batches = (X[start : start + size] for start in range(0, X.shape[0], size))
+        results = (function(self.preprocessor.transform(batch)) for batch in batches)
+        return np.concatenate([np.empty(0), *results])
 
     def linked(self, raw_scores: FloatArray) -> FloatArray:
         """Apply the link function, if there is one."""
@@ -84,3 +98,10 @@ class ValueModel:
         ]
         is_used: BoolArray = np.any(masks, axis=0)
         return is_used
+
+
+def network_term_sizes(network: ReLUNetwork, sizes: FloatArray) -> FloatArray:
+    """Return the network's output if no term cancelled another, given the sizes of its inputs."""
+    for weight, bias in network.layers:
+        sizes = sizes @ np.abs(weight) + np.abs(bias)
+    return sizes[:, 0]

@@ -6,7 +6,7 @@ each output depends on, and in what way.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,11 @@ class Preprocessor:
         """
         is_lookup = np.isin(np.arange(n_features), [] if lookups is None else lookups)
         return cls(function, identity(n_features, bool, "csr"), ~is_lookup, is_lookup)
+
+    def after(self, convert: Callable[[csr_matrix], Any]) -> "Preprocessor":
+        """Return the preprocessor that first applies `convert`, which keeps the columns."""
+        function = self.function
+        return replace(self, function=lambda X: function(convert(X)))
 
     @property
     def n_outputs(self) -> int:

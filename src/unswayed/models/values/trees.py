@@ -22,7 +22,7 @@ from unswayed.util.floats import lowest_rounding_to
 NO_FEATURE = -1
 """The feature of a leaf."""
 _MAX_CELLS_PER_BATCH = 1 << 18
-_MALFORMED = "A tree of the model is malformed. Save the model again."
+MALFORMED_TREE = "A tree of the model is malformed. Save the model again."
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class NumericTrees:
         )
         is_split = _reachable_splits(roots, ~np.asarray(is_leaf, bool), left, right)
         if np.any(is_split & ((feature < 0) | (feature >= n_features))):
-            raise UnswayedError(_MALFORMED)
+            raise UnswayedError(MALFORMED_TREE)
         trees = cls(
             n_features=n_features,
             roots=roots,
@@ -158,6 +158,10 @@ class NumericTrees:
     def used_features(self) -> BoolArray:
         """Mark the features that some split tests."""
         return np.bincount(self.feature[self.splits], minlength=self.n_features) > 0
+
+    def largest_sum(self) -> float:
+        """Return a bound on the size of any partial sum of the trees."""
+        return float(np.abs(self.value).max(initial=0)) * len(self.roots)
 
     def goes_left(self, nodes: IndexArray, values: FloatArray) -> BoolArray:
         """Decide each of the given splits for its entry of `values`."""
@@ -243,7 +247,7 @@ def _reachable_splits(
     while len(level):
         is_out_of_range = level.min() < 0 or level.max() >= len(is_split)
         if is_out_of_range or is_reached[level].any() or len(np.unique(level)) < len(level):
-            raise UnswayedError(_MALFORMED)
+            raise UnswayedError(MALFORMED_TREE)
         is_reached[level] = True
         level = level[is_split[level]]
         level = np.concatenate([left[level], right[level]])

@@ -2,22 +2,34 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.sparse import issparse
+from scipy.special import expit
+
 from unswayed.adapters.base import register_adapter
+from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.estimators.base import BoosterAdapter
 from unswayed.adapters.estimators.categories import CODES_NOTE, USE_A_DATAFRAME
 from unswayed.adapters.estimators.describe import describe_estimator
+from unswayed.adapters.inputs import InputConverter, category_columns
 from unswayed.adapters.libraries.lightgbm.dump import LightGBMDump
-from unswayed.adapters.libraries.lightgbm.inputs import choose_input
+from unswayed.adapters.libraries.lightgbm.inputs import (
+    as_trees_see_it,
+    choose_converter,
+    match_categories,
+)
 from unswayed.adapters.libraries.lightgbm.names import possible_spellings
 from unswayed.adapters.model_files import signature
 from unswayed.errors import UnsupportedModelError
-from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.models.values.model import Member, ValueModel
+from unswayed.models.values.preprocessor import Preprocessor
 from unswayed.threats import Threat
 from unswayed.util.files import read_lines
 
@@ -56,16 +68,34 @@ class LightGBMAdapter(BoosterAdapter):
     def feature_names(self, model: Any) -> list[str]:
         return list(_booster_of(model).feature_name())
 
+    def column_kinds(self, model: Any, n_features: int, form: InputConverter | None) -> ColumnKinds:
+        booster = _booster_of(model)
+        dump = LightGBMDump(booster)
+        by_name = match_categories(booster, dump, form).by_column
+        return ColumnKinds(
+            numeric=dump.columns_with_numbers().difference(by_name),
+            categories={**dump.category_codes(), **by_name},
+        )
+
+    def convert_component(self, model: Any, sample: Any, sign: int) -> Member:
+        return _convert(model, LightGBMDump(_booster_of(model)), sample, sign)
+
     def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
         booster = _booster_of(model)
         dump = LightGBMDump(booster)
-        converter, cell_values, is_guess = choose_input(booster, dump, context.input_form)
-        sign = context.sign
+        categories = match_categories(booster, dump, context.input_form)
+        converter = choose_converter(booster, dump, categories, context)
 
-        def to_ir() -> TreeEnsemble:
-            if model is not booster and model.get_params().get("pred_early_stop"):
-                raise UnsupportedModelError("it stops adding up trees early")
-            return dump.to_ir(sign, cell_values)
+        def to_ir() -> ValueModel:
+            member = _convert(model, dump, converter.convert(context.probes[:1]), context.sign)
+            preprocessor = member.preprocessor.after(converter.convert)
+            is_coded = np.isin(np.arange(context.n_features), list(converter.codes))
+            preprocessor = replace(
+                preprocessor,
+                is_lookup=preprocessor.is_lookup | is_coded,
+                is_monotone=preprocessor.is_monotone & ~is_coded,
+            )
+            return ValueModel([Member(preprocessor, member.predictor)])
 
         return describe_estimator(
             model,
@@ -79,8 +109,8 @@ class LightGBMAdapter(BoosterAdapter):
             steepness=dump.steepness,
             picks_class_by_raw_sign=dump.objective == "multiclassova",
             thresholds_any_output_at_half=True,
-            unverifiable_reason=_GUESSED_CATEGORIES if is_guess else None,
-            notes=() if converter.cell_values is None else (CODES_NOTE,),
+            unverifiable_reason=_GUESSED_CATEGORIES if categories.is_guess else None,
+            notes=(CODES_NOTE,) if converter.codes else (),
         )
 
     def numeric_columns(self, component: Any) -> Iterable[int]:
@@ -103,3 +133,24 @@ class LightGBMAdapter(BoosterAdapter):
 
 def _booster_of(model: Any) -> Any:
     return getattr(model, "booster_", model)
+
+
+def _convert(model: Any, dump: LightGBMDump, sample: Any, sign: int) -> Member:
+    """Do the work of `convert_component`."""
+    booster = _booster_of(model)
+    if model is not booster and model.get_params().get("pred_early_stop"):
+        raise UnsupportedModelError("it stops adding up trees early")
+    n_features = booster.num_feature()
+    in_frame = category_columns(sample.dtypes) if hasattr(sample, "columns") else []
+    function = partial(as_trees_see_it, booster.pandas_categorical)
+    preprocessor = Preprocessor.columnwise(
+        function, n_features, [*dump.category_codes(), *in_frame]
+    )
+    is_in_frame = np.isin(np.arange(n_features), in_frame)
+    # Without stored categories, LightGBM takes the codes that a DataFrame happens to have.
+    is_lookup = preprocessor.is_lookup & ~(is_in_frame & (booster.pandas_categorical is None))
+    preprocessor = replace(preprocessor, is_lookup=is_lookup, is_monotone=~is_in_frame)
+    steepness = dump.steepness
+    has_sigmoid = dump.objective in _PROBABILITY_OBJECTIVES - {"multiclassova"}
+    link = (lambda raw: expit(steepness * raw)) if has_sigmoid else None
+    return Member(preprocessor, dump.to_trees(sign, issparse(sample)), link)

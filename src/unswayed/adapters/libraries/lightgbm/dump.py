@@ -4,16 +4,23 @@ LightGBM's JSON dump is not used, because it does not escape the names of featur
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.adapters.tree_nodes import NodeArrays, is_binary_threshold, output_signs
-from unswayed.errors import UnsupportedModelError
-from unswayed.models.tree_ensemble import TreeEnsemble
-from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.adapters.tree_nodes import is_binary_threshold, output_signs
+from unswayed.errors import UnsupportedModelError, UnswayedError
+from unswayed.models.values.trees import (
+    MALFORMED_TREE,
+    NumericTrees,
+    first_above,
+    interval_boundaries,
+)
+from unswayed.util.arrays import BoolArray, IndexArray
 
 # The two lowest bits of a split's `decision_type`.
 _IS_CATEGORICAL = 1
@@ -22,7 +29,10 @@ _DEFAULT_LEFT = 2
 _MISSING_TYPE_SHIFT = 2
 _ZERO_IS_MISSING = 1
 _NAN_IS_MISSING = 2
-_BITS_PER_WORD = 32
+# LightGBM counts every number up to this size as zero.
+_ZERO = float(np.float32(1e-35))
+# It writes this threshold, or infinity, for a split between all numbers and a missing value.
+_ABOVE_ALL_NUMBERS = 1e300
 
 # The `key=value` lines of the header or of one tree.
 _Fields = dict[str, str]
@@ -56,87 +66,138 @@ class LightGBMDump:
         listed = declared[1] if declared else ""
         self.categorical_columns = [int(column) for column in re.findall("[0-9]+", listed)]
 
-    def to_ir(self, sign: int, cell_values: FloatArray) -> TreeEnsemble:
+        # These have an entry for each split of every tree.
+        self._columns = self._joined("split_feature", int)
+        self._thresholds = self._joined("threshold", float)
+        self._decision_types = self._joined("decision_type", int)
+        self._split_counts = np.array([int(tree["num_leaves"]) - 1 for tree in self._trees], int)
+        self._tree_of_split = np.repeat(np.arange(len(self._trees)), self._split_counts)
+        if np.any((self._columns < 0) | (self._columns >= self._n_features)):
+            raise UnswayedError(MALFORMED_TREE)
+
+    def to_trees(self, sign: int, is_sparse: bool) -> NumericTrees:
         """Return `sign` times the raw score. With two outputs, that is the second minus the first.
 
-        `cell_values` says what each column holds for absent (row 0) and present (row 1).
+        The rules are those of `Tree::Decision` in LightGBM's tree.h. In dense input, it first
+        replaces the tiniest numbers with 0.
         """
-        signs = output_signs(self._n_outputs, sign)
         if any(tree.get("leaf_features", "").strip() for tree in self._trees):
             raise UnsupportedModelError("its leaves are linear models")
-        trees = [
-            _node_arrays(tree, cell_values).to_tree(self._n_features, signs[index % len(signs)])
-            for index, tree in enumerate(self._trees)
-        ]
-        return TreeEnsemble(trees, self._n_features)
+        signs = np.resize(output_signs(self._n_outputs, sign), len(self._trees))
+        leaf_values = self._joined("leaf_value", float) * np.repeat(signs, self._split_counts + 1)
+        n_splits = len(self._columns)
+        first_split = self._split_counts.cumsum() - self._split_counts
+        first_leaf = n_splits + first_split + np.arange(len(self._trees))
+
+        def children(key: str) -> IndexArray:
+            indices = self._joined(key, int)  # LightGBM writes leaf i as ~i
+            tree = self._tree_of_split
+            if np.any(
+                (indices >= self._split_counts[tree]) | (~indices > self._split_counts[tree])
+            ):
+                raise UnswayedError(MALFORMED_TREE)
+            return np.where(indices < 0, first_leaf[tree] + ~indices, first_split[tree] + indices)
+
+        thresholds = self._thresholds
+        boundaries = first_above(thresholds, np.float64)
+        if not is_sparse:
+            boundaries[(thresholds >= -_ZERO) & (thresholds < 0)] = -_ZERO
+            boundaries[(thresholds >= 0) & (thresholds < _ZERO)] = np.nextafter(_ZERO, 1)
+        missing_types = self._decision_types >> _MISSING_TYPE_SHIFT
+        # A split that has no rule for missing values treats them as 0.
+        by_default = (self._decision_types & _DEFAULT_LEFT) > 0
+        missing_goes_left = np.where(missing_types > 0, by_default, thresholds >= 0)
+        is_numeric = ~self._is_categorical
+        padding = 0, len(leaf_values)
+        trees = NumericTrees.from_nodes(
+            n_features=self._n_features,
+            roots=np.where(self._split_counts > 0, first_split, first_leaf),
+            is_leaf=np.arange(n_splits + len(leaf_values)) >= n_splits,
+            feature=np.pad(self._columns, padding),
+            left=np.pad(children("left_child"), padding),
+            right=np.pad(children("right_child"), padding),
+            boundary=np.pad(boundaries, padding),
+            missing_goes_left=np.pad(missing_goes_left & is_numeric, padding),
+            value=np.pad(leaf_values, (n_splits, 0)),
+            set_splits={
+                split: interval_boundaries(map(_truncating_to, categories), go_left=True)
+                for split, categories in self._left_categories.items()
+            },
+        )
+        zero_is_missing = np.flatnonzero(is_numeric & (missing_types == _ZERO_IS_MISSING))
+        return trees.with_missing_interval(-_ZERO, np.nextafter(_ZERO, 1), zero_is_missing)
 
     def split_columns(self) -> set[int]:
         """Return the columns on which any tree splits."""
-        return {column for tree in self._trees for column in _array(tree, "split_feature").tolist()}
+        return set(self._columns.tolist())
+
+    def category_codes(self) -> dict[int, list[int]]:
+        """Return the codes that the model knows in each column that has only categorical splits."""
+        codes = defaultdict(set)
+        for split, categories in self._left_categories.items():
+            codes[int(self._columns[split])].update(categories)
+        compared = set(self._columns[~self._is_categorical].tolist())
+        return {
+            column: sorted(found.union(map(int, self._training_values[column])) - {-1})
+            for column, found in codes.items()
+            if column not in compared
+        }
+
+    def columns_with_numbers(self) -> set[int]:
+        """Return the columns that splits compare with numbers, and that held more than 0 and 1."""
+        is_numeric = ~self._is_categorical
+        is_unusual = ~is_binary_threshold(self._thresholds) & (
+            self._thresholds < _ABOVE_ALL_NUMBERS
+        )
+        compared = set(self._columns[is_numeric].tolist())
+        wide = {column for column in compared if self._training_values[column] - {"0", "1", "none"}}
+        return wide.union(self._columns[is_numeric & is_unusual].tolist())
 
     def numeric_columns(self) -> Iterator[int]:
         """Yield the columns in which the model tells apart values other than 0 and 1."""
-        training_ranges = self._header["feature_infos"].split()
-        for tree in self._trees:
-            columns = _array(tree, "split_feature")
-            decision_types = _array(tree, "decision_type")
-            is_categorical = (decision_types & _IS_CATEGORICAL) > 0
-            is_unusual = ~is_binary_threshold(_array(tree, "threshold", float))
-            has_seen_nan = (decision_types >> _MISSING_TYPE_SHIFT) == _NAN_IS_MISSING
-            yield from columns[(is_unusual | has_seen_nan) & ~is_categorical].tolist()
-            # Categories and linear leaves have no threshold, but the training range is recorded.
-            for column in [*columns[is_categorical], *_array(tree, "leaf_features")]:
-                if not set(training_ranges[column].strip("[]").split(":")) <= {"-1", "0", "1"}:
-                    yield int(column)
+        is_unusual = ~is_binary_threshold(self._thresholds)
+        has_seen_nan = (self._decision_types >> _MISSING_TYPE_SHIFT) == _NAN_IS_MISSING
+        yield from self._columns[(is_unusual | has_seen_nan) & ~self._is_categorical].tolist()
+        # Categories and linear leaves have no threshold, but the training range is recorded.
+        for column in [*self._columns[self._is_categorical], *self._joined("leaf_features", int)]:
+            if not self._training_values[column] <= {"-1", "0", "1"}:
+                yield int(column)
+
+    @property
+    def _is_categorical(self) -> BoolArray:
+        return (self._decision_types & _IS_CATEGORICAL) > 0
+
+    @cached_property
+    def _training_values(self) -> list[set[str]]:
+        """For each column, its categories in training, or else its least and greatest value."""
+        return [set(info.strip("[]").split(":")) for info in self._header["feature_infos"].split()]
+
+    @cached_property
+    def _left_categories(self) -> dict[int, list[int]]:
+        """The categories that go left at each categorical split.
+
+        The threshold of such a split is the index of one of its tree's bit sets.
+        """
+        categories = {}
+        for split in np.flatnonzero(self._is_categorical).tolist():
+            tree = self._trees[self._tree_of_split[split]]
+            index = int(self._thresholds[split])
+            start, end = map(int, tree["cat_boundaries"].split()[index : index + 2])
+            words = np.array(tree["cat_threshold"].split()[start:end], "<u4")
+            bits = np.unpackbits(words.view(np.uint8), bitorder="little")
+            categories[split] = np.flatnonzero(bits).tolist()
+        return categories
+
+    def _joined(self, key: str, dtype: type) -> NDArray[Any]:
+        """Return the numbers that all the trees have under one key."""
+        words = " ".join(tree.get(key, "") for tree in self._trees).split()
+        return np.array(list(map(dtype, words)), dtype)
 
 
 def _parse_fields(block: str) -> _Fields:
     return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
 
 
-def _array(tree: _Fields, key: str, dtype: type = int) -> NDArray[Any]:
-    return np.array(list(map(dtype, tree.get(key, "").split())), dtype)
-
-
-def _node_arrays(tree: _Fields, cell_values: FloatArray) -> NodeArrays:
-    """Return a tree's nodes, with the splits first and the leaves after them."""
-    columns = _array(tree, "split_feature")
-    leaf_values = _array(tree, "leaf_value", float)
-    n_splits = len(columns)
-
-    def children(key: str) -> NDArray[Any]:
-        indices = _array(tree, key)  # LightGBM writes leaf i as ~i
-        return np.where(indices < 0, n_splits + ~indices, indices)
-
-    # A column out of range is clipped here, and refused when the nodes are checked.
-    absent_cells, present_cells = cell_values.take(columns, axis=1, mode="clip")
-    return NodeArrays.from_splits_and_leaves(
-        feature=columns,
-        left=children("left_child"),
-        right=children("right_child"),
-        absent_goes_left=_goes_left(tree, absent_cells),
-        present_goes_left=_goes_left(tree, present_cells),
-        leaf_values=leaf_values,
-    )
-
-
-def _goes_left(tree: _Fields, cells: FloatArray) -> BoolArray:
-    """Decide each split for its entry of `cells`, as `Tree::Decision` in LightGBM's tree.h does."""
-    decision_types = _array(tree, "decision_type")
-    thresholds = _array(tree, "threshold", float)
-    missing_types = decision_types >> _MISSING_TYPE_SHIFT
-    numbers = np.nan_to_num(cells)
-    is_missing = (missing_types == _ZERO_IS_MISSING) & (numbers == 0)
-    is_missing |= (missing_types == _NAN_IS_MISSING) & np.isnan(cells)
-    goes_left = np.where(is_missing, (decision_types & _DEFAULT_LEFT) > 0, numbers <= thresholds)
-
-    # A categorical split's threshold is the index of a bit set, which holds the left categories.
-    set_starts = _array(tree, "cat_boundaries")
-    words = _array(tree, "cat_threshold")
-    for split in np.flatnonzero(decision_types & _IS_CATEGORICAL):
-        set_index = int(thresholds[split])
-        bit_set = words[set_starts[set_index] : set_starts[set_index + 1]]
-        word, bit = divmod(int(numbers[split]), _BITS_PER_WORD)
-        is_in_set = word < len(bit_set) and (bit_set[word] >> bit) & 1
-        goes_left[split] = is_in_set and not np.isnan(cells[split])
-    return goes_left
+def _truncating_to(code: int) -> tuple[float, float]:
+    """Return the numbers that become this code when they are rounded towards 0."""
+    return code or float(np.nextafter(-1, 0)), code + 1

@@ -1,76 +1,93 @@
-"""Choosing the form of input for a LightGBM booster, which matters if it has pandas categories.
+"""The input of a LightGBM booster: which form to give it, and what its trees then see.
 
 LightGBM takes the cells of an array as they are, but looks the cells of a DataFrame up in the lists
 of categories that it stored. It does not store which columns those lists belong to.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from unswayed.adapters.estimators.categories import (
-    USE_A_DATAFRAME,
-    binary_codes,
-    coded_cell_values,
-    plain_cell_values,
-)
-from unswayed.adapters.inputs import InputConverter
+from unswayed.adapters.context import AdapterContext
+from unswayed.adapters.estimators.categories import USE_A_DATAFRAME, binary_codes, with_codes
+from unswayed.adapters.inputs import InputConverter, category_columns
 from unswayed.adapters.libraries.lightgbm.dump import LightGBMDump
 from unswayed.errors import UnswayedError
-from unswayed.util.arrays import FloatArray
+
+_FLOAT_TYPES = np.float32, np.float64
 
 
-class LightGBMInput(NamedTuple):
-    """How a booster is given its input."""
+class PandasCategories(NamedTuple):
+    """The categories that a booster stored for the columns of a DataFrame."""
 
-    converter: InputConverter
-    cell_values: FloatArray
-    """What the trees then see in each column for absent (row 0) and present (row 1)."""
-    is_guess: bool
-    """Whether the categories were matched to columns by a guess, on which no proof may rest."""
+    by_column: dict[int, Sequence[object]]
+    is_guess: bool = False
+    """Whether they were matched to columns by a guess, on which no proof may rest."""
 
 
-def choose_input(booster: Any, dump: LightGBMDump, form: InputConverter | None) -> LightGBMInput:
-    """Return the fastest input that the booster scores as it would score the user's `form`."""
-    n_features = booster.num_feature()
-    plain_values = plain_cell_values(n_features)
-    if form is not None and form.kind != "frame":
-        return LightGBMInput(InputConverter("sparse"), plain_values, is_guess=False)
-    frame_columns = form.categorical_columns if form else []
-    categories, is_guess = _match_categories(booster, dump, frame_columns)
-    cell_values = coded_cell_values(n_features, categories, dump.split_columns())
-    if form and frame_columns and booster.pandas_categorical is not None:
-        converter = form
-    elif np.array_equal(cell_values, plain_values):
-        converter = InputConverter("sparse")
-    else:
-        converter = InputConverter("dense", cell_values=cell_values)
-    return LightGBMInput(converter, cell_values, is_guess)
+def match_categories(
+    booster: Any, dump: LightGBMDump, form: InputConverter | None
+) -> PandasCategories:
+    """Match the booster's lists of categories to columns, unless the user gives it their codes.
 
-
-def _match_categories(
-    booster: Any, dump: LightGBMDump, frame_columns: Sequence[int]
-) -> tuple[dict[int, Sequence[object]], bool]:
-    """Match the booster's lists of categories to columns, and say whether the match is a guess.
-
-    `frame_columns` are the categorical columns of the user's DataFrame, if there is one. The
-    columns that LightGBM treats as categorical are usually the same, but `categorical_feature` can
-    name others, so going by those is a guess.
+    The columns that LightGBM treats as categorical are usually those that had pandas categories,
+    but `categorical_feature` can name others, so going by those is a guess.
     """
     category_lists = booster.pandas_categorical or []
-    if all(map(_codes_equal_values, category_lists)):
-        return {}, False
-    for columns in frame_columns, range(booster.num_feature()):
+    if not category_lists or (form is not None and form.kind != "frame"):
+        return PandasCategories({})
+    for columns in (form.categorical_columns if form else []), range(booster.num_feature()):
         if len(columns) == len(category_lists):
-            return dict(zip(columns, category_lists, strict=True)), False
+            return PandasCategories(dict(zip(columns, category_lists, strict=True)))
+    if all(map(_codes_equal_values, category_lists)):
+        return PandasCategories({})
     if len(dump.categorical_columns) == len(category_lists):
-        return dict(zip(sorted(dump.categorical_columns), category_lists, strict=True)), True
+        by_column = dict(zip(sorted(dump.categorical_columns), category_lists, strict=True))
+        return PandasCategories(by_column, is_guess=True)
     raise UnswayedError(
         "The model was fitted on pandas categories, and has not recorded which columns had them. "
         + USE_A_DATAFRAME
     )
 
 
+def choose_converter(
+    booster: Any, dump: LightGBMDump, categories: PandasCategories, context: AdapterContext
+) -> InputConverter:
+    """Return the fastest input that the booster scores as it would score the user's form."""
+    form = context.input_form
+    has_values = bool(context.domains)
+    if form and form.categorical_columns and (has_values or booster.pandas_categorical is not None):
+        return form
+    if form and has_values and not categories.by_column:
+        is_float = form.kind == "frame" or form.dtype in _FLOAT_TYPES
+        return form if is_float else replace(form, dtype=np.float32)
+    used = dump.split_columns()
+    if not has_values and all(
+        _codes_equal_values(known)
+        for column, known in categories.by_column.items()
+        if column in used
+    ):
+        return context.converter("sparse")
+    return with_codes(context.converter("dense"), categories.by_column, used)
+
+
+def as_trees_see_it(category_lists: list[list[object]] | None, batch: Any) -> Any:
+    """Convert a batch to the matrix of numbers that LightGBM's `predict` makes of it."""
+    if not hasattr(batch, "columns"):
+        return batch if batch.dtype in _FLOAT_TYPES else batch.astype(np.float32)
+    if columns := category_columns(batch.dtypes):
+        batch = batch.copy()
+    for position, column in enumerate(columns):
+        categorical = batch.iloc[:, column].cat
+        if category_lists is not None:
+            categorical = categorical.set_categories(category_lists[position]).cat
+        codes = categorical.codes
+        batch.isetitem(column, codes.replace(-1, np.nan) if (codes < 0).any() else codes)
+    common_type = np.result_type(*{dtype.type for dtype in batch.dtypes}, np.float32)
+    return batch.to_numpy(dtype=common_type, na_value=np.nan)
+
+
 def _codes_equal_values(categories: Sequence[object]) -> bool:
-    return binary_codes(categories) == [0, 1] or categories == [0]
+    return (len(categories) == 2 and binary_codes(categories) == [0, 1]) or categories == [0]

@@ -16,12 +16,14 @@ from unswayed.adapters.description import (
     HALF_PRECISION_REASON,
     ModelDescription,
 )
-from unswayed.adapters.inputs import InputConverter
+from unswayed.adapters.inputs import tensor_to_array
 from unswayed.adapters.libraries.torch.convert import convert_module
 from unswayed.adapters.verdicts import DecisionRule
 from unswayed.attacks.discrete.gradients import malicious_scores
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.relu_network import ReLUNetwork
+from unswayed.models.values.model import Member, ValueModel
+from unswayed.models.values.preprocessor import Preprocessor
 from unswayed.util.arrays import FloatArray
 from unswayed.util.torch import device_and_dtype, eval_mode, is_half_precision
 
@@ -61,7 +63,9 @@ def describe_module(module: nn.Module, context: AdapterContext) -> ModelDescript
         finite: FloatArray = slopes[:-1].double().nan_to_num(0, 0, 0).numpy()
         return finite
 
-    converter = InputConverter("tensor", dtype=torch.float32)
+    converter = replace(
+        context.converter("tensor"), dtype=dtype if context.domains else torch.float32
+    )
     try:
         converter.score_batched(infer, context.probes)
     except RuntimeError as error:
@@ -73,13 +77,17 @@ def describe_module(module: nn.Module, context: AdapterContext) -> ModelDescript
         example = torch.zeros(1, context.n_features, device=device, dtype=dtype)
         network, gives_probabilities = convert_module(module, example)
 
-    def to_ir() -> ReLUNetwork:
+    def to_ir() -> ReLUNetwork | ValueModel:
         if is_half_precision(module):
             raise UnsupportedModelError(HALF_PRECISION_REASON)
         if isinstance(network, UnsupportedModelError):
             raise network
         *hidden, (weight, bias) = network.layers
-        return ReLUNetwork([*hidden, (sign * weight, sign * bias)])
+        signed = ReLUNetwork([*hidden, (sign * weight, sign * bias)])
+        if not context.domains:
+            return signed
+        preprocessor = Preprocessor.columnwise(tensor_to_array, context.n_features)
+        return ValueModel([Member(preprocessor.after(converter.convert), signed)])
 
     # If the graph does not show what the outputs are, the rule goes by their values.
     is_output_known = gives_probabilities or isinstance(network, ReLUNetwork)

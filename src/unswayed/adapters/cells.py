@@ -1,0 +1,93 @@
+"""Turning the cells of encoded samples back into the values and the types that a user has."""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unswayed.threats.domains import Domain
+from unswayed.util.arrays import FloatArray
+
+
+def holds_objects(domain: Domain) -> bool:
+    """Return whether a domain has categories that are not numbers."""
+    return not all(isinstance(category, Real) for category in domain.categories)
+
+
+def look_up(cells: FloatArray, table: Sequence[Any], missing: Any = np.nan) -> NDArray[Any]:
+    """Replace each code with its entry of `table`. The result is float64 if all are numbers."""
+    entries = [*table, missing]
+    if all(isinstance(entry, Real) for entry in table):
+        values: NDArray[Any] = np.array([*table, np.nan], np.float64)
+    else:
+        values = np.fromiter(entries, object, len(entries))
+    return values[np.nan_to_num(cells, nan=len(table)).astype(np.intp)]
+
+
+def cast(numbers: FloatArray, dtype: Any, wider: Any = np.float64) -> NDArray[Any]:
+    """Convert numbers to a NumPy dtype, or to `wider` if that would lose more than rounding."""
+    with np.errstate(all="ignore"):
+        converted = numbers.astype(dtype)
+        if converted.dtype.kind in "fO" or np.array_equal(converted, numbers):
+            return converted
+        return numbers.astype(wider)
+
+
+def to_frame(
+    cells: FloatArray,
+    names: Sequence[Any],
+    dtypes: Sequence[Any],
+    domains: Mapping[int, Domain],
+    missing_markers: Mapping[int, Any],
+) -> Any:
+    """Return a DataFrame that has the given dtypes wherever they can hold the values."""
+    pandas = import_module("pandas")
+    has_categories = any(domain.kind == "categorical" for domain in domains.values())
+    if len(set(map(str, dtypes))) == 1 and isinstance(dtypes[0], np.dtype) and not has_categories:
+        return pandas.DataFrame(cast(cells, dtypes[0]), columns=names)
+    # Widening a column of small integers must not change the type that the columns have in common.
+    has_float32 = any(dtype == np.float32 for dtype in dtypes)
+    columns = {}
+    for column, dtype in enumerate(dtypes):
+        values = cells[:, column]
+        if column in domains and domains[column].kind == "categorical":
+            missing = missing_markers.get(column, np.nan)
+            values = look_up(values, (0, *domains[column].categories), missing)
+        columns[column] = _to_column(pandas, values, dtype, has_float32)
+    return pandas.DataFrame(columns).set_axis(names, axis=1)
+
+
+def _to_column(pandas: Any, values: NDArray[Any], dtype: Any, has_float32: bool) -> Any:
+    """Convert an array of numbers or of objects to a column of the given NumPy or pandas dtype."""
+    if dtype.name == "category":
+        return _to_categorical(pandas, values, dtype)
+    if values.dtype == object:
+        column = pandas.Series(values, dtype=object)
+        return column if dtype.kind in "biuf" else column.astype(dtype)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufO":
+        keeps_float32 = has_float32 and dtype.kind != "O"
+        return cast(values, dtype, np.result_type(dtype, np.float32) if keeps_float32 else float)
+    try:
+        with np.errstate(all="ignore"):
+            return pandas.Series(cast(values, np.int64)).astype(dtype)
+    except (TypeError, ValueError, OverflowError):  # Nullable integers refuse a fraction.
+        return pandas.Series(values).astype("Float64")
+
+
+def _to_categorical(pandas: Any, values: NDArray[Any], dtype: Any) -> Any:
+    """Return a categorical column. Any category that `dtype` lacks goes last, to keep the codes."""
+    known = dtype.categories.tolist()
+    positions, distinct = pandas.factorize(values)
+    codes = {category: code for code, category in enumerate(known)}
+    for value in distinct.tolist():
+        if value not in codes:
+            keeps_type = known and isinstance(value, float) and isinstance(known[0], int)
+            codes[type(known[0])(value) if keeps_type and value.is_integer() else value] = len(
+                codes
+            )
+    new_codes = np.array([*(codes[value] for value in distinct.tolist()), -1])[positions]
+    categories = dtype.categories if len(codes) == len(known) else list(codes)
+    return pandas.Categorical.from_codes(new_codes, categories, dtype.ordered)

@@ -1,0 +1,20 @@
+"""What a model shows about the values in its input columns."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnKinds:
+    """The columns, by index, that a model does not treat as plain 0/1 features."""
+
+    numeric: Collection[int] = frozenset()
+    """The columns in which the model has clearly seen numbers other than 0 and 1."""
+    categories: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """For each column that the model treats as categorical, all the categories that it tells apart
+    from an unseen one, as the user's samples spell them."""
+    refuses_unseen: Collection[int] = frozenset()
+    """The categorical columns in which an unseen category makes the model raise an error."""
+    text: Collection[int] = frozenset()
+    """The columns that the model splits into words."""

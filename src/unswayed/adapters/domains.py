@@ -1,0 +1,172 @@
+"""Deciding the domain of each of a model's columns: 0/1, numeric or categorical.
+
+The evidence comes from the data, the model, the threat and the user. A column is a plain 0/1
+feature only if none of them says otherwise.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import count
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unswayed.adapters.column_kinds import ColumnKinds
+from unswayed.adapters.estimators.categories import binary_codes
+from unswayed.adapters.inputs import InputConverter
+from unswayed.data.domains import is_declared_numeric, table_domains
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError
+from unswayed.models.encoder import FeatureEncoder
+from unswayed.threats import Threat
+from unswayed.threats.domains import NUMERIC, Domain, plain_number
+from unswayed.util.arrays import index_map
+from unswayed.util.text import format_list, quote
+
+
+class ModelDomains(NamedTuple):
+    """The domains of a model's columns, and any reason why they allow no proof."""
+
+    domains: dict[str, Domain]
+    unverifiable_reason: str | None = None
+
+
+def find_domains(
+    features: Sequence[str],
+    table: Table,
+    threat: Threat,
+    kinds: ColumnKinds,
+    form: InputConverter | None,
+    numeric: Collection[str],
+    codes_bits: bool,
+) -> ModelDomains:
+    """Return the domain of each of a model's `features` that is not a plain 0/1 feature.
+
+    `numeric` holds the user's patterns. `codes_bits` says whether the adapter gives 0 and 1 their
+    codes in a column whose categories are spellings of them, such as "no" and "yes".
+    """
+    in_data = table_domains(table, Threat())
+    binarized = table.provenance.binarized if table.provenance else frozenset()
+    frame_categories = form.frame_categories if form else {}
+    has_evidence = in_data or frame_categories or kinds.numeric or kinds.categories or kinds.text
+    if not (has_evidence or threat.change or threat.ball or numeric):
+        return ModelDomains({})
+    table_columns = index_map(table.names)
+    domains = {}
+    incomplete = []
+    for column, name in enumerate(features):
+        domain = in_data.get(name)
+        holds_text = domain is not None and domain.kind == "categorical"
+        known = [*kinds.categories.get(column, ()), *frame_categories.get(column, ())]
+        is_number = column in kinds.numeric and name not in binarized
+        is_number |= is_declared_numeric(name, Threat(), numeric)
+        is_named = is_declared_numeric(name, threat, ())
+        are_numbers = all(isinstance(category, Real) for category in known)
+        are_bits = _are_bits(known) and (are_numbers or codes_bits)
+        is_coded = bool(known) and not (is_number and are_numbers)
+        is_coded &= is_named or domain is NUMERIC or not are_bits
+        if holds_text or is_coded:
+            own = (
+                domain.categories if holds_text and domain else _numbers(table, table_columns, name)
+            )
+            _check_spelling(name, own, known)
+            categories = _joined(own, known)
+            if threat.changes_of(name) and column not in kinds.refuses_unseen:
+                unseen = _unseen_category(categories)
+                categories += unseen
+                if column in kinds.categories and not unseen:
+                    incomplete.append(name)
+            domains[name] = Domain("categorical", tuple(categories))
+        elif is_number or is_named:
+            domains[name] = NUMERIC
+        elif domain:
+            domains[name] = domain
+    return ModelDomains(domains, _why_unverifiable(features, table, threat, kinds, incomplete))
+
+
+def check_reads_presence(
+    encoder: FeatureEncoder, table: Table, threat: Threat, numeric: Collection[str]
+) -> None:
+    """Refuse numbers and categories in features that a model maps to 0/1 columns by their names."""
+    names = [*table_domains(table, threat, numeric)]
+    if threat.change or threat.ball or numeric:
+        names += [name for name in encoder.features if is_declared_numeric(name, threat, numeric)]
+    read = [n for n in names if n not in encoder.domains and encoder.column_of(n) is not None]
+    if read:
+        raise UnswayedError(
+            f"The model reads {format_list(sorted(set(read)))} as present or absent, but the data, "
+            "the threat or --numeric has other values there. Give --binarize (in Python, X > 0), "
+            "and move such features with [add] and [remove]."
+        )
+
+
+def _are_bits(categories: Sequence[Any]) -> bool:
+    """Return whether all the categories, apart from a missing value, stand for 0 or 1."""
+    distinct = _joined((), categories, keep_zero=True)
+    codes = binary_codes(distinct)
+    return codes is not None and int(np.isfinite(codes).sum()) == len(distinct)
+
+
+def _numbers(table: Table, columns: dict[str, int], name: str) -> list[float]:
+    """Return the distinct numbers that a table stores in one column."""
+    if name not in columns:
+        return []
+    cells = table.X.data[table.X.indices == columns[name]]
+    return list(map(plain_number, np.unique(cells[~np.isnan(cells)])))
+
+
+def _joined(first: Sequence[Any], second: Iterable[Any], keep_zero: bool = False) -> list[Any]:
+    """Return `first` and then what is new in `second`, without missing values or the number 0."""
+    joined = list(first)
+    seen = {category for category in first if isinstance(category, Hashable)} | {None}
+    for category in second:
+        category = category.item() if isinstance(category, np.str_ | np.number) else category
+        if category not in seen and category == category and (keep_zero or category != 0):
+            seen.add(category)
+            joined.append(category)
+    return joined
+
+
+def _check_spelling(name: str, own: Sequence[Any], known: Sequence[Any]) -> None:
+    """Refuse data that has only numbers where the model has only text, or the other way round."""
+    own_types, known_types = _types(own), _types(known)
+    if len(own_types) == len(known_types) == 1 and own_types != known_types:
+        raise UnswayedError(
+            f"The model's categories of {quote(name)} are {known_types.pop()}, but the data "
+            f"holds {own_types.pop()} there, such as {format_list(own, 3)}. Give them in the "
+            "model's form, for example in a DataFrame or as the `values` of JSON Lines."
+        )
+
+
+def _types(categories: Sequence[Any]) -> set[str]:
+    """Return which of "text" and "numbers" occur among the categories."""
+    present = (category for category in categories if isinstance(category, str | Real))
+    return {"text" if isinstance(c, str) else "numbers" for c in present if c == c}
+
+
+def _unseen_category(categories: Sequence[Any]) -> list[Any]:
+    """Return a list with one new category like the others, or an empty one if none can be made."""
+    if all(isinstance(category, Real) for category in categories):
+        return [int(max([0, *categories])) + 1]
+    if not all(isinstance(category, str | Real) for category in categories):
+        return []
+    taken = set(categories)
+    names = (f"unseen{number or ''}" for number in count())
+    return [next(name for name in names if name not in taken)]
+
+
+def _why_unverifiable(
+    features: Sequence[str], table: Table, threat: Threat, kinds: ColumnKinds, incomplete: list[str]
+) -> str | None:
+    if incomplete:
+        return f"the categories that {format_list(incomplete)} could take cannot be listed"
+    if texts := [features[column] for column in kinds.text if threat.can_add(features[column])]:
+        return (
+            f"the model splits {format_list(texts)} into words, and words cannot be added to one "
+            "column of several. Put it in the `except` of [add], or audit the text model alone"
+        )
+    converted = table.provenance.converted if table.provenance else frozenset()
+    lookups = (column for column, known in kinds.categories.items() if not _are_bits(known))
+    if changed := sorted(converted.intersection(features[column] for column in lookups)):
+        return f"the model was not given the samples' own categories in {format_list(changed)}"
+    return None
