@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xgboost
-from scipy.sparse import csr_matrix
 from scipy.stats import loguniform
 from sklearn import model_selection
 from sklearn.linear_model import LogisticRegression
@@ -46,15 +45,8 @@ def test_darts_weights_are_found_where_either_version_keeps_them():
         {"model": model | {"weight_drop": weights}},
     ):
         document["learner"]["gradient_booster"] = layout
-
-        class Stored:
-            num_features = booster.num_features
-
-            def save_raw(self, _):
-                return json.dumps(document)
-
-        trees = XGBoostDump(Stored()).to_ir(1, np.repeat([[0.0], [1.0]], 10, axis=1), None)
-        assert np.ptp(trees.score(csr_matrix(SPACE)) - margins) < 1e-5
+        trees = XGBoostDump(json.dumps(document).encode()).to_trees(1, None)
+        assert np.ptp(trees.score(SPACE) - margins) < 1e-5
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,31 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.special import expit
+
 from unswayed.adapters.base import register_adapter
+from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext, ModelOptions
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.estimators.base import BoosterAdapter
 from unswayed.adapters.estimators.categories import CODES_NOTE
 from unswayed.adapters.estimators.describe import describe_estimator
-from unswayed.adapters.libraries.xgboost import forms
-from unswayed.adapters.libraries.xgboost.dump import XGBoostDump
+from unswayed.adapters.inputs import InputConverter, second_class_score
+from unswayed.adapters.libraries.xgboost import forms, inputs
+from unswayed.adapters.libraries.xgboost.dump import XGBoostDump, read_booster
+from unswayed.adapters.libraries.xgboost.evidence import guess_training_form, non_binary_columns
 from unswayed.adapters.libraries.xgboost.predictor import XGBoostPredictor
 from unswayed.adapters.model_files import signature
 from unswayed.errors import UnswayedError
+from unswayed.models.values.additive import AdditiveModel
+from unswayed.models.values.model import Member, Predictor, ValueModel
+from unswayed.models.values.trees import NumericTrees
 from unswayed.util.extras import require_extra
 from unswayed.util.limits import check_nesting
 
@@ -32,7 +42,7 @@ _OLD_BINARY_FORMAT = re.compile(
 
 @register_adapter
 class XGBoostAdapter(BoosterAdapter):
-    """Supports XGBoost's trees, DART and its linear booster, but not categorical splits."""
+    """Supports XGBoost's trees, DART and its linear booster."""
 
     name = "xgboost"
     priority = 40
@@ -57,32 +67,58 @@ class XGBoostAdapter(BoosterAdapter):
             )
         return None
 
+    def column_kinds(self, model: Any, n_features: int, form: InputConverter | None) -> ColumnKinds:
+        predictor = XGBoostPredictor(model)
+        return inputs.column_kinds(predictor.dump, predictor.missing, form)
+
+    def convert_component(self, model: Any, sample: Any, sign: int) -> Member:
+        predictor = XGBoostPredictor(model)
+        member = predictor.convert(sample, sign)
+        # How `base_score` becomes the constant term depends on the objective and on the version.
+        margins = np.reshape(predictor.predict_margin(sample), (sample.shape[0], -1))
+        constant = np.median(sign * second_class_score(margins) - member.raw_score(sample))
+        link = expit if _gives_probabilities(model, predictor.dump) else None
+        return Member(member.preprocessor, _shifted(member.predictor, float(constant)), link)
+
     def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
-        predictor = XGBoostPredictor(model, context)
-        objective = predictor.dump.objective
-        has_softmax = objective == "multi:softmax" and hasattr(model, "predict_proba")
+        predictor = XGBoostPredictor(model)
+        dump = predictor.dump
+        converter = inputs.choose_converter(predictor.booster, dump, context)
+
+        def to_ir() -> ValueModel:
+            member = predictor.convert(converter.convert(context.probes[:1]), context.sign)
+            preprocessor = member.preprocessor.after(converter.convert)
+            is_coded = np.isin(np.arange(context.n_features), list(converter.codes))
+            preprocessor = replace(
+                preprocessor,
+                is_lookup=preprocessor.is_lookup | is_coded,
+                is_monotone=preprocessor.is_monotone & ~is_coded,
+            )
+            return ValueModel([Member(preprocessor, member.predictor)])
+
+        absent_is_missing = converter.kind == "sparse" or predictor.missing == 0
         return describe_estimator(
             model,
             context,
-            converter=predictor.converter,
+            converter=converter,
             output=getattr(model, "predict_proba", predictor.predict),
-            gives_probabilities=objective in _PROBABILITY_OBJECTIVES or has_softmax,
+            gives_probabilities=_gives_probabilities(model, dump),
             raw_output=predictor.predict_margin,
-            to_ir=partial(predictor.to_ir, context.sign),
-            numeric_columns=predictor.numeric_columns,
-            picks_class_by_raw_sign=objective in _LABEL_OBJECTIVES,
+            to_ir=to_ir,
+            numeric_columns=partial(non_binary_columns, dump, absent_is_missing),
+            picks_class_by_raw_sign=dump.objective in _LABEL_OBJECTIVES,
             thresholds_any_output_at_half=True,
-            notes=() if predictor.converter.cell_values is None else (CODES_NOTE,),
+            notes=(CODES_NOTE,) if converter.codes else (),
         )
 
     def numeric_columns(self, component: Any) -> Iterable[int]:
         if not hasattr(component, "save_raw"):
             return ()
-        dump = XGBoostDump(component)
-        return dump.numeric_columns(absent_is_missing=dump.seems_fitted_on_sparse_rows)
+        dump = read_booster(component)
+        return non_binary_columns(dump, guess_training_form(dump).kind == "sparse")
 
     def has_categories(self, booster: Any) -> bool:
-        return bool(XGBoostDump(booster).categories())
+        return inputs.has_pandas_categories(read_booster(booster))
 
     def check_input(self, boosters: list[Any], options: ModelOptions, X: Any) -> None:
         forms.check_input(options.xgboost_input, X, has_xgboost=bool(boosters))
@@ -91,6 +127,19 @@ class XGBoostAdapter(BoosterAdapter):
         self, model: Any, boosters: list[Any], context: AdapterContext
     ) -> tuple[list[AdapterContext], tuple[str, ...]]:
         return forms.possible_forms(model, boosters, context)
+
+
+def _gives_probabilities(model: Any, dump: XGBoostDump) -> bool:
+    has_softmax = dump.objective == "multi:softmax" and hasattr(model, "predict_proba")
+    return dump.objective in _PROBABILITY_OBJECTIVES or has_softmax
+
+
+def _shifted(predictor: Predictor, constant: float) -> Predictor:
+    """Return the trees or the linear model with a constant added to the score."""
+    if isinstance(predictor, AdditiveModel):
+        return replace(predictor, bias=constant)
+    assert isinstance(predictor, NumericTrees)
+    return replace(predictor, value=predictor.value + constant / max(1, len(predictor.roots)))
 
 
 def _load_json(path: Path) -> Any:
