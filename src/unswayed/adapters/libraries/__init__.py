@@ -11,6 +11,7 @@ Priorities decide which adapter gets a model that several match:
 20    Unswayed's `Detector`
 30    LightGBM
 40    XGBoost
+45    CatBoost
 50    ONNX
 100   the default, for users' adapters
 900   scikit-learn, and any other object that has a `predict` method
