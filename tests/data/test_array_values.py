@@ -12,7 +12,7 @@ from scipy.sparse import coo_matrix
 
 from unswayed.data.arrays import as_table, has_names
 from unswayed.data.table import has_values
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, UnswayedWarning
 
 
 def cells(X):
@@ -64,6 +64,12 @@ def test_bits_stay_a_plain_table():
     table = as_table(pd.DataFrame({"a": [True, False], "b": [0, 1]}), None, "", keep_values=True)
     assert not has_values(table)
     assert table.X.dtype == np.float32
+
+
+@pytest.mark.parametrize(("values", "row"), [([3, "12 KB", 5], 1), (["3", "12", "5"], 0)])
+def test_numbers_that_become_categories_give_a_warning(values, row):
+    with pytest.warns(UnswayedWarning, match=f"X, row {row}: 'size' holds"):
+        assert cells(pd.DataFrame({"size": values})) == [{"size": value} for value in values]
 
 
 def test_a_row_that_is_no_dict_of_names_is_refused():

@@ -156,15 +156,16 @@ def test_letters_for_yes_and_no_are_bits(header, yes, no, run):
 @pytest.mark.parametrize("header", ["a,b,c", "f0,f1,f2"])
 def test_other_words_for_yes_and_no_get_no_advice_that_would_empty_the_rows(header, run):
     result = convert_text(run, f"label,{header}\n1,on,off,on\n0,off,off,on\n")
-    assert (result.status, "--absent 'o" in result.err) == (2, False)
+    assert "holds 'on', which is neither 0 nor 1" in result.err
+    assert "--absent 'o" not in result.err
 
 
 def test_advice_that_was_followed_is_not_given_again(run):
-    text = "label,imports\n1,Open;Send\n0,Open\n"
+    text = "label,1,2\n1,Open,Send\n0,Open,0\n0,Send,0\n"
     results = convert_text(run, text), convert_text(run, text, "--absent", "0")
     assert [(result.status, "--absent 0" in result.err) for result in results] == [
         (2, True),
-        (2, False),
+        (0, False),
     ]
 
 

@@ -71,7 +71,6 @@ def test_parquet_keeps_letter_case_and_takes_a_folder_of_parts():
 @pytest.mark.parametrize(
     ("frame", "words"),
     [
-        (FRAME.assign(a=[1, None, 0]), "row 2: the column 'a' holds ''"),
         (FRAME.assign(tags=[["p"]] * 3), "listed in 'tags', or be 'a', 'b c'"),
         (LISTS.assign(features=[[1], [2], []]), "must list names"),
         (LISTS.assign(features=[["a"], None, []]), "row 2: there is no list"),
@@ -122,7 +121,7 @@ def test_svmlight_never_guesses_where_columns_start():
 def test_svmlight_faults_and_unlabelled_rows():
     Path("t.names").write_text("a\nb\n")
     Path("t.svm").write_text("-1 0:1\n1 1:3\n0\n")
-    assert "row 2: the column 'b' holds '3'" in error_message("t.svm")
+    assert read_table("t.svm").values(1) == {"b": 3}
     assert without_ids(read_contents("t.svm", binarize=True)) == [(-1, ["a"]), (1, ["b"]), (0, [])]
     Path("t.svm").write_text("1 0:1\n1 2:1\n")
     assert "row 2: there is no column '2'" in error_message("t.svm")
@@ -148,7 +147,7 @@ def test_a_matrix_whose_names_or_labels_do_not_fit_is_refused():
         scipy.sparse.save_npz(name, scipy.sparse.csr_matrix(2 * X))
     Path("names").write_text("a\nb\n")
     Path("y").write_text("1\n0\nyes\n")
-    assert "--binarize" in error_message("t.npz", feature_names="names")
+    assert read_table("t.npz", feature_names="names").values(2) == {"a": 2, "b": 2}
     assert "2 columns, and there are 3 names" in error_message("t.npz", feature_names="y")
     assert "3 rows, and there are 2 labels" in error_message(
         "t.npz", feature_names="names", labels="names"
@@ -164,9 +163,9 @@ def test_columns_in_another_letter_case_than_the_models_are_reported(run, model_
     assert "letter case" in run("scan", model_file, "t.csv").err
 
 
-def test_counts_are_named_and_can_be_read_as_presence():
+def test_counts_are_kept_and_can_be_read_as_presence():
     Path("t.csv").write_text(CSV.replace("x,1", "x,17").replace("z,1,1", "z,0.25,1e3"))
-    assert "looks like a count" in error_message("t.csv")
+    assert read_table("t.csv").values(2) == {"a": 0.25, "b c": 1000}
     assert read_contents("t.csv", binarize=True) == EXPECTED
 
 

@@ -93,8 +93,8 @@ def test_an_unreadable_files_row_has_no_label(read):
 @pytest.mark.parametrize(
     ("text", "options", "phrases"),
     [
-        (CSV.replace("y,0", "y,?"), {}, ["row 3", "column 'a'", "--absent '?'"]),
-        (CSV.replace("y,0", "\ny,7"), {}, ["row 4", "column 'a'", "'7'"]),
+        (CSV.replace("y,0", "y,-"), {}, ["row 3", "column 'a'", "--absent '-'"]),
+        (CSV.replace("y,0", "\ny,7 KB"), {}, ["row 4", "column 'a'", "'7 KB'"]),
         (CSV.replace(",1\n", ",S\n"), {}, ["row 2", "'S'", "--positive"]),
         (CSV.replace(",0\n", ",-1\n"), {}, ["row 3", "'-1'", "--positive"]),
         ("a,label\n1,S\n0,B\n", {"positive": "M"}, ["row 3", "'S' and 'B'"]),
@@ -104,7 +104,7 @@ def test_an_unreadable_files_row_has_no_label(read):
         (CSV.replace("b c", "class"), {}, ["'class', 'label'", "--label-column"]),
         (CSV, {"label_column": "kind"}, ["no column 'kind'"]),
         (CSV.partition("\n")[2], {}, ["no header"]),
-        ("id,text,label\nx,buy now,1\n", {}, ["row 2", "'text'"]),
+        ("0.5,-3,17,1\n0.25,4,18,0\n", {}, ["no header"]),
         ("\n\n", {}, ["empty"]),
         (CSV.encode("utf-16"), {}, ["UTF-8"]),
         (JSONL + "{oops\n", {}, ["row 4", "malformed"]),
@@ -124,8 +124,9 @@ def test_an_error_names_the_file_the_row_and_the_remedy(read, text, options, phr
 @pytest.mark.slow
 def test_the_published_csv_files_hold_the_rows_of_their_converted_copies(shared):
     drebin = shared / "raw/drebin215.csv.gz"
-    with pytest.raises(UnswayedError, match=r"row 178: .*getSimCountryIso.*--absent"):
-        read_table(drebin, positive="S")
+    assert read_table(drebin, positive="S").values(176) == {
+        "TelephonyManager.getSimCountryIso": None
+    }
     raw = {
         "drebin215": read_table(drebin, positive="S", absent="?"),
         "malbehavd": read_table(shared / "raw/MalBehavD-V1-dataset.csv.gz"),

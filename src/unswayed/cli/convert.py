@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from unswayed.data.options import ReadOptions
 
 EXAMPLES = """
-unswayed convert drebin215.csv --positive S --absent '?' -o rows.parquet
+unswayed convert drebin215.csv --positive S -o rows.parquet
 """
 
 

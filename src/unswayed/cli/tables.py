@@ -41,6 +41,14 @@ def _table_options(
             rich_help_panel=Heading.TABLES,
         ),
     ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A column of categories that look like numbers, such as ports. Can be repeated.",
+            rich_help_panel=Heading.TABLES,
+        ),
+    ] = None,
     positive: Annotated[
         list[str] | None,
         Option(
@@ -62,8 +70,7 @@ def _table_options(
         list[str] | None,
         Option(
             metavar="TEXT",
-            help="A cell value to read as 0, such as '?'. Can be repeated.",
-            rich_help_panel=Heading.TABLES,
+            help="A cell value to read as 0 and not as missing, such as '?'. Can be repeated.",
         ),
     ] = None,
     ignore_column: Annotated[
@@ -78,7 +85,7 @@ def _table_options(
         bool,
         Option(
             "--binarize",
-            help="Read any number above 0, such as a count, as 1.",
+            help="Read any number above 0, such as a count, as 1, and any other as 0.",
             rich_help_panel=Heading.TABLES,
         ),
     ] = False,
@@ -123,6 +130,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
             label_column=arguments["label_column"],
             id_column=arguments["id_column"],
             text_column=arguments["text_column"],
+            categorical=arguments["categorical"],
             positive=arguments["positive"],
             negative=arguments["negative"],
             absent=arguments["absent"],

@@ -19,6 +19,7 @@ from sklearn.utils import check_array
 from unswayed.errors import UnswayedError
 
 _NUMBER_KINDS = "buif"
+_NUMBER_OR_MISSING = Real | Decimal | None
 _MAX_EXACT_INTEGER = 2**53
 
 
@@ -29,12 +30,15 @@ class EncodedCells(NamedTuple):
     categories: dict[int, list[Any]]
     rounded: set[int]
     """The columns with a number that float64 cannot hold exactly."""
+    first_objects: dict[int, int]
+    """The first row that holds no number, in each column that is categorical for that reason."""
 
 
 class _Column(NamedTuple):
     cells: NDArray[Any]
     categories: list[Any] | None = None
     is_rounded: bool = False
+    first_object: int | None = None
 
 
 def encode_matrix(X: Any, caller: str) -> EncodedCells:
@@ -97,7 +101,7 @@ def _encode_series(series: Any) -> _Column:
         return _encode_objects(series.tolist())
     # Categories that no row has are kept too. The code -1 selects the None at the end.
     column = _encode_objects([*series.cat.categories.tolist(), None])
-    return column._replace(cells=column.cells[series.cat.codes.to_numpy()])
+    return column._replace(cells=column.cells[series.cat.codes.to_numpy()], first_object=None)
 
 
 def _encode_arrow_column(column: Any) -> _Column:
@@ -114,7 +118,7 @@ def _encode_numbers(matrix: Any) -> EncodedCells:
     X = csr_matrix(matrix, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()
-    return EncodedCells(X, {}, set(X.indices[_rounded_positions(X.data)].tolist()))
+    return EncodedCells(X, {}, set(X.indices[_rounded_positions(X.data)].tolist()), {})
 
 
 def _encode_number_column(cells: NDArray[Any]) -> _Column:
@@ -135,7 +139,7 @@ def _rounded_positions(numbers: NDArray[Any]) -> list[int]:
 def _encode_objects(cells: Iterable[Any]) -> _Column:
     """Encode a column of arbitrary objects, as numbers if all that are not missing are numbers."""
     values = [None if _is_missing(cell) else _as_python_number(cell) for cell in cells]
-    if not all(issubclass(kind, Real | Decimal | None) for kind in set(map(type, values))):
+    if not all(issubclass(kind, _NUMBER_OR_MISSING) for kind in set(map(type, values))):
         return _encode_categories(values)
     numbers = list(map(_as_float, values))
     is_rounded = any(
@@ -158,7 +162,8 @@ def _encode_categories(values: Sequence[Any]) -> _Column:
         if code == next_code:
             categories.append(value)
         codes.append(code)
-    return _Column(np.array(codes, np.float64), categories)
+    first = next(i for i, value in enumerate(values) if not isinstance(value, _NUMBER_OR_MISSING))
+    return _Column(np.array(codes, np.float64), categories, first_object=first)
 
 
 def _is_missing(cell: Any) -> bool:
@@ -195,6 +200,7 @@ def _stack(
     cells = [np.empty(0)]
     categories = {}
     rounded = set()
+    first_objects = {}
     for position, (column_rows, column) in enumerate(columns):
         stored = np.flatnonzero(column.cells)
         rows.append(column_rows[stored])
@@ -203,6 +209,8 @@ def _stack(
             categories[position] = column.categories
         if column.is_rounded:
             rounded.add(position)
+        if column.first_object is not None:
+            first_objects[position] = int(column_rows[column.first_object])
     starts = np.cumsum(list(map(len, rows)))
     X = csc_matrix((np.concatenate(cells), np.concatenate(rows), starts), shape=shape)
-    return EncodedCells(X.tocsr(), categories, rounded)
+    return EncodedCells(X.tocsr(), categories, rounded, first_objects)

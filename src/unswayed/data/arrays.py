@@ -24,6 +24,7 @@ from unswayed.data.labels import BENIGN_WORDS, MALICIOUS_WORDS, label_word
 from unswayed.data.parsing.cells import are_mostly_bits
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
+from unswayed.data.stray_text import warn_of_stray_text
 from unswayed.data.table import UNLABELLED, Table, table_from_rows
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.text import format_list, quote
@@ -158,6 +159,9 @@ def _table_from_matrix(X: Any, names: Sequence[str] | None, caller: str) -> Tabl
 def _table_from_cells(names: list[str], cells: EncodedCells, *, has_header: bool) -> Table:
     n_samples = cells.X.shape[0]
     has_only_bits = not cells.categories and np.all(cells.X.data == 1)
+    categories = {names[column]: found for column, found in cells.categories.items()}
+    places = {names[column]: f"X, row {row}" for column, row in cells.first_objects.items()}
+    warn_of_stray_text(categories, places)
     return Table(
         X=cells.X.astype(np.float32 if has_only_bits else np.float64, copy=False),
         y=np.full(n_samples, UNLABELLED),
@@ -167,7 +171,7 @@ def _table_from_cells(names: list[str], cells: EncodedCells, *, has_header: bool
             headers=(Header(source="X", columns=tuple(names)),) if has_header else (),
             rounded=frozenset(names[column] for column in cells.rounded),
         ),
-        categories={names[column]: found for column, found in cells.categories.items()} or None,
+        categories=categories or None,
     )
 
 

@@ -12,6 +12,7 @@ from unswayed.data.expected import ExpectedColumns
 from unswayed.data.labels import BENIGN_WORDS, LabelReader
 from unswayed.data.options import ReadOptions
 from unswayed.data.provenance import Header, Provenance
+from unswayed.data.rows import Row
 from unswayed.errors import warn
 from unswayed.util.files import path_to_text
 from unswayed.util.text import format_list, quote
@@ -35,6 +36,8 @@ class ReadContext:
         self.zeroed: set[str] = set()
         self.zeroed_cells: set[str] = set()
         self.rounded: set[str] = set()
+        self.first_strings: dict[str, str] = {}
+        """The file and row in which the `values` of a record first gave each name a string."""
         self._warned_topics: set[str] = set()
         self._expected = expected
         self._headers: dict[tuple[str, ...], Header] = {}
@@ -48,7 +51,28 @@ class ReadContext:
     @property
     def categorical(self) -> set[str]:
         """The columns that are known to hold text categories, whatever their cells look like."""
-        return {name for expected in self._expected for name in expected.categorical}
+        return set(self.options.categorical).union(*(e.categorical for e in self._expected))
+
+    @property
+    def has_fitted_models(self) -> bool:
+        """Whether the rows are for models that say which features they use, and of which type."""
+        return bool(self._expected) and all(expected.used_features for expected in self._expected)
+
+    def needs_a_number(self, name: str) -> bool:
+        """Return whether a model uses this column, and not as a category."""
+        return any(
+            name not in expected.categorical
+            and expected.normal_form(name) in expected.used_features
+            for expected in self._expected
+        )
+
+    def note_strings(self, path: Path, row_number: int, row: Row) -> None:
+        """Record the place of a row that is the first to give a feature a string."""
+        if self.has_fitted_models:  # A scan may meet any number of names, and builds no table.
+            return
+        for name, value in (row.values or {}).items():
+            if isinstance(value, str) and name not in self.first_strings:
+                self.first_strings[name] = f"{path}, row {row_number}"
 
     @property
     def provenance(self) -> Provenance:

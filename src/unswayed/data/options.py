@@ -31,6 +31,9 @@ class ReadOptions:
     It is kept here because a command's training and validation tables share only their options.
     """
     text_column: str | None = None
+    categorical: Collection[str] = ()
+    is_categorical: dict[str, bool] = field(default_factory=dict, compare=False)
+    """The type that each column was found to have, which it keeps in the command's later files."""
 
     @classmethod
     def from_arguments(
@@ -47,6 +50,7 @@ class ReadOptions:
         labels: StrPath | None,
         allow_missing_columns: bool = False,
         text_column: str | None = None,
+        categorical: OneOrMore = None,
     ) -> "ReadOptions":
         """Create the options from a user's values. The keywords are the command's flags."""
         return cls(
@@ -61,6 +65,7 @@ class ReadOptions:
             label_file=Path(labels) if labels else None,
             allow_missing_columns=allow_missing_columns,
             text_column=text_column,
+            categorical=_as_strings(categorical),
         )
 
     @property

@@ -25,7 +25,7 @@ class Provenance:
     headers: tuple[Header, ...] = ()
     """The distinct headers. Files whose rows list their features, such as JSON Lines, have none."""
     binarized: frozenset[str] = frozenset()
-    """The columns in which a number other than 0 and 1 was read as 1."""
+    """The columns in which a number other than 0 and 1 was read as 1, or as 0 if it is negative."""
     zeroed: frozenset[str] = frozenset()
     """The columns in which one of `zeroed_cells` was read as 0."""
     zeroed_cells: frozenset[str] = frozenset()

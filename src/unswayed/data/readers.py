@@ -4,7 +4,7 @@ This module chooses the format of each file. The formats themselves are in `form
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.base import FORMATS, TableFile, TableFormat, format_by_suffix
 from unswayed.data.options import OneOrMore, ReadOptions
 from unswayed.data.rows import Row
+from unswayed.data.stray_text import warn_of_stray_text
 from unswayed.data.table import Table, table_from_rows
 from unswayed.errors import UnswayedError
 from unswayed.util.files import COMPRESSION_SUFFIXES, StrPath
@@ -35,11 +36,13 @@ def read_table(
     negative: OneOrMore = None,
     allow_missing_columns: bool = False,
     text_column: str | None = None,
+    categorical: OneOrMore = None,
 ) -> Table:
     r"""Read one or more files of samples as a single table.
 
     The formats are JSON Lines (also EMBER's), CSV, TSV, Parquet, svmlight, SciPy's sparse .npz
     and Excel's .xlsx. Text files may be compressed. Features are matched across files by name.
+    A cell may hold a number, a category or a missing value.
 
     Parameters
     ----------
@@ -54,11 +57,11 @@ def read_table(
     positive : str, int or collection of str, optional
         The labels that mean malicious. Usual labels, such as 1 or ``malware``, need not be given.
     absent : str, int or collection of str, optional
-        Cell values to read as 0, such as ``"?"``.
+        Cell values to read as 0, such as ``"?"``, which would otherwise be a missing value.
     ignore_columns : str or collection of str, optional
         Columns or features to leave out.
     binarize : bool, default False
-        Whether to read any number above 0 as 1. Otherwise a number other than 0 and 1 is an error.
+        Whether to read any number above 0 as 1, and any other number as 0.
     feature_names : path, optional
         A file that names the columns of an svmlight or .npz file. It holds one name on each line,
         or a list if it is a .json file.
@@ -74,6 +77,9 @@ def read_table(
     text_column : str, optional
         A column of free text, such as messages. Its cells are kept as strings, exactly as they
         are, even if they are empty or look like numbers.
+    categorical : str or collection of str, optional
+        Columns to read as categories even if their cells look like numbers. A column of text need
+        not be named.
 
     Returns
     -------
@@ -111,6 +117,7 @@ def read_table(
         labels=labels,
         allow_missing_columns=allow_missing_columns,
         text_column=text_column,
+        categorical=categorical,
     )
     table, _ = read_tables([*first_paths, *more_paths], options)
     return table
@@ -141,7 +148,20 @@ def read_tables(
                 yield row
 
     table = table_from_rows(all_rows(), context.declared_columns)
+    if table.categories:
+        warn_of_stray_text(table.categories, _places_of_strings(table.categories, context))
     return replace(table, provenance=context.provenance), n_unreadable
+
+
+def _places_of_strings(
+    categories: Mapping[str, Sequence[object]], context: ReadContext
+) -> dict[str, str]:
+    """Return where each feature has its first string, for those that no reader has judged."""
+    # A grid's column holds only strings, so a number among them comes from another file.
+    mixed = [name for name, found in categories.items() if set(map(type, found)) != {str}]
+    places = dict.fromkeys(mixed, "In one of the files") | context.first_strings
+    settled = {context.options.text_column, *context.categorical}
+    return {name: place for name, place in places.items() if name not in settled}
 
 
 def read_rows(path: Path, context: ReadContext) -> Iterator[Row]:

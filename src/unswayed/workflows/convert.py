@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from unswayed.data.context import ReadContext
@@ -48,16 +49,27 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
 
     if isinstance(output_format, RowFormat):
         output_format.write_rows(output, rows(keep_unreadable=True))
+        if not isinstance(output_format, JsonLinesFormat):
+            _warn_of_rounding(context)
         return counts
 
     table = table_from_rows(rows(keep_unreadable=False), context.declared_columns)
-    _write_table(output_format, output, table, paths)
+    _write_table(output_format, output, replace(table, provenance=context.provenance), paths)
+    _warn_of_rounding(context)
     if counts["unreadable"]:
         left_out = format_count(counts["unreadable"], "unreadable row")
         warn(f"Left out {left_out}, which {output_format.name} cannot store.")
     if table.details and not output_format.stores_details:
         warn(f"Left out the rows' times and digests, which {output_format.name} cannot store.")
     return counts
+
+
+def _warn_of_rounding(context: ReadContext) -> None:
+    if context.rounded:
+        warn(
+            f"The integers in {format_list(context.rounded)} were rounded to 64-bit floats. To "
+            "keep every digit, write JSON Lines, or read the column with --categorical."
+        )
 
 
 def _output_format(output: Path) -> RowFormat | MatrixFormat:

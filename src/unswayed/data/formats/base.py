@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unswayed.data.context import ReadContext
+from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.util.files import read_lines, without_compression_suffix
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
+from unswayed.util.text import format_list
 
 
 class _OpenText(NamedTuple):
@@ -116,6 +118,23 @@ class MatrixFormat(TableFormat):
 
 
 FORMATS: Registry[RowFormat | MatrixFormat] = Registry("table format", "unswayed.data.formats")
+
+
+def refuse_text_options(path: Path, options: ReadOptions) -> None:
+    """Refuse the options that ask for text, for a file whose format holds only numbers."""
+    if options.text_column or options.categorical:
+        raise UnswayedError(
+            f"{path}: this format holds only numbers. Leave out --text-column and --categorical."
+        )
+
+
+def refuse_categories(table: Table) -> None:
+    """Refuse a table with categories, for a format that holds only numbers."""
+    if table.categories:
+        raise UnswayedError(
+            f"this format holds only numbers, and {format_list(table.categories)} holds text. "
+            "Write JSON Lines, Parquet or CSV, or leave it out with --ignore-column."
+        )
 
 
 def format_by_suffix(path: Path) -> RowFormat | MatrixFormat | None:

@@ -114,4 +114,6 @@ def parse_json_lines(
         if ignored and row.features:
             ignored_and_found.update(ignored.intersection(row.features))
             row.features = [name for name in row.features if name not in ignored]
+        if row.values:
+            context.note_strings(path, row_number, row)
         yield row

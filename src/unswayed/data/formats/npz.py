@@ -15,7 +15,13 @@ from scipy.sparse import csr_matrix, load_npz
 
 from unswayed.data.column_names import fold_name
 from unswayed.data.context import ReadContext
-from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
+from unswayed.data.formats.base import (
+    FORMATS,
+    MatrixFormat,
+    TableFile,
+    refuse_categories,
+    refuse_text_options,
+)
 from unswayed.data.labels import LABEL_NAMES, label_word
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.cells import CellReader
@@ -28,6 +34,7 @@ from unswayed.data.parsing.companions import (
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
+from unswayed.threats.domains import Value
 from unswayed.util.files import (
     atomic_write,
     checked_zip_members,
@@ -74,6 +81,7 @@ class NpzFormat(MatrixFormat):
     def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         path = file.path
         options = context.options
+        refuse_text_options(path, options)
         contents = _load(path)
         X = contents.X
         n_samples, n_features = X.shape
@@ -99,14 +107,15 @@ class NpzFormat(MatrixFormat):
         cell_reader = CellReader(context)
         for index in range(n_samples):
             try:
-                features = _row_features(X, index, names, cell_reader)
+                features, values = _read_row(X, index, names, cell_reader)
                 label = context.read_label(words[index]) if words else None
             except UnswayedError as error:
                 raise row_error(path, index + 1, error) from error
             sample_id = contents.ids[index] if contents.ids else default_id(path, index + 1)
-            yield Row(id=sample_id, label=label, features=features)
+            yield Row(id=sample_id, label=label, features=features, values=values or None)
 
     def write_table(self, path: Path, table: Table) -> None:
+        refuse_categories(table)
         _check_storable(table.names)
         _check_storable(table.ids)
         with atomic_write(path) as stream:
@@ -168,17 +177,17 @@ def _load_matrix(path: Path) -> csr_matrix:
     return X
 
 
-def _row_features(
+def _read_row(
     X: csr_matrix, index: int, names: list[str], cell_reader: CellReader
-) -> list[str]:
-    """Return the names of the features that are present in one row of the matrix."""
+) -> tuple[list[str], dict[str, Value]]:
+    """Return the names of the features that are 1 in one row of the matrix, and its values."""
     stored = slice(X.indptr[index], X.indptr[index + 1])
     if stored.stop - stored.start > MAX_FEATURES_PER_ROW:
         raise UnswayedError(TOO_MANY_FEATURES)
     features = list(map(names.__getitem__, X.indices[stored].tolist()))
     if (X.data[stored] != 1).any():
-        return cell_reader.present_features(features, list(map(str, X.data[stored].tolist())))
-    return features
+        return cell_reader.read_numbers(features, list(map(str, X.data[stored].tolist())))
+    return features, {}
 
 
 def _read_label_file(path: Path, options: ReadOptions) -> list[str] | None:

@@ -1,7 +1,8 @@
 """Parquet, which is read and written through DuckDB.
 
 A file can have one column that lists the features of each sample, which is how it is written here.
-It can also have a 0/1 column for each feature, and is then read like a CSV file.
+A map has one type of value, so numbers and missing values are then in a map `values`, and strings
+in a map `categories`. A file can also have a column for each feature, and is then read like CSV.
 """
 
 import glob
@@ -18,6 +19,7 @@ from unswayed.data.column_names import fold_name
 from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, RowFormat, TableFile
 from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.column_types import GridDialect
 from unswayed.data.parsing.columns import is_index_name
 from unswayed.data.parsing.database import DuckDBError, duckdb_connection
 from unswayed.data.parsing.grid import read_grid
@@ -42,11 +44,15 @@ _UNPACKED_SIZE_QUERY = """
 _SCHEMA_QUERY = "select name, coalesce(num_children, 0) from parquet_schema($1)"
 _WRITE_QUERY = f"""
     copy (from read_json($1, format = 'newline_delimited',
-        maximum_object_size = {2 * MAX_LINE_BYTES},
-        columns = {{id: varchar, label: tinyint, features: 'varchar[]', sha256: varchar,
-            "time": varchar, note: varchar, unreadable: varchar}}
+        maximum_object_size = {2 * MAX_LINE_BYTES}, columns = $3
     )) to $2 (format parquet, compression zstd, row_group_size 8192)
 """
+_ROW_COLUMNS = {
+    "id": "varchar", "label": "tinyint", "features": "varchar[]", "sha256": "varchar",
+    "time": "varchar", "note": "varchar", "unreadable": "varchar",
+}  # fmt: skip
+_VALUE_COLUMNS = {"values": "map(varchar, double)", "categories": "map(varchar, varchar)"}
+_STRING_MAP_TYPE = "MAP(VARCHAR, VARCHAR)"
 _NUMERIC_TYPE = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?[A-Z]*INT(EGER)?|DECIMAL\(.*\)")
 _FETCH_BATCH_SIZE = 64
 
@@ -73,9 +79,15 @@ class ParquetFormat(RowFormat):
         with tempfile.TemporaryDirectory() as folder:
             json_path = Path(folder, "rows.jsonl")
             parquet_path = Path(folder, "rows.parquet")
+            has_values = False
             with json_path.open("wb") as stream:
-                stream.writelines(msgspec.json.encode(row) + b"\n" for row in rows)
-            arguments = [glob.escape(str(json_path)), str(parquet_path)]
+                for row in rows:
+                    has_values |= bool(row.values)
+                    stream.write(
+                        msgspec.json.encode(_with_maps(row) if row.values else row) + b"\n"
+                    )
+            columns = _ROW_COLUMNS | _VALUE_COLUMNS if has_values else _ROW_COLUMNS
+            arguments = [glob.escape(str(json_path)), str(parquet_path), columns]
             try:
                 with duckdb_connection() as connection:
                     connection.execute(_WRITE_QUERY, arguments)
@@ -86,6 +98,18 @@ class ParquetFormat(RowFormat):
 
 
 FORMATS.register(ParquetFormat())
+
+
+def _with_maps(row: Row) -> dict[str, Any]:
+    """Return a row's fields with its values in two maps. Numbers are text, as JSON has no inf."""
+    values = row.values or {}
+    strings = {name: value for name, value in values.items() if isinstance(value, str)}
+    numbers = {
+        name: None if value is None else repr(float(value))
+        for name, value in values.items()
+        if name not in strings
+    }
+    return msgspec.structs.asdict(row) | {"values": numbers, "categories": strings}
 
 
 class _ParquetReader:
@@ -111,40 +135,63 @@ class _ParquetReader:
         except UnswayedError as error:
             raise UnswayedError(f"{self._path}: {error}") from error
         if column_of is None:
-            yield from self._grid_rows(names)
+            yield from self._grid_rows(names, types)
         else:
             report_keys(self._path, {field: names[column] for field, column in column_of.items()})
-            yield from self._listed_rows(column_of)
+            yield from self._listed_rows(column_of, types)
 
-    def _grid_rows(self, names: list[str]) -> Iterator[Row]:
+    def _grid_rows(self, names: list[str], types: list[str]) -> Iterator[Row]:
         """Read a file with a column for each feature, as cells of text."""
-        cells = [f"coalesce(#{column + 1}::varchar, '')" for column in range(len(names))]
+        # The shortest text of a 32-bit float would be read as another 64-bit number.
+        casts = ["::double::varchar" if kind == "FLOAT" else "::varchar" for kind in types]
+        cells = [f"coalesce(#{column}{cast}, '')" for column, cast in enumerate(casts, 1)]
         non_empty = ((number, row) for number, row in self._select(cells) if any(row))
-        return read_grid(self._path, non_empty, self._context, names)
+        strings = {column for column, kind in enumerate(types) if kind == "VARCHAR"}
+        dialect = GridDialect(string_columns=strings)
+        return read_grid(self._path, non_empty, self._context, names, dialect)
 
-    def _listed_rows(self, column_of: dict[str, int]) -> Iterator[Row]:
-        """Read a file in which one column lists the features."""
-        other_fields = [field for field in column_of if field != "features"]
-        field_names = [*other_fields, "features"]
-        list_column = f"#{column_of['features'] + 1}"
-        expressions = [f"#{column_of[field] + 1}::varchar" for field in other_fields]
-        expressions += [_list_or_null_if_too_large(list_column), f"len({list_column})"]
-        ignored = set(self._context.options.ignore_columns)
-        for row_number, (*values, n_features) in self._select(expressions):
-            fields = dict(zip(field_names, values, strict=True))
+    def _listed_rows(self, column_of: dict[str, int], types: list[str]) -> Iterator[Row]:
+        """Read a file in which one column lists the features, or maps their names to values."""
+        cells = []
+        counts = ["0"]
+        sizes = ["0"]
+        for field, column in column_of.items():
+            cell = f"#{column + 1}"
+            is_nested = field in ("features", *_VALUE_COLUMNS)
+            cells.append(cell if is_nested else f"{cell}::varchar")
+            if is_nested and not types[column].startswith("STRUCT"):
+                names = cell if field == "features" else f"map_keys({cell})"
+                counts.append(f"coalesce(len({names}), 0)")
+                sizes.append(_total_length(names))
+            if is_nested and types[column] == _STRING_MAP_TYPE:
+                sizes.append(_total_length(f"map_values({cell})"))
+        # A few bytes of a Parquet dictionary can stand for gigabytes of names, so DuckDB measures
+        # a row before Python receives it.
+        count, size = " + ".join(counts), " + ".join(sizes)
+        fits = f"{count} <= {MAX_FEATURES_PER_ROW} and {size} <= {MAX_LINE_BYTES}"
+        expression = f"case when {fits} then row({', '.join(cells)}) end"
+        for row_number, (values, n_features) in self._select([expression, count]):
             try:
-                if n_features and fields["features"] is None:
+                if values is None:
                     raise _too_large_error(n_features)
-                if all(value is None for value in values):
-                    continue
-                if ignored and fields["features"]:
-                    fields["features"] = [n for n in fields["features"] if n not in ignored]
-                yield row_from_fields(fields, self._context, default_id(self._path, row_number))
+                if any(value is not None for value in values):
+                    yield self._listed_row(dict(zip(column_of, values, strict=True)), row_number)
             except UnswayedError as error:
                 raise row_error(self._path, row_number, error) from error
             except msgspec.ValidationError as error:
                 cause = "its list holds a null. Remove the null, so that it holds only names."
                 raise row_error(self._path, row_number, cause) from error
+
+    def _listed_row(self, fields: dict[str, Any], row_number: int) -> Row:
+        ignored = self._context.options.ignore_columns
+        if ignored and fields.get("features"):
+            fields["features"] = [name for name in fields["features"] if name not in ignored]
+        if strings := fields.pop("categories", None):
+            fields["values"] = (fields["values"] or {}) | strings
+        row = row_from_fields(fields, self._context, default_id(self._path, row_number))
+        if row.values:
+            self._context.note_strings(self._path, row_number, row)
+        return row
 
     def _column_names(self) -> list[str]:
         """Return the names of the top-level columns, exactly as the file has them.
@@ -177,7 +224,7 @@ class _ParquetReader:
 def _match_columns(
     names: list[str], types: list[str], options: ReadOptions
 ) -> dict[str, int] | None:
-    """Return the column that holds each field of a `Row`, or None if no column holds lists."""
+    """Return the column that holds each field of a `Row`, or None if the file is a grid."""
     ignored = set(map(fold_name, options.ignore_columns))
     type_of = {
         name: column_type
@@ -185,10 +232,16 @@ def _match_columns(
         if fold_name(name) not in ignored
     }
     list_names = [name for name, column_type in type_of.items() if column_type.endswith("]")]
-    if not list_names:
+    has_values = type_of.get("values", "").startswith(("MAP(VARCHAR,", "STRUCT("))
+    has_values &= "values" not in list_names
+    if not list_names and not has_values:
         return None
     name_of = match_keys(list(type_of), options)
-    if "features" not in name_of:
+    if not has_values:
+        name_of.pop("values", None)
+    elif type_of.get("categories") == _STRING_MAP_TYPE:
+        name_of["categories"] = "categories"
+    if list_names and "features" not in name_of:
         # A list under another name is taken only if no other column could hold features.
         unused = [
             name for name in type_of if name not in name_of.values() and not is_index_name(name)
@@ -201,26 +254,18 @@ def _match_columns(
                 "for each column that holds no features."
             )
         name_of["features"] = list_names[0]
-    list_name = name_of["features"]
-    if type_of[list_name] != "VARCHAR[]":
+    list_name = name_of.get("features")
+    if list_name and type_of[list_name] != "VARCHAR[]":
         raise UnswayedError(
             f"the column {quote(list_name)} must list names, and has the type "
-            f"{quote(type_of[list_name])}. Save names, or a 0/1 column for each feature."
+            f"{quote(type_of[list_name])}. Save names, or a column for each feature."
         )
     return {field: names.index(name) for field, name in name_of.items()}
 
 
-def _list_or_null_if_too_large(column: str) -> str:
-    """Return SQL that selects a list of names only if it is within the limits for a row.
-
-    A few bytes of a Parquet dictionary can stand for gigabytes of names, so DuckDB measures a list
-    before Python receives it.
-    """
-    return f"""
-        case when len({column}) <= {MAX_FEATURES_PER_ROW}
-            and coalesce(list_sum([strlen(name) for name in {column}]), 0) <= {MAX_LINE_BYTES}
-        then {column} end
-    """
+def _total_length(strings: str) -> str:
+    """Return SQL for the number of bytes in a list of strings."""
+    return f"coalesce(list_sum([strlen(name) for name in {strings}]), 0)"
 
 
 def _too_large_error(n_features: int) -> UnswayedError:

@@ -1,4 +1,4 @@
-"""The svmlight or LIBSVM format, whose lines look like `1 3:1 17:1 # id`.
+"""The svmlight or LIBSVM format, whose lines look like `1 3:1 17:0.5 # id`.
 
 The format leaves two things open: whether columns are numbered from 0 or from 1, and whether the
 label -1 means benign or unlabelled. The files that we write state both in comments. For other
@@ -12,7 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unswayed.data.context import ReadContext
-from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
+from unswayed.data.formats.base import (
+    FORMATS,
+    MatrixFormat,
+    TableFile,
+    refuse_categories,
+    refuse_text_options,
+)
 from unswayed.data.labels import label_word
 from unswayed.data.parsing.cells import CellReader
 from unswayed.data.parsing.companions import (
@@ -22,8 +28,9 @@ from unswayed.data.parsing.companions import (
     looks_like_a_header,
 )
 from unswayed.data.rows import Row, default_id, row_error
-from unswayed.data.table import Table
+from unswayed.data.table import Table, has_values
 from unswayed.errors import UnswayedError, warn
+from unswayed.threats.domains import plain_number
 from unswayed.util.files import atomic_write, read_lines, write_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.text import escape_unprintable, format_list, quote
@@ -71,6 +78,7 @@ class SvmlightFormat(MatrixFormat):
 
     def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         path = file.path
+        refuse_text_options(path, context.options)
         names = find_column_names(path, context.options)
         head = list(islice(file.lines, _MAX_HEADER_LINES))
         lines: Iterable[str] = chain(head, file.lines)
@@ -90,6 +98,7 @@ class SvmlightFormat(MatrixFormat):
         yield from _parse_rows(path, lines, names, conventions, context)
 
     def write_table(self, path: Path, table: Table) -> None:
+        refuse_categories(table)
         unwritable = [
             name
             for name in table.names
@@ -114,10 +123,16 @@ def _format_lines(table: Table) -> Iterator[str]:
     yield "# Column indices are one-based\n"
     yield _UNLABELLED_COMMENT
     X = table.X
+    with_values = has_values(table)
     pair_of_column = [f"{column}:1" for column in range(1, len(table.names) + 1)]
     for index, (label, sample_id) in enumerate(zip(table.y.tolist(), table.ids, strict=True)):
-        columns = X.indices[X.indptr[index] : X.indptr[index + 1]].tolist()
-        pairs = map(pair_of_column.__getitem__, columns)
+        stored = slice(X.indptr[index], X.indptr[index + 1])
+        columns = X.indices[stored].tolist()
+        if with_values:
+            cells = zip(columns, X.data[stored].tolist(), strict=True)
+            pairs = [f"{column + 1}:{plain_number(cell)}" for column, cell in cells]
+        else:
+            pairs = list(map(pair_of_column.__getitem__, columns))
         yield " ".join([str(label), *pairs, f"# {escape_unprintable(sample_id)}\n"])
 
 
@@ -144,9 +159,14 @@ def _parse_rows(
             entries = [pair.partition(":") for pair in pairs if not pair.startswith("qid:")]
             if ignored:
                 entries = [entry for entry in entries if name_of[entry[0]] not in ignored]
-            features = cell_reader.present_features(
-                [name_of[column] for column, _, _ in entries], [value for _, _, value in entries]
-            )
+            row_names = [name_of[column] for column, _, _ in entries]
+            cells = [cell for _, _, cell in entries]
+            if "" in cells:
+                raise UnswayedError(
+                    f"the column {quote(row_names[cells.index('')])} has no value. Write a pair "
+                    "such as 3:1, or 3:nan if the value is missing."
+                )
+            features, values = cell_reader.read_numbers(row_names, cells)
             label = context.read_label(conventions.minus_one if word == "-1" else word)
         except KeyError as error:
             raise row_error(
@@ -157,7 +177,8 @@ def _parse_rows(
             ) from error
         except UnswayedError as error:
             raise row_error(path, row_number, error) from error
-        yield Row(id=comment or default_id(path, row_number), label=label, features=features)
+        sample_id = comment or default_id(path, row_number)
+        yield Row(id=sample_id, label=label, features=features, values=values or None)
 
 
 def _split_line(line: str) -> tuple[str | None, list[str], str]:

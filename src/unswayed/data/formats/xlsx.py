@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
+from math import isinf
 from pathlib import Path
 from typing import Any
 
 from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
-from unswayed.data.parsing.grid import PREVIEW_ROWS, NumberedCells, read_grid, table_to_grid
+from unswayed.data.parsing.column_types import NumberedCells
+from unswayed.data.parsing.grid import PREVIEW_ROWS, read_grid
+from unswayed.data.parsing.grid_writer import Cell, table_to_grid
 from unswayed.data.rows import Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
@@ -40,10 +43,17 @@ class XlsxFormat(MatrixFormat):
     def write_table(self, path: Path, table: Table) -> None:
         from openpyxl import Workbook
         from openpyxl.cell import WriteOnlyCell
+        from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
         grid = table_to_grid(table)
         header = next(grid)
-        longest = max(map(len, chain(table.names, table.ids)))
+        categories = list(chain.from_iterable((table.categories or {}).values()))
+        if unsafe := list(filter(ILLEGAL_CHARACTERS_RE.search, categories)):
+            raise UnswayedError(
+                f"a sheet cannot hold the control characters in {format_list(unsafe)}. Write JSON "
+                "Lines or Parquet."
+            )
+        longest = max(map(len, chain(table.names, table.ids, categories)))
         if len(table) >= _MAX_ROWS or len(header) > _MAX_COLUMNS or longest > _MAX_CELL_LENGTH:
             raise UnswayedError(
                 f"this {table} does not fit a sheet, which holds {_MAX_ROWS:,} rows of "
@@ -53,13 +63,16 @@ class XlsxFormat(MatrixFormat):
         workbook = Workbook(write_only=True)
         sheet = workbook.create_sheet("rows")
 
-        def text_cell(text: str) -> Any:
-            cell = WriteOnlyCell(sheet, text)
-            cell.data_type = "s"  # Otherwise "=1+1" would become a formula.
+        def sheet_cell(value: Cell) -> Any:
+            if isinstance(value, int):
+                return value
+            # Left to itself, openpyxl makes "=1+1" a formula, and rounds floats to 16 digits.
+            cell = WriteOnlyCell(sheet, str(value))
+            cell.data_type = "s" if isinstance(value, str) or isinf(value) else "n"
             return cell
 
         for cells in chain([header], grid):
-            sheet.append([text_cell(cell) if isinstance(cell, str) else cell for cell in cells])
+            sheet.append(list(map(sheet_cell, cells)))
         with atomic_write(path) as stream:
             workbook.save(stream)
 

@@ -1,29 +1,80 @@
-"""Reading the text of a cell as "the feature is present" or "the feature is absent".
+"""Reading the text of a cell as a number, a category or a missing value.
 
-Only the usual spellings of 0 and 1 are accepted, unless the user gives --absent or --binarize.
-Guessing what another value means could silently change what a model is trained or audited on.
+Only the usual spellings of numbers are accepted. Guessing what "1,234" or "12 KB" means could
+silently change what a model is trained or audited on.
 """
 
 import re
 from collections.abc import Collection, Sequence
 from itertools import compress
+from math import isinf
 
 from unswayed.data.context import ReadContext
 from unswayed.data.labels import MISSING_WORDS
 from unswayed.errors import UnswayedError
+from unswayed.threats.domains import Value, plain_number
 from unswayed.util.text import quote
 
 # The groups capture only the spellings of 1.
 _BIT = re.compile(r"(?:0|(1))(?:[.,]0*)?(?:e[+-]?0+)?|false|no|f|n|(true|yes|t|y)", re.I)
-# A number without a sign. The group captures its digits without the exponent.
-_COUNT = re.compile(r"([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]+)?", re.I)
+# The group captures the digits without the sign and the exponent.
+_NUMBER = re.compile(r"[+-]?([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:e[+-]?[0-9]+)?", re.I)
+_INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.I | re.A)
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+# Digits with separators, a currency or a unit, a hexadecimal number, or a spreadsheet's error.
+_NUMBER_LIKE = re.compile(
+    r"\W{0,3}[0-9][0-9.,'_\s]*+(?:e[+-]?[0-9]+|[^\W\d]{1,5}|\W)?|0x[0-9a-f]+|#[a-z/0]+[!?]", re.I
+)
 _MAX_CACHED_CELLS = 1 << 16
+
+
+class TextAmongNumbersError(UnswayedError):
+    """A column of numbers has a cell of text. The reader of a format may add further advice."""
+
+    def __init__(self, message: str, column_name: str = "") -> None:
+        super().__init__(message)
+        self.column_name = column_name
 
 
 def parse_bit(cell: str) -> bool | None:
     """Parse 0 or 1 as spreadsheets, databases and NumPy write them. Return None for other text."""
     match = _BIT.fullmatch(cell)
     return any(match.groups()) if match else None
+
+
+def parse_number(text: str, decimal_comma: bool = False) -> float | None:
+    """Parse a number or a spelling of 0 or 1, and return None for other text.
+
+    An integer is returned exactly, even if a float cannot hold it.
+    """
+    if "," in text and not decimal_comma and may_group_thousands(text):
+        return None
+    if (bit := parse_bit(text)) is not None:
+        return int(bit)
+    if not _NUMBER.fullmatch(text) or ("," in text and not decimal_comma):
+        return float(text) if _INFINITY.fullmatch(text) else None
+    number = float(text.replace(",", "."))
+    if isinf(number):
+        return None  # Text such as "12e4567" is a digest, and not a way to write infinity.
+    digits = text.lstrip("+-").lstrip("0")
+    if digits.isdigit():
+        return -int(digits) if number < 0 else int(digits)
+    return plain_number(number)
+
+
+def is_missing(text: str) -> bool:
+    """Return whether a stripped cell is empty, or a usual marker for a missing value."""
+    return text.casefold() in MISSING_WORDS
+
+
+def may_group_thousands(text: str) -> bool:
+    """Return whether the point or comma in a number such as "1,234" could have two meanings."""
+    return bool(_THOUSANDS.fullmatch(text))
+
+
+def looks_like_a_number(text: str) -> bool:
+    """Return whether text is a number or was probably meant as one, as "12 KB" and "#DIV/0!"."""
+    return bool(_NUMBER_LIKE.fullmatch(text))
 
 
 def are_mostly_bits(cells: Collection[object]) -> bool:
@@ -33,77 +84,152 @@ def are_mostly_bits(cells: Collection[object]) -> bool:
 
 
 class CellReader:
-    """Reads the feature cells of rows, and records in the context which ones it had to convert.
+    """Reads the feature cells of one file, and records in the context which ones it converted.
 
-    A table has many cells but few distinct ones, so each distinct text is parsed only once.
+    Most tables have many cells but few distinct ones, so each distinct text is parsed only once.
     """
 
-    def __init__(self, context: ReadContext) -> None:
+    def __init__(self, context: ReadContext, decimal_comma: bool = False) -> None:
         self._context = context
         self._options = context.options
-        self._is_present: dict[str, bool] = {}
-        self._binarized_cells: set[str] = set()
-        self._zeroed_cells: set[str] = set()
+        self._decimal_comma = decimal_comma
+        self._decimal_marks: dict[str, str] = {}
+        """For the point and the comma, a number that has it, if possible one such as "1,234"."""
+        self._clear_cache()
 
-    def present_features(self, names: Sequence[str], cells: Sequence[str]) -> list[str]:
-        """Return the names whose cell says that the feature is present.
+    def _clear_cache(self) -> None:
+        self._numbers: dict[str, float | None] = {}
+        self._ones: set[str] = set()
+        self._plain_bits: set[str] = set()
+        """The cells that are 0 or 1 without any conversion. Most rows have no others."""
+        self._value_cells: set[str] = set()
+        """The cells that are neither 0 nor 1."""
+        self._conversions: list[tuple[set[str], set[str]]] = []
+        """For each kind of conversion, its cells and the context's record of its columns."""
+        self._binarized_cells = self._new_conversion(self._context.binarized)
+        self._zeroed_cells = self._new_conversion(self._context.zeroed)
+        self._rounded_cells = self._new_conversion(self._context.rounded)
+
+    def _new_conversion(self, columns: set[str]) -> set[str]:
+        cells: set[str] = set()
+        self._conversions.append((cells, columns))
+        return cells
+
+    def read_numbers(
+        self, names: Sequence[str], cells: Sequence[str]
+    ) -> tuple[list[str], dict[str, Value]]:
+        """Return the names whose cell is 1, and the values of those whose cell is not 0 or 1.
 
         Raises
         ------
-        UnswayedError
-            If a cell is neither 0 nor 1, and no option says how to read it.
+        TextAmongNumbersError
+            If a cell is neither a number nor missing, and no option says how to read it.
         """
-        if len(self._is_present) > _MAX_CACHED_CELLS:
-            self._is_present = {}
-            self._binarized_cells = set()
+        if self._plain_bits.issuperset(cells):
+            return list(compress(names, map(self._ones.__contains__, cells))), {}
+        if len(self._numbers) > _MAX_CACHED_CELLS:
+            self._clear_cache()
         distinct = set(cells)
-        if distinct.difference(self._is_present):
+        if distinct.difference(self._numbers):
             for name, cell in zip(names, cells, strict=True):
-                if cell not in self._is_present:
-                    self._is_present[cell] = self._parse(name, cell)
-        if not distinct.isdisjoint(self._binarized_cells):
-            is_binarized = map(self._binarized_cells.__contains__, cells)
-            self._context.binarized.update(compress(names, is_binarized))
-        if not distinct.isdisjoint(self._zeroed_cells):
-            is_zeroed = map(self._zeroed_cells.__contains__, cells)
-            self._context.zeroed.update(compress(names, is_zeroed))
-        return list(compress(names, map(self._is_present.__getitem__, cells)))
+                if cell not in self._numbers:
+                    self._remember(cell, self._parse(name, cell))
+        for converted_cells, columns in self._conversions:
+            if not distinct.isdisjoint(converted_cells):
+                columns.update(compress(names, map(converted_cells.__contains__, cells)))
+        features = list(compress(names, map(self._ones.__contains__, cells)))
+        if distinct.isdisjoint(self._value_cells):
+            return features, {}
+        pairs = zip(names, map(self._numbers.__getitem__, cells), strict=True)
+        return features, dict(compress(pairs, map(self._value_cells.__contains__, cells)))
 
-    def _parse(self, column_name: str, cell: str) -> bool:
-        """Return whether a cell means present, and remember it if an option decided that."""
+    def read_category(self, name: str, cell: str, is_string: bool) -> Value:
+        """Return a cell's category, None if it is missing, or 0 if --absent names it.
+
+        If the file `is_string` in that column, the cell needs no cleaning, and "NA" is a category.
+        """
         text = cell.strip()
-        bit = parse_bit(text)
-        if text in self._options.absent and bit is not False:
+        if text in self._options.absent:
+            self._context.zeroed.add(name)
+            self._context.zeroed_cells.add(text)
+            return 0
+        if is_string:
+            return cell or None
+        return None if is_missing(text) else text
+
+    def _remember(self, cell: str, number: float | None) -> None:
+        self._numbers[cell] = number
+        if number == 1:
+            self._ones.add(cell)
+        if number not in (0, 1):
+            self._value_cells.add(cell)
+        elif cell not in self._binarized_cells and cell not in self._zeroed_cells:
+            self._plain_bits.add(cell)
+
+    def _parse(self, column_name: str, cell: str) -> float | None:
+        """Return a cell's number or None if it is missing, and remember any conversion."""
+        text = cell.strip()
+        if text in self._options.absent and parse_bit(text) is not False:
             self._zeroed_cells.add(cell)
             self._context.zeroed_cells.add(text)
-            return False
-        if bit is not None:
+            return 0
+        if is_missing(text):
+            return None
+        if self._options.binarize and (bit := self._binarize(cell)) is not None:
             return bit
-        count = _COUNT.fullmatch(text)
-        if count and self._options.binarize:
-            self._binarized_cells.add(cell)
-            return bool(count[1].strip("0.,"))  # It is above 0 if any digit is.
-        raise UnswayedError(
-            f"the column {quote(column_name)} holds {quote(text)}, which is neither 0 nor 1. "
-            f"{_remedy(text, self._options.absent)} If the column is the label, give "
-            "--label-column. If it is not a feature, give --id-column or --ignore-column."
-        )
+        number = parse_number(text, self._decimal_comma)
+        if number is None:
+            raise TextAmongNumbersError(
+                f"the column {quote(column_name)} holds {quote(text)} where a number is expected. "
+                f"{_remedy(text, self._options.absent)}",
+                column_name,
+            )
+        if self._decimal_comma:
+            self._check_decimal_mark(column_name, text)
+        if float(number) != number:
+            self._rounded_cells.add(cell)
+        return number
+
+    def _binarize(self, cell: str) -> int | None:
+        """Return 1 for a number above 0, 0 for any other number, and None for text."""
+        text = cell.strip()
+        if (bit := parse_bit(text)) is not None:
+            return int(bit)
+        match = _NUMBER.fullmatch(text) or _INFINITY.fullmatch(text)
+        if not match:
+            return None
+        self._binarized_cells.add(cell)
+        digits = match[match.lastindex or 0]
+        return int(not text.startswith("-") and bool(digits.strip("0.,")))
+
+    def _check_decimal_mark(self, column_name: str, text: str) -> None:
+        """Refuse "1.234" in a file that also has "0,5", where it is probably 1234."""
+        marks = self._decimal_marks
+        for mark in ".,":
+            if mark in text and (mark not in marks or may_group_thousands(text)):
+                marks[mark] = text
+        if len(marks) == 2 and any(map(may_group_thousands, marks.values())):
+            raise UnswayedError(
+                f"with the column {quote(column_name)}, the file holds both {quote(marks['.'])} "
+                f"and {quote(marks[','])}, so one mark may separate thousands. Save the numbers "
+                "with one decimal mark and no thousands separator."
+            )
 
 
 def _remedy(text: str, absent: Collection[str]) -> str:
-    """Return advice for a cell that is neither 0 nor 1.
+    """Return advice for a cell that is not a number.
 
-    --absent is suggested only for text that often stands for a missing value. Other text, such as
-    "on", may mean present, and reading it as 0 would empty the rows.
+    --absent is suggested only for text that often stands for nothing. Other text, such as "on", may
+    mean present, and reading it as 0 would empty the rows.
     """
-    if _COUNT.fullmatch(text):
+    if text in ("-", "None"):
+        return f"Leave the cell empty if it is missing, or give --absent {quote(text)} if it is 0."
+    if looks_like_a_number(text):
         return (
-            "It looks like a count. Give --binarize to read any number above 0 as present, unless "
-            "you are auditing a model that was fitted on the counts themselves."
+            "Write a plain number, with no unit or thousands separator and with a decimal point, "
+            "or leave the cell empty if the value is missing."
         )
-    if text.casefold() in MISSING_WORDS or text in ("-", "-1", "-1.0", "None"):
-        return f"If such a cell means that the feature is absent, give --absent {quote(text)}."
-    remedy = "Save the column with 1 where the feature is present, and 0 where it is absent."
+    remedy = "Correct the cell, or leave it empty if the value is missing."
     if "0" in absent:
         return remedy
     return f"{remedy} If the cells list names and are padded with 0, give --absent 0."

@@ -7,7 +7,7 @@ and a choice that is in doubt gives a warning or an error.
 
 import re
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from unswayed.data.labels import (
     could_name_a_label,
 )
 from unswayed.data.options import ReadOptions
-from unswayed.data.parsing.cells import parse_bit
+from unswayed.data.parsing.cells import is_missing, parse_bit, parse_number
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.progress import print_status
 from unswayed.util.text import format_list, quote
@@ -39,6 +39,7 @@ _AMBIGUOUS_METADATA_NAMES = {*_AMBIGUOUS_ID_NAMES, *TIME_NAMES, "row", "no", "no
 _INDEX_NAME = re.compile(r"|#|index|idx|level_0|unnamed:_\d+(\.\d+)*|__index_level_\d+__")
 # A name such as "17" or "api_17", or none.
 _NUMBERED_NAME = re.compile(r"(\D*\d+)?")
+_EARLIEST_YEAR = 1970
 _SHA256 = re.compile(r"[0-9a-f]{64}", re.I)
 
 
@@ -53,7 +54,7 @@ class ColumnRoles:
     text: int | None
     features: list[int]
     cells_are_names: bool
-    """Whether each feature cell holds a name, as in lists of API calls, in place of 0 or 1."""
+    """Whether each feature cell holds a name, as in lists of API calls, in place of a value."""
 
 
 def is_index_name(name: str) -> bool:
@@ -72,11 +73,12 @@ def find_column_roles(
     first_rows: Sequence[Sequence[str]],
     options: ReadOptions,
     model_features: Container[str] = (),
+    categorical: Collection[str] = (),
 ) -> ColumnRoles:
     """Give each column its role.
 
-    A 0/1 column that is in `model_features` is a feature whatever its name, unless an option
-    gives it another role.
+    A column that is in `categorical`, or that holds numbers and is in `model_features`, is a
+    feature whatever its name, unless an option gives it another role.
 
     Raises
     ------
@@ -84,7 +86,7 @@ def find_column_roles(
         If an option names a column that does not exist, if several columns could be the label, or
         if the feature columns are missing or have the same name.
     """
-    return _RoleFinder(header, first_rows, options, model_features).find()
+    return _RoleFinder(header, first_rows, options, model_features, categorical).find()
 
 
 class _RoleFinder:
@@ -96,6 +98,7 @@ class _RoleFinder:
         first_rows: Sequence[Sequence[str]],
         options: ReadOptions,
         model_features: Container[str],
+        categorical: Collection[str],
     ) -> None:
         self._header = header
         self._folded = list(map(fold_name, header))
@@ -104,12 +107,17 @@ class _RoleFinder:
         self._ignored = set(map(self._position, options.ignore_columns))
         self._given_ids = [self._position(options.id_column)] if options.id_column else []
         self._texts = [self._position(options.text_column)] if options.text_column else []
+        self._categorical = categorical
+        for name in options.categorical:
+            if name not in header:
+                raise UnswayedError(_no_such_column(name, header))
         # The columns whose names may give them a role other than that of a feature.
         self._candidates = {
             column: name
             for column, name in enumerate(self._folded)
             if column not in self._ignored
             and column not in self._texts
+            and header[column] not in categorical
             and (header[column] not in model_features or self._holds_text(column))
         }
 
@@ -120,8 +128,8 @@ class _RoleFinder:
         non_features = {*labels, *ids, *self._texts, *self._ignored}
         non_features.update(
             column
-            for column, name in enumerate(self._folded)
-            if name in _AMBIGUOUS_METADATA_NAMES and self._holds_text(column)
+            for column, name in self._candidates.items()
+            if name in _AMBIGUOUS_METADATA_NAMES and self._holds_more_than_bits(column)
         )
         features, cells_are_names = self._feature_columns(non_features)
 
@@ -156,7 +164,7 @@ class _RoleFinder:
             alternatives = [
                 column
                 for column, name in candidates.items()
-                if could_name_a_label(name) and not self._holds_text(column)
+                if could_name_a_label(name) and not self._holds_more_than_bits(column)
             ]
             labels = sorted({*labels, *alternatives})
         if len(labels) > 1:
@@ -169,11 +177,11 @@ class _RoleFinder:
 
     def _id_columns(self) -> list[int]:
         """Return all columns that could be the id, with the best first."""
-        return [
-            *self._given_ids,
-            *(column for column in self._columns_named(_ID_NAMES) if column in self._candidates),
-            *filter(self._holds_text, self._columns_named(_AMBIGUOUS_ID_NAMES)),
+        named = [
+            *self._columns_named(_ID_NAMES),
+            *filter(self._holds_more_than_bits, self._columns_named(_AMBIGUOUS_ID_NAMES)),
         ]
+        return [*self._given_ids, *(column for column in named if column in self._candidates)]
 
     def _feature_columns(self, non_features: set[int]) -> tuple[list[int], bool]:
         """Return the feature columns, and whether their cells are names."""
@@ -209,6 +217,8 @@ class _RoleFinder:
 
     def _cells_are_names(self, columns: list[int]) -> bool:
         """Return whether the columns are numbered, and each of their cells names a feature."""
+        if any(self._header[column] in self._categorical for column in columns):
+            return False
         if not all(_NUMBERED_NAME.fullmatch(self._folded[column]) for column in columns):
             return False
         rows = [
@@ -222,9 +232,7 @@ class _RoleFinder:
         if name in self._header:
             return self._header.index(name)
         if fold_name(name) not in self._folded:
-            raise UnswayedError(
-                f"there is no column {quote(name)}, only {format_list(self._header, 8)}."
-            )
+            raise UnswayedError(_no_such_column(name, self._header))
         return self._folded.index(fold_name(name))
 
     def _columns_named(self, folded_names: Sequence[str]) -> list[int]:
@@ -237,18 +245,29 @@ class _RoleFinder:
         ]
 
     def _distinct_cells(self, column: int) -> set[str]:
-        cells = {row[column].strip() for row in self._first_rows if column < len(row)}
-        return cells - {"", *self._options.absent}
+        return set(_filled_cells(self._first_rows, column, self._options))
+
+    def _holds_more_than_bits(self, column: int) -> bool:
+        return any(parse_bit(cell) is None for cell in self._distinct_cells(column))
 
     def _holds_text(self, column: int) -> bool:
-        """Return whether a column holds anything other than 0 and 1."""
-        return any(parse_bit(cell) is None for cell in self._distinct_cells(column))
+        cells = self._distinct_cells(column)
+        return any(parse_number(cell, decimal_comma=True) is None for cell in cells)
 
     def _holds_digests(self, column: int) -> bool:
         if self._folded[column] in ("sha256", "sha_256"):
             return True
         cells = self._distinct_cells(column)
         return bool(cells) and all(map(_SHA256.fullmatch, cells))
+
+
+def _no_such_column(name: str, header: list[str]) -> str:
+    return f"there is no column {quote(name)}, only {format_list(header, 8)}."
+
+
+def _filled_cells(rows: Sequence[Sequence[str]], column: int, options: ReadOptions) -> list[str]:
+    cells = (row[column].strip() for row in rows if column < len(row))
+    return [cell for cell in cells if not is_missing(cell) and cell not in options.absent]
 
 
 def _first(columns: list[int]) -> int | None:
@@ -267,7 +286,9 @@ def _are_name_lists(rows: list[list[str]], absent: Container[str]) -> bool:
         return False
     bits = {cell for cell in distinct if parse_bit(cell) is not None}
     # A single letter, such as "y", is a name like any other if there are further names.
-    if bits == distinct or any(len(cell) > 1 for cell in bits) or any(map(str.isdigit, distinct)):
+    if bits == distinct or any(len(cell) > 1 for cell in bits):
+        return False
+    if any(not cell.isalpha() and parse_number(cell, True) is not None for cell in distinct):
         return False
     return any(character.isalpha() for cell in distinct for character in cell)
 
@@ -300,6 +321,35 @@ def report_column_roles(
             f"{path}: {quote(header[roles.label])} is read as the label, though it lies between "
             "feature columns. If it is a feature, name the real label with --label-column."
         )
+
+
+def warn_of_numbers_left_out(
+    path: Path,
+    header: list[str],
+    roles: ColumnRoles,
+    first_rows: Sequence[Sequence[str]],
+    options: ReadOptions,
+) -> None:
+    """Warn of a column that was left out for its name, though its numbers look like a feature's."""
+    named = {options.id_column, *options.ignore_columns}
+    settled = {*roles.features, roles.label, roles.text}
+    for column, name in enumerate(header):
+        folded = "" if column in settled or name in named else fold_name(name)
+        if not folded or not (folded in _AMBIGUOUS_METADATA_NAMES or is_index_name(name)):
+            continue
+        cells = _filled_cells(first_rows, column, options)
+        numbers = [n for cell in cells if (n := parse_number(cell, True)) is not None]
+        if not numbers or len(numbers) < len(cells):
+            continue
+        if folded in TIME_NAMES:
+            suits_its_name = min(numbers) >= _EARLIEST_YEAR or numbers == sorted(set(numbers))
+        else:
+            suits_its_name = len(set(numbers)) == len(numbers) and not any(n % 1 for n in numbers)
+        if not suits_its_name:
+            warn(
+                f"{path}: the column {quote(name)} holds numbers, but is not read as a feature "
+                "because of its name. If it is a feature, rename it."
+            )
 
 
 def _warn_of_missing_label(path: Path, feature_names: list[str]) -> None:

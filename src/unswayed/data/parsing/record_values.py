@@ -7,8 +7,10 @@ from typing import Any
 from unswayed.data.context import ReadContext
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
-from unswayed.threats.domains import Value
+from unswayed.threats.domains import Value, plain_number
 from unswayed.util.text import quote
+
+_SINGLE_VALUE = int | float | str | None
 
 
 def take_values(fields: dict[str, Any], context: ReadContext) -> dict[str, Any] | None:
@@ -20,7 +22,7 @@ def take_values(fields: dict[str, Any], context: ReadContext) -> dict[str, Any] 
     values = fields.pop("values", None)
     if not isinstance(values, dict):
         values = None
-    elif nested := [name for name, value in values.items() if isinstance(value, list | dict)]:
+    elif nested := [name for name, value in values.items() if not isinstance(value, _SINGLE_VALUE)]:
         problem = f"the value of {quote(nested[0])} is not a number, a string or null."
         if fields.get("features") is None:
             raise UnswayedError(f"{problem} Give each value a name of its own.")
@@ -56,7 +58,7 @@ def _as_text(name: str, value: Any) -> str:
 
 
 def _converted(name: str, value: Value, context: ReadContext) -> Value:
-    """Apply --absent and --binarize to one value, and record what that changes."""
+    """Apply the options to one value, and record what that changes."""
     if isinstance(value, float) and isnan(value):
         value = None
     if context.options.absent and value != 0:
@@ -67,6 +69,8 @@ def _converted(name: str, value: Value, context: ReadContext) -> Value:
             return 0
     if value is None or isinstance(value, str):
         return value
+    if name in context.options.categorical:
+        return str(value)
     if context.options.binarize and value not in (0, 1):
         context.binarized.add(name)
         return int(value > 0)
@@ -75,4 +79,5 @@ def _converted(name: str, value: Value, context: ReadContext) -> Value:
             raise UnswayedError(f"the value of {quote(name)} is too large for a 64-bit float.")
         if float(value) != value:
             context.rounded.add(name)
-    return value
+        return value
+    return plain_number(value)

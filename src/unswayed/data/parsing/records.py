@@ -93,7 +93,7 @@ def row_from_fields(fields: dict[str, Any], context: ReadContext, fallback_id: s
     if text_column and text_column not in (values or ()):
         raise UnswayedError(f"there is no key {quote(text_column)}, which --text-column names.")
     if features is None and values is None:
-        raise UnswayedError(f"there is no list of features. {EXAMPLE_ROW}")
+        raise UnswayedError(f"there is no list of features, and no `values`. {EXAMPLE_ROW}")
     # Testing the first name alone is quick, and settles nearly every row.
     starts_with_bit = features and len(features) > 2 and features[0] in _BITS_AS_TEXT
     if starts_with_bit and _BITS_AS_TEXT.issuperset(features or ()):
