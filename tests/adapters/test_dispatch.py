@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 import torch
 from scipy.sparse import csr_matrix
-from sklearn.ensemble import BaggingClassifier
+from sklearn.ensemble import StackingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.tree import DecisionTreeClassifier
 from support.zoo import (
     KINDS,
@@ -188,8 +188,8 @@ def hooked():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: make_pipeline(StandardScaler(), LogisticRegression()).fit(X, Y),
-        lambda: BaggingClassifier(n_estimators=3, random_state=0).fit(X, Y),
+        lambda: make_pipeline(PolynomialFeatures(), LogisticRegression()).fit(X, Y),
+        lambda: StackingClassifier([("a", LogisticRegression())], cv=2).fit(X, Y),
         lambda: lightgbm_classifier(linear_tree=True).fit(X, Y),
         lambda: lightgbm_classifier(objective="regression").fit(X, Y),
         lambda: xgboost_classifier(objective="binary:logitraw").fit(X, Y),

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import skops.io
 import torch
-from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 from support.zoo import NAMES, X, Y, lightgbm_classifier, xgboost_classifier, zoo_model
@@ -145,7 +145,7 @@ def tree_with_a_loop():
     ("make", "message"),
     [
         (lambda: UnknownSubclass().fit(FRAME, Y), "could run code"),
-        (lambda: BaggingClassifier().fit(FRAME, Y), "cannot be checked"),
+        (lambda: {"tree": tree_with_a_loop().tree_}, "cannot be checked"),
         (tree_with_a_loop, "malformed"),
         (LogisticRegression, "not fitted"),
         (lambda: {"weights": [1]}, "cannot be audited"),

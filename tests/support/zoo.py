@@ -16,6 +16,7 @@ from scipy.sparse import csr_matrix
 from sklearn import ensemble, linear_model, model_selection, svm, tree
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
 from unswayed import Detector, Normalizer
@@ -150,7 +151,11 @@ def _categorical():
 
 
 def _on_counts(model):
-    """Fit on counts, so that trees split above 1 and use a feature twice on one path."""
+    """Fit on counts, so that trees split above 1 and use a feature twice on one path.
+
+    The cube root hides the counts from the audit, to which the features stay 0 or 1.
+    """
+    model = make_pipeline(FunctionTransformer(np.cbrt), model)
     model.fit(X * np.random.default_rng(0).integers(1, 4, X.shape), Y)
     return ZooModel(model, model.predict(SPACE) == 1)
 

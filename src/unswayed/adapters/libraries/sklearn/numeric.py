@@ -1,24 +1,35 @@
 """Finding evidence that a scikit-learn model uses values other than 0 and 1 in a column.
 
-If such a column was binarised on the way in, a proof would be about other samples than the user's.
 The evidence is whatever the model keeps of its training data, such as thresholds and means. Many
 models, linear ones among them, keep none.
+
+Clear evidence makes a column numeric in an audit. A mere hint, such as having seen missing values,
+is enough to withhold proofs if the column was binarised on the way in, since they might be about
+other samples than the user's.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn import ensemble, impute, preprocessing
 from sklearn.pipeline import Pipeline
+from sklearn.tree import BaseDecisionTree
 
 from unswayed.adapters.estimators.base import booster_adapters, is_from_package
 from unswayed.adapters.estimators.components import find_components
-from unswayed.adapters.libraries.sklearn.convert import FORESTS, GRADIENT_BOOSTING, NO_CHILD
+from unswayed.adapters.libraries.sklearn.trees import (
+    FORESTS,
+    GRADIENT_BOOSTING,
+    HISTOGRAM_BOOSTING,
+    NO_CHILD,
+)
 from unswayed.adapters.tree_nodes import is_binary_threshold
 
 _TOLERANCE = 1e-6
+# Clear evidence must also exceed what long sums in float32 may lose.
+_WIDE_TOLERANCE = 1e-3
 _SCALERS = (
     preprocessing.StandardScaler,
     preprocessing.MinMaxScaler,
@@ -37,8 +48,38 @@ _DATA_VALUES = {"data_min_", "data_max_", "max_abs_", "support_vectors_", "_fit_
 _BINARY_QUARTILE_RANGES = 0.25, 0.5, 0.75, 1
 
 
+def clearly_numeric_columns(estimator: Any, n_columns: int) -> set[int]:
+    """Return the columns in which a transformer or final estimator saw numbers other than 0 and 1.
+
+    For histogram boosting, the columns are those that its trees read.
+    """
+    if isinstance(estimator, _TREE_ENSEMBLES):
+        members = estimator.estimators_
+        members = members.flat if isinstance(members, np.ndarray) else members
+        return set().union(*(clearly_numeric_columns(member, n_columns) for member in members))
+    if isinstance(estimator, BaseDecisionTree):
+        arrays = estimator.tree_
+        if estimator.splitter == "random":
+            is_binary = (arrays.threshold >= 0) & (arrays.threshold <= 1)
+        else:
+            is_binary = arrays.threshold == 0.5
+        # A split at infinity parts the missing values from the rest.
+        is_clear = ~is_binary & np.isfinite(arrays.threshold) & (arrays.children_left != NO_CHILD)
+        columns = arrays.feature[is_clear]
+    elif isinstance(estimator, HISTOGRAM_BOOSTING):
+        nodes = np.concatenate([tree.nodes for trees in estimator._predictors for tree in trees])
+        is_clear = ~np.isin(nodes["num_threshold"], (0, 0.5, 1, np.inf))
+        columns = nodes["feature_idx"][
+            is_clear & ((nodes["is_leaf"] | nodes["is_categorical"]) == 0)
+        ]
+    else:
+        masks = _masks_from_statistics(estimator, _WIDE_TOLERANCE)
+        columns = np.nonzero([mask for mask in masks if len(mask) == n_columns])[-1]
+    return {column for column in np.unique(columns).tolist() if 0 <= column < n_columns}
+
+
 def numeric_columns(model: Any, n_features: int) -> Iterable[int]:
-    """Return the input columns in which the model evidently uses values other than 0 and 1.
+    """Return the input columns in which the model seems to use values other than 0 and 1.
 
     If the evidence lies in a component whose columns need not be the input's, all columns count.
     """
@@ -75,7 +116,8 @@ def _evidence(component: Any) -> Iterator[int]:
     elif hasattr(component, "_predictors"):
         yield from _histogram_evidence(component)
     else:
-        for is_numeric in _masks_from_fitted_attributes(component):
+        statistics = _masks_from_statistics(component, _TOLERANCE)
+        for is_numeric in (*statistics, *_masks_from_hints(component)):
             yield from np.flatnonzero(is_numeric).tolist()
 
 
@@ -133,10 +175,14 @@ def _columns_split_twice(arrays: Any) -> Iterator[int]:
         pending += [(left[node], columns_above), (right[node], columns_above)]
 
 
-def _masks_from_fitted_attributes(model: Any) -> Iterator[Any]:
-    """Yield a mask of numeric columns for each statistic or sample that a fitted object keeps."""
+def _fitted_attributes(model: Any) -> dict[str, Any]:
     attributes = getattr(model, "__dict__", {})
-    fitted = {name: value for name, value in attributes.items() if value is not None}
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _masks_from_hints(model: Any) -> Iterator[Any]:
+    """Yield masks of the columns in which a fitted object may treat other values unlike 0 and 1."""
+    fitted = _fitted_attributes(model)
     if isinstance(model, impute.SimpleImputer) and "statistics_" in fitted:
         yield model.statistics_ != 0  # a missing value does not become 0
     if isinstance(model, impute.MissingIndicator) and "features_" in fitted:
@@ -145,19 +191,34 @@ def _masks_from_fitted_attributes(model: Any) -> Iterator[Any]:
         yield np.ones(fitted.get("n_features_in_", 1), bool)
     if isinstance(model, preprocessing.RobustScaler) and "scale_" in fitted:
         yield ~np.isin(model.scale_, _BINARY_QUARTILE_RANGES)
+    if "categories_" in fitted:
+        yield [not set(categories) <= {0, 1} for categories in model.categories_]
+    for name in fitted.keys() & _DATA_VALUES:
+        yield _columns_holding(fitted[name], np.isnan)
+
+
+def _masks_from_statistics(model: Any, tolerance: float) -> Iterator[Any]:
+    """Yield a mask of numeric columns for each statistic or sample that a fitted object keeps."""
+    fitted = _fitted_attributes(model)
     if "mean_" in fitted and "var_" in fitted:  # the mean of a 0/1 column fixes its variance
-        yield ~np.isclose(model.var_, model.mean_ * (1 - model.mean_), atol=_TOLERANCE)
+        yield np.abs(model.var_ - model.mean_ * (1 - model.mean_)) > tolerance
     if "feature_count_" in fitted:  # naive Bayes keeps each column's sum in each class
-        yield (model.feature_count_ > model.class_count_[:, None]).any(axis=0)
-    for name in fitted.keys() & _AVERAGES:
-        averages = np.atleast_2d(fitted[name])
-        yield ((averages < -_TOLERANCE) | (averages > 1 + _TOLERANCE)).any(axis=0)
+        yield (model.feature_count_ > (1 + tolerance) * model.class_count_[:, None]).any(axis=0)
+    averages = [fitted[name] for name in fitted.keys() & _AVERAGES]
+    if "statistics_" in fitted and fitted.get("strategy") in ("mean", "median"):
+        averages.append(model.statistics_)
+    for values in averages:
+        yield (np.abs(np.atleast_2d(values) - 0.5) > 0.5 + tolerance).any(axis=0)
     if "bin_edges_" in fitted:  # a constant column has infinite edges
         yield [
             np.any(np.isfinite(edges) & (np.abs(edges - 0.5) > 0.5)) for edges in model.bin_edges_
         ]
-    if "categories_" in fitted:
-        yield [not set(categories) <= {0, 1} for categories in model.categories_]
     for name in fitted.keys() & _DATA_VALUES:
-        values = csr_matrix(fitted[name])
-        yield np.bincount(values.indices, ~np.isin(values.data, (0, 1)), values.shape[1])
+        yield _columns_holding(fitted[name], lambda cells: ~np.isnan(cells) & (cells != 1))
+
+
+def _columns_holding(samples: Any, is_wanted: Callable[[Any], Any]) -> Any:
+    """Mark the columns in which some samples have a wanted value other than 0."""
+    values = csr_matrix(samples)
+    is_found = is_wanted(values.data) & (values.data != 0)
+    return np.bincount(values.indices, is_found, values.shape[1]) > 0

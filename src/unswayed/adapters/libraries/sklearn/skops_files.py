@@ -8,22 +8,32 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from unswayed.adapters.estimators.base import estimator_adapters
-from unswayed.adapters.estimators.wrappers import unwrap
-from unswayed.adapters.libraries.sklearn.convert import convert_estimator
+from unswayed.adapters.libraries.sklearn.skops_checks import RAW_TREES, check_content
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.util.extras import require_extra
 from unswayed.util.text import format_list
 
-_PLAIN_DATA_TYPES = {"collections.OrderedDict", "numpy.dtype"}
-# scikit-learn follows the node indices in these blindly, so they must be checked before any use.
-_RAW_TREE_TYPES = {
-    "sklearn.tree._tree.Tree",
-    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+_PLAIN_DATA_TYPES = {"collections.OrderedDict", "numpy.dtype", "sklearn.utils._bunch.Bunch"}
+# Parts of estimators that hold only data, or that only compute on the arrays they are given.
+_HELPER_TYPES = {
+    "functools.partial",
+    "numpy.number",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
+    "sklearn.compose._column_transformer._RemainderColsList",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.feature_selection._mutual_info.mutual_info_classif",
+    "sklearn.feature_selection._univariate_selection.chi2",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.feature_selection._univariate_selection.f_regression",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "sklearn.utils.validation.check_array",
 }
 # What a parameter search or a tuned threshold keeps from its fit. None of it is called in an audit.
 _SEARCH_TYPES = re.compile(
@@ -43,10 +53,10 @@ _NONE_NODE = {
 _REMEDY = "If you trust the file, load it in Python and call `unswayed.audit`."
 
 
-def load_skops(path: Path, count_features: Callable[[Any], int | None]) -> Any:
-    """Load the model in a skops file. `count_features` gives the number of an estimator's columns.
+def load_skops(path: Path) -> Any:
+    """Load the model in a skops file.
 
-    Raises UnswayedError if the file holds an unknown type, or trees that cannot be checked.
+    Raises UnswayedError if the file holds an unknown type, or a part that cannot be checked.
     """
     require_extra("skops", "skops files", "skops")
     from skops.io import get_untrusted_types, loads
@@ -59,20 +69,17 @@ def load_skops(path: Path, count_features: Callable[[Any], int | None]) -> Any:
             f"{path}: it holds {format_list(unknown)}, which could run code. {_REMEDY}"
         )
     model = loads(content, trusted=sorted(types))
-    if types & _RAW_TREE_TYPES:
-        inner, _ = unwrap(model)
-        try:  # the conversion checks every tree
-            convert_estimator(inner, count_features(inner) or 0, sign=1)
-        except UnsupportedModelError as error:
-            raise UnswayedError(
-                f"{path}: its trees cannot be checked: {error}. {_REMEDY}"
-            ) from error
+    try:
+        check_content(model)
+    except UnsupportedModelError as error:
+        raise UnswayedError(f"{path}: its content cannot be checked: {error}. {_REMEDY}") from error
     return model
 
 
 def _safe_types() -> set[str]:
+    raw_trees = (f"{cls.__module__}.{cls.__name__}" for cls in RAW_TREES)  # see `check_content`
     from_adapters = (adapter.skops_types for adapter in estimator_adapters())
-    return _PLAIN_DATA_TYPES.union(_RAW_TREE_TYPES, *from_adapters)
+    return _PLAIN_DATA_TYPES.union(_HELPER_TYPES, raw_trees, *from_adapters)
 
 
 def _without_distributions(path: Path) -> bytes:

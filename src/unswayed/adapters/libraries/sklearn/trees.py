@@ -5,6 +5,7 @@ all the others round their input to float32 first.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,13 @@ from sklearn import dummy, ensemble, tree
 from sklearn.base import is_classifier
 
 from unswayed.errors import UnsupportedModelError, UnswayedError
-from unswayed.models.values.trees import NumericTrees, first_above, interval_boundaries
+from unswayed.models.values.trees import (
+    MALFORMED_TREE,
+    NO_FEATURE,
+    NumericTrees,
+    first_above,
+    interval_boundaries,
+)
 from unswayed.util.arrays import BoolArray, FloatArray
 
 # scikit-learn's mark for a node without children.
@@ -36,7 +43,6 @@ TREE_MODELS = (
     *HISTOGRAM_BOOSTING,
     ensemble.AdaBoostClassifier,
 )
-_MALFORMED = "A tree of the model is malformed. Save the model again."
 
 
 class _Nodes(NamedTuple):
@@ -56,6 +62,8 @@ class _Nodes(NamedTuple):
 def convert_trees(model: Any, n_features: int, sign: int) -> NumericTrees:
     """Convert one of `TREE_MODELS`. See `convert_predictor` for the score."""
     if isinstance(model, HISTOGRAM_BOOSTING):
+        if model.loss in ("poisson", "gamma"):
+            raise UnsupportedModelError("its loss puts a link between the trees and the score")
         return _histogram_boosting(model, n_features).scaled(sign)
     if isinstance(model, GRADIENT_BOOSTING):
         return _gradient_boosting(model, n_features).scaled(sign)
@@ -78,10 +86,14 @@ def convert_tree_vote(estimator: Any, n_features: int, sign: int) -> NumericTree
     return _joined([_tree_nodes(estimator, votes.astype(np.float64))], n_features, np.float32)
 
 
-def check_tree(estimator: Any, n_features: int) -> None:
-    """Raise UnswayedError if a decision tree has a loop or an index out of range."""
-    nodes = _tree_nodes(estimator, np.zeros(len(_arrays(estimator).value)))
-    _joined([nodes], min(n_features, estimator.tree_.n_features), np.float32)
+def check_trees(model: Any, n_features: int) -> None:
+    """Raise UnswayedError if a decision tree or boosting has a loop or an index out of range."""
+    if isinstance(model, HISTOGRAM_BOOSTING):
+        _histogram_boosting(model, n_features)
+    elif isinstance(model, GRADIENT_BOOSTING):
+        _gradient_boosting(model, n_features)
+    else:
+        convert_trees(model, min(n_features, _arrays(model).n_features), sign=1)
 
 
 def _arrays(estimator: Any) -> Any:
@@ -89,7 +101,7 @@ def _arrays(estimator: Any) -> Any:
     if not isinstance(estimator, tree.BaseDecisionTree):
         raise UnsupportedModelError("its members are not trees")
     if not 0 < estimator.tree_.node_count <= estimator.tree_.capacity:
-        raise UnswayedError(_MALFORMED)
+        raise UnswayedError(MALFORMED_TREE)
     return estimator.tree_
 
 
@@ -130,8 +142,8 @@ def _gradient_boosting(model: Any, n_features: int) -> NumericTrees:
         _tree_nodes(member, model.learning_rate * _outputs(member, sign=1))
         for [member] in model.estimators_
     ]
-    start = model._raw_predict_init(np.zeros((1, n_features), np.float32)).item()
-    return _joined(trees, n_features, np.float32, start)
+    checked = _joined(trees, n_features, np.float32)
+    return _plus(checked, model._raw_predict_init(np.zeros((1, n_features), np.float32)).item())
 
 
 def _is_constant(initial_model: Any) -> bool:
@@ -142,12 +154,12 @@ def _is_constant(initial_model: Any) -> bool:
 
 
 def _histogram_boosting(model: Any, n_features: int) -> NumericTrees:
-    if model.loss in ("poisson", "gamma"):
-        raise UnsupportedModelError("its loss puts a link between the trees and the score")
     if any(len(predictors) != 1 for predictors in model._predictors):
         raise UnsupportedModelError("it has more than two classes")
+    if len(model._bin_mapper.is_categorical_) != n_features:
+        raise UnswayedError(MALFORMED_TREE)
     trees = [_histogram_nodes(predictor, model._bin_mapper) for [predictor] in model._predictors]
-    return _joined(trees, n_features, np.float64, model._baseline_prediction.item())
+    return _plus(_joined(trees, n_features, np.float64), model._baseline_prediction.item())
 
 
 def _histogram_nodes(predictor: Any, bin_mapper: Any) -> _Nodes:
@@ -175,7 +187,7 @@ def _category_boundaries(record: Any, bitsets: NDArray[np.uint32], bin_mapper: A
     feature = record["feature_idx"]
     is_categorical = feature in np.flatnonzero(bin_mapper.is_categorical_)
     if not is_categorical or record["bitset_idx"] >= len(bitsets) or bitsets.shape[1:] != (8,):
-        raise UnswayedError(_MALFORMED)
+        raise UnswayedError(MALFORMED_TREE)
     bits = bitsets[record["bitset_idx"]].astype("<u4").view(np.uint8)
     codes = np.flatnonzero(np.unpackbits(bits, bitorder="little"))
     missing_goes_left = bool(record["missing_go_to_left"])
@@ -185,13 +197,18 @@ def _category_boundaries(record: Any, bitsets: NDArray[np.uint32], bin_mapper: A
     return interval_boundaries(intervals, go_left=not missing_goes_left)
 
 
-def _joined(
-    trees: Sequence[_Nodes], n_features: int, dtype: type[np.floating], constant: float = 0.0
-) -> NumericTrees:
-    """Return the sum of a constant and some trees that round their input to `dtype`."""
+def _plus(trees: NumericTrees, constant: float) -> NumericTrees:
+    """Add a constant to the leaves of the first tree."""
+    is_leaf = trees.feature == NO_FEATURE
+    is_in_first = np.searchsorted(trees.roots, np.arange(len(is_leaf)), side="right") == 1
+    return replace(trees, value=trees.value + constant * (is_leaf & is_in_first))
+
+
+def _joined(trees: Sequence[_Nodes], n_features: int, dtype: type[np.floating]) -> NumericTrees:
+    """Return the sum of some trees that round their input to `dtype`."""
     sizes = np.array([len(nodes.is_leaf) for nodes in trees], np.intp)
     if not (len(sizes) and sizes.all()):
-        raise UnswayedError(_MALFORMED)
+        raise UnswayedError(MALFORMED_TREE)
     roots = np.cumsum(sizes) - sizes
 
     def joined(field: str) -> NDArray[Any]:
@@ -202,9 +219,8 @@ def _joined(
     # Unreachable nodes are checked too, since scikit-learn reads them for feature importances.
     is_in_range = np.all((children > 0) & (children < np.repeat(sizes, sizes)), axis=0)
     if not np.all(is_leaf | (is_in_range & (feature >= 0) & (feature < n_features))):
-        raise UnswayedError(_MALFORMED)
+        raise UnswayedError(MALFORMED_TREE)
     left, right = children + np.repeat(roots, sizes)
-    value[: sizes[0]] += constant
     # An infinite threshold parts the missing values from all numbers, infinity among them.
     set_splits: dict[int, list[float]] = {
         node: [] for node in np.flatnonzero(threshold == np.inf).tolist()

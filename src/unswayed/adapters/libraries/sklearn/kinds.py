@@ -1,0 +1,145 @@
+"""Finding out which of a model's input columns hold numbers, categories or text.
+
+Each part of the model says that about its own columns. It counts for an input column only if the
+steps in between pass that column on unchanged.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_extraction import text
+from sklearn.impute import SimpleImputer
+from sklearn.naive_bayes import CategoricalNB
+
+from unswayed.adapters.column_kinds import ColumnKinds
+from unswayed.adapters.estimators.base import booster_adapters, package_of
+from unswayed.adapters.inputs import InputConverter
+from unswayed.adapters.libraries.sklearn.numeric import clearly_numeric_columns
+from unswayed.adapters.libraries.sklearn.structure import (
+    BAGGING,
+    PARALLEL_TRANSFORMERS,
+    VOTING,
+    branches_of,
+    steps_of,
+)
+from unswayed.adapters.libraries.sklearn.trace import Trace
+from unswayed.adapters.libraries.sklearn.transformers import (
+    ENCODERS,
+    missing_marker,
+    trace_histogram_encoding,
+    trace_transformer,
+)
+from unswayed.adapters.libraries.sklearn.trees import HISTOGRAM_BOOSTING
+from unswayed.errors import UnsupportedModelError
+
+_TEXT_VECTORIZERS = text.CountVectorizer, text.HashingVectorizer
+
+
+class _Part(NamedTuple):
+    """A transformer or an estimator somewhere in a model."""
+
+    estimator: Any
+    inputs: Trace
+    """How its columns come from the model's."""
+    form: InputConverter | None
+    """The form of its input, if that is the user's own."""
+
+
+def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> ColumnKinds:
+    """Return what all the parts of a model say about its input columns."""
+    numeric: set[int] = set()
+    refuses_unseen: set[int] = set()
+    texts: set[int] = set()
+    categories: dict[int, list[Any]] = {}
+    markers: list[tuple[int, Any]] = []
+    for part in _parts(_Part(model, Trace.of_identity(n_features), form)):
+        own = _own_kinds(part)
+        source, is_copy = part.inputs.source.tolist(), part.inputs.is_copy
+        numeric.update(source[j] for j in own.numeric if part.inputs.keeps_bits[j])
+        refuses_unseen.update(source[j] for j in own.refuses_unseen if is_copy[j])
+        texts.update(source[j] for j in own.text if is_copy[j])
+        for j, listed in own.categories.items():
+            if is_copy[j]:
+                categories.setdefault(source[j], []).extend(listed)
+        if type(part.estimator) is SimpleImputer:
+            marker = missing_marker(part.estimator)
+            markers += [(source[j], marker) for j in np.flatnonzero(is_copy) if marker is not None]
+    # An imputer replaces its marker, so the encoder behind it tells that apart without listing it.
+    for column, marker in markers:
+        if column in categories:
+            categories[column].append(marker)
+    return ColumnKinds(
+        numeric=numeric,
+        categories={column: list(dict.fromkeys(listed)) for column, listed in categories.items()},
+        refuses_unseen=refuses_unseen,
+        text=texts,
+    )
+
+
+def _parts(whole: _Part) -> Iterator[_Part]:
+    """Yield the parts of an estimator, as far as its columns can be followed."""
+    _, inputs, form = whole
+    steps = steps_of(whole.estimator)
+    for position, step in enumerate(steps, start=1):
+        inner_parts = list(_inner_parts(_Part(step, inputs, form)))
+        for inner in inner_parts:
+            yield from _parts(inner)
+        if isinstance(step, HISTOGRAM_BOOSTING) and inner_parts:
+            inputs = inputs.then(trace_histogram_encoding(step, inputs.n_outputs))
+        yield _Part(step, inputs, form)
+        if position < len(steps):
+            try:
+                inputs, form = inputs.then(trace_transformer(step, inputs.n_outputs)), None
+            except UnsupportedModelError:
+                return
+
+
+def _inner_parts(part: _Part) -> Iterator[_Part]:
+    """Yield the estimators to which a composite passes its columns, or some of them."""
+    model, inputs, form = part
+
+    def on_columns(estimator: Any, columns: Any) -> _Part:
+        return _Part(estimator, inputs.then(Trace.of_selection(columns, inputs.n_outputs)), None)
+
+    if type(model) in PARALLEL_TRANSFORMERS:
+        for branch in branches_of(model, inputs.n_outputs):
+            yield on_columns(branch.transformer, branch.columns)
+    elif type(model) in BAGGING:
+        yield from map(on_columns, model.estimators_, model.estimators_features_)
+    elif type(model) in VOTING:
+        yield from (_Part(member, inputs, form) for member in model.estimators_)
+    elif type(model) is CalibratedClassifierCV:
+        yield from (_Part(fold.estimator, inputs, form) for fold in model.calibrated_classifiers_)
+    elif isinstance(model, HISTOGRAM_BOOSTING) and model._preprocessor is not None:
+        yield _Part(model._preprocessor, inputs, form)
+
+
+def _own_kinds(part: _Part) -> ColumnKinds:
+    """Return what one part says about its own columns."""
+    model, n_columns = part.estimator, part.inputs.n_outputs
+    for adapter in booster_adapters():
+        if adapter.matches(model):
+            return adapter.column_kinds(model, n_columns, part.form)
+    if isinstance(model, _TEXT_VECTORIZERS):
+        return ColumnKinds(text={0} if n_columns == 1 else set())
+    if type(model) in ENCODERS:
+        categories = [
+            [category for category in listed.tolist() if not _is_missing(category)]
+            for listed in model.categories_
+        ]
+        is_strict = getattr(model, "handle_unknown", None) == "error"
+    elif type(model) is CategoricalNB:
+        categories = [list(range(table.shape[1])) for table in model.feature_log_prob_]
+        is_strict = True
+    elif package_of(type(model)) == "sklearn":
+        return ColumnKinds(numeric=clearly_numeric_columns(model, n_columns))
+    else:
+        return ColumnKinds()
+    refuses_unseen = set(range(n_columns)) if is_strict else set()
+    return ColumnKinds(categories=dict(enumerate(categories)), refuses_unseen=refuses_unseen)
+
+
+def _is_missing(category: Any) -> bool:
+    return category is None or (isinstance(category, float) and np.isnan(category))
