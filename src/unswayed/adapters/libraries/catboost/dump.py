@@ -10,7 +10,7 @@ CatBoost for their outcomes.
 """
 
 from io import BytesIO
-from struct import pack, unpack_from
+from struct import pack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ from unswayed.models.values.trees import NumericTrees, first_above
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 SIGNATURE = b"CBM1"
-_HEADER_BYTES = 8
 _MAX_NODES = 1 << 24
 _NAN_IS_ABOVE_BORDERS = 2
 _STEP = np.dtype([("left", "<u2"), ("right", "<u2")])
@@ -35,6 +34,13 @@ _LEAF_VALUES, _LEAF_WEIGHTS, _STEPS, _LEAF_POSITIONS, _TEXT, _ESTIMATED = range(
 _HAS_NAN, _FLOAT_INDEX, _FLOAT_COLUMN, _FLOAT_BORDERS, _, _NAN_TREATMENT = range(6)
 _INDEX, _COLUMN = range(2)
 _ESTIMATED_BORDERS, _ONE_HOT_VALUES, _STATISTIC_BORDERS = 3, 1, 1
+# The fields of TCtrValueTable, which is a hash table, and of the TModelCtrBase that it starts with.
+_BUCKETS, _ENTRIES, _, _N_CLASSES = range(1, 5)
+_STATISTIC_KIND = 1
+_BUCKET = np.dtype([("hash", "<u8"), ("entry", "<u4")])
+_EMPTY_BUCKET = 2**64 - 1
+# An entry is a sum and a count, or one count. For the other kinds, it is a count for each class.
+_ENTRY_BYTES = {2: 8, 3: 8, 4: 4, 5: 4}
 
 
 class _Nodes(NamedTuple):
@@ -65,10 +71,11 @@ class CatBoostDump:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        content = model._serialize_model()
-        end = _HEADER_BYTES + unpack_from("<I", content, len(SIGNATURE))[0]
+        stream = BytesIO(model._serialize_model())
+        stream.seek(len(SIGNATURE))
+        self._core = stream.read(_read_length(stream))
         # The tables of the target statistics and of the text features follow the trees.
-        self._core, self._tables = content[_HEADER_BYTES:end], content[end:]
+        self._tables = stream.read()
         self._trees = FlatTable.root(self._core).table(1)
         self._read_number_splits()
         self._read_opaque_splits()
@@ -128,6 +135,21 @@ class CatBoostDump:
             trees.replace_vector(field, np.empty(0))
         content = SIGNATURE + pack("<I", len(core)) + core + self._tables
         return catboost.CatBoost().load_model(stream=BytesIO(content))
+
+    def check_statistics(self) -> None:
+        """Raise ValueError if looking a category up would never end, or leave its table."""
+        if not self._trees.tables(_STATISTICS):
+            return
+        stream = BytesIO(self._tables)
+        for _ in range(_read_length(stream)):
+            table = FlatTable.root(stream.read(_read_length(stream)))
+            buckets = table.vector(_BUCKETS, "u1").view(_BUCKET)
+            kind = table.table(0).scalar(_STATISTIC_KIND, "b", 0)
+            entry_bytes = _ENTRY_BYTES.get(kind, 4 * table.scalar(_N_CLASSES, "i", 0))
+            n_entries = len(table.vector(_ENTRIES, "u1")) // max(1, entry_bytes)
+            used = buckets["entry"][buckets["hash"] != _EMPTY_BUCKET]
+            if entry_bytes < 1 or len(used) == len(buckets) or np.any(used >= n_entries):
+                raise ValueError("a table of its target statistics is malformed")
 
     def _read_number_splits(self) -> None:
         features = self._trees.tables(_FLOAT)
@@ -214,3 +236,7 @@ class CatBoostDump:
             left=np.pad(np.where(has_left, nodes + steps["left"], new_leaves), padding),
             right=np.pad(np.where(has_right, nodes + steps["right"], new_leaves), padding),
         )
+
+
+def _read_length(stream: BytesIO) -> int:
+    return int.from_bytes(stream.read(4), "little")

@@ -4,11 +4,13 @@ import re
 import subprocess
 import sys
 from codecs import BOM_UTF8
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from unswayed.adapters.libraries.catboost.dump import SIGNATURE, CatBoostDump
 from unswayed.adapters.model_files import signature
+from unswayed.errors import UnsupportedModelError
 from unswayed.util.extras import require_extra
 from unswayed.util.limits import check_nesting
 
@@ -40,8 +42,11 @@ def load_model(path: Path, header: bytes) -> Any | None:
     import catboost
 
     model = catboost.CatBoost().load_model(str(path), format=file_format)
-    # This refuses a malformed tree, even on a branch that the trial did not take.
-    CatBoostDump(model).to_trees(sign=1)
+    # These refuse damage on the branches and for the categories that the trial did not meet.
+    dump = CatBoostDump(model)
+    dump.check_statistics()
+    with suppress(UnsupportedModelError):
+        dump.to_trees(sign=1)
     has_classes = len(model.classes_) > 0
     estimator = catboost.CatBoostClassifier() if has_classes else catboost.CatBoostRegressor()
     return estimator.load_model(str(path), format=file_format)

@@ -107,4 +107,4 @@ def _stand_in_categories(form: InputConverter | None, column: int) -> list[Any]:
             return [0, 1]
         if dtype.name != "object":
             return []
-    return [0, "1"]  # The column may hold numbers or text, and CatBoost reads 1 and "1" alike.
+    return ["0", 1]  # The column may hold numbers or text, and CatBoost reads 1 and "1" alike.
