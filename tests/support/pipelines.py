@@ -7,8 +7,11 @@ and the training rows hold them all, so that thresholds and bin edges lie on or 
 import warnings
 from functools import cache
 
+import catboost
+import lightgbm
 import numpy as np
 import pandas as pd
+import xgboost
 from sklearn import ensemble, linear_model, naive_bayes, preprocessing, svm, tree
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.calibration import CalibratedClassifierCV
@@ -66,6 +69,22 @@ def forest(kind=ensemble.RandomForestClassifier):
 def histograms(**options):
     return ensemble.HistGradientBoostingClassifier(
         max_iter=5, learning_rate=0.5, max_depth=3, min_samples_leaf=5, **options
+    )
+
+
+def lightgbm_model():
+    return lightgbm.LGBMClassifier(
+        n_estimators=4, learning_rate=0.5, num_leaves=6, min_child_samples=5, verbose=-1, n_jobs=1
+    )
+
+
+def xgboost_model():
+    return xgboost.XGBClassifier(n_estimators=4, max_depth=3, n_jobs=1)
+
+
+def catboost_model(**options):
+    return catboost.CatBoostClassifier(
+        4, 0.5, 3, verbose=False, thread_count=1, allow_writing_files=False, **options
     )
 
 
@@ -173,6 +192,12 @@ _WITH_GAPS = {
     ),
     "bagged trees": lambda: bagging(tree.DecisionTreeClassifier(max_depth=3), max_features=2),
     "voting forests": lambda: voting(forest(), forest(ensemble.ExtraTreesClassifier)),
+    "scaled lightgbm": lambda: make_pipeline(StandardScaler(), lightgbm_model()),
+    "scaled catboost": lambda: make_pipeline(StandardScaler(), catboost_model()),
+    "voting boosters": lambda: voting(lightgbm_model(), xgboost_model(), catboost_model()),
+    "bagged xgboost": lambda: bagging(xgboost_model(), max_features=2),
+    "calibrated lightgbm": lambda: calibrated(lightgbm_model(), "sigmoid"),
+    "isotonic xgboost": lambda: calibrated(xgboost_model(), "isotonic"),
 }
 _WITH_PACKER = {
     "categorical histograms": lambda: histograms(categorical_features=["packer"]),
@@ -209,6 +234,13 @@ _WITH_PACKER = {
             (one_hot(), ["packer"]),
         ),
         logistic(),
+    ),
+    "sparse xgboost": lambda: make_pipeline(
+        by_column("passthrough", one_hot(), sparse_threshold=1), xgboost_model()
+    ),
+    "catboost's own categories": lambda: make_pipeline(
+        by_column(StandardScaler(), "passthrough").set_output(transform="pandas"),
+        catboost_model(cat_features=[0], one_hot_max_size=9),
     ),
     "calibrated pipeline": lambda: calibrated(
         make_pipeline(by_column(SimpleImputer(), one_hot()), logistic()), "sigmoid"

@@ -54,7 +54,8 @@ def grid_of(table, n_packers=4):
 
 
 def converted(model, table, sign=1):
-    stage = Stage.first(partial(as_frame, table.columns), csr_matrix(grid_of(table)[:2]))
+    sample = grid_of(table, n_packers=5 if "CatBoost" in repr(model) else 4)[:5]
+    stage = Stage.first(partial(as_frame, table.columns), csr_matrix(sample))
     response = Response.RAW if output_methods(model).raw_output else Response.PROBABILITY
     return ValueModel(convert_members(model, stage, response, sign))
 
@@ -67,10 +68,12 @@ def assert_same_score(model, table, sign):
         expected = output(rows)[:, int(sign > 0)] - 0.5
     else:
         expected = sign * second_class_score(raw_output(rows).reshape(len(rows), -1))
-    is_clear = np.abs(expected) > 1e-9
+    # Only XGBoost computes in float32.
+    tolerance = 1e-4 if "XGB" in repr(model) else 1e-8
+    is_clear = np.abs(expected) > tolerance
     is_flagged = model.predict(rows) == int(sign > 0)
     assert np.array_equal(is_flagged[is_clear], expected[is_clear] > 0)
-    assert np.ptp(converted(model, table, sign).score(cells) - expected) < 1e-8
+    assert np.ptp(converted(model, table, sign).score(cells) - expected) < tolerance
 
 
 @pytest.mark.parametrize("kind", PIPELINES)

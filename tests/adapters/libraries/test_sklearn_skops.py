@@ -30,6 +30,7 @@ from unswayed.adapters.libraries.sklearn.skops_files import load_skops
 
 X, Y = synthetic_table(has_packer=False, has_gaps=False)
 MIXED, _ = synthetic_table(has_packer=True, has_gaps=False)
+NOT_TRUSTED = {"unknown branch", "scaled catboost", "voting boosters", "catboost's own categories"}
 TEXTS = ["free prize", "see you"] * 3
 
 
@@ -42,7 +43,7 @@ def reopened(tmp_path):
     return reopen
 
 
-@pytest.mark.parametrize("kind", slow_after(3, [k for k in PIPELINES if k != "unknown branch"]))
+@pytest.mark.parametrize("kind", slow_after(3, sorted(set(PIPELINES) - NOT_TRUSTED)))
 def test_a_pipeline_opens_and_predicts_as_it_did(reopened, kind):
     model, table, _ = fitted_pipeline(kind)
     assert np.array_equal(reopened(model).predict(table), model.predict(table))

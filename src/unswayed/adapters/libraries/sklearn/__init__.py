@@ -70,9 +70,7 @@ class SklearnAdapter(EstimatorAdapter):
             output=output,
             gives_probabilities=hasattr(model, "predict_proba"),
             raw_output=raw_output,
-            to_ir=partial(
-                convert.convert_estimator, model, converter, context.X, context.sign, has_raw_output
-            ),
+            to_ir=partial(convert.convert_estimator, model, context, converter, has_raw_output),
             numeric_columns=partial(numeric.numeric_columns, model, context.n_features),
             steepness=scoring.sigmoid_steepness(model),
         )

@@ -43,8 +43,6 @@ class _Part(NamedTuple):
     estimator: Any
     inputs: Trace
     """How its columns come from the model's."""
-    form: InputConverter | None
-    """The form of its input, if that is the user's own."""
 
 
 def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> ColumnKinds:
@@ -54,8 +52,8 @@ def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> Co
     texts: set[int] = set()
     categories: dict[int, list[Any]] = {}
     markers: list[tuple[int, Any]] = []
-    for part in _parts(_Part(model, Trace.of_identity(n_features), form)):
-        own = _own_kinds(part)
+    for part in _parts(_Part(model, Trace.of_identity(n_features))):
+        own = _own_kinds(part, form)
         source, is_copy = part.inputs.source.tolist(), part.inputs.is_copy
         numeric.update(source[j] for j in own.numeric if part.inputs.keeps_bits[j])
         refuses_unseen.update(source[j] for j in own.refuses_unseen if is_copy[j])
@@ -80,28 +78,28 @@ def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> Co
 
 def _parts(whole: _Part) -> Iterator[_Part]:
     """Yield the parts of an estimator, as far as its columns can be followed."""
-    _, inputs, form = whole
+    inputs = whole.inputs
     steps = steps_of(whole.estimator)
     for position, step in enumerate(steps, start=1):
-        inner_parts = list(_inner_parts(_Part(step, inputs, form)))
+        inner_parts = list(_inner_parts(_Part(step, inputs)))
         for inner in inner_parts:
             yield from _parts(inner)
         if isinstance(step, HISTOGRAM_BOOSTING) and inner_parts:
             inputs = inputs.then(trace_histogram_encoding(step, inputs.n_outputs))
-        yield _Part(step, inputs, form)
+        yield _Part(step, inputs)
         if position < len(steps):
             try:
-                inputs, form = inputs.then(trace_transformer(step, inputs.n_outputs)), None
+                inputs = inputs.then(trace_transformer(step, inputs.n_outputs))
             except UnsupportedModelError:
                 return
 
 
 def _inner_parts(part: _Part) -> Iterator[_Part]:
     """Yield the estimators to which a composite passes its columns, or some of them."""
-    model, inputs, form = part
+    model, inputs = part
 
     def on_columns(estimator: Any, columns: Any) -> _Part:
-        return _Part(estimator, inputs.then(Trace.of_selection(columns, inputs.n_outputs)), None)
+        return _Part(estimator, inputs.then(Trace.of_selection(columns, inputs.n_outputs)))
 
     if type(model) in PARALLEL_TRANSFORMERS:
         for branch in branches_of(model, inputs.n_outputs):
@@ -109,19 +107,19 @@ def _inner_parts(part: _Part) -> Iterator[_Part]:
     elif type(model) in BAGGING:
         yield from map(on_columns, model.estimators_, model.estimators_features_)
     elif type(model) in VOTING:
-        yield from (_Part(member, inputs, form) for member in model.estimators_)
+        yield from (_Part(member, inputs) for member in model.estimators_)
     elif type(model) is CalibratedClassifierCV:
-        yield from (_Part(fold.estimator, inputs, form) for fold in model.calibrated_classifiers_)
+        yield from (_Part(fold.estimator, inputs) for fold in model.calibrated_classifiers_)
     elif isinstance(model, HISTOGRAM_BOOSTING) and model._preprocessor is not None:
-        yield _Part(model._preprocessor, inputs, form)
+        yield _Part(model._preprocessor, inputs)
 
 
-def _own_kinds(part: _Part) -> ColumnKinds:
+def _own_kinds(part: _Part, form: InputConverter | None) -> ColumnKinds:
     """Return what one part says about its own columns."""
     model, n_columns = part.estimator, part.inputs.n_outputs
     for adapter in booster_adapters():
         if adapter.matches(model):
-            return adapter.column_kinds(model, n_columns, part.form)
+            return adapter.column_kinds(model, n_columns, _form_of(part.inputs, form))
     if isinstance(model, _TEXT_VECTORIZERS):
         return ColumnKinds(text={0} if n_columns == 1 else set())
     if type(model) in ENCODERS:
@@ -139,6 +137,18 @@ def _own_kinds(part: _Part) -> ColumnKinds:
         return ColumnKinds()
     refuses_unseen = set(range(n_columns)) if is_strict else set()
     return ColumnKinds(categories=dict(enumerate(categories)), refuses_unseen=refuses_unseen)
+
+
+def _form_of(inputs: Trace, form: InputConverter | None) -> InputConverter | None:
+    """Return the user's form of input as a part gets it. A selected column keeps its dtype."""
+    if form is None or not isinstance(form.dtype, list):
+        return form
+    is_selected = inputs.is_copy & inputs.keeps_missing
+    dtypes = [
+        form.dtype[source] if is_selected[column] else np.dtype(np.float64)
+        for column, source in enumerate(inputs.source)
+    ]
+    return InputConverter("frame", names=range(len(dtypes)), dtype=dtypes)
 
 
 def _is_missing(category: Any) -> bool:
