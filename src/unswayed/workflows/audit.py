@@ -1,8 +1,8 @@
 """The work of `unswayed audit`: read a model file and labelled data, audit, and write the report.
 
 The model file decides what is audited. An image classifier from `train` is audited under an Lp-ball
-threat, and any other model under a discrete threat. Checking the options, writing the report and
-applying the gate are the same for both.
+threat, a text pipeline under appended words, and any other model under a discrete threat. Checking
+the options, writing the report and applying the gate are the same for all.
 """
 
 import sys
@@ -15,6 +15,7 @@ from typing import Any
 from unswayed.adapters.model_files import is_own_model, load_foreign_model
 from unswayed.auditing import check_threshold
 from unswayed.auditing.tables import audit_table
+from unswayed.auditing.threat_kinds.text import is_text_audit
 from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.options import ReadOptions
@@ -26,7 +27,7 @@ from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.target import TargetModel
 from unswayed.report.audit import audit_page, audit_text
 from unswayed.report.outputs import Outputs
-from unswayed.results.audit import AuditReportBase
+from unswayed.results.audit import AuditReport, AuditReportBase
 from unswayed.threats import Threat
 from unswayed.util.cluster import Cluster, connect_cluster
 
@@ -161,12 +162,46 @@ def _audit_tables(
     feature_names = read_feature_names(names_file) if names_file else None
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings to standard output
         foreign_model = load_foreign_model(request.model)
-        if foreign_model is None:
-            job = _prepare_detector(request, threat, threshold)
+        if foreign_model is not None and is_text_audit(foreign_model, None, threat):
+            report, n_unreadable = _audit_texts(foreign_model, request, threat, limits)
         else:
-            job = _prepare_foreign_model(foreign_model, request, threat, threshold, feature_names)
-        report = audit_table(job.target, job.table, job.threat, limits, request.seed, cluster)
-    return _write_and_gate(report, outputs, request.max_robust_fnr, job.n_unreadable)
+            if foreign_model is None:
+                job = _prepare_detector(request, threat, threshold)
+            else:
+                job = _prepare_foreign_model(
+                    foreign_model, request, threat, threshold, feature_names
+                )
+            report = audit_table(job.target, job.table, job.threat, limits, request.seed, cluster)
+            n_unreadable = job.n_unreadable
+    return _write_and_gate(report, outputs, request.max_robust_fnr, n_unreadable)
+
+
+def _audit_texts(
+    model: Any, request: AuditRequest, threat: Threat | None, limits: TimeLimits
+) -> tuple[AuditReport, int]:
+    """Audit a model on raw text. Return the report, and how many rows are unreadable."""
+    from unswayed.adapters.context import ModelOptions
+    from unswayed.adapters.text.dispatch import adapt_text
+    from unswayed.auditing.text import audit_texts, check_text_threat
+
+    threat = check_text_threat(threat)
+    if not request.read_options.text_column:
+        raise UnswayedError(
+            f"{request.model} takes raw text. Name the column that holds it with --text-column."
+        )
+    if request.scheduler:
+        raise UnswayedError("An audit of raw text runs in one process. Leave out --scheduler.")
+    names_file = request.read_options.feature_names
+    xgboost_input: Any = request.xgboost_input
+    options = ModelOptions(
+        names=read_feature_names(names_file) if names_file else None,
+        threshold=request.threshold,
+        positive=request.read_options.positive,
+        xgboost_input=xgboost_input,
+    )
+    table, n_unreadable = _read_data(request, known_names=())
+    target, data = adapt_text(model, table, None, threat, options)
+    return audit_texts(target, data, threat, limits, request.seed), n_unreadable
 
 
 def _prepare_detector(

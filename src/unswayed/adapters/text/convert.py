@@ -1,0 +1,155 @@
+"""Converting a pipeline of a vectorizer, steps that rescale or drop columns, and a linear model."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from sklearn import feature_selection, preprocessing
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
+from sklearn.naive_bayes import BernoulliNB
+
+from unswayed.adapters.estimators.pipelines import flattened
+from unswayed.adapters.libraries.sklearn.predictors import convert_predictor
+from unswayed.adapters.text.frames import TextColumn
+from unswayed.adapters.text.vectorizers import counter_of
+from unswayed.errors import UnsupportedModelError
+from unswayed.models.text.linear import LinearTextModel, TermFrequency
+from unswayed.models.values.additive import AdditiveModel
+from unswayed.util.arrays import FloatArray, IndexArray
+
+_NORMS: dict[str, Literal[1, 2]] = {"l1": 1, "l2": 2}
+
+
+@dataclass(frozen=True)
+class _Features:
+    """The output of some steps: `factors * f[columns] / ‖scales * f‖`, for term frequencies f."""
+
+    frequency: TermFrequency
+    columns: IndexArray
+    factors: FloatArray
+    scales: FloatArray
+    norm: Literal[1, 2] | None = None
+
+    @property
+    def is_unscaled(self) -> bool:
+        return self.norm is None and bool(np.all(self.factors == 1))
+
+    def scaled(self, factors: FloatArray | float) -> "_Features":
+        return replace(self, factors=self.factors * factors)
+
+    def normalized(self, norm: str | None) -> "_Features":
+        """Divide by a norm. That cancels any earlier division."""
+        if norm is None:
+            return self
+        if norm not in _NORMS:
+            raise UnsupportedModelError(f"it divides by the {norm} norm")
+        return replace(self, norm=_NORMS[norm], scales=self.spread(np.abs(self.factors)))
+
+    def spread(self, values: FloatArray) -> FloatArray:
+        """Return a value for each of the vectorizer's columns, and 0 for any that is dropped."""
+        return np.bincount(self.columns, values, len(self.scales)).astype(np.float64)
+
+
+def convert_pipeline(steps: list[Any], sign: int) -> LinearTextModel:
+    """Return a model of `sign` times the pipeline's raw score.
+
+    Raises UnsupportedModelError for any step that is not known to keep that form.
+    """
+    *transformers, final = steps
+    return _convert(transformers, final, sign)
+
+
+def convert_with_columns(steps: list[Any], column: TextColumn, sign: int) -> LinearTextModel:
+    """Do as `convert_pipeline` after a ColumnTransformer, leaving out what other columns add."""
+    if len(steps) > 2 or len(column.branches) > 1:
+        raise UnsupportedModelError("its text does not go through one branch to its last step")
+    columns, final = steps
+    [(name, branch)] = column.branches
+    return _convert(
+        flattened(branch),
+        final,
+        sign,
+        outputs=columns.output_indices_[name],
+        n_outputs=max(outputs.stop for outputs in columns.output_indices_.values()),
+        weight=(columns.transformer_weights or {}).get(name, 1),
+    )
+
+
+def _convert(
+    steps: list[Any],
+    final: Any,
+    sign: int,
+    outputs: slice = slice(None),
+    n_outputs: int | None = None,
+    weight: float = 1,
+) -> LinearTextModel:
+    """Convert steps whose result, times `weight`, is the part `outputs` of what `final` reads."""
+    vectorizer, *transformers = steps
+    counter = counter_of(vectorizer)
+    ones = np.ones(counter.n_columns)
+    frequency: TermFrequency = "presence" if vectorizer.binary else "count"
+    features = _Features(frequency, np.arange(counter.n_columns), ones, ones)
+    if isinstance(vectorizer, HashingVectorizer):
+        features = features.normalized(vectorizer.norm)
+    elif isinstance(vectorizer, TfidfVectorizer):
+        transformers.insert(0, vectorizer._tfidf)
+    for transformer in transformers:
+        features = _transformed(features, transformer)
+    features = features.scaled(weight)
+    if counter.is_signed and features.frequency == "log":
+        raise UnsupportedModelError("it takes the logarithm of counts that may be negative")
+    if isinstance(final, BernoulliNB) and final.binarize is not None:
+        features = _binarized(features, final.binarize)
+
+    predictor = convert_predictor(final, n_outputs or len(features.columns), sign)
+    if not isinstance(predictor, AdditiveModel) or predictor.curvatures is not None:
+        raise UnsupportedModelError(f"its last step, a {type(final).__name__}, is not linear")
+    return LinearTextModel(
+        counter=counter,
+        frequency=features.frequency,
+        weights=features.spread(predictor.weights[outputs] * features.factors),
+        bias=predictor.bias,
+        norm=features.norm,
+        scales=features.scales,
+    )
+
+
+def _transformed(features: _Features, step: Any) -> _Features:
+    """Return the features after one more step."""
+    if type(step) is TfidfTransformer:
+        return _tfidf(features, step)
+    if type(step) is preprocessing.Normalizer:
+        return features.normalized(step.norm)
+    if type(step) is preprocessing.MaxAbsScaler and not getattr(step, "clip", False):
+        return features.scaled(1 / step.scale_)
+    if type(step) is preprocessing.StandardScaler and not step.with_mean:
+        return features.scaled(1 / step.scale_) if step.with_std else features
+    if isinstance(step, feature_selection.SelectorMixin) and _is_from_sklearn(step):
+        kept = step.get_support()
+        return replace(features, columns=features.columns[kept], factors=features.factors[kept])
+    raise UnsupportedModelError(f"it has a {type(step).__name__} after its vectorizer")
+
+
+def _tfidf(features: _Features, step: Any) -> _Features:
+    if step.sublinear_tf:
+        if not features.is_unscaled or features.frequency == "log":
+            raise UnsupportedModelError("it takes the logarithm of values that are not counts")
+        if features.frequency == "count":
+            features = replace(features, frequency="log")
+    if hasattr(step, "idf_"):
+        features = features.scaled(step.idf_)
+    return features.normalized(step.norm)
+
+
+def _binarized(features: _Features, threshold: float) -> _Features:
+    """Return the features after Bernoulli naive Bayes has compared each with a threshold."""
+    tests_presence = threshold == 0 or (features.is_unscaled and 0 < threshold < 1)
+    if not tests_presence or np.any(features.factors <= 0):
+        raise UnsupportedModelError("its `binarize` asks for more than whether a word is present")
+    return replace(
+        features, frequency="presence", factors=np.ones(len(features.columns)), norm=None
+    )
+
+
+def _is_from_sklearn(step: Any) -> bool:
+    return type(step).__module__.startswith("sklearn.")

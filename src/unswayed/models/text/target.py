@@ -1,0 +1,60 @@
+"""A model on raw text, in the form that the audit's attacks and verifiers know."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from unswayed.data.table import Table
+from unswayed.models.text.linear import LinearTextModel
+from unswayed.models.text.ngrams import Tokenizer
+from unswayed.util.arrays import BoolArray, FloatArray
+
+
+class TextSample(NamedTuple):
+    """One input of a text model."""
+
+    text: str
+    row: int = 0
+    """The row of the user's DataFrame that holds its other columns, if the model reads any."""
+
+    def appended(self, words: Sequence[str]) -> "TextSample":
+        """Return the sample with words at the end of its text, each after a space."""
+        return TextSample(" ".join([self.text, *words]), self.row)
+
+
+class TextTable(NamedTuple):
+    """Labelled texts. The table has a column for each distinct sample, and one 1 in each row."""
+
+    table: Table
+    samples: list[TextSample]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextTarget:
+    """A text model under audit. It is to raw text what `TargetModel` is to tables."""
+
+    title: str
+    predict: Callable[[Sequence[TextSample]], BoolArray]
+    """Return the model's own verdicts, with True for malicious. It confirms every witness."""
+    score: Callable[[Sequence[TextSample]], FloatArray]
+    """Return the model's own scores minus its threshold."""
+    tokenizer: Tokenizer
+    """Decides what counts as one word."""
+    known_words: Sequence[str] = ()
+    """The tokens in the model's vocabulary. A hashing model has none."""
+    linear: LinearTextModel | None = None
+    """The converted model, or None for a black box."""
+    biases: FloatArray | None = None
+    """If the model reads other columns too, the bias that they give each row of the DataFrame."""
+    margin: float = 0.0
+    """Within this distance of 0, the converted model's score does not decide the verdict."""
+    is_verifiable: bool = True
+    """If False, nothing may be proved, not even by enumeration. The first note says why."""
+    notes: tuple[str, ...] = ()
+
+    def linear_for(self, sample: TextSample) -> LinearTextModel:
+        """Return the converted model, with the sample's other columns as part of its bias."""
+        assert self.linear
+        if self.biases is None:
+            return self.linear
+        return replace(self.linear, bias=float(self.biases[sample.row]))
