@@ -181,12 +181,22 @@ def test_a_column_that_starts_empty_takes_its_type_from_its_first_value():
 
 def test_a_model_settles_the_types_and_the_rows_stream():
     Path("t.csv").write_text("code,time,other\n" + "007,2.5,3\n" * 60 + "007,x,3\n")
-    expected = ExpectedColumns(["code", "time"], {"code", "time"}, categorical={"code"})
+    expected = ExpectedColumns(["code", "time"], {"code", "time"}, str, {"code"}, {"time"})
     rows = read_rows(Path("t.csv"), ReadContext(ReadOptions(needs_labels=False), [expected]))
     with no_warnings():
         assert next(rows).values == {"code": "007", "time": 2.5, "other": 3}
     with pytest.raises(UnswayedError, match="row 62: the column 'time' holds 'x'"):
         list(rows)
+
+
+def test_a_numbered_id_is_a_feature_only_for_a_model_that_may_take_it_as_a_number():
+    Path("t.csv").write_text("id,free\n17,1\n")
+    of_words, foreign = ExpectedColumns(["id", "free"], {"free"}), ExpectedColumns(["id", "free"])
+    rows = [
+        next(read_rows(Path("t.csv"), ReadContext(ReadOptions(), [expected])))
+        for expected in (of_words, foreign)
+    ]
+    assert [(row.id, row.values) for row in rows] == [("17", None), ("t.csv:2", {"id": 17})]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])

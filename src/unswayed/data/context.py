@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from unswayed.data.column_names import fold_name, similar_names
-from unswayed.data.expected import ExpectedColumns
+from unswayed.data.expected import ExpectedColumns, KnownColumns
 from unswayed.data.labels import BENIGN_WORDS, LabelReader
 from unswayed.data.options import ReadOptions
 from unswayed.data.provenance import Header, Provenance
@@ -44,9 +44,13 @@ class ReadContext:
         _warn_if_labels_may_be_inverted(options)
 
     @property
-    def model_features(self) -> set[str]:
-        """The names that the models know. Such a column is a feature even if it is named `y`."""
-        return {name for expected in self._expected for name in expected.known_names}
+    def known_columns(self) -> KnownColumns:
+        """The columns that the models or the options show to be features."""
+        return KnownColumns(
+            binary={name for expected in self._expected for name in expected.known_names},
+            numeric={name for expected in self._expected for name in expected.possibly_numeric},
+            categorical=self.categorical,
+        )
 
     @property
     def categorical(self) -> set[str]:

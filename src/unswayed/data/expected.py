@@ -29,6 +29,13 @@ class ExpectedColumns:
     """Maps a name to its normal form. Any name with the right normal form will do as a column."""
     categorical: Collection[str] = ()
     """The columns that the model knows as text categories, so that "007" is not a number there."""
+    numeric: Collection[str] = ()
+    """The columns that the model knows as numbers, so that `time` or `id` is a feature there."""
+
+    @property
+    def possibly_numeric(self) -> Collection[str]:
+        """The `numeric` columns, or all columns of a model of which only the names are known."""
+        return self.numeric if self.used_features else self.known_names
 
     def check_table(self, table: Table) -> list[str]:
         """Check each header of a table, and return the warnings that were given."""
@@ -90,6 +97,18 @@ class ExpectedColumns:
         known_forms = set(map(self.normal_form, self.known_names))
         unknown_names = (name for name in names if self.normal_form(name) not in known_forms)
         return similar_names(missing, unknown_names)
+
+
+@dataclass(frozen=True)
+class KnownColumns:
+    """The columns that are features even if they are named like a label or an id, as `y` is."""
+
+    binary: Collection[str] = ()
+    """These are features if they hold only 0 and 1."""
+    numeric: Collection[str] = ()
+    """These are features if they hold only numbers."""
+    categorical: Collection[str] = ()
+    """These are features whatever they hold."""
 
 
 def _describe_misspelt(pairs: list[tuple[str, str]]) -> str:

@@ -7,12 +7,13 @@ and a choice that is in doubt gives a warning or an error.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from unswayed.data.column_names import TIME_NAMES, fold_name
 from unswayed.data.context import ReadContext
+from unswayed.data.expected import KnownColumns
 from unswayed.data.labels import (
     AMBIGUOUS_LABEL_NAMES,
     LABEL_NAMES,
@@ -72,13 +73,11 @@ def find_column_roles(
     header: list[str],
     first_rows: Sequence[Sequence[str]],
     options: ReadOptions,
-    model_features: Container[str] = (),
-    categorical: Collection[str] = (),
+    known: KnownColumns,
 ) -> ColumnRoles:
     """Give each column its role.
 
-    A column that is in `categorical`, or that holds numbers and is in `model_features`, is a
-    feature whatever its name, unless an option gives it another role.
+    A column that is `known` is a feature whatever its name, unless an option gives it another role.
 
     Raises
     ------
@@ -86,7 +85,7 @@ def find_column_roles(
         If an option names a column that does not exist, if several columns could be the label, or
         if the feature columns are missing or have the same name.
     """
-    return _RoleFinder(header, first_rows, options, model_features, categorical).find()
+    return _RoleFinder(header, first_rows, options, known).find()
 
 
 class _RoleFinder:
@@ -97,8 +96,7 @@ class _RoleFinder:
         header: list[str],
         first_rows: Sequence[Sequence[str]],
         options: ReadOptions,
-        model_features: Container[str],
-        categorical: Collection[str],
+        known: KnownColumns,
     ) -> None:
         self._header = header
         self._folded = list(map(fold_name, header))
@@ -107,7 +105,7 @@ class _RoleFinder:
         self._ignored = set(map(self._position, options.ignore_columns))
         self._given_ids = [self._position(options.id_column)] if options.id_column else []
         self._texts = [self._position(options.text_column)] if options.text_column else []
-        self._categorical = categorical
+        self._known = known
         for name in options.categorical:
             if name not in header:
                 raise UnswayedError(_no_such_column(name, header))
@@ -117,8 +115,7 @@ class _RoleFinder:
             for column, name in enumerate(self._folded)
             if column not in self._ignored
             and column not in self._texts
-            and header[column] not in categorical
-            and (header[column] not in model_features or self._holds_text(column))
+            and not self._is_known_feature(column)
         }
 
     def find(self) -> ColumnRoles:
@@ -146,6 +143,14 @@ class _RoleFinder:
             features=features,
             cells_are_names=cells_are_names,
         )
+
+    def _is_known_feature(self, column: int) -> bool:
+        name = self._header[column]
+        if name in self._known.categorical:
+            return True
+        if name in self._known.binary and not self._holds_more_than_bits(column):
+            return True
+        return name in self._known.numeric and not self._holds_text(column)
 
     def _label_columns(self) -> list[int]:
         """Return the label's column, if any. There may be several only if labels are not read."""
@@ -217,7 +222,7 @@ class _RoleFinder:
 
     def _cells_are_names(self, columns: list[int]) -> bool:
         """Return whether the columns are numbered, and each of their cells names a feature."""
-        if any(self._header[column] in self._categorical for column in columns):
+        if any(self._header[column] in self._known.categorical for column in columns):
             return False
         if not all(_NUMBERED_NAME.fullmatch(self._folded[column]) for column in columns):
             return False

@@ -57,9 +57,7 @@ def read_grid(
             preview = preview[position + 1 :]
         header = _checked_header(header)
         first_rows = [cells for _, cells in preview]
-        roles = find_column_roles(
-            header, first_rows, context.options, context.model_features, context.categorical
-        )
+        roles = find_column_roles(header, first_rows, context.options, context.known_columns)
     except UnswayedError as error:
         raise UnswayedError(f"{path}: {error}") from error
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from unswayed.data.expected import KnownColumns
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.cells import is_missing
 from unswayed.data.parsing.column_types import ColumnSample, take_sample
@@ -88,7 +89,8 @@ def _feature_columns(
 ) -> set[int | None]:
     """Return the columns that a reader would take as features or as the text."""
     try:
-        roles = find_column_roles(header, first_rows, ReadOptions(text_column=text_column))
+        options = ReadOptions(text_column=text_column)
+        roles = find_column_roles(header, first_rows, options, KnownColumns())
     except UnswayedError:
         return set()
     return {roles.text, *(() if roles.cells_are_names else roles.features)}
