@@ -230,6 +230,8 @@ def test_json_values_of_another_shape_or_of_mixed_types():
         assert read_table("t.jsonl").names == ["f"]
     with pytest.raises(UnswayedError, match="row 1: the value of 'a' is not a number"):
         read_table(write_values([{"a": [1]}]))
+    with pytest.raises(UnswayedError, match="Write null for a missing value"):
+        read_table(write_values([{"a": float("nan")}]))
     with pytest.raises(UnswayedError, match=r"row 1: .* too large"):
         read_table(write_values([{"a": 10**400}]))
     with pytest.warns(UnswayedWarning, match="in.jsonl, row 2: 'a' holds '12 KB'"):

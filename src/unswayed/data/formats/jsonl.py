@@ -22,6 +22,9 @@ from unswayed.util.text import format_list, quote
 
 # This also matches a JSON array and indented JSON, so that they get an error about JSON, not CSV.
 _JSON_START = re.compile(r'\s*+(\[?\s*+\{\s*+"|[\[{]$)')
+# Python's `json` module writes these, though they are not JSON.
+_NAN_OR_INFINITY = re.compile(r'":\s*+(NaN|-?Infinity)')
+_NAN_ADVICE = "JSON has no NaN or Infinity. Write null for a missing value, or use Parquet or CSV."
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -110,7 +113,8 @@ def parse_json_lines(
             raise row_error(path, row_number, error) from error
         except msgspec.MsgspecError as error:
             cause = str(error).replace("$.", "")  # msgspec writes a key as `$.features`.
-            raise row_error(path, row_number, f"{cause}. {EXAMPLE_ROW}") from error
+            advice = _NAN_ADVICE if _NAN_OR_INFINITY.search(line) else EXAMPLE_ROW
+            raise row_error(path, row_number, f"{cause}. {advice}") from error
         if ignored and row.features:
             ignored_and_found.update(ignored.intersection(row.features))
             row.features = [name for name in row.features if name not in ignored]

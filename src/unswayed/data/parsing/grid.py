@@ -81,8 +81,9 @@ def read_grid(
         except UnswayedError as error:
             raise row_error(path, row_number, error) from error
 
-    # If an empty cell means absent, a sample without any feature looks like an empty line.
-    samples_can_be_blank = "" in context.options.absent and roles.label is None and roles.id is None
+    # If an empty cell means absent or is a text, a sample may look like an empty line.
+    blanks_are_values = "" in context.options.absent or roles.text is not None
+    samples_can_be_blank = blanks_are_values and roles.label is None and roles.id is None
     n_skipped = row_number - header_number - n_rows
     if samples_can_be_blank and n_skipped > 0:
         warn(
