@@ -101,6 +101,12 @@ def test_a_text_column_is_kept_verbatim(run, suffix):
         read_table(f"t.{suffix}", text_column="subject")
 
 
+def test_separators_in_a_category_do_not_split_it():
+    cells = ["y", *["a|b|c|d|e"] * 4]
+    Path("t.tsv").write_text("label\tkind\n" + "".join(f"1\t{cell}\n" for cell in cells))
+    assert column(read_table("t.tsv"), "kind") == cells
+
+
 def test_stray_quotes_never_swallow_rows():
     texts = ['"Hi" you, there', '"unclosed', "plain; text", '"enclosed"']
     lines = ["label\ttext\n", *(f"ham\t{text}\n" for text in texts)]

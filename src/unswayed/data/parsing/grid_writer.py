@@ -116,6 +116,7 @@ def _check_values(table: Table, fields: list[str], text_column: str | None) -> N
                 f"some rows have no category for {quote(name)}, and their 0 would be read back as "
                 f"text. {_ADVICE}"
             )
+        unsafe: Sequence[Any]
         if name == text_column:
             unsafe = [text for text in categories if "\r" in text]
         else:

@@ -19,7 +19,7 @@ def take_values(fields: dict[str, Any], context: ReadContext) -> dict[str, Any] 
     Beside a list of features, a `values` that does not map names to single values is taken for
     an unrelated key, and is ignored like any other.
     """
-    values = fields.pop("values", None)
+    values: dict[str, Any] | None = fields.pop("values", None)
     if not isinstance(values, dict):
         values = None
     elif nested := [name for name, value in values.items() if not isinstance(value, _SINGLE_VALUE)]:

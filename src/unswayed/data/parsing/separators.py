@@ -8,6 +8,7 @@ import csv
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -110,6 +111,23 @@ def _separator_beside(path: Path, column_name: str, lines: list[str]) -> str | N
 
 
 def _detect_separator(path: Path, lines: list[str]) -> str:
+    """Return DuckDB's choice, unless the header lacks it and another separator fits every line.
+
+    DuckDB prefers the separator that gives the most cells, so categories such as "a|b|c" mislead
+    it.
+    """
+    sniffed = _sniff_separator(path, lines)
+    if sniffed in lines[0]:
+        return sniffed
+    for separator in ",\t;|":
+        with suppress(csv.Error):
+            widths = set(map(len, csv.reader(lines, delimiter=separator)))
+            if len(widths) == 1 and widths != {1}:
+                return separator
+    return sniffed
+
+
+def _sniff_separator(path: Path, lines: list[str]) -> str:
     try:
         with tempfile.TemporaryDirectory() as folder, duckdb_connection() as connection:
             preview = Path(folder, "preview.csv")
