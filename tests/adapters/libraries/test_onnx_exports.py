@@ -48,7 +48,7 @@ def test_a_false_certificate_in_a_black_box_export_is_shown_by_a_witness(run):
     nodes = {node.output[0]: node for node in graph.graph.node}
     nodes["floor"].input[0] = nodes["score"].input[0]
     graph.graph.node[0].input[0] = "same"
-    graph.graph.node.insert(0, onnx.helper.make_node("Abs", ["features"], ["same"]))
+    graph.graph.node.insert(0, onnx.helper.make_node("Dropout", ["features"], ["same"]))
     notes = audit_export(graph).notes
     assert "black box" in notes[0]
     assert any("`certified` is wrong" in note for note in notes)

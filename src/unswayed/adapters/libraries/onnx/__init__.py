@@ -1,15 +1,18 @@
 """The adapter for ONNX models, in files or as a `ModelProto`.
 
-ONNX Runtime gives the scores and verdicts (`model`). The graph is converted separately, operator by
-operator (`graph` and `operators`), and `describe` puts the two together.
+ONNX Runtime gives the scores and verdicts (`model`). The graph is converted separately (`convert`):
+`operators` follows it from its predictors to its score, and `preprocessing` from its inputs to its
+predictors. `describe` puts the conversion and the model together.
 """
 
 from pathlib import Path
 from typing import Any
 
 from unswayed.adapters.base import ModelAdapter, register_adapter
+from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.inputs import InputConverter
 from unswayed.adapters.libraries.onnx.model import OnnxModel
 from unswayed.adapters.model_files import has_pickle_suffix, signature
 from unswayed.models.encoder import FeatureEncoder
@@ -21,7 +24,7 @@ _FIRST_TAG = b"\x08"
 
 @register_adapter
 class OnnxAdapter(ModelAdapter):
-    """Supports ONNX models that have one input, with a row for each sample."""
+    """Supports ONNX models whose inputs have a row for each sample."""
 
     name = "onnx"
     priority = 50
@@ -45,6 +48,13 @@ class OnnxAdapter(ModelAdapter):
 
     def encoder(self, model: OnnxModel) -> FeatureEncoder | None:
         return model.encoder
+
+    def column_kinds(
+        self, model: OnnxModel, n_features: int, form: InputConverter | None
+    ) -> ColumnKinds:
+        from unswayed.adapters.libraries.onnx.kinds import column_kinds
+
+        return column_kinds(model.tracer(n_features))
 
     def title(self, model: OnnxModel) -> str:
         return "An ONNX model"

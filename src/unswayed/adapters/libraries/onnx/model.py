@@ -1,4 +1,4 @@
-"""Opening an ONNX model, and running it with ONNX Runtime.
+"""Opening an ONNX model, and calling it on encoded samples.
 
 The adapter imports this module before it knows whether ONNX is installed, so the libraries are
 imported only when a model is opened.
@@ -6,10 +6,9 @@ imported only when a model is opened.
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
-from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -17,34 +16,44 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.adapters.inputs import InputConverter
+from unswayed.adapters.libraries.onnx.inputs import Feeder, GraphInput
+from unswayed.adapters.libraries.onnx.runtime import Runner, in_batches
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
-from unswayed.util.arrays import BoolArray
+from unswayed.threats.domains import Domain
+from unswayed.util.arrays import BoolArray, FloatArray
+
+if TYPE_CHECKING:
+    from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
 
 # How ONNX Runtime names the types of outputs. The last kind of score comes from a ZipMap.
 _SCORE_TYPES = "tensor(float)", "tensor(double)", "seq(map("
 _LABEL_TYPES = re.compile(r"tensor\((u?int\d+|bool|string)\)")
 # The outputs that `unswayed export` writes.
 _EXPORTED_OUTPUTS = "score", "malicious", "floor", "certified"
-_LOG_FATAL_ONLY = 4
+_WRONG_INPUTS = (
+    "it must have one input of the shape (rows, features), or several inputs with a row for each "
+    "sample and a fixed number of columns"
+)
 
 
 class OnnxModel:
-    """An ONNX model with one input, which has a row for each sample.
+    """An ONNX model whose inputs have a row for each sample.
 
     The constructor raises ValueError for a model of any other shape.
 
     Attributes
     ----------
-    graph : onnx.GraphProto
+    inputs : list of GraphInput
     score_output : str
         The name of the first output that holds scores or probabilities.
     label_output : str or None
         The name of the first output that holds labels.
     classes_, n_features_in_, feature_names
         As in scikit-learn and XGBoost. The last two are None if the model does not record them.
+        Inputs that take one feature each give their names to the features.
     is_half_precision : bool
-        Whether the input or any weight is float16 or bfloat16.
+        Whether an input or any weight is float16 or bfloat16.
     encoder : FeatureEncoder or None
         For a graph from `unswayed export`, its mapping from names to columns.
     own_threat : Threat or None
@@ -55,37 +64,35 @@ class OnnxModel:
 
     def __init__(self, content: bytes) -> None:
         onnx = import_module("onnx")
-        self._content = content
+        self._runner = Runner(content)
         proto = onnx.load_from_string(content)
         tensors = list(_all_tensors(proto))
         if any(map(_is_external, tensors)):
             raise ValueError("its weights lie in other files, which are never opened")
-        inputs = self._session.get_inputs()
-        outputs = self._session.get_outputs()
-        if len(inputs) != 1 or len(inputs[0].shape) != 2:
-            raise ValueError("it must have one input, of the shape (rows, features)")
+        inputs = self._runner.session.get_inputs()
+        outputs = self._runner.session.get_outputs()
+        self.inputs = _describe_inputs(proto.graph, inputs)
         score_outputs = [output.name for output in outputs if output.type.startswith(_SCORE_TYPES)]
         if not score_outputs:
             raise ValueError("no output is a score or a probability")
         label_outputs = (output.name for output in outputs if _LABEL_TYPES.fullmatch(output.type))
-        self.graph = proto.graph
         self.score_output: str = score_outputs[0]
         self.label_output: str | None = next(label_outputs, None)
         self.classes_ = np.array(_class_labels(proto.graph) or [0, 1])
 
         # A dimension that is not fixed is a name or None.
-        n_rows, n_columns = inputs[0].shape
-        self._input_name = inputs[0].name
-        self._batch_size = n_rows if isinstance(n_rows, int) and n_rows > 0 else None
-        self.n_features_in_ = n_columns if isinstance(n_columns, int) else None
-        declared = next(value for value in proto.graph.input if value.name == self._input_name)
-        input_type = declared.type.tensor_type.elem_type
-        self._input_dtype = onnx.helper.tensor_dtype_to_np_dtype(input_type)
-        types = {input_type, *(tensor.data_type for tensor in tensors)}
+        sizes = (value.shape[0] for value in inputs)
+        self._batch_size = next((size for size in sizes if isinstance(size, int) and size), None)
+        last = self.inputs[-1]
+        self.n_features_in_ = last.width and last.start + last.width
+        types = {value.type.tensor_type.elem_type for value in proto.graph.input}
+        types |= {tensor.data_type for tensor in tensors}
         self.is_half_precision = bool(types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
 
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
         self.feature_names = _decode_names(metadata.get("feature_names"))
+        if self.feature_names is None and len(inputs) == self.n_features_in_ != 1:
+            self.feature_names = [graph_input.name for graph_input in self.inputs]
         self.encoder = _exported_encoder(metadata, self.feature_names)
         self.own_threat = msgspec.json.decode(
             metadata.get("unswayed.threat", "null"), type=Threat | None
@@ -98,42 +105,56 @@ class OnnxModel:
             self.score_output = "score"
             self.label_output = "malicious" if "malicious" in self.exported_outputs else None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the runtime session, which cannot be pickled and is made again on demand."""
-        return {key: value for key, value in vars(self).items() if key != "_session"}
+    def tracer(self, n_features: int) -> "ColumnTracer":
+        """Return an object that follows the features through the graph."""
+        from unswayed.adapters.libraries.onnx.graph import Graph
+        from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
 
-    def output(self, name: str | None, X: csr_matrix) -> NDArray[Any]:
+        proto = import_module("onnx").load_from_string(self._runner.content)
+        return ColumnTracer(Graph(proto, self.inputs, self._batch_size), n_features)
+
+    def output(self, feeder: Feeder, name: str | None, X: csr_matrix) -> NDArray[Any]:
         """Return the named output, with a row for each sample in X."""
-        return InputConverter("dense").predict_batched(partial(self._run, name), X)
+        to_cells = InputConverter("dense", dtype=np.result_type(X.dtype, np.float32))
+        return to_cells.predict_batched(partial(self._run, feeder, name), X)
 
-    def certified(self, X: csr_matrix) -> BoolArray:
+    def certified(self, feeder: Feeder, X: csr_matrix) -> BoolArray:
         """Return the output `certified` of an exported graph."""
-        return self.output("certified", X)[:, 0] > 0
+        return self.output(feeder, "certified", X)[:, 0] > 0
 
-    def _run(self, name: str | None, rows: NDArray[Any]) -> NDArray[Any]:
-        # If the graph fixes its batch size, the last batch is filled up with repeated rows.
-        batch_size = self._batch_size or len(rows)
-        n_padded = ceil(len(rows) / batch_size) * batch_size
-        padded = np.resize(rows, (n_padded, rows.shape[1])).astype(self._input_dtype)
+    def _run(self, feeder: Feeder, name: str | None, cells: FloatArray) -> NDArray[Any]:
         results = []
-        for start in range(0, n_padded, batch_size):
-            batch = padded[start : start + batch_size]
-            [result] = self._session.run([name], {self._input_name: batch})
+        for feed in in_batches(feeder.feed(cells), self._batch_size):
+            [result] = self._runner.run([name], feed)
             if isinstance(result, list):  # a ZipMap gives a dict for each row
                 result = [[row[label] for label in self.classes_.tolist()] for row in result]
             results.append(np.atleast_1d(result))
-        return np.concatenate(results)[: len(rows)]
+        return np.concatenate(results)[: len(cells)]
 
-    @cached_property
-    def _session(self) -> Any:
-        runtime = import_module("onnxruntime")
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1  # so that sums are always added in the same order
-        options.log_severity_level = _LOG_FATAL_ONLY
-        # A fallback would print a banner, and then try the same provider again.
-        return runtime.InferenceSession(
-            self._content, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+
+def _describe_inputs(graph: Any, inputs: list[Any]) -> list[GraphInput]:
+    """Share the features out among the inputs, which are given as ONNX Runtime lists them."""
+    to_dtype = import_module("onnx").helper.tensor_dtype_to_np_dtype
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    read = {name for node in graph.node for name in node.input}
+    has_bodies = any(attribute.HasField("g") for node in graph.node for attribute in node.attribute)
+    described = []
+    start = 0
+    for value in inputs:
+        is_vector = len(value.shape) == 1 and len(inputs) > 1
+        if not (types[value.name] and (is_vector or len(value.shape) == 2)):
+            raise ValueError(_WRONG_INPUTS)
+        size = 1 if is_vector else value.shape[1]
+        width = size if isinstance(size, int) and size > 0 else None
+        if width is None and len(inputs) > 1:
+            raise ValueError(_WRONG_INPUTS)
+        dtype = np.dtype(to_dtype(types[value.name]))
+        is_read = value.name in read or has_bodies
+        described.append(GraphInput(value.name, dtype, start, width, is_vector, is_read))
+        start += width or 0
+    if not any(graph_input.is_read for graph_input in described):
+        raise ValueError(_WRONG_INPUTS)
+    return described
 
 
 def _all_tensors(message: Any) -> Iterator[Any]:
@@ -179,7 +200,11 @@ def _exported_encoder(
     if "unswayed.swaps" not in metadata:
         return None
     swaps = msgspec.json.decode(metadata["unswayed.swaps"], type=Threat).only_swaps
-    if not features or list(dict.fromkeys(map(swaps.normal_form, features))) != features:
+    domains = msgspec.json.decode(metadata.get("unswayed.domains", "{}"), type=dict[str, Domain])
+    forms = (name if name in domains else swaps.normal_form(name) for name in features or ())
+    if not features or list(dict.fromkeys(forms)) != features:
         raise ValueError("its features are not distinct normal forms")
+    if not domains.keys() <= set(features):
+        raise ValueError("it gives a domain to a feature that it lacks")
     vocabulary = _decode_names(metadata.get("unswayed.vocabulary")) or features
-    return FeatureEncoder(swaps, vocabulary, features)
+    return FeatureEncoder(swaps, vocabulary, features, domains)

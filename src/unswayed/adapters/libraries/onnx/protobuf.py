@@ -16,7 +16,7 @@ def attributes_of(node: Any) -> dict[str, Any]:
         if isinstance(value, TensorProto):
             value = numpy_helper.to_array(value)
         elif isinstance(value, bytes):
-            value = value.decode()
+            value = value.decode(errors="replace")
         attributes[attribute.name] = value
     return attributes
 
@@ -24,8 +24,3 @@ def attributes_of(node: Any) -> dict[str, Any]:
 def initializers_of(graph: Any) -> dict[str, Any]:
     """Return the graph's stored tensors as arrays, by name."""
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-
-
-def producers_of(graph: Any) -> dict[str, Any]:
-    """Return the node that computes each value, by the value's name."""
-    return {output: node for node in graph.node for output in node.output}

@@ -1,101 +1,160 @@
-"""Converting the trees of ONNX's tree operators.
+"""Converting the trees of ONNX's tree operators, as ONNX Runtime evaluates them.
 
 `TreeEnsemble` is the current operator. `TreeEnsembleClassifier` and `TreeEnsembleRegressor` are its
 predecessors, called legacy here, and lay out their nodes differently.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.adapters.tree_nodes import NodeArrays
+from unswayed.adapters.libraries.onnx.graph import Node
+from unswayed.adapters.libraries.onnx.membership import MEMBER, member_intervals
 from unswayed.errors import UnsupportedModelError
-from unswayed.models.tree_ensemble import Tree
-from unswayed.util.arrays import BoolArray
+from unswayed.models.values.trees import (
+    NumericTrees,
+    first_above,
+    first_not_below,
+    interval_boundaries,
+)
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
-LEAF_MODE = b"LEAF"
-# The legacy operators name their comparisons. TreeEnsemble numbers them, in this order.
-_COMPARISONS = {
-    b"BRANCH_LEQ": np.less_equal,
-    b"BRANCH_LT": np.less,
-    b"BRANCH_GTE": np.greater_equal,
-    b"BRANCH_GT": np.greater,
-    b"BRANCH_EQ": np.equal,
-    b"BRANCH_NEQ": np.not_equal,
+TREE_OPERATORS = "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"
+# TreeEnsemble numbers its comparisons in this order. The legacy operators name them.
+LEQ, LT, GTE, GT, EQ, NEQ = range(MEMBER)
+_LEAF = MEMBER + 1
+_NAMED_MODES = {
+    b"BRANCH_LEQ": LEQ,
+    b"BRANCH_LT": LT,
+    b"BRANCH_GTE": GTE,
+    b"BRANCH_GT": GT,
+    b"BRANCH_EQ": EQ,
+    b"BRANCH_NEQ": NEQ,
+    b"LEAF": _LEAF,
 }
-_NUMBERED_MODES = *_COMPARISONS, b"BRANCH_MEMBER"
 # These attributes, too, come as a number or as a name.
 _NO_TRANSFORM = 0, "NONE"
 _SIGMOID_TRANSFORM = 2, "LOGISTIC"
+_AVERAGE = 0, "AVERAGE"
 _SUM = 1, "SUM"
+# Branches may share a subtree, which is then copied. A file must not fill the memory that way.
+_MAX_COPIES = 32
+_MALFORMED = "its trees are malformed"
 
 
 class ConvertedEnsemble(NamedTuple):
-    """A tree operator's score, which is the sum of the trees and the constant."""
+    """A tree operator, which computes its outputs from s, the sum of the trees and the constant."""
 
-    trees: list[Tree]
+    trees: NumericTrees
     constant: float
-    ends_in_sigmoid: bool
-    """Whether the operator goes on to turn the score into a probability."""
+    outputs: Literal["sum", "opposites", "probability", "sigmoid"]
+    """They are s; -s and s; 1 - s and s; or the sigmoids of -s and s."""
 
 
-def convert_ensemble(attributes: dict[str, Any], n_features: int) -> ConvertedEnsemble:
-    """Convert a tree operator. Of a classifier's two scores, take the second minus the first."""
-    attributes = without_tensor_suffix(attributes)
+class Splits(NamedTuple):
+    """The tests of an operator's nodes. A legacy operator has its leaves among them."""
+
+    feature: IndexArray
+    mode: IndexArray
+    threshold: FloatArray
+    sets: dict[int, FloatArray]
+    """For each node that tests for equality or for membership, the numbers that it lists."""
+
+    @property
+    def is_ordering(self) -> BoolArray:
+        """Marks the nodes that compare by size."""
+        return self.mode < EQ
+
+
+class _Structure(NamedTuple):
+    """How the nodes are linked. The first ones are those of `Splits`."""
+
+    roots: IndexArray
+    is_leaf: BoolArray
+    if_true: IndexArray
+    if_false: IndexArray
+    value: FloatArray
+
+
+def read_splits(node: Node) -> Splits:
+    """Return what the nodes of a tree operator test."""
+    attributes = _attributes(node)
+    if node.operator == "TreeEnsemble":
+        modes, thresholds = attributes["nodes_modes"], attributes["nodes_splits"]
+        if np.any(modes > MEMBER):
+            raise UnsupportedModelError(_MALFORMED)
+    else:
+        modes = np.array([_NAMED_MODES[mode] for mode in attributes["nodes_modes"]])
+        thresholds = attributes["nodes_values"]
+    thresholds = np.asarray(thresholds, np.float64)
+    sets = {int(i): thresholds[i : i + 1] for i in np.flatnonzero(np.isin(modes, (EQ, NEQ)))}
+    # The sets of all the nodes lie in one array, and each ends with NaN.
+    listed = np.asarray(attributes.get("membership_values", []), np.float64)
+    groups = np.split(listed, np.flatnonzero(np.isnan(listed)))
+    for position, index in enumerate(np.flatnonzero(modes == MEMBER).tolist()):
+        sets[index] = groups[position]
+    sets = {index: np.unique(values[~np.isnan(values)]) for index, values in sets.items()}
+    return Splits(np.array(attributes["nodes_featureids"], np.intp), modes, thresholds, sets)
+
+
+def convert_ensemble(node: Node, n_features: int, input_type: np.dtype[Any]) -> ConvertedEnsemble:
+    """Convert a tree operator whose input has the given width and type."""
+    attributes = _attributes(node)
     transform = attributes.get("post_transform", 0)
-    ends_in_sigmoid = transform in _SIGMOID_TRANSFORM
+    aggregation = attributes.get("aggregate_function", 1)
+    is_classifier = node.operator == "TreeEnsembleClassifier"
     if not (
-        (ends_in_sigmoid or transform in _NO_TRANSFORM)
-        and attributes.get("aggregate_function", 1) in _SUM
+        transform in _NO_TRANSFORM + _SIGMOID_TRANSFORM
+        and aggregation in (_SUM if is_classifier else _SUM + _AVERAGE)
         and attributes.get("n_targets", 1) == 1
     ):
         raise UnsupportedModelError("its trees are not simply added up")
-    if "tree_roots" in attributes:
-        return ConvertedEnsemble(_current_trees(attributes, n_features), 0.0, ends_in_sigmoid)
-
-    prefix = "class" if "class_ids" in attributes else "target"
     base_values = np.ravel(attributes.get("base_values", []))
-    if len(set(attributes[f"{prefix}_ids"])) != 1 or len(base_values) > 1:
+    if len(set(attributes.get("class_ids", [0]))) != 1 or len(base_values) > 1:
         raise UnsupportedModelError("its trees have a weight for each class")
-    scale = 1.0
-    offset = 0.0
-    if prefix == "class" and not ends_in_sigmoid:
-        # From the sum s, a classifier gives 1 - s and s if no weight is negative, or else -s and s.
-        scale = 2.0
-        offset = -1.0 if min(attributes["class_weights"]) >= 0 else 0.0
-    trees = _legacy_trees(attributes, prefix, n_features, scale)
-    return ConvertedEnsemble(trees, scale * float(base_values.sum()) + offset, ends_in_sigmoid)
+
+    splits = read_splits(node)
+    if node.operator == "TreeEnsemble":
+        structure = _current_structure(attributes)
+    else:
+        structure = _legacy_structure(attributes, "class" if is_classifier else "target", splits)
+    tracks_true = np.array(attributes.get("nodes_missing_value_tracks_true", [])) == 1
+    # ONNX Runtime compares in float32, unless the input is float64.
+    precision = np.float64 if input_type == np.float64 else np.float32
+    trees = _to_trees(structure, splits, tracks_true, n_features, precision)
+    if aggregation in _AVERAGE:
+        trees = trees.scaled(1 / len(structure.roots))
+
+    # ONNX Runtime does not apply a transform to a single target.
+    ensemble = ConvertedEnsemble(trees, float(base_values.sum()), "sum")
+    if not is_classifier:
+        return ensemble
+    if transform in _SIGMOID_TRANSFORM:
+        return ensemble._replace(outputs="sigmoid")
+    return ensemble._replace(outputs="opposites" if _has_negative_weight(node) else "probability")
 
 
-def without_tensor_suffix(attributes: dict[str, Any]) -> dict[str, Any]:
+def label_is_likelier_class(classifier: Node) -> bool:
+    """Return whether a tree classifier's label is the class with the higher score.
+
+    If no leaf is negative, ONNX Runtime compares their sum with 0.5, even where that is a logit.
+    """
+    is_logit = classifier.attributes.get("post_transform") in _SIGMOID_TRANSFORM
+    return not is_logit or _has_negative_weight(classifier)
+
+
+def _has_negative_weight(classifier: Node) -> bool:
+    return bool(np.min(_attributes(classifier)["class_weights"]) < 0)
+
+
+def _attributes(node: Node) -> dict[str, Any]:
     """Return the attributes with `x_as_tensor`, the double-precision form of `x`, named `x`."""
-    return {name.removesuffix("_as_tensor"): value for name, value in attributes.items()}
+    return {name.removesuffix("_as_tensor"): value for name, value in node.attributes.items()}
 
 
-def node_modes(attributes: dict[str, Any]) -> list[bytes]:
-    """Return the name of each node's comparison, for either kind of operator."""
-    return [
-        mode if isinstance(mode, bytes) else _NUMBERED_MODES[mode]
-        for mode in attributes["nodes_modes"]
-    ]
-
-
-def _takes_true_branch(modes: Any, thresholds: Any) -> BoolArray:
-    """Return whether a 0 (in row 0) and a 1 (in row 1) take each node's true branch."""
-    if not set(modes) <= {*_COMPARISONS, LEAF_MODE}:
-        raise UnsupportedModelError("its trees split on sets of values")
-    is_true = np.zeros((2, len(modes)), bool)
-    modes = np.array(modes)
-    for mode, compare in _COMPARISONS.items():
-        is_true |= (modes == mode) & compare(np.array([[0.0], [1.0]]), thresholds)
-    return is_true
-
-
-def _legacy_trees(
-    attributes: dict[str, Any], prefix: str, n_features: int, scale: float
-) -> list[Tree]:
-    """Convert a legacy operator, which identifies a node by the pair (tree id, node id).
+def _legacy_structure(attributes: dict[str, Any], prefix: str, splits: Splits) -> _Structure:
+    """Read a legacy operator, which identifies a node by the pair (tree id, node id).
 
     `prefix` starts the names of the attributes that describe its leaves.
     """
@@ -115,58 +174,93 @@ def _legacy_trees(
         child_keys = zip(tree_ids, attributes[f"nodes_{branch}nodeids"], strict=True)
         return np.array([index_of.get(key, -1) for key in child_keys])
 
-    if_true = children("true")
-    if_false = children("false")
-    is_true = _takes_true_branch(attributes["nodes_modes"], attributes["nodes_values"])
-    nodes = NodeArrays(
-        is_leaf=np.array(attributes["nodes_modes"]) == LEAF_MODE,
-        feature=np.array(attributes["nodes_featureids"]),
-        left=if_true,
-        right=if_false,
-        absent_goes_left=is_true[0],
-        present_goes_left=is_true[1],
-        value=values,
-    )
     # A tree's root is its first node, which is where the tree id changes.
     roots = np.flatnonzero(np.diff(tree_ids, prepend=np.nan))
     if len(roots) != len(set(tree_ids)):
         raise UnsupportedModelError("its trees are interleaved")
-    return [_subtree(nodes, root).to_tree(n_features, scale) for root in roots.tolist()]
+    return _Structure(roots, splits.mode == _LEAF, children("true"), children("false"), values)
 
 
-def _current_trees(attributes: dict[str, Any], n_features: int) -> list[Tree]:
-    """Convert a TreeEnsemble. It numbers its leaves separately, and here they follow the splits."""
+def _current_structure(attributes: dict[str, Any]) -> _Structure:
+    """Read a TreeEnsemble. It numbers its leaves separately, and here they follow the splits."""
     n_splits = len(attributes["nodes_featureids"])
+    leaf_values = attributes["leaf_weights"]
 
     def children(branch: str) -> NDArray[Any]:
         indices = np.array(attributes[f"nodes_{branch}nodeids"])
         is_leaf = np.array(attributes[f"nodes_{branch}leafs"], bool)
         return np.where(is_leaf, n_splits + indices, indices)
 
-    is_true = _takes_true_branch(node_modes(attributes), attributes["nodes_splits"])
-    nodes = NodeArrays.from_splits_and_leaves(
-        feature=attributes["nodes_featureids"],
-        left=children("true"),
-        right=children("false"),
-        absent_goes_left=is_true[0],
-        present_goes_left=is_true[1],
-        leaf_values=attributes["leaf_weights"],
+    return _Structure(
+        roots=np.array(attributes["tree_roots"]),
+        is_leaf=np.arange(n_splits + len(leaf_values)) >= n_splits,
+        if_true=children("true"),
+        if_false=children("false"),
+        value=np.pad(leaf_values, (n_splits, 0)),
     )
-    return [_subtree(nodes, root).to_tree(n_features, 1.0) for root in attributes["tree_roots"]]
 
 
-def _subtree(nodes: NodeArrays, root: int) -> NodeArrays:
-    """Return the nodes under `root`, renumbered from 0 in breadth-first order."""
-    order = [root]
-    left = []
-    right = []
-    for node in order:  # the list grows while it is walked
-        left.append(len(order))
-        right.append(len(order) + 1)
-        if not nodes.is_leaf[node]:
-            order += [nodes.left[node], nodes.right[node]]
-        has_loop = len(order) > len(nodes.is_leaf)
-        if has_loop or min(order[-2:]) < 0:
-            raise UnsupportedModelError("its trees are malformed")
-    reordered = NodeArrays._make(array[order] for array in nodes)
-    return reordered._replace(left=np.array(left), right=np.array(right))
+def _unfold(structure: _Structure) -> IndexArray:
+    """List the nodes level by level, and a shared node once for each path to it.
+
+    The roots come first. Then come the true and the false child of each split, in the list's order.
+    """
+    n_nodes = len(structure.is_leaf)
+    levels = [structure.roots]
+    n_listed = 0
+    while len(level := levels[-1]):
+        n_listed += len(level)
+        if level.min() < 0 or level.max() >= n_nodes or n_listed > _MAX_COPIES * n_nodes:
+            raise UnsupportedModelError(_MALFORMED)
+        splits = level[~structure.is_leaf[level]]
+        children = structure.if_true[splits], structure.if_false[splits]
+        levels.append(np.column_stack(children).ravel())
+    return np.concatenate(levels)
+
+
+def _to_trees(
+    structure: _Structure,
+    splits: Splits,
+    tracks_true: BoolArray,
+    n_features: int,
+    precision: type[np.floating],
+) -> NumericTrees:
+    nodes = _unfold(structure)
+    is_leaf = structure.is_leaf[nodes]
+    tests = np.where(is_leaf, 0, nodes)
+    mode, threshold = splits.mode[tests], splits.threshold[tests]
+    if np.isnan(threshold[~is_leaf & (mode != MEMBER)]).any():
+        raise UnsupportedModelError(_MALFORMED)
+    true_child = len(structure.roots) + 2 * (np.cumsum(~is_leaf) - 1)
+    # Low numbers must go left, and so must those outside a set.
+    is_true_left = np.isin(mode, (LEQ, LT, NEQ))
+    # NaN fails every test but that for inequality. A node can send it to its true branch anyway.
+    tracks_true = np.pad(tracks_true, (0, len(splits.mode) - len(tracks_true)))
+    is_missing_true = tracks_true[tests] | (mode == NEQ)
+
+    matches = {index: (numbers, numbers) for index, numbers in splits.sets.items()}
+    members = np.flatnonzero(splits.mode == MEMBER).tolist()
+    intervals = member_intervals([splits.sets[index] for index in members], precision)
+    matches.update(zip(members, intervals, strict=True))
+
+    def boundaries_of(least: FloatArray, greatest: FloatArray) -> list[float]:
+        lows, highs = first_not_below(least, precision), first_above(greatest, precision)
+        return interval_boundaries(zip(lows.tolist(), highs.tolist(), strict=True), go_left=False)
+
+    set_nodes = np.flatnonzero(~is_leaf & (mode >= EQ)).tolist()
+    return NumericTrees.from_nodes(
+        n_features=n_features,
+        roots=np.arange(len(structure.roots)),
+        is_leaf=is_leaf,
+        feature=splits.feature[tests],
+        left=true_child + ~is_true_left,
+        right=true_child + is_true_left,
+        boundary=np.where(
+            np.isin(mode, (LEQ, GT)),
+            first_above(threshold, precision),
+            first_not_below(threshold, precision),
+        ),
+        missing_goes_left=is_missing_true == is_true_left,
+        value=structure.value[nodes],
+        set_splits={node: boundaries_of(*matches[tests[node]]) for node in set_nodes},
+    )
