@@ -7,7 +7,6 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit
 
 from unswayed.adapters.libraries.onnx.inputs import Feeder
-from unswayed.adapters.libraries.onnx.kinds import tree_categories
 from unswayed.adapters.libraries.onnx.members import MemberBuilder
 from unswayed.adapters.libraries.onnx.operators import ScoreEvaluator
 from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
@@ -36,7 +35,7 @@ def convert_graph(tracer: ColumnTracer, feeder: Feeder, output: str, sign: int) 
     try:
         score, is_sigmoid = _single_score(ScoreEvaluator(tracer).evaluate(output))
         score *= sign
-        builder = MemberBuilder(tracer, feeder, tree_categories(tracer))
+        builder = MemberBuilder(tracer, feeder)
         maximum = score.only_term()
         scores = maximum.scores if isinstance(maximum, Maximum) else [score]
         ir: ValueModel | list[Submodel]

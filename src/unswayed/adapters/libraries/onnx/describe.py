@@ -25,7 +25,6 @@ from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
 from unswayed.adapters.verdicts import DecisionRule
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.values.model import ValueModel
-from unswayed.threats.domains import Domain
 from unswayed.util.arrays import BoolArray
 from unswayed.util.text import quote
 
@@ -99,9 +98,6 @@ def _make_feeder(
     model: OnnxModel, tracer: ColumnTracer, context: AdapterContext
 ) -> tuple[Feeder, tuple[str, ...]]:
     """Return the way to give samples to the graph, and notes. Refuse samples that do not fit it."""
-    domains = context.domains
-    if model.encoder:  # An exported graph takes the codes of categories.
-        domains = {column: Domain(domain.kind) for column, domain in domains.items()}
     strings = {
         column
         for graph_input in model.inputs
@@ -119,7 +115,7 @@ def _make_feeder(
                 f"A missing value in {quote(context.features[column])} was given to the graph as "
                 f"the string {listed[0]!r}. If your code gives it another, put that in the data."
             )
-    feeder = Feeder(model.inputs, domains, spellings)
+    feeder = Feeder(model.inputs, context.domains, spellings, passes_codes=bool(model.encoder))
     feeder.check(context.X, context.features)
     return feeder, tuple(notes)
 

@@ -49,9 +49,11 @@ class Feeder:
 
     inputs: Sequence[GraphInput]
     domains: Mapping[int, Domain] = field(default_factory=dict)
-    """The columns whose codes stand for categories, among others."""
+    """The domain of each column that is not a plain 0/1 feature."""
     missing_strings: Mapping[int, str] = field(default_factory=dict)
     """What stands for a missing value in each column of strings. The default is the empty one."""
+    passes_codes: bool = False
+    """Whether the graph takes the codes of categories, as an exported one does."""
 
     def feed(self, cells: FloatArray) -> Feed:
         """Return the graph's inputs for dense samples.
@@ -112,10 +114,12 @@ class Feeder:
                     yield column, self._decoded(cells, column), graph_input.dtype
 
     def _categorical(self, columns: range) -> list[int]:
-        return [j for j, domain in self.domains.items() if domain.categories and j in columns]
+        """Return those of the columns whose codes must be replaced with their categories."""
+        domains = {} if self.passes_codes else self.domains
+        return [j for j, domain in domains.items() if domain.categories and j in columns]
 
     def _decoded(self, cells: FloatArray, column: int) -> FloatArray:
-        categories = self.domains[column].categories
+        categories = () if self.passes_codes else self.domains[column].categories
         return look_up(cells, (0, *categories)) if categories else cells
 
     def _numbers(self, cells: FloatArray, columns: range) -> FloatArray:

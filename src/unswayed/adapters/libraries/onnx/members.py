@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.adapters.libraries.onnx.inputs import Feeder
+from unswayed.adapters.libraries.onnx.kinds import tree_categories
 from unswayed.adapters.libraries.onnx.preprocessing import Column, ColumnTracer
 from unswayed.adapters.libraries.onnx.runtime import Runner, in_batches
 from unswayed.adapters.libraries.onnx.scores import (
@@ -40,8 +41,6 @@ class MemberBuilder:
 
     tracer: ColumnTracer
     feeder: Feeder
-    matched_by_trees: Collection[int]
-    """The features whose values the trees only ever compare with listed categories."""
 
     def members(self, score: Score) -> list[Member]:
         """Return members whose sum is the score. Predictors of one kind share a member."""
@@ -149,6 +148,13 @@ class MemberBuilder:
         outputs = np.array([*range(len(columns)), *repeated, *repeated])
         return outputs, np.hstack([totals, cancelled[:, repeated], -cancelled[:, repeated]])
 
+    @cached_property
+    def _matched_by_trees(self) -> Collection[int]:
+        """The features in which the trees cannot tell unlisted categories apart."""
+        if self.feeder.passes_codes:  # All of those have one code.
+            return {j for j, domain in self.feeder.domains.items() if domain.categories}
+        return tree_categories(self.tracer) if self.feeder.domains else ()
+
     def _lay_out(self, names: Sequence[str]) -> tuple[Mapping[str, IndexArray], int]:
         """Place the entries of some values side by side. Return their places and their number."""
         places = {}
@@ -175,7 +181,7 @@ class MemberBuilder:
             np.cumsum([0, *(len(column.sources) for column in columns)]).tolist(),
             self.tracer.n_features,
         )
-        matched = self.matched_by_trees if is_for_trees else ()
+        matched = self._matched_by_trees if is_for_trees else ()
         is_lookup = [c.is_lookup or (c.keeps_unlisted and c.source in matched) for c in columns]
         is_monotone = np.array([column.is_monotone for column in columns])
         if is_for_trees:

@@ -17,10 +17,9 @@ from scipy.sparse import csr_matrix
 
 from unswayed.adapters.inputs import InputConverter
 from unswayed.adapters.libraries.onnx.inputs import Feeder, GraphInput
+from unswayed.adapters.libraries.onnx.metadata import decode_names, exported_encoder
 from unswayed.adapters.libraries.onnx.runtime import Runner, in_batches
-from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
-from unswayed.threats.domains import Domain
 from unswayed.util.arrays import BoolArray, FloatArray
 
 if TYPE_CHECKING:
@@ -90,10 +89,10 @@ class OnnxModel:
         self.is_half_precision = bool(types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16})
 
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        self.feature_names = _decode_names(metadata.get("feature_names"))
+        self.feature_names = decode_names(metadata.get("feature_names"))
         if self.feature_names is None and len(inputs) == self.n_features_in_ != 1:
             self.feature_names = [graph_input.name for graph_input in self.inputs]
-        self.encoder = _exported_encoder(metadata, self.feature_names)
+        self.encoder = exported_encoder(metadata, self.feature_names)
         self.own_threat = msgspec.json.decode(
             metadata.get("unswayed.threat", "null"), type=Threat | None
         )
@@ -183,28 +182,3 @@ def _class_labels(graph: Any) -> list[Any] | None:
         if tensor.name == "classes":
             return list(import_module("onnx").numpy_helper.to_array(tensor).tolist())
     return None
-
-
-def _decode_names(text: str | None) -> list[str] | None:
-    """Decode a JSON list of names, or return None if another tool has put something else there."""
-    try:
-        return msgspec.json.decode(text or "", type=list[str])
-    except msgspec.MsgspecError:
-        return None
-
-
-def _exported_encoder(
-    metadata: dict[str, str], features: list[str] | None
-) -> FeatureEncoder | None:
-    """Return the encoder that `unswayed export` recorded, or None for any other graph."""
-    if "unswayed.swaps" not in metadata:
-        return None
-    swaps = msgspec.json.decode(metadata["unswayed.swaps"], type=Threat).only_swaps
-    domains = msgspec.json.decode(metadata.get("unswayed.domains", "{}"), type=dict[str, Domain])
-    forms = (name if name in domains else swaps.normal_form(name) for name in features or ())
-    if not features or list(dict.fromkeys(forms)) != features:
-        raise ValueError("its features are not distinct normal forms")
-    if not domains.keys() <= set(features):
-        raise ValueError("it gives a domain to a feature that it lacks")
-    vocabulary = _decode_names(metadata.get("unswayed.vocabulary")) or features
-    return FeatureEncoder(swaps, vocabulary, features, domains)

@@ -14,6 +14,7 @@ import numpy as np
 from onnx import helper
 
 from unswayed.adapters.libraries.onnx.graph import Graph, Node
+from unswayed.adapters.libraries.onnx.inputs import GraphInput
 from unswayed.adapters.libraries.onnx.tensors import (
     UNUSUAL_USE,
     Tensor,
@@ -120,19 +121,13 @@ class ColumnTracer:
         self.categories: dict[int, dict[Any, None]] = defaultdict(dict)
         self.refuses_unseen: set[int] = set()
         self.text: set[int] = set()
-        self._tensors = {}
-        for graph_input in graph.inputs:
-            is_monotone = graph_input.dtype != object
-            columns = [
-                Column(frozenset([j]), is_plain=True, is_monotone=is_monotone, keeps_unlisted=True)
-                for j in graph_input.columns(n_features)
-            ]
-            entries = np.fromiter(columns, object, len(columns))
-            shaped = entries if graph_input.is_vector else entries[None]
-            self._tensors[graph_input.name] = Tensor(shaped, 0, graph_input.dtype)
+        self._inputs = {graph_input.name: graph_input for graph_input in graph.inputs}
+        self._tensors: dict[str, Tensor] = {}
 
     def trace(self, name: str) -> Tensor:
         """Describe a value. Raises UnsupportedModelError if it may depend on other samples."""
+        if name not in self._tensors and name in self._inputs:
+            self._tensors[name] = _input_tensor(self._inputs[name], self.n_features)
         if name not in self._tensors:
             node = self.graph.producer(name)
             if node is None:
@@ -209,6 +204,16 @@ class ColumnTracer:
             return Column(column.sources, is_lookup=True)
 
         return tensor.map(looked_up)
+
+
+def _input_tensor(graph_input: GraphInput, n_features: int) -> Tensor:
+    is_monotone = graph_input.dtype != object
+    columns = [
+        Column(frozenset([source]), is_plain=True, is_monotone=is_monotone, keeps_unlisted=True)
+        for source in graph_input.columns(n_features)
+    ]
+    entries = np.fromiter(columns, object, len(columns))
+    return Tensor(entries if graph_input.is_vector else entries[None], 0, graph_input.dtype)
 
 
 def _type_of_list(values: Any) -> np.dtype[Any]:
