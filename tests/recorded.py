@@ -44,6 +44,7 @@ from unswayed.modelfile.archive import FORMAT_VERSION
 from unswayed.models import mlp
 
 RELEASED = Path(__file__).with_name("released")
+MODELS = RELEASED / "models"
 PICKLES = RELEASED / "pickles"
 FILE_PICKLES = RELEASED / "file-pickles"
 SKOPS = RELEASED / "skops"
@@ -62,6 +63,11 @@ MIXED = {
     "remove": {"features": ["@perm"]},
 }
 REWRITES = {"rewrite": [{"from": ["k.dll:Copy"], "to": ["n.dll:NtRead", "k.dll:Write"]}]}
+
+VALUES = {
+    "add": {"features": ["count", "@perm", "@signer"], "budget": 1},
+    "change": [{"features": ["entropy"], "up": float("inf"), "down": 0.5, "range": [0, 8]}],
+}
 
 DETECTORS = {
     "certified": {"threat": "windows-api", "free_share": 0.4},
@@ -93,6 +99,30 @@ def as_matrix(rows):
 
 TRAINING = draw_rows(900, seed=0)
 ROWS, LABELS = draw_rows(30, seed=1)
+
+
+def draw_value_rows(count, seed):
+    """Draw rows with a count, a fraction with gaps and a category, and noisy labels."""
+    rng = random.Random(seed)
+    rows = [
+        {
+            "count": rng.randrange(6),
+            "entropy": None if rng.random() < 0.1 else round(rng.uniform(0, 8), 1),
+            "packer": rng.choice(["UPX", "none", "other"]),
+            "@perm": int(rng.random() < 0.4),
+            "@signer": int(rng.random() < 0.4),
+        }
+        for _ in range(count)
+    ]
+    scores = [
+        row["count"] + (row["entropy"] or 4) + 2 * (row["packer"] == "UPX")
+        + 2 * row["@perm"] - 2 * row["@signer"]
+        for row in rows
+    ]  # fmt: skip
+    return rows, [int(score + rng.gauss(0, 0.7) > 7) for score in scores]
+
+
+VALUE_ROWS, _ = draw_value_rows(30, seed=1)
 
 
 def detector_outputs(detector):
@@ -327,6 +357,8 @@ def _write_json(path, make):
 
 
 def _fitted_detector(kind):
+    if kind == "values":
+        return Detector(VALUES, fpr=0.2, free_share=0.4).fit(*draw_value_rows(600, seed=0))
     detector = Detector(fpr=0.2, **DETECTORS[kind]).fit(*TRAINING)
     if kind == "calibrated":
         rows, labels = draw_rows(400, seed=2)
@@ -398,21 +430,21 @@ def _record_audited_models():
 def _record_model_files():
     """Save a model of each kind in the current format, with its scores on the recorded rows."""
     record = json.loads((RELEASED / "scores.json").read_text())
-    for old in sorted((RELEASED / "models").glob(f"{FORMAT_VERSION - 1}-*")):
-        kind = old.stem.partition("-")[2]
-        path = old.with_stem(f"{FORMAT_VERSION}-{kind}")
+    for kind in sorted({path.stem.partition("-")[2] for path in MODELS.iterdir()} | {"values"}):
+        path = MODELS / f"{FORMAT_VERSION}-{kind}.unswayed"
         if path.exists():
             continue
         if kind == "images":
-            model = unswayed.load(old)
+            model = unswayed.load(path.with_stem(f"{FORMAT_VERSION - 1}-{kind}"))
             model.save(path)
             logits = model(torch.linspace(0, 1, 16).reshape(1, 1, 4, 4))[0].tolist()
             record["models"][path.name] = {"logits": logits}
             continue
         model = _fitted_detector("budget" if kind == "leaning" else kind)
         model.save(path)
-        scores = model.decision_function(record["rows"])
-        floors = model.floor(record["rows"])
+        rows = VALUE_ROWS if kind == "values" else record["rows"]
+        scores = model.decision_function(rows)
+        floors = model.floor(rows)
         floors = floors.tolist() if np.isfinite(floors).all() else None
         record["models"][path.name] = {"scores": scores.tolist(), "floors": floors}
     models = ",\n".join(

@@ -62,9 +62,14 @@ def test_a_threat_that_depends_on_names_needs_them(table):
         Detector("windows-api").fit(table.X, table.y)
 
 
-def test_counts_are_read_as_presence_with_a_warning(table, detector):
+def test_counts_in_0_1_features_are_read_as_presence_and_never_certified(table, detector):
     with pytest.warns(UnswayedWarning, match="other than 0 and 1"):
-        assert (detector.floor(table.X * 3) == detector.floor(table)).all()
+        scores = detector.decision_function(table.X * 3)
+    assert (scores == detector.decision_function(table)).all()
+    has_count = table.X.getnnz(axis=1) > 0
+    assert (detector.floor(table) > 0).any()
+    assert (detector.floor(table.X * 3)[has_count] == -np.inf).all()
+    assert not detector.radius(table.X * 3)[has_count].any()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_bad_settings_are_refused(table, settings):
         Detector(**settings).fit(table)
 
 
-@pytest.mark.parametrize("X", [["a", "b"], [["a"], "b"], [["a"], [1]], [{"a": 1}, {"b": 0}]])
+@pytest.mark.parametrize("X", [["a", "b"], [["a"], "b"], [["a"], [1]]])
 def test_rows_that_are_not_collections_of_names_are_refused(detector, X):
     with pytest.raises(UnswayedError, match="collection of names"):
         detector.predict(X)

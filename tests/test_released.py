@@ -20,7 +20,7 @@ RECORD = json.loads((RELEASED / "scores.json").read_text())
 # The first format that could hold each kind of model.
 FIRST_FORMATS = {
     "certified": 1, "natural": 1, "certified-mlp": 2, "unified": 2, "trades": 3, "images": 3,
-    "rewrites": 4, "leaning": 5, "calibrated": 5,
+    "rewrites": 4, "leaning": 5, "calibrated": 5, "values": 8,
 }  # fmt: skip
 MODELS = [
     f"{version}-{kind}.unswayed"
@@ -41,8 +41,9 @@ def test_a_stored_model_scores_as_it_did_for_the_code_that_wrote_it(name, run):
             # Processors add float32 terms in different orders, which changes a logit by 1e-6.
             assert logits == pytest.approx(expected["logits"], abs=2e-5)
         else:
-            scores = model.decision_function(RECORD["rows"])
-            floors = model.floor(RECORD["rows"])
+            rows = recorded.VALUE_ROWS if "values" in name else RECORD["rows"]
+            scores = model.decision_function(rows)
+            floors = model.floor(rows)
             assert scores == pytest.approx(expected["scores"], abs=1e-12)
             assert floors == pytest.approx(expected["floors"] or -np.inf, abs=1e-12)
 

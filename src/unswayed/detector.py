@@ -4,7 +4,7 @@ This module only adapts Unswayed to scikit-learn's conventions. Training is in `
 and the fitted model is a `DetectorModel`, which the commands use without scikit-learn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, binary_classes, has_names, with_labels
 from unswayed.data.table import Table, table_headers, table_rows
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, warn
 from unswayed.modelfile import (
     holds_image_classifier,
     model_from_bytes,
@@ -26,7 +26,7 @@ from unswayed.modelfile import (
     write_model,
 )
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.config import DetectorConfig, ModelKind
+from unswayed.models.config import TREE_METHODS, DetectorConfig, ModelKind
 from unswayed.models.detector_model import Method
 from unswayed.scanner import calibrate_on_rows
 from unswayed.threats import Threat, ThreatLike
@@ -35,6 +35,7 @@ from unswayed.training.runtime import Runtime
 from unswayed.util.arrays import FloatArray
 from unswayed.util.extras import require_torch
 from unswayed.util.files import StrPath
+from unswayed.util.text import format_count
 
 # In a pickle, the model file's bytes are stored under this key, which must never change. They
 # replace the attributes below, which `_set_bundle` computes again.
@@ -52,9 +53,14 @@ _ATTRIBUTES_IN_MODEL_FILE = (
 class Detector(ClassifierMixin, BaseEstimator):
     """A malware classifier whose certified verdicts no change within a threat can overturn.
 
-    Features are either present or absent. The methods take the samples X as a `Table`, a DataFrame,
-    or a list with a collection of feature names for each sample; in all three, features are matched
-    by name. X may also be a plain matrix, dense or sparse, with the same columns as in `fit`.
+    The methods take the samples X as a `Table`, a DataFrame, or a list with a collection of feature
+    names or a dict of values for each sample; in all of these, features are matched by name. X may
+    also be a plain matrix, dense or sparse, with the same columns as in `fit`.
+
+    Trees read 0/1 features, numbers, categories and missing values. The detector stores each
+    feature's domain, and certifies no sample outside it, such as one with a count in a feature that
+    was 0 or 1 in `fit`. A network reads only 0/1 features: in a matrix or a DataFrame, every number
+    above 0 then counts as 1.
 
     Parameters
     ----------
@@ -88,6 +94,9 @@ class Detector(ClassifierMixin, BaseEstimator):
     min_count : int, default=1
         Features that occur in fewer training samples are left out of the model. The certificates
         still cover changes to them.
+    numeric : sequence of str, optional
+        The names and patterns of features that are numeric, although X has only 0 and 1 in them.
+        Any feature with another number, or that a `[[change]]` rule names, is numeric anyway.
 
     Attributes
     ----------
@@ -146,6 +155,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         checkpoint: StrPath | None = None,
         beta: float | None = None,
         min_count: int = 1,
+        numeric: Sequence[str] | None = None,
     ) -> None:
         self.threat = threat
         self.method = method
@@ -159,6 +169,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         self.checkpoint = checkpoint
         self.beta = beta
         self.min_count = min_count
+        self.numeric = numeric
 
     def fit(self, X: Any, y: Any = None, validation: Table | tuple[Any, Any] | None = None) -> Self:
         """Train the detector, set its thresholds and check its certificate.
@@ -199,13 +210,14 @@ class Detector(ClassifierMixin, BaseEstimator):
                 raise UnswayedError("Detector requires y to be passed, but the target y is None.")
             y = X.y
         classes = binary_classes(y, skip_unlabelled=isinstance(X, Table))
-        table = as_table(X, self.feature_names, "Detector")
+        keep_values = config.kind == "trees"
+        table = as_table(X, self.feature_names, "Detector", keep_values)
         if isinstance(validation, tuple):
-            validation_table = as_table(validation[0], table.names, "Detector")
+            validation_table = as_table(validation[0], table.names, "Detector", keep_values)
             validation = with_labels(validation_table, validation[1], classes)
         table = with_labels(table, y, classes)
 
-        bundle = fit_model(table, validation, threat, config, runtime)
+        bundle = fit_model(table, validation, threat, config, runtime, self._numeric_patterns())
         runtime.discard_checkpoints()
         if not has_names(X):
             # A plain matrix is matched by position, so even its rare columns must stay listed.
@@ -262,12 +274,10 @@ class Detector(ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The lower bounds. They are all -inf unless the method is "certified".
+            The lower bounds. They are all -inf unless the method is "certified", and so is that of
+            a sample outside the domains of `fit`.
         """
-        model = self._fitted().model
-        table = self._to_table(X)
-        _, floors = model.scores_and_floors(model.encode(table))
-        return np.full(len(table), -np.inf) if floors is None else floors
+        return self._fitted().model.table_floors(self._to_table(X))
 
     def radius(self, X: Any) -> FloatArray:
         """Compute how many additions and removals each malicious verdict is proved to withstand.
@@ -284,9 +294,8 @@ class Detector(ClassifierMixin, BaseEstimator):
             or the sample is predicted benign.
         """
         model = self._fitted().model
-        encoded = model.encode(self._to_table(X))
-        _, floors = model.scores_and_floors(encoded)
-        return model.radii(encoded, floors)
+        table = self._to_table(X)
+        return model.radii(model.encode(table), model.table_floors(table))
 
     def calibrate(self, X: Any, fpr: float, confidence: float | None = None) -> "Detector":
         """Return a copy whose thresholds are set on your own benign samples. Nothing is trained.
@@ -335,9 +344,11 @@ class Detector(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.positive_only = True
+        is_network = self.model == "mlp" or self.method not in TREE_METHODS
+        tags.input_tags.positive_only = is_network
+        tags.input_tags.allow_nan = not is_network
         tags.classifier_tags.multi_class = False
-        # scikit-learn's checks use continuous data, in which every feature counts as present.
+        # A certified model gives up accuracy for its guarantee, and a network binarizes its input.
         tags.classifier_tags.poor_score = True
         return tags
 
@@ -363,7 +374,7 @@ class Detector(ClassifierMixin, BaseEstimator):
         A pickle from an earlier release holds the fitted objects themselves, under `_model`. By
         the time that it gets here, `compat.py` has converted them to the current classes.
         """
-        state = dict(state)
+        state = {"numeric": None, **state}  # Earlier releases had no such parameter.
         if _MODEL_FILE_KEY in state:
             self._set_bundle(model_from_bytes(state.pop(_MODEL_FILE_KEY), "The pickled Detector"))
         super().__setstate__(state)
@@ -388,6 +399,14 @@ class Detector(ClassifierMixin, BaseEstimator):
             min_count=int(self.min_count),
         )
 
+    def _numeric_patterns(self) -> list[str]:
+        """Check the parameter `numeric`, which may also be a single pattern."""
+        numeric = self.numeric
+        patterns = [numeric] if isinstance(numeric, str) else [] if numeric is None else numeric
+        if not (isinstance(patterns, Collection) and all(isinstance(p, str) for p in patterns)):
+            raise UnswayedError(f"numeric must be a list of feature names, not {numeric!r}.")
+        return list(patterns)
+
     def _set_bundle(self, bundle: ModelBundle) -> Self:
         """Make this a fitted detector with the given model."""
         self._model = bundle
@@ -405,11 +424,19 @@ class Detector(ClassifierMixin, BaseEstimator):
         return self._model
 
     def _to_table(self, X: Any) -> Table:
-        """Convert samples to a table. If they have columns, check that none is missing."""
+        """Convert samples to a table. Warn of missing columns, and of rows outside the domains."""
         model = self._fitted().model
-        table = as_table(X, model.vocabulary, "Detector")
+        table = as_table(X, model.vocabulary, "Detector", keep_values=True)
         if table_headers(table):
             model.expected_columns.check_table(table)
+        if outside := model.rows_outside(table):
+            row = min(outside)
+            warn(
+                f"X has {format_count(len(outside), 'sample')} outside the domains of `fit`. "
+                "Where a 0/1 feature has values other than 0 and 1, every value above 0 is read as "
+                "present. Text in a numeric feature is read as missing. "
+                f"Row {row}: {outside[row]}"
+            )
         return table
 
 
@@ -450,7 +477,7 @@ def load(path: StrPath) -> Detector | Any:
 
         return read_image_classifier(path)
     bundle = read_model(path)
-    config = bundle.config
+    config, domains = bundle.config, bundle.model.domains
     detector = Detector(
         threat=bundle.model.threat,
         method=bundle.model.method,
@@ -461,6 +488,7 @@ def load(path: StrPath) -> Detector | Any:
         epochs=config.epochs,
         beta=config.beta,
         min_count=config.min_count,
+        numeric=[name for name, domain in domains.items() if domain.kind == "numeric"] or None,
     )
     return detector._set_bundle(bundle)
 

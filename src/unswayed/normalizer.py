@@ -14,6 +14,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, has_names
+from unswayed.data.binary import check_has_only_bits
+from unswayed.data.table import Table
 from unswayed.errors import warn
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat, ThreatLike
@@ -96,7 +98,7 @@ class Normalizer(TransformerMixin, BaseEstimator):
             If the threat or X is invalid.
         """
         self.threat_ = Threat.load(self.threat).as_relation()
-        names = as_table(X, self.feature_names, "Normalizer").names
+        names = _as_bits(X, self.feature_names).names
         self.has_names_ = has_names(X) or self.feature_names is not None
         if not self.has_names_ and self.threat_.needs_names:
             warn(
@@ -127,7 +129,7 @@ class Normalizer(TransformerMixin, BaseEstimator):
             If X is invalid, or seems to spell one of the columns of `fit` differently.
         """
         encoder = self._make_encoder()
-        table = as_table(X, encoder.vocabulary, "Normalizer")
+        table = _as_bits(X, encoder.vocabulary)
         encoder.expected_columns().check_table(table)
         return encoder.encode(table)
 
@@ -162,3 +164,10 @@ class Normalizer(TransformerMixin, BaseEstimator):
             vocabulary=self.feature_names_in_.tolist(),
             columns=self.vocabulary_,
         )
+
+
+def _as_bits(X: Any, names: Sequence[str] | None) -> Table:
+    """Convert X to a 0/1 table. A matrix is binarized with a warning, and a Table is refused."""
+    table = as_table(X, names, "Normalizer")
+    check_has_only_bits(table, Threat(), "A Normalizer")
+    return table

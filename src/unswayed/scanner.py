@@ -14,10 +14,12 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.data.rows import Row
+from unswayed.data.table import table_from_rows
 from unswayed.errors import warn
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
+from unswayed.models.encoder import row_batches
 from unswayed.results.detection import Verdict
 from unswayed.training.drift import DriftMonitor
 from unswayed.training.seen_rows import fingerprint_of
@@ -25,7 +27,7 @@ from unswayed.util.arrays import FloatArray
 from unswayed.util.checks import check_fraction
 from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count
-from unswayed.verifiers.explanation import sufficient_features
+from unswayed.verifiers.explanation import sufficient_features, sufficient_values
 
 
 class ScoredBatch(NamedTuple):
@@ -37,6 +39,8 @@ class ScoredBatch(NamedTuple):
     """A sample is flagged if its score is above 0."""
     floors: FloatArray | None
     """The certified lower bounds on the scores, or None if the detector has no core."""
+    outside: dict[int, str]
+    """The rows that lie outside the detector's domains, each with a note. Their floor is -inf."""
 
 
 @dataclass(frozen=True)
@@ -68,22 +72,45 @@ class Scanner:
             verdicts = list(
                 map(_make_verdict, batch.rows, batch.scores.tolist(), floors, radii.tolist())
             )
+            for index, note in batch.outside.items():
+                verdict = verdicts[index]
+                verdict.floor = None
+                verdict.note = f"{verdict.note} {note}" if verdict.note else note
             if explain:
                 self._add_explanations(batch, verdicts)
             yield verdicts
 
     def score_rows(self, rows: Iterable[Row], *, keep_names: bool = True) -> Iterator[ScoredBatch]:
         """Yield the rows in batches, with their scores and floors."""
-        for batch, X in self.model.encoder.encode_rows(rows, keep_names=keep_names):
+        for batch, X, outside in self._encode(rows, keep_names):
             scores, floors = self.model.scores_and_floors(X)
-            yield ScoredBatch(rows=batch, X=X, scores=scores, floors=floors)
+            if floors is not None:
+                floors[list(outside)] = -inf
+            yield ScoredBatch(rows=batch, X=X, scores=scores, floors=floors, outside=outside)
 
     def submodel_scores(
         self, rows: Iterable[Row]
     ) -> Iterator[tuple[list[Row], dict[str, FloatArray]]]:
         """Yield the rows in batches, with each submodel's scores before its threshold applies."""
-        for batch, X in self.model.encoder.encode_rows(rows, keep_names=True):
+        for batch, X, _ in self._encode(rows, keep_names=True):
             yield batch, self.model.submodel_scores(X)
+
+    def _encode(
+        self, rows: Iterable[Row], keep_names: bool
+    ) -> Iterator[tuple[list[Row], csr_matrix, dict[int, str]]]:
+        """Yield the rows in batches, each with its encoding and its rows outside the domains."""
+        model = self.model
+        if model.values:
+            for batch in row_batches(rows):
+                table = table_from_rows(batch)
+                yield batch, model.encode(table), model.rows_outside(table)
+            return
+        for batch, X in model.encoder.encode_rows(rows, keep_names=keep_names):
+            with_values = [index for index, row in enumerate(batch) if row.values]
+            outside = {}
+            if with_values:
+                outside = model.rows_outside(table_from_rows(batch[i] for i in with_values))
+            yield batch, X, {with_values[row]: note for row, note in outside.items()}
 
     def _add_explanations(self, batch: ScoredBatch, verdicts: list[Verdict]) -> None:
         """Fill in each certified verdict's `explanation`, with names as its row spells them."""
@@ -91,10 +118,14 @@ class Scanner:
         if not model.core:
             return
         certified = [index for index, verdict in enumerate(verdicts) if verdict.certified]
-        explanations = sufficient_features(model.core, batch.X[certified], model.sensitivity)
+        if model.values:
+            explanations = sufficient_values(model, batch.X[certified])
+        else:
+            explanations = sufficient_features(model.core, batch.X[certified], model.sensitivity)
         for index, columns in zip(certified, explanations, strict=True):
             # Going backwards, the row's first name for a column is the one that is kept.
-            names = reversed(batch.rows[index].features or ())
+            row = batch.rows[index]
+            names = reversed([*(row.features or ()), *(row.values or ())])
             name_of_column = {model.encoder.column_of(name): name for name in names}
             verdicts[index].explanation = sorted(name_of_column[column] for column in columns)
 
@@ -152,7 +183,7 @@ def calibrate_on_rows(
     fingerprints = array("q")
     with progress_bar("Scoring", "inputs") as advance:
         for batch, scores in Scanner(bundle.model).submodel_scores(benign_rows):
-            fingerprints.extend(fingerprint_of(row.features or ()) for row in batch)
+            fingerprints.extend(fingerprint_of(row.features or (), row.values) for row in batch)
             for name, batches in score_batches.items():
                 batches.append(scores[name])
             advance(len(batch))

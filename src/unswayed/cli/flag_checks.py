@@ -29,6 +29,7 @@ _DISCRETE_ONLY = {
     "max_robust_fnr",
     "min_count",
     "negative",
+    "numeric",
     "positive",
     "roc_page",
     "scheduler",

@@ -52,6 +52,7 @@ def rules(
         ),
     ] = 0.05,
     seed: shared.Seed = 0,
+    numeric: shared.Numeric = None,
     *,
     options: "ReadOptions",
 ) -> None:
@@ -68,7 +69,14 @@ def rules(
             "Give --threat to measure what its rules cost, or --suggest to look for swap groups."
         )
     n_unreadable = analyze_rules(
-        data, options, threat_spec=threat, wants_suggestions=suggest, json=json, fpr=fpr, seed=seed
+        data,
+        options,
+        threat_spec=threat,
+        wants_suggestions=suggest,
+        json=json,
+        fpr=fpr,
+        seed=seed,
+        numeric=numeric or [],
     )
     if n_unreadable:
         raise Exit(exit_status.SOME_UNREADABLE)

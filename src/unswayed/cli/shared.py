@@ -37,6 +37,16 @@ RequiredThreat = Annotated[
     ),
 ]
 
+Numeric = Annotated[
+    list[str] | None,
+    Option(
+        metavar="PATTERN",
+        help="Treat the features that match this name or pattern as numbers, even if the data has "
+        "only 0 and 1 in them. Can be repeated.",
+        rich_help_panel=Heading.THREAT,
+    ),
+]
+
 Output = Annotated[
     Path,
     Option(

@@ -119,6 +119,7 @@ def train(
             rich_help_panel=Heading.MODEL,
         ),
     ] = 1,
+    numeric: shared.Numeric = None,
     roc_page: Annotated[
         Path | None,
         Option(
@@ -200,6 +201,7 @@ def train(
         fpr=fpr,
         free_share=free_share,
         min_count=min_count,
+        numeric=numeric or [],
         html=roc_page,
         jobs=jobs,
         scheduler=scheduler,

@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from unswayed.auditing.tables import audit_detector_model
+from unswayed.data.binary import check_has_only_bits
 from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
 from unswayed.data.table import Table, fingerprint
@@ -89,6 +90,7 @@ def compare(
     configs = _detector_configs(methods or _DEFAULT_METHODS, fpr, epochs, beta)
     table, n_unreadable = read_tables(data, options)
     table = labelled_rows(table, "comparison")
+    check_has_only_bits(table, threat, "`compare`")
 
     runs: dict[str, list[Run]] = {detector: [] for detector in configs}
     for index in range(count):

@@ -31,7 +31,8 @@ FORMAT_NAME: Final = "unswayed-model"
 #   5  non-monotone cores under a budget, and the record of training and calibration
 #   6  `min_count`
 #   7  the fingerprints of the training samples
-FORMAT_VERSION = 7
+#   8  [[change]] rules, and detectors on numbers and categories
+FORMAT_VERSION = 8
 
 _DOCUMENT_MEMBER = "model.json"
 _WEIGHTS_MEMBER = "weights.safetensors"

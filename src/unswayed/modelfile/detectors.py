@@ -25,6 +25,7 @@ from unswayed.modelfile.archive import (
     write_archive,
 )
 from unswayed.models.bundle import Label, ModelBundle
+from unswayed.models.conditions import Condition, ValueInputs
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.or_features import OrFeatures
@@ -33,6 +34,7 @@ from unswayed.models.tree_ensemble import MAX_LEAVES_COMPARED, Tree, TreeEnsembl
 from unswayed.results.detection import Validation
 from unswayed.results.training_history import Calibration, History, ValidationScores
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domain
 from unswayed.threats.naming import NAMING_VERSION
 from unswayed.util.arrays import FloatArray
 from unswayed.util.files import StrPath
@@ -72,6 +74,9 @@ class _DetectorDocument(DocumentHeader, forbid_unknown_fields=True):
     """The members of each OR-feature. Only the core reads these columns."""
     history: History | None = None
     calibration: Calibration | None = None
+    domains: dict[str, Domain] = field(default_factory=dict)
+    """The features that are not plain 0/1 features, which are the last of `features`."""
+    conditions: list[Condition] = field(default_factory=list)
 
 
 def write_model(bundle: ModelBundle, path: StrPath) -> None:
@@ -126,6 +131,8 @@ def _to_document(bundle: ModelBundle) -> _DetectorDocument:
         or_features=tuple(or_features.members) if or_features else (),
         history=bundle.history,
         calibration=bundle.calibration,
+        domains=dict(model.domains),
+        conditions=model.values.conditions if model.values else [],
     )
 
 
@@ -197,7 +204,8 @@ def _decode_weights(weights: bytes | None) -> _Tensors:
 
 def _restore_model(document: _DetectorDocument, tensors: _Tensors) -> DetectorModel:
     """Build the submodels, and check that they are the ones that the training method produces."""
-    n_features = len(document.features)
+    values = _restore_values(document)
+    n_features = len(document.features) - len(document.domains) + len(document.conditions)
     core = _restore_submodel(document.core, "core", tensors, n_features + len(document.or_features))
     if core and document.or_features:
         core = replace(core, or_features=OrFeatures(document.or_features, n_features))
@@ -217,7 +225,22 @@ def _restore_model(document: _DetectorDocument, tensors: _Tensors) -> DetectorMo
         features=document.features,
         core=core,
         free=free,
+        values=values,
     )
+
+
+def _restore_values(document: _DetectorDocument) -> ValueInputs | None:
+    """Build the inputs of a detector on values, and check that they fit its other parts."""
+    if not (document.domains or document.conditions or document.threat.change):
+        return None
+    n_plain = len(document.features) - len(document.domains)
+    if n_plain < 0 or document.features[n_plain:] != list(document.domains):
+        raise UnswayedError("its domains do not fit its features")
+    if any(isinstance(stored, _StoredNetwork) for stored in (document.core, document.free)):
+        raise UnswayedError("it has a network, which cannot read numbers or categories")
+    if any(column >= n_plain for members in document.or_features for column in members):
+        raise UnswayedError("an OR-feature refers to a feature that is not 0 or 1")
+    return ValueInputs(document.domains, document.conditions)
 
 
 def _restore_submodel(
@@ -249,8 +272,8 @@ def _check_features(model: DetectorModel) -> None:
 
     The certificate assumes this: otherwise a swap could change the model's input.
     """
-    features = model.features
-    has_duplicates = len(set(features)) < len(features)
+    features = model.plain_features
+    has_duplicates = len(set(model.features)) < len(model.features)
     if has_duplicates or list(map(model.encoder.canonicalizer.normal_form, features)) != features:
         raise UnswayedError("its features are not distinct normal forms of its threat")
 

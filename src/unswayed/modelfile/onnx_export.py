@@ -3,6 +3,9 @@
 The graph takes `features`, a 0/1 matrix with a column for each of the model's normal forms. It
 returns `score` and `malicious`, and for a certified detector also `floor` and `certified`. It
 computes in float64, in which trees give exactly the same scores as they do in Unswayed.
+
+For a detector on values, `features` is in float64 and also holds numbers, NaN and category codes.
+Its graph has `floor` and `certified` only if the core is monotone, so that the floor is its score.
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +18,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from unswayed.errors import UnswayedError
 from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.detector_conversion import InputTest, input_tests
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.relu_network import ReLUNetwork
@@ -31,6 +35,13 @@ another order, and its rounding could otherwise flag that sample.
 _OPSETS = {"": 18, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 _FEATURE_AXIS = 1
+# The comparisons of ONNX's TreeEnsemble operator.
+_AT_MOST, _BELOW, _NOT_EQUAL = 0, 1, 5
+
+
+def has_floor(model: DetectorModel) -> bool:
+    """Return whether a detector's graph has the outputs `floor` and `certified`."""
+    return model.core is not None and (not model.values or model.is_monotone)
 
 
 def to_onnx(model: DetectorModel, description: str) -> ModelProto:
@@ -38,11 +49,15 @@ def to_onnx(model: DetectorModel, description: str) -> ModelProto:
     if not model.features:
         raise UnswayedError("The model reads no feature, so there is nothing to export.")
     graph = _GraphBuilder()
-    X = graph.add_node("Cast", "features", to=TensorProto.DOUBLE)
-    scores = {name: graph.add_score(sub, X) for name, sub in model.named_submodels.items()}
+    X = "features" if model.values else graph.add_node("Cast", "features", to=TensorProto.DOUBLE)
+    comparisons = _comparisons(model)
+    scores = {
+        name: graph.add_score(submodel, X, comparisons)
+        for name, submodel in model.named_submodels.items()
+    }
     margins = [graph.add_margin(scores[name], sub) for name, sub in model.named_submodels.items()]
     graph.add_outputs(graph.add_node("Max", *margins), value_name="score", flag_name="malicious")
-    if model.core:
+    if model.core and has_floor(model):
         lower_bound = scores["core"]
         if model.sensitivity:
             lower_bound = graph.subtract_worst_case_decrease(lower_bound, X, model.sensitivity)
@@ -50,7 +65,8 @@ def to_onnx(model: DetectorModel, description: str) -> ModelProto:
         graph.add_outputs(floor, value_name="floor", flag_name="certified")
 
     input_shape: list[str | int] = ["rows", len(model.features)]
-    inputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, input_shape)]
+    input_type = TensorProto.DOUBLE if model.values else TensorProto.FLOAT
+    inputs = [helper.make_tensor_value_info("features", input_type, input_shape)]
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "detector", inputs, graph.outputs, graph.constants),
         opset_imports=[helper.make_opsetid(name, version) for name, version in _OPSETS.items()],
@@ -64,13 +80,47 @@ def to_onnx(model: DetectorModel, description: str) -> ModelProto:
 
 def _metadata(model: DetectorModel) -> dict[str, str]:
     """Return, as JSON, what `audit` needs to encode samples for the exported graph."""
-    values = {
+    values: dict[str, object] = {
         "feature_names": model.features,
         "unswayed.threat": model.threat,
         "unswayed.swaps": model.encoder.canonicalizer.only_swaps,
         "unswayed.vocabulary": model.encoder.vocabulary,
     }
+    if model.values:
+        values["unswayed.domains"] = model.domains
     return {key: msgspec.json.encode(value).decode() for key, value in values.items()}
+
+
+class _Comparison(NamedTuple):
+    """How a split tests a column of the graph's input. It is true where the tree's input is 0."""
+
+    column: int
+    mode: int = _AT_MOST
+    number: float = 0.5
+    is_true_if_missing: bool = False
+
+
+def _comparisons(model: DetectorModel) -> list[_Comparison]:
+    """Return the comparison for each input of the trees. The OR-features' columns come last."""
+    n_features = len(model.features)
+    or_features = model.core.or_features if model.core else None
+    n_columns = n_features + (len(or_features.members) if or_features else 0)
+    if not model.values:
+        return list(map(_Comparison, range(n_columns)))
+    n_plain = len(model.plain_features)
+    return [
+        *(_Comparison(column, _AT_MOST, 0.0, True) for column in range(n_plain)),
+        *map(_comparison, input_tests(model)[n_plain:]),
+        *(_Comparison(column, _AT_MOST, 0.0) for column in range(n_features, n_columns)),
+    ]
+
+
+def _comparison(test: InputTest) -> _Comparison:
+    column, condition = test
+    if condition.test == "category":
+        return _Comparison(column, _NOT_EQUAL, condition.value, not condition.if_missing)
+    boundary = condition.value if condition.test == "at least" else np.inf
+    return _Comparison(column, _BELOW, boundary, not condition.if_missing)
 
 
 class _GraphBuilder:
@@ -98,12 +148,12 @@ class _GraphBuilder:
         self.nodes.append(helper.make_node(op_type, input_names, output_names, **attributes))
         return name
 
-    def add_score(self, submodel: Submodel, X: str) -> str:
+    def add_score(self, submodel: Submodel, X: str, comparisons: list[_Comparison]) -> str:
         """Compute a submodel's raw score."""
         if submodel.or_features:
             X = self._append_or_features(submodel.or_features, X)
         if isinstance(submodel.model, TreeEnsemble):
-            attributes = _tree_ensemble_attributes(submodel.model)
+            attributes = _tree_ensemble_attributes(submodel.model, comparisons)
             return self.add_node("TreeEnsemble", X, domain="ai.onnx.ml", **attributes)
         return self._add_network(submodel.model, X)
 
@@ -178,10 +228,12 @@ class _Split:
     """The "feature absent" child, and then the "feature present" child."""
 
 
-def _tree_ensemble_attributes(ensemble: TreeEnsemble) -> dict[str, Any]:
+def _tree_ensemble_attributes(
+    ensemble: TreeEnsemble, comparisons: list[_Comparison]
+) -> dict[str, Any]:
     """Describe trees as the attributes of ONNX's TreeEnsemble operator.
 
-    Each split tests whether its feature is at most 0.5, so its true branch is the "absent" one.
+    The true branch of each split is the "absent" one.
     """
     roots: list[int] = []
     splits: list[_Split] = []
@@ -197,12 +249,17 @@ def _tree_ensemble_attributes(ensemble: TreeEnsemble) -> dict[str, Any]:
         leaf_values += values
     if_absent = [split.children[0] for split in splits]
     if_present = [split.children[1] for split in splits]
+    # Trees without a split have no inputs, and may compare any column.
+    tests = [comparisons[split.feature] if comparisons else _Comparison(0) for split in splits]
+    columns, modes, numbers, are_true_if_missing = zip(*tests, strict=True)
+    missing = {"nodes_missing_value_tracks_true": list(map(int, are_true_if_missing))}
     return {
+        **(missing if any(are_true_if_missing) else {}),
         "n_targets": 1,
         "tree_roots": roots,
-        "nodes_featureids": [split.feature for split in splits],
-        "nodes_modes": numpy_helper.from_array(np.zeros(len(splits), np.uint8)),  # 0 means <=.
-        "nodes_splits": numpy_helper.from_array(np.full(len(splits), 0.5)),
+        "nodes_featureids": list(columns),
+        "nodes_modes": numpy_helper.from_array(np.array(modes, np.uint8)),
+        "nodes_splits": numpy_helper.from_array(np.array(numbers, np.float64)),
         "nodes_truenodeids": [child.number for child in if_absent],
         "nodes_trueleafs": [int(child.is_leaf) for child in if_absent],
         "nodes_falsenodeids": [child.number for child in if_present],

@@ -89,7 +89,7 @@ class BitsetTraversal:
         return numbers
 
 
-def _present_children(nodes: _Indices) -> _Indices:
+def present_children(nodes: _Indices) -> _Indices:
     """Return the position of each split's "present" child. Its "absent" child directly follows it.
 
     In preorder, the node after a leaf is the "present" child of the latest split that lacks one.
@@ -106,7 +106,7 @@ def _present_children(nodes: _Indices) -> _Indices:
 
 def _assign_slots(nodes: _Indices, roots: _Indices) -> tuple[_Indices, list[_Level]]:
     """Assign slots level by level, and return each node's slot and each level's splits."""
-    present_child = _present_children(nodes)
+    present_child = present_children(nodes)
     slot_of_node = np.empty(len(nodes), np.intp)
     levels = []
     next_slot = 0

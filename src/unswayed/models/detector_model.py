@@ -7,12 +7,14 @@ submodels, each of which has its own threshold:
   bounded amount;
 - the uncertified submodel (`free`), an ordinary model that flags some of what the core misses.
 
-A sample is flagged if either submodel's score is above its threshold.
+A sample is flagged if either submodel's score is above its threshold. Numbers and categories reach
+the submodels as further 0/1 columns, which `conditions.py` describes.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Literal, get_args
 
 import numpy as np
@@ -20,13 +22,22 @@ from scipy.sparse import csr_matrix
 
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.table import Table
+from unswayed.models.conditions import ValueInputs
+from unswayed.models.domain_check import (
+    check_categories,
+    notes_on_rows_outside,
+    with_text_as_missing,
+)
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.sensitivity import BudgetSensitivity
 from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.models.value_floor import ValueFloor
+from unswayed.models.value_monotone import is_monotone
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
+from unswayed.threats.domains import Domains
 from unswayed.util.arrays import BoolArray, FloatArray
 
 Method = Literal[
@@ -130,6 +141,9 @@ class DetectorModel:
     (`floor`) on the score of everything that an attacker can turn the sample into. That holds only
     for a model that has passed `verifiers.monotone.check_certificate`, which runs after training
     and whenever a model file is opened.
+
+    A detector on values has a `ValueFloor` instead, which holds for any trees. In both cases a
+    floor holds only for a sample within the domains of the fit: see `rows_outside`.
     """
 
     method: Method
@@ -137,11 +151,23 @@ class DetectorModel:
     vocabulary: list[str]
     """The feature names of the training data, as they were spelt there."""
     features: list[str]
-    """The normal forms that the submodels read, one for each column of their input."""
+    """The columns of an encoded sample: the normal forms that are read, and then `domains`."""
     core: Submodel | None
     """The certified submodel. Only the method "certified" has one."""
     free: Submodel | None
     """The uncertified submodel."""
+    values: ValueInputs | None = None
+    """How the submodels read values. It is None if there are none, and no `[[change]]` rule."""
+
+    @property
+    def domains(self) -> Domains:
+        """The domain of each feature of the fit that is not a plain 0/1 feature."""
+        return self.values.domains if self.values else {}
+
+    @property
+    def plain_features(self) -> list[str]:
+        """The normal forms of the 0/1 features that the submodels read."""
+        return self.features[: len(self.features) - len(self.domains)]
 
     @property
     def named_submodels(self) -> dict[str, Submodel]:
@@ -161,17 +187,51 @@ class DetectorModel:
             canonicalizer=canonicalizer_for(self.method, self.threat),
             vocabulary=self.vocabulary,
             features=self.features,
+            domains=self.domains,
         )
+
+    @cached_property
+    def used_features(self) -> BoolArray:
+        """Marks those of `features` that some submodel may depend on."""
+        if not self.values:
+            return used_features(self.submodels, len(self.features))
+        conditions, n_plain = self.values.conditions, len(self.plain_features)
+        is_used = used_features(self.submodels, n_plain + len(conditions))
+        read = {condition.feature for condition in compress(conditions, is_used[n_plain:])}
+        return np.array([*is_used[:n_plain], *(name in read for name in self.domains)], bool)
 
     @property
     def expected_columns(self) -> ExpectedColumns:
         """The columns that a table needs for this detector to score it correctly."""
-        return self.encoder.expected_columns(used_features(self.submodels, len(self.features)))
+        return self.encoder.expected_columns(self.used_features)
 
     @cached_property
     def sensitivity(self) -> BudgetSensitivity | None:
-        """How far each change can lower the core's score, or None if no change can."""
-        return self.core.sensitivity(self.features, self.threat) if self.core else None
+        """How far each change can lower the core's score, or None if no change can.
+
+        It is None for a detector on values too, which has a `value_floor` instead.
+        """
+        if not self.core or self.values:
+            return None
+        return self.core.sensitivity(self.features, self.threat)
+
+    @cached_property
+    def value_floor(self) -> ValueFloor | None:
+        """The bound on the core's score, if this is a certified detector on values."""
+        core = self.core
+        if not core or not self.values:
+            return None
+        assert isinstance(core.model, TreeEnsemble)
+        return ValueFloor(
+            core.model, self.plain_features, self.values, core.or_features, self.threat
+        )
+
+    @cached_property
+    def is_monotone(self) -> bool:
+        """Whether there is a core whose score no allowed change lowers, whatever the budgets."""
+        if self.value_floor:
+            return is_monotone(self.value_floor)
+        return self.core is not None and not self.sensitivity
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> "DetectorModel":
         """Return a copy with new thresholds. A submodel that is given none is left out."""
@@ -183,7 +243,25 @@ class DetectorModel:
 
     def encode(self, table: Table) -> csr_matrix:
         """Convert a table to the matrix X that the other methods take."""
+        if self.values:
+            check_categories(table, self.domains)
+            table = with_text_as_missing(table, self.domains)
         return self.encoder.encode(table)
+
+    def rows_outside(self, table: Table) -> dict[int, str]:
+        """Return the rows that lie outside the domains of the fit, each with a note on why.
+
+        The floors and radii of those rows do not hold.
+        """
+        return notes_on_rows_outside(table, self.encoder, self.threat)
+
+    def table_floors(self, table: Table) -> FloatArray:
+        """Return the floor of each row of a table, or -inf where there is none."""
+        _, floors = self.scores_and_floors(self.encode(table))
+        if floors is None:
+            return np.full(len(table), -np.inf)
+        floors[list(self.rows_outside(table))] = -np.inf
+        return floors
 
     def score(self, table: Table) -> FloatArray:
         """Return the detector's score for each row of a table."""
@@ -191,7 +269,8 @@ class DetectorModel:
 
     def submodel_scores(self, X: csr_matrix) -> dict[str, FloatArray]:
         """Return each submodel's raw scores, which do not depend on the thresholds."""
-        return {name: submodel.score(X) for name, submodel in self.named_submodels.items()}
+        bits = self.values.to_bits(X) if self.values else X
+        return {name: submodel.score(bits) for name, submodel in self.named_submodels.items()}
 
     def scores_and_floors(self, X: csr_matrix) -> tuple[FloatArray, FloatArray | None]:
         """Return the detector's scores and their certified lower bounds (None without a core)."""
@@ -199,22 +278,29 @@ class DetectorModel:
         scores = self._combined_score(raw_scores)
         if not self.core:
             return scores, None
-        return scores, raw_scores["core"] - self.worst_case_decrease(X) - self.core.threshold
+        return scores, self.lowest_core_scores(X, raw_scores["core"]) - self.core.threshold
 
-    def worst_case_decrease(self, X: csr_matrix) -> FloatArray | float:
-        """Return the most that an attacker can lower the core's score of each sample."""
-        return self.sensitivity.worst_case_decrease(X) if self.sensitivity else 0.0
+    def lowest_core_scores(self, X: csr_matrix, core_scores: FloatArray) -> FloatArray:
+        """Bound the core's raw scores under attack, given what they are without one."""
+        if self.value_floor and not self.is_monotone:
+            return self.value_floor.lowest_scores(X)
+        return core_scores - (self.sensitivity.worst_case_decrease(X) if self.sensitivity else 0.0)
 
     def radii(self, X: csr_matrix, floors: FloatArray | None) -> FloatArray:
         """Return how many additions and removals each sample is proved to stay flagged under.
 
-        `floors` comes from `scores_and_floors`. A radius is inf if there is no limit, and 0 if
-        nothing is proved.
+        `floors` comes from `scores_and_floors`, with -inf for the rows outside the domains. A
+        radius is inf if there is no limit, and 0 if nothing is proved.
         """
         radii = np.zeros(X.shape[0])
         core = self.core
         if not core or floors is None:
             return radii
+        if self.value_floor:
+            if self.is_monotone or budgets_of(self.threat) == (np.inf, np.inf):
+                return np.where(floors > 0, np.inf, 0)
+            radii = self.value_floor.radii(X, core.threshold)
+            return np.where(floors > -np.inf, radii, 0)
         # Under a budget of 0, the certificate check does not examine how a first change would
         # affect a network or an OR-feature, and `sensitivity` does not cover them either.
         is_plain_trees = isinstance(core.model, TreeEnsemble) and not core.or_features
@@ -223,7 +309,7 @@ class DetectorModel:
         if not self.sensitivity:
             return np.where(floors > 0, np.inf, 0)
         scores = core.score(X)
-        flagged = scores > core.threshold
+        flagged = (scores > core.threshold) & (floors > -np.inf)
         radii[flagged] = self.sensitivity.radius(X[flagged], scores[flagged], core.threshold)
         return radii
 

@@ -95,6 +95,8 @@ class FeatureEncoder:
     def encode_rows(self, rows: Iterable[Row], *, keep_names: bool) -> Iterator[EncodedBatch]:
         """Convert a stream of rows batch by batch. An unreadable row is encoded as all zeros.
 
+        This is for an encoder without `domains`, and reads values as `present_names` does.
+
         Without `keep_names`, each row's `features` is set to None once it has been encoded. That
         makes a scan faster: the next row's names reuse the freed memory, and so stay in the CPU's
         cache.
@@ -107,10 +109,11 @@ class FeatureEncoder:
             row_starts = [0]
             columns = array("i")
             for row in remaining:
-                columns.fromlist(list(map(look_up, row.features or ())))
+                names = present_names(row) if row.values else row.features or ()
+                columns.fromlist(list(map(look_up, names)))
                 row_starts.append(len(columns))
                 batch.append(row)
-                if not keep_names:
+                if not (keep_names or row.values):
                     row.features = None
                 if len(batch) == _MAX_BATCH_ROWS or len(columns) >= _MAX_BATCH_NAMES:
                     break
@@ -125,7 +128,14 @@ class FeatureEncoder:
         `is_used` marks the features that the model's score depends on. By default all do.
         """
         used = self.columns if is_used is None else set(compress(self.features, is_used))
-        return ExpectedColumns(self.vocabulary, used, self.canonicalizer.normal_form)
+        if self.domains:
+            used = set(map(self.canonicalizer.normal_form, used))
+        categorical = [
+            name
+            for name, domain in self.domains.items()
+            if any(isinstance(category, str) for category in domain.categories)
+        ]
+        return ExpectedColumns(self.vocabulary, used, self.canonicalizer.normal_form, categorical)
 
     def knows_any(self, names: Collection[str]) -> bool:
         """Return whether the model has seen any of these names, or an alias of one."""
@@ -162,6 +172,27 @@ class FeatureEncoder:
     @cached_property
     def _column_cache(self) -> "_ColumnCache":
         return _ColumnCache(self.canonicalizer, self.columns)
+
+
+def present_names(row: Row) -> list[str]:
+    """Return the names that count as present if a row is read as 0/1: text, or a number above 0."""
+    values = (row.values or {}).items()
+    valued = [name for name, value in values if isinstance(value, str) or (value or 0) > 0]
+    return [*(row.features or ()), *valued]
+
+
+def row_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Divide a stream of rows into batches of a limited size."""
+    batch: list[Row] = []
+    n_names = 0
+    for row in rows:
+        batch.append(row)
+        n_names += len(row.features or ()) + len(row.values or ())
+        if len(batch) == _MAX_BATCH_ROWS or n_names >= _MAX_BATCH_NAMES:
+            yield batch
+            batch, n_names = [], 0
+    if batch:
+        yield batch
 
 
 class _ColumnCache(dict[str, int]):

@@ -6,15 +6,20 @@ detectors need no adapter, because they are stored in the form that the verifier
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from unswayed.models.conditions import ValueInputs
+from unswayed.models.detector_conversion import to_value_model
 from unswayed.models.detector_model import DetectorModel, Submodel, used_features
 from unswayed.models.encoder import FeatureEncoder
+from unswayed.models.tree_ensemble import MAX_ABSOLUTE_SCORE
 from unswayed.models.values.model import ValueModel
 from unswayed.results.training_history import Fingerprints, History
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domain, Domains
 from unswayed.util.arrays import BoolArray, FloatArray
 
 # A detector's margin under a given threshold, in units in the last place of a float64.
@@ -69,11 +74,17 @@ class TargetModel:
 
     @classmethod
     def from_detector_model(
-        cls, model: DetectorModel, threshold: float | None = None, history: History | None = None
+        cls,
+        model: DetectorModel,
+        threshold: float | None = None,
+        history: History | None = None,
+        domains: Domains | None = None,
     ) -> "TargetModel":
         """Return the target for one of our own models, whose submodels need no conversion.
 
-        A `threshold` applies to the detector's score, in place of the usual 0.
+        A `threshold` applies to the detector's score, in place of the usual 0. `domains` are by
+        default those of the fit. An audit may list further categories after the model's own, and
+        make a 0/1 feature numeric, which the detector then reads as present if it is above 0.
         """
         shift = threshold or 0
         own_submodels = model.submodels
@@ -88,11 +99,11 @@ class TargetModel:
             return scores
 
         notes_if_evaded: tuple[str, ...] = ()
-        if model.sensitivity:
+        if model.core and not model.is_monotone:
             notes_if_evaded = (_FLAGGED_WITHOUT_CERTIFICATE,)
         elif len(submodels) > 1:
             notes_if_evaded = (_FLAGGED_BY_FREE_PART,)
-        return cls(
+        target = cls(
             title=title_with_threshold(f"Unswayed's {model.method} detector", threshold),
             encoder=model.encoder,
             predict=lambda X: score(X) > 0,
@@ -103,6 +114,8 @@ class TargetModel:
             notes_if_evaded=notes_if_evaded,
             seen=history.seen if history else None,
         )
+        domains = model.domains if domains is None else domains
+        return _on_values(target, model, domains, shift) if domains else target
 
     def predict_for_proof(self, X: csr_matrix, timed_out: Callable[[], bool]) -> BoolArray:
         """Return `predict(X)`, after asking again about each sample that is at the threshold.
@@ -122,6 +135,50 @@ class TargetModel:
         if self.value_model:
             return self.value_model.used_features()
         return used_features(self.submodels, len(self.encoder.features))
+
+
+def _on_values(
+    target: TargetModel, model: DetectorModel, domains: Domains, shift: float
+) -> TargetModel:
+    """Make the target of a detector take values, where it took its submodels' 0/1 inputs."""
+    inputs = model.values or ValueInputs({})
+
+    def score(X: csr_matrix) -> FloatArray:
+        return target.score(inputs.to_bits(X))
+
+    def floor(X: csr_matrix) -> FloatArray:
+        _, floors = model.scores_and_floors(X)
+        assert floors is not None
+        return floors - shift
+
+    kinds = {name: domain.kind for name, domain in domains.items()}
+    has_own_kinds = kinds == {name: domain.kind for name, domain in model.domains.items()}
+    # The leaves add up exactly. A threshold is rounded in each addition that it takes part in.
+    largest = abs(shift) + max(
+        abs(submodel.threshold) + MAX_ABSOLUTE_SCORE for submodel in model.submodels
+    )
+    return replace(
+        target,
+        encoder=replace(
+            model.encoder,
+            domains={name: _with_unseen_category(domain) for name, domain in domains.items()},
+        ),
+        predict=lambda X: score(X) > 0,
+        score=score,
+        submodels=(),
+        margin=_MARGIN_ULPS * float(np.spacing(largest)),
+        value_model=to_value_model(model, domains, shift),
+        floor=floor if model.core and has_own_kinds else None,
+    )
+
+
+def _with_unseen_category(domain: Domain) -> Domain:
+    """Add a made-up category to a categorical domain, which a witness can use."""
+    if domain.kind != "categorical":
+        return domain
+    names = (f"unseen-{number}" if number else "unseen" for number in count())
+    unseen = next(name for name in names if name not in domain.categories)
+    return Domain("categorical", (*domain.categories, unseen))
 
 
 def title_with_threshold(name: str, threshold: float | None) -> str:

@@ -25,8 +25,12 @@ from unswayed.util.arrays import BoolArray, FloatArray, to_sparse
 MAX_LEAVES_COMPARED = 1024
 """Comparing a tree's leaves in pairs takes quadratic memory, so larger trees get a looser bound."""
 
-_LEAF_GRID = 2.0**-30
-_MAX_ABSOLUTE_SCORE = 2.0**20
+LEAF_GRID = 2.0**-30
+"""Every leaf is rounded to a multiple of this."""
+
+MAX_ABSOLUTE_SCORE = 2.0**20
+"""No sum of one leaf from each tree is this large."""
+
 _MAX_BATCH_CELLS = 1 << 22
 
 
@@ -140,7 +144,7 @@ class TreeEnsemble:
         self.first_leaf = np.cumsum([0, *leaf_counts[:-1]])
         self.tree_of_leaf = np.repeat(np.arange(len(self.trees)), leaf_counts)
         leaves = np.concatenate([tree.leaves for tree in self.trees])
-        self.values: FloatArray = np.round(leaves / _LEAF_GRID) * _LEAF_GRID
+        self.values: FloatArray = np.round(leaves / LEAF_GRID) * LEAF_GRID
         self.conditions = _condition_matrix(self.trees, n_features)
 
     def score(self, X: csr_matrix) -> FloatArray:
@@ -276,7 +280,7 @@ def _check_trees(trees: Sequence[Tree], n_features: int) -> None:
         if not all(LEAF <= feature < n_features for feature in tree.nodes):
             raise UnswayedError("a tree tests a feature that the model lacks")
     max_absolute_score = sum(np.abs(tree.leaves).max() for tree in trees)
-    if not max_absolute_score < _MAX_ABSOLUTE_SCORE:
+    if not max_absolute_score < MAX_ABSOLUTE_SCORE:
         raise UnswayedError("the leaves are too large to add up exactly")
 
 

@@ -12,6 +12,13 @@ _CORE_DESCRIPTIONS = {
     "its score.",
     "leaning": "Its certified submodel (the core) is budget-bounded: allowed changes can lower its "
     "score, but only by a known amount.",
+    "bounded": "Its certified submodel (the core) is bounded: allowed changes can lower its "
+    "score, but only as far as each sample's floor.",
+}
+_DOMAIN_TITLES = {
+    "numeric": "Numeric",
+    "categorical": "Categorical",
+    "binary": "0/1 with missing values",
 }
 
 
@@ -51,6 +58,11 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
         f"Method: {info.method}. Model: {info.model}. It uses {info.features_read:,} of {known}, "
         "counting each swap group once."
     ]
+    for kind, title in _DOMAIN_TITLES.items():
+        if names := [name for name, domain in info.domains.items() if domain["kind"] == kind]:
+            lines.append(f"{title}: {format_list(names)}.")
+    if info.domains:
+        lines.append("Every other feature is 0 or 1.")
     if info.core:
         lines.append(_CORE_DESCRIPTIONS[info.core])
         if info.has_free_part:

@@ -52,7 +52,7 @@ def rules_text(report: RulesReport) -> str:
         lines += [f"  {title:<12} {text}" for title, text in _facts_about(cost, with_all)]
     n_unlisted = len(report.rules) - _MAX_RULES
     if n_unlisted > 0:
-        lines += ["", f"--json also lists {format_count(n_unlisted, 'more rewrite')}."]
+        lines += ["", f"--json also lists {format_count(n_unlisted, 'more rule')}."]
     lower, upper = with_all.certified_fnr.interval
     lines += [
         "",
@@ -105,7 +105,7 @@ def _facts_about(cost: RuleCost, with_all: ThreatOutcome) -> Iterator[tuple[str,
             names = format_list(group.names, _MAX_EXAMPLES)
             yield "", f"{_describe_merged(group.merged)} through {names}"
 
-    title = "without it" if cost.left_out == "rule" else "no rewrites"
+    title = "without it" if cost.left_out == "rule" else f"no {cost.kind}s"
     points = 100 * cost.certified_fnr_change
     yield title, f"{_describe_rates(cost.without)}, a change of {points:+.1f} points"
     yield "", format_count(with_all.exposed - cost.without.exposed, "fewer exposed sample")

@@ -8,6 +8,10 @@ from unswayed.results.ball_audit import ClassLabel
 from unswayed.results.detection import Fit, Validation
 from unswayed.results.training_history import Calibration, DatasetSummary
 
+CoreKind = Literal["monotone", "leaning", "bounded"]
+"""A "leaning" core is non-monotone and budget-bounded. A "bounded" one is non-monotone and reads
+values. Its floor comes from the leaves that each sample can reach."""
+
 
 class Info(Struct, frozen=True, tag_field="kind"):
     """What `info` says about every kind of model. In JSON, the key `kind` names the subclass."""
@@ -27,8 +31,8 @@ class Info(Struct, frozen=True, tag_field="kind"):
 class DetectorInfo(Info, frozen=True, tag="relation"):
     """The description of a detector, which is trained for a discrete threat."""
 
-    core: Literal["monotone", "leaning"] | None
-    """The type of certified submodel, if any. "leaning" means non-monotone and budget-bounded."""
+    core: CoreKind | None
+    """The type of certified submodel, if any."""
     has_free_part: bool
     """Whether there is an uncertified submodel."""
     features_known: int
@@ -42,6 +46,8 @@ class DetectorInfo(Info, frozen=True, tag="relation"):
     validation: Validation
     calibration: Calibration | None
     """The latest calibration, if there was one."""
+    domains: dict[str, dict[str, Any]]
+    """The `kind`, and any `categories`, of each feature that is not a plain 0/1 feature."""
 
 
 class ImageInfo(Info, frozen=True, tag="ball"):

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from unswayed.results.detection import Rate
 
-RuleKind = Literal["naming", "swap", "add", "remove", "rewrite"]
+RuleKind = Literal["naming", "swap", "add", "remove", "rewrite", "change"]
 """The kinds of rule that a discrete threat can have."""
 
 Treatment = Literal["free", "monotone", "unknown"]

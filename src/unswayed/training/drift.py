@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from unswayed.data.rows import Row
 from unswayed.errors import warn
 from unswayed.models.bundle import ModelBundle
+from unswayed.models.encoder import present_names
 from unswayed.results.training_history import InputProfile
 from unswayed.util.text import format_list
 
@@ -77,13 +78,13 @@ class DriftMonitor:
             return
         self._n_observed += 1
         if self._n_observed <= _RESERVOIR_SIZE:
-            self._reservoir.append(self._count(row.features))
+            self._reservoir.append(self._count(row))
             if len(self.first_names) < _MAX_FIRST_NAMES:
-                self.first_names.update(row.features)
+                self.first_names.update(row.features, row.values or ())
             return
         position = int(self._random.random() * self._n_observed)
         if position < _RESERVOIR_SIZE:
-            self._reservoir[position] = self._count(row.features)
+            self._reservoir[position] = self._count(row)
 
     @property
     def profile(self) -> InputProfile:
@@ -105,8 +106,8 @@ class DriftMonitor:
         if findings:
             warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {advice}")
 
-    def _count(self, names: list[str]) -> _RowCounts:
-        forms = set(map(self._encoder.canonicalizer.normal_form, names))
+    def _count(self, row: Row) -> _RowCounts:
+        forms = set(map(self._encoder.canonicalizer.normal_form, present_names(row)))
         return _RowCounts(size=len(forms), unknown=len(forms - self._encoder.known))
 
     def _reference_profiles(self) -> list[InputProfile]:

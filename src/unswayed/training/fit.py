@@ -8,14 +8,15 @@ has. "free" is an ordinary model without a guarantee.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 
+from unswayed.data.binary import check_has_only_bits
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.leakage import warn_of_label_among_features
-from unswayed.data.table import Table, table_headers
+from unswayed.data.table import Table, merge_columns, table_headers
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, Submodel, canonicalizer_for
@@ -23,6 +24,7 @@ from unswayed.results.detection import ValidationSource
 from unswayed.results.training_history import History, InputProfile
 from unswayed.threats import Threat
 from unswayed.threats.lint import warn_of_unmatched_entries
+from unswayed.training.domains import fit_domains
 from unswayed.training.drift import input_profile
 from unswayed.training.measurements import measure_rates, summarize_dataset, validation_scores
 from unswayed.training.preprocessing import (
@@ -42,10 +44,13 @@ from unswayed.training.thresholds import (
 )
 from unswayed.training.trees.boosting import fit_unconstrained_trees
 from unswayed.training.trees.model_selection import CoreSelector
-from unswayed.training.trees.pruning import prune_unused_features
+from unswayed.training.trees.pruning import prune_unused_features, warn_of_constant_submodels
+from unswayed.training.trees.value_selection import ValueFitter
 from unswayed.util.cluster import Cluster
 from unswayed.util.extras import require_torch
 from unswayed.verifiers.monotone import check_certificate
+
+_TREES_ADVICE = "Trees read values, with the method certified, natural or normalized."
 
 
 def fit_model(
@@ -54,9 +59,12 @@ def fit_model(
     threat: Threat,
     config: DetectorConfig,
     runtime: Runtime | None = None,
+    numeric: Collection[str] = (),
 ) -> ModelBundle:
     """Train a detector. Without `validation`, a quarter of `table` is held out."""
-    return DetectorTrainer(table, validation, threat, config).fit(runtime or Runtime())
+    return DetectorTrainer(table, validation, threat, config, numeric=numeric).fit(
+        runtime or Runtime()
+    )
 
 
 class DetectorTrainer:
@@ -66,7 +74,8 @@ class DetectorTrainer:
     budgets on the same split.
 
     Without `validation`, a quarter of `table` is held out: the latest samples if `by_time` is set,
-    and otherwise random ones. With a `cluster`, trees are fitted on its Dask workers.
+    and otherwise random ones. With a `cluster`, trees are fitted on its Dask workers. `numeric`
+    holds the names and patterns of features that are numeric even if the data has only 0 and 1.
     """
 
     def __init__(
@@ -77,14 +86,22 @@ class DetectorTrainer:
         config: DetectorConfig,
         by_time: bool = False,
         cluster: Cluster | None = None,
+        numeric: Collection[str] = (),
     ) -> None:
         table = labelled_rows(table, "training")
         warn_of_unmatched_entries(threat, table.names)
         warn_of_label_among_features(table)
-        source: ValidationSource
         if validation is not None:
             validation = labelled_rows(validation, "validation")
             _check_validation_columns(table, validation, threat)
+        tables = [table] if validation is None else [table, validation]
+        if config.kind == "mlp":
+            for each in tables:
+                check_has_only_bits(each, threat, "A network", numeric, _TREES_ADVICE)
+        self.domains = fit_domains(tables, threat, numeric)
+        self.is_on_values = bool(self.domains or threat.change)
+        source: ValidationSource
+        if validation is not None:
             source = "given"
         elif by_time:
             table, validation = split_by_time(table, [1 - VALIDATION_SHARE])
@@ -98,7 +115,16 @@ class DetectorTrainer:
         self.validation = validation
         self.source: ValidationSource = source
         self._cluster = cluster
-        self._matrices = TrainingMatrices.from_tables(table, validation, threat, config)
+        self._matrices = TrainingMatrices.from_tables(
+            table, validation, threat, config, self.domains
+        )
+
+    @cached_property
+    def value_fitter(self) -> ValueFitter:
+        """The object that fits all the trees, if `is_on_values`."""
+        return ValueFitter(
+            self._matrices, self.table, self.validation, self.domains, self.config, self._cluster
+        )
 
     @cached_property
     def core_selector(self) -> CoreSelector:
@@ -129,20 +155,11 @@ class DetectorTrainer:
         is_benign = self.validation.y == 0
         false_positives = self._allowed_false_positives(int(is_benign.sum()))
 
-        fit_submodels = {"trees": self._fit_trees, "mlp": self._fit_networks}[self.config.kind]
-        submodels, columns = fit_submodels(list(false_positives), runtime)
-        model = DetectorModel(
-            method=self.config.method,
-            threat=self.threat,
-            vocabulary=self._vocabulary(),
-            features=[self._matrices.features[column] for column in columns],
-            core=submodels.get("core"),
-            free=submodels.get("free"),
-        )
+        fit_submodels = self._fit_on_values if self.is_on_values else self._fit_on_bits
+        model = fit_submodels(list(false_positives), runtime)
+        warn_of_constant_submodels(model.named_submodels)
 
-        X_validation, y_validation = self._matrices.validation
-        X = X_validation[:, columns]
-        benign_scores = {name: submodel.score(X[is_benign]) for name, submodel in submodels.items()}
+        benign_scores = model.submodel_scores(model.encode(self.validation)[is_benign])
         model = model.with_thresholds(choose_thresholds(benign_scores, false_positives))
         check_certificate(model)
 
@@ -152,10 +169,10 @@ class DetectorTrainer:
             training=summarize_dataset(self.table, files, with_period),
             validation=summarize_dataset(self.validation, validation_files, with_period),
             usual=self._input_profile(),
-            malware=validation_scores(model, X[~is_benign]),
+            malware=validation_scores(model, self.validation[~is_benign]),
             seen=fingerprints_by_class(tables),
         )
-        rates = measure_rates(model, (X, y_validation), self.source, len(self.table))
+        rates = measure_rates(model, self.validation, self.source, len(self.table))
         return ModelBundle(model=model, config=self.config, validation=rates, history=history)
 
     def _allowed_false_positives(self, n_benign: int) -> dict[str, int]:
@@ -167,6 +184,30 @@ class DetectorTrainer:
         else:
             free_share = 1.0
         return false_positives_by_submodel(config.fpr, free_share, n_benign)
+
+    def _fit_on_bits(self, names: list[str], runtime: Runtime) -> DetectorModel:
+        """Fit the named submodels on 0/1 features. Their thresholds are yet to be set."""
+        fit_submodels = {"trees": self._fit_trees, "mlp": self._fit_networks}[self.config.kind]
+        submodels, columns = fit_submodels(names, runtime)
+        return DetectorModel(
+            method=self.config.method,
+            threat=self.threat,
+            vocabulary=self._vocabulary(),
+            features=[self._matrices.features[column] for column in columns],
+            core=submodels.get("core"),
+            free=submodels.get("free"),
+        )
+
+    def _fit_on_values(self, names: list[str], runtime: Runtime) -> DetectorModel:
+        """Fit the named submodels on a mixed table. Their thresholds are yet to be set."""
+        fitter = self.value_fitter
+        started = time.perf_counter()
+        trees = {
+            name: fitter.best_core(self.threat) if name == "core" else fitter.free_trees()
+            for name in names
+        }
+        runtime.seconds += time.perf_counter() - started
+        return fitter.assemble(trees, self.threat, self._vocabulary())
 
     def _fit_trees(
         self, names: list[str], runtime: Runtime
@@ -205,14 +246,18 @@ class DetectorTrainer:
         """
         if self.config.min_count == 1:
             return self.table.names
-        groups = set(map(self.threat.normal_form, self._matrices.features))
+        groups = set(map(self.threat.normal_form, [*self._matrices.features, *self.domains]))
         return [name for name in self.table.names if self.threat.normal_form(name) in groups]
 
     def _input_profile(self) -> InputProfile:
         """Summarise how large samples are, and what share of a new sample's features is unknown."""
         X_train, _ = self._matrices.train
         X_validation, _ = self._matrices.validation
-        if self.config.min_count == 1:
+        if self.domains:
+            canonicalizer = canonicalizer_for(self.config.method, self.threat)
+            known = normal_forms(self.table, canonicalizer, self.config.min_count)
+            X_validation = merge_columns(self.validation, canonicalizer.normal_form, known)
+        if self.config.min_count == 1 and not self.domains:
             train_sizes = np.diff(X_train.indptr)  # The matrix lacks none of the features.
         else:
             train_sizes = self._sample_sizes(self.table)

@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
-from unswayed.data.table import LabelledMatrix, Table
+from unswayed.data.table import Table
 from unswayed.data.times import parse_times, time_text
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Rate, Validation, ValidationSource
 from unswayed.results.training_history import DatasetSummary, ValidationScores
+from unswayed.threats.ranges import LARGEST_NUMBER
 
 MAX_VALIDATION_SCORES = 5000
 
 
 def measure_rates(
-    model: DetectorModel, rows: LabelledMatrix, source: ValidationSource, training_rows: int
+    model: DetectorModel, table: Table, source: ValidationSource, training_rows: int
 ) -> Validation:
-    """Measure the FPR, the FNR and the certified FNR on samples that are encoded for the model."""
-    X, y = rows
-    scores, floors = model.scores_and_floors(X)
-    is_malicious = y == 1
+    """Measure the FPR, the FNR and the certified FNR on a labelled table."""
+    scores, floors = model.scores_and_floors(model.encode(table))
+    if floors is not None:
+        floors[list(model.rows_outside(table))] = -np.inf
+    is_malicious = table.y == 1
     return Validation(
         source=source,
         training_rows=training_rows,
@@ -44,17 +45,19 @@ def summarize_dataset(table: Table, files: Sequence[str], with_period: bool) -> 
     )
 
 
-def validation_scores(model: DetectorModel, malware: csr_matrix) -> ValidationScores:
+def validation_scores(model: DetectorModel, malware: Table) -> ValidationScores:
     """Record the raw scores of validation malware, so that calibration can estimate new FNRs.
 
     If there are too many samples, we sort them by their certified lower bound and then by their
     scores, and keep evenly spaced ones.
     """
-    scores = {name: submodel.score(malware) for name, submodel in model.named_submodels.items()}
+    X = model.encode(malware)
+    scores = model.submodel_scores(X)
     sort_keys = list(scores.values())
     floors = None
     if model.core:
-        floors = scores["core"] - model.worst_case_decrease(malware)
+        floors = model.lowest_core_scores(X, scores["core"])
+        floors[list(model.rows_outside(malware))] = -LARGEST_NUMBER  # JSON has no infinity.
         sort_keys.append(floors)
     order = np.lexsort(sort_keys)  # The last key is the primary one.
     n_kept = min(len(order), MAX_VALIDATION_SCORES)

@@ -4,7 +4,8 @@ A model's columns are normal forms: names that an attacker can exchange share on
 columns are sorted, so that the order of a table's columns cannot change the fitted model.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -29,7 +30,7 @@ _MANY_FEATURES = 200_000
 
 @dataclass(frozen=True)
 class TrainingMatrices:
-    """The training and validation samples, as labelled matrices with the same columns."""
+    """The 0/1 features of the training and validation samples, as two labelled matrices."""
 
     features: list[str]
     """The normal form that each column stands for."""
@@ -40,13 +41,25 @@ class TrainingMatrices:
 
     @classmethod
     def from_tables(
-        cls, train: Table, validation: Table, threat: Threat, config: DetectorConfig
+        cls,
+        train: Table,
+        validation: Table,
+        threat: Threat,
+        config: DetectorConfig,
+        value_features: Collection[str] = (),
     ) -> "TrainingMatrices":
-        """Choose the columns from the training table, and encode both tables with them."""
+        """Choose the columns from the training table, and encode both tables with them.
+
+        `value_features` are left out, and so is any swap group that would have the name of one.
+        """
         canonicalizer = canonicalizer_for(config.method, threat)
-        forms = normal_forms(train, canonicalizer, config.min_count)
-        _check_feature_count(len(forms), config.min_count)
+        train = without_columns(train, value_features)
+        validation = without_columns(validation, value_features)
+        all_forms = normal_forms(train, canonicalizer, config.min_count)
+        forms = [form for form in all_forms if form not in value_features]
+        _check_feature_count(len(forms) + len(value_features), config.min_count)
         or_sets = monotone_or_features(threat, forms) if config.method == "certified" else []
+        or_sets = [each for each in or_sets if not any(form in value_features for form in each)]
         # A member of an OR-feature needs a column even if no training sample has it.
         columns = index_map(sorted(set(forms).union(*or_sets)))
 
@@ -110,6 +123,14 @@ def normal_forms(table: Table, canonicalizer: Threat, min_count: int = 1) -> dic
 def normal_form_matrix(table: Table, canonicalizer: Threat) -> csr_matrix:
     """Encode a table with one column for every normal form that occurs in it."""
     return merge_columns(table, canonicalizer.normal_form, normal_forms(table, canonicalizer))
+
+
+def without_columns(table: Table, names: Collection[str]) -> Table:
+    """Return a table without the named features."""
+    if not names:
+        return table
+    is_kept = np.array([name not in names for name in table.names], bool)
+    return replace(table, X=table.X[:, is_kept], names=list(compress(table.names, is_kept)))
 
 
 def _check_feature_count(n_features: int, min_count: int) -> None:

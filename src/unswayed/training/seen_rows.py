@@ -6,14 +6,15 @@ half of them, so one match means nothing: we test whether more samples match tha
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.data.table import Table
+from unswayed.data.table import Table, has_values, table_rows
 from unswayed.results.training_history import Fingerprints
+from unswayed.threats.domains import Value, plain_number
 
 _MODULUS = 1 << 32
 _MAX_FINGERPRINTS = 20_000
@@ -24,13 +25,25 @@ _MIN_EXCESS_SHARE = 0.02
 _MIN_EXCESS_MATCHES = 2  # Among few samples, the normal approximation is poor.
 
 
-def fingerprint_of(names: Iterable[str]) -> int:
-    """Add up the hashes of a sample's feature names, so that their order does not matter."""
-    return sum(map(_hash_name, set(names))) % _MODULUS
+def fingerprint_of(names: Iterable[str], values: Mapping[str, Value] | None = None) -> int:
+    """Add up the hashes of a sample's names and values, so that their order does not matter."""
+    return sum(map(_hash_name, {*names, *value_words(values or {})})) % _MODULUS
+
+
+def value_words(values: Mapping[str, Value]) -> Iterator[str]:
+    """Yield a string for each value but 0, which is the same however the sample was stored."""
+    for name, value in values.items():
+        if value == 1:
+            yield name
+        elif value != 0:
+            yield f"{name}={plain_number(value) if isinstance(value, int | float) else value!r}"
 
 
 def fingerprints_of(table: Table) -> NDArray[np.int64]:
     """Return `fingerprint_of` for each row. The sums are under 2^53, and so exact in float64."""
+    if has_values(table):
+        rows = table_rows(table)
+        return np.array([fingerprint_of(row.features or (), row.values) for row in rows], np.int64)
     hashes = np.array(list(map(_hash_name, table.names)), np.float64)
     sums = np.zeros(len(table))
     for start in range(0, len(table), _BATCH_SIZE):

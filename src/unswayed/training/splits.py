@@ -17,12 +17,13 @@ from typing import NamedTuple
 import numpy as np
 
 from unswayed.data.labels import CLASSES
-from unswayed.data.table import Table
+from unswayed.data.table import Table, has_values
 from unswayed.data.times import parse_times, time_text
 from unswayed.errors import UnswayedError, warn
 from unswayed.results.detection import ValidationSource
 from unswayed.threats import Threat
 from unswayed.training.preprocessing import normal_form_matrix
+from unswayed.training.seen_rows import value_words
 from unswayed.util.arrays import BoolArray, seeded_rng
 from unswayed.util.text import quote
 
@@ -128,9 +129,12 @@ def _held_out_mask(table: Table, threat: Threat, seed: int, share: float) -> Boo
     Normal forms that occur with both labels count as a third class.
     """
     X = normal_form_matrix(table, threat)
+    with_values = has_values(table)
     rows_by_hash = defaultdict(list)
     for row, (start, end) in enumerate(pairwise(X.indptr)):
         columns = X.indices[start:end].astype("<i4").tobytes()
+        if with_values:
+            columns += ascii(sorted(value_words(table.values(row)))).encode()
         rows_by_hash[hashlib.sha256(b"%d:%b" % (seed, columns)).digest()].append(row)
 
     labels = table.y.tolist()

@@ -1,17 +1,19 @@
 """Explanations for `scan --explain`: a minimal set of features that is enough for a certificate.
 
 A sample that has only these features is already certified, and none of them can be left out. The
-set is found greedily, so a smaller one may exist.
+set is found greedily, so a smaller one may exist. A number or a category in the set keeps its
+value, and one that is left out becomes 0.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.detector_model import Submodel
+from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.sensitivity import BudgetSensitivity
-from unswayed.util.arrays import BoolArray, to_dense, to_sparse
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, to_dense, to_sparse
 
 _MAX_BATCH_SIZE = 256
 _MAX_CELLS_PER_BATCH = 1 << 20
@@ -36,6 +38,44 @@ def sufficient_features(
         for row in _drop_unneeded(core, is_certified, chosen):
             explanations.append(np.flatnonzero(row).tolist())
     return explanations
+
+
+def sufficient_values(model: DetectorModel, certified: csr_matrix) -> list[list[int]]:
+    """Do as `sufficient_features` does for a detector on values.
+
+    We start from the whole sample, and drop its features, the weakest first, until none can go.
+    """
+    X = certified.copy()
+    X.data[~model.used_features[X.indices]] = 0
+    X.eliminate_zeros()
+    row_of_cell = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+    ranks = np.arange(X.nnz) - X.indptr[row_of_cell]
+    cells_by_rank = [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
+
+    def floors_without(cells: IndexArray) -> FloatArray:
+        """Return the floors of the cells' rows, which must differ, if those cells were 0."""
+        reduced = X.copy()
+        reduced.data[cells] = 0
+        _, floors = model.scores_and_floors(reduced[row_of_cell[cells]])
+        assert floors is not None
+        return floors
+
+    floors = np.empty(X.nnz)
+    for cells in cells_by_rank:
+        floors[cells] = floors_without(cells)
+    weakest_first = np.lexsort((-floors, row_of_cell))
+    is_pending = np.ones(X.shape[0], bool)
+    while is_pending.any():
+        has_shrunk = np.zeros_like(is_pending)
+        for positions in cells_by_rank:
+            cells = weakest_first[positions]
+            cells = cells[is_pending[row_of_cell[cells]] & (X.data[cells] != 0)]
+            unneeded = cells[floors_without(cells) > 0]
+            X.data[unneeded] = 0
+            has_shrunk[row_of_cell[unneeded]] = True
+        is_pending = has_shrunk
+    X.eliminate_zeros()
+    return [X.indices[start:end].tolist() for start, end in pairwise(X.indptr)]
 
 
 def _add_until_certified(

@@ -20,7 +20,7 @@ from unswayed.util.text import format_list
 
 def check_certificate(model: DetectorModel) -> None:
     """Raise UnswayedError if the model's own threat can take its core below the floor."""
-    if model.core is None:
+    if model.core is None or model.values:  # A `ValueFloor` holds for any trees.
         return
     names = non_monotone_features(model.core, model.features, model.threat)
     if names is not None:

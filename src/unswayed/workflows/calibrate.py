@@ -12,6 +12,7 @@ from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import read_model, write_model
 from unswayed.scanner import CalibrationResult, calibrate_on_rows
 from unswayed.util.files import base_names
+from unswayed.workflows.scan import warn_if_binarized
 
 
 def calibrate(
@@ -29,6 +30,7 @@ def calibrate(
     # An input that is named twice is read once, or its samples would count twice.
     distinct_paths = list({path.resolve(): path for path in benign_paths}.values())
     bundle = read_model(model_path)
+    warn_if_binarized(bundle.model, options)
     rows = read_inputs(distinct_paths, options, jobs, [bundle.model.expected_columns])
     result = calibrate_on_rows(bundle, rows, fpr, confidence, files=base_names(distinct_paths))
     write_model(result.bundle, output)

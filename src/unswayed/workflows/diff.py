@@ -127,6 +127,8 @@ def _state(score: float, floor: float | None) -> State:
 
 def _warn_of_unknown_names(model: DetectorModel, rows: list[Row]) -> None:
     """Warn if the rows use another vocabulary than the model, or spell its names differently."""
-    names = dict.fromkeys(name for row in rows for name in row.features or ())
+    names = dict.fromkeys(
+        name for row in rows for name in (*(row.features or ()), *(row.values or ()))
+    )
     if not model.encoder.warn_if_unrelated(names):
         model.expected_columns.check_names(names)

@@ -14,6 +14,7 @@ from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import read_model
 from unswayed.models.detector_model import DetectorModel
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domain
 from unswayed.threats.naming import NAMING_VERSION, naming_rule
 from unswayed.util.extras import require_extra
 from unswayed.util.files import atomic_write
@@ -25,9 +26,15 @@ _ENCODING_INSTRUCTIONS = (
     "replace it with the value given there. If the result is in `columns`, set that column of "
     "`features` to 1. All other columns are 0."
 )
+_VALUE_INSTRUCTIONS = (
+    " A name in `domains` is not reduced, and its column holds its value as a float64: the number "
+    "itself, or NaN if it is missing. In a categorical column, a category is its position in "
+    "`categories`, counted from 1, and any other category is the number after the last position. "
+    "A feature that a sample lacks is 0."
+)
 
 
-class NormalFormFile(msgspec.Struct):
+class NormalFormFile(msgspec.Struct, omit_defaults=True):
     """The content of `*.normal-form.json`, which says how to build the graph's input."""
 
     guarantee: list[str]
@@ -39,6 +46,8 @@ class NormalFormFile(msgspec.Struct):
     columns: list[str]
     table: dict[str, int]
     """The column of each name seen in training, against which to test a port of the rule."""
+    domains: dict[str, Domain] = {}
+    """The columns that are not plain 0/1 features."""
 
 
 class Export(NamedTuple):
@@ -76,13 +85,14 @@ def _normal_form_file(model: DetectorModel, guarantee: list[str]) -> NormalFormF
     columns = ((name, encoder.column_of(name)) for name in encoder.vocabulary)
     return NormalFormFile(
         guarantee=guarantee,
-        input=_ENCODING_INSTRUCTIONS,
+        input=_ENCODING_INSTRUCTIONS + (_VALUE_INSTRUCTIONS if model.values else ""),
         naming=canonicalizer.naming,
         naming_version=NAMING_VERSION,
         rule=naming_rule(canonicalizer.naming).as_data(),
         swaps=_canonical_stems(canonicalizer),
         columns=model.features,
         table={name: column for name, column in columns if column is not None},
+        domains=dict(model.domains),
     )
 
 
@@ -99,8 +109,17 @@ def _canonical_stems(threat: Threat) -> dict[str, str]:
 
 def _describe_guarantee(model: DetectorModel, json_name: str) -> list[str]:
     """Return lines that say what the exported graph guarantees, and on which conditions."""
+    from unswayed.modelfile.onnx_export import has_floor
+
     if not model.core:
         return [f"The method {model.method} certifies nothing. {json_name} names the columns."]
+    if not has_floor(model):
+        return [
+            "This graph has no `floor` and no `certified` output, so it certifies nothing.",
+            "Allowed changes can lower this detector's score, and the graph cannot compute how "
+            "far. Use `unswayed scan` for certified verdicts.",
+            f"{json_name} says how to build the input.",
+        ]
     if model.threat.naming:
         encoding_condition = (
             f"- your code applies the rule in {json_name} to every name. Its table alone is not "
@@ -108,11 +127,12 @@ def _describe_guarantee(model: DetectorModel, json_name: str) -> list[str]:
         )
     else:
         encoding_condition = f"- your code maps every name to its column as {json_name} says;"
+    cells = "a value within its domain (0 or 1 if it has none)" if model.values else "0 or 1"
     return [
         model.threat.describe(),
         "If `certified` is true, the sample stays flagged under every such change, provided that:",
         encoding_condition,
-        "- your code gives 0 or 1 for each column, in the order listed in that file;",
+        f"- your code gives {cells} for each column, in the order listed in that file;",
         "- your extractor spells names as in training, and adding one feature never hides another;",
         "- the graph runs unmodified, in float64. An ONNX runtime does not check the certificate.",
         "The guarantee does not cover:",

@@ -6,14 +6,13 @@ guarantee does not cover. `export` prints the same list.
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
-from unswayed.results.info import DetectorInfo, ImageInfo
+from unswayed.results.info import CoreKind, DetectorInfo, ImageInfo
 from unswayed.threats.rules import Rule
 from unswayed.util.extras import require_torch
 from unswayed.util.text import format_count, format_list
@@ -35,8 +34,20 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
         )
         return
     threat = model.threat
-    yield from _changes_outside_rule(threat.add, verb="Adding", noun="addition")
-    yield from _changes_outside_rule(threat.remove, verb="Removing", noun="removal")
+    beyond_rules = [
+        *_changes_outside_rule(threat.add, verb="Adding", noun="addition"),
+        *_changes_outside_rule(threat.remove, verb="Removing", noun="removal"),
+    ]
+    if threat.change:
+        yield from (f"Unless a [[change]] rule allows it: {limit}" for limit in beyond_rules)
+    else:
+        yield from beyond_rules
+    if model.values:
+        yield "Moving a number or a category further than the threat's rules allow."
+        yield (
+            "Samples outside the domains of the training data, such as a count in a 0/1 feature or "
+            "text in a numeric one."
+        )
     if threat.naming:
         yield "Packing, and APIs that are resolved at run time."
     if threat.naming or threat.swap:
@@ -75,21 +86,29 @@ def _detector_info(bundle: ModelBundle) -> DetectorInfo:
         leaves_out=list(guarantee_limits(model)),
         core=_core_kind(model),
         has_free_part=model.free is not None,
-        features_known=len(model.encoder.known),
-        features_read=len(model.features),
+        features_known=_count_known_features(model),
+        features_read=int(model.used_features.sum()) if model.values else len(model.features),
         target_fpr=bundle.config.fpr,
         trained_on=history.training if history else None,
         validated_on=history.validation if history else None,
         validation=bundle.validation,
         calibration=bundle.calibration,
+        domains=msgspec.to_builtins(model.domains),
     )
 
 
-def _core_kind(model: DetectorModel) -> Literal["monotone", "leaning"] | None:
-    """Return the kind of certified submodel. "leaning" means non-monotone and budget-bounded."""
+def _count_known_features(model: DetectorModel) -> int:
+    """Count the swap groups of the 0/1 features, and each other feature by itself."""
+    plain_names = (name for name in model.vocabulary if name not in model.domains)
+    return len(set(map(model.encoder.canonicalizer.normal_form, plain_names))) + len(model.domains)
+
+
+def _core_kind(model: DetectorModel) -> CoreKind | None:
     if not model.core:
         return None
-    return "leaning" if model.sensitivity else "monotone"
+    if model.is_monotone:
+        return "monotone"
+    return "bounded" if model.values else "leaning"
 
 
 def _image_classifier_info(path: Path) -> ImageInfo:

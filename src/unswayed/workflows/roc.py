@@ -10,11 +10,10 @@ from dataclasses import replace
 from math import inf
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.detector_model import Submodel
-from unswayed.models.sensitivity import BudgetSensitivity
+from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.or_features import OrFeatures
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.results.detection import Rate
 from unswayed.results.roc import Curve, RocReport, SizeBand
@@ -47,20 +46,15 @@ def roc_curves(training: DetectorTrainer, bundle: ModelBundle) -> RocReport:
     rates = _measurable_rates(bundle.validation.fpr.value, n_benign)
     n_false_positives = np.array([false_positives_allowed(rate, n_benign) for rate in rates])
 
-    def measure_curve(
-        title: str,
-        submodel: Submodel,
-        sensitivity: BudgetSensitivity | None,
-        inputs: csr_matrix,
-        *,
-        is_trained_model: bool,
-    ) -> Curve:
-        scores = submodel.score(inputs)
-        floors = scores - sensitivity.worst_case_decrease(inputs) if sensitivity else scores
+    def measure_curve(title: str, variant: DetectorModel) -> Curve:
+        inputs = variant.encode(training.validation)
+        scores, *_ = variant.submodel_scores(inputs).values()  # the core's, if there is one
+        floors = variant.lowest_core_scores(inputs, scores)
+        floors[list(variant.rows_outside(training.validation))] = -inf
         thresholds = np.sort(scores[is_benign])[-1 - n_false_positives]
         return Curve(
             title=title,
-            is_saved=is_trained_model,
+            is_saved=variant is model,
             flagged=_shares_above(scores[~is_benign], thresholds),
             certified=_shares_above(floors[~is_benign], thresholds) if model.core else None,
         )
@@ -68,15 +62,10 @@ def roc_curves(training: DetectorTrainer, bundle: ModelBundle) -> RocReport:
     curves = []
     for title, threat in _threats_to_compare(training):
         if threat == model.threat:
-            submodel = model.submodels[0]  # the core, if there is one
-            curve = measure_curve(title, submodel, model.sensitivity, X, is_trained_model=True)
+            curves.append(measure_curve(title, model))
         else:
             print_status(f"Training a further certified model for the HTML page, against {title}.")
-            core = _fit_core(training, threat)
-            sensitivity = core.sensitivity(training.core_selector.features, threat)
-            inputs, _ = training.core_selector.validation
-            curve = measure_curve(title, core, sensitivity, inputs, is_trained_model=False)
-        curves.append(curve)
+            curves.append(measure_curve(title, _fit_core(training, threat)))
 
     benign_scores, _ = model.scores_and_floors(X[is_benign])
     return RocReport(
@@ -119,8 +108,12 @@ def _budget_title(budget: float, noun: str) -> str:
     return f"unlimited {noun}s" if budget == inf else format_count(int(budget), noun)
 
 
-def _fit_core(training: DetectorTrainer, threat: Threat) -> Submodel:
-    """Fit a certified submodel to the training data, under a threat with another budget."""
+def _fit_core(training: DetectorTrainer, threat: Threat) -> DetectorModel:
+    """Fit a certified submodel alone to the training data, under a threat with another budget."""
+    vocabulary = training.table.names
+    if training.is_on_values:
+        fitter = training.value_fitter
+        return fitter.assemble({"core": fitter.best_core(threat)}, threat, vocabulary)
     selector = training.core_selector
     directions = AllowedDirections.from_normal_forms(
         threat, selector.features, selector.or_features
@@ -128,7 +121,10 @@ def _fit_core(training: DetectorTrainer, threat: Threat) -> Submodel:
     # They differ if the detector's own budget is 0, since that allows no change of this kind.
     if directions != selector.directions:
         selector = replace(selector, directions=directions)
-    return Submodel(selector.best(threat), threshold=0.0)
+    features = list(selector.features)
+    or_features = OrFeatures(selector.or_features, len(features)) if selector.or_features else None
+    core = Submodel(selector.best(threat), threshold=0.0, or_features=or_features)
+    return DetectorModel("certified", threat, vocabulary, features, core, free=None)
 
 
 def _shares_above(scores: FloatArray, thresholds: FloatArray) -> list[float]:

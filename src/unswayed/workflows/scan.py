@@ -11,16 +11,18 @@ from typing import NamedTuple
 
 from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.chunks import ChunkReader, split_inputs
 from unswayed.extractors.inputs import read_inputs
 from unswayed.models.bundle import ModelBundle
+from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
 from unswayed.scanner import Scanner
 from unswayed.training.drift import DriftMonitor
 from unswayed.util.cluster import Cluster, distributed_map
 from unswayed.util.progress import progress_bar
+from unswayed.util.text import format_list
 
 _MAX_DRIFT_ROWS_PER_CHUNK = 128
 
@@ -40,6 +42,7 @@ def scan(
     """
     scanner = Scanner(bundle.model)
     drift = DriftMonitor(bundle)
+    warn_if_binarized(bundle.model, options)
     expected = bundle.model.expected_columns
     if cluster is None:
         rows = drift.watch(read_inputs(inputs, options, jobs, [expected]))
@@ -67,6 +70,15 @@ def scan(
         expected.check_names(drift.first_names)
         drift.warn_if_drifted(
             "The model's error rates may not hold. Run `calibrate` on benign inputs like these."
+        )
+
+
+def warn_if_binarized(model: DetectorModel, options: ReadOptions) -> None:
+    """Warn if --binarize would hide values that the model reads."""
+    if options.binarize and model.values and model.values.read_features:
+        warn(
+            f"The model reads the values of {format_list(model.values.read_features, 3)}, and "
+            "--binarize turns them into 0 and 1. Leave it out, unless `train` was given it too."
         )
 
 

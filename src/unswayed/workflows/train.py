@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unswayed.data.context import ReadContext
 from unswayed.data.labels import CLASSES
 from unswayed.data.options import ReadOptions
-from unswayed.data.readers import read_tables
+from unswayed.data.readers import format_name, read_tables
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
@@ -25,6 +25,7 @@ from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_
 from unswayed.report.outputs import Outputs
 from unswayed.report.training import fit_text, training_text
 from unswayed.threats import Threat
+from unswayed.threats.ball import Ball
 from unswayed.training.fit import DetectorTrainer
 from unswayed.training.runtime import Runtime
 from unswayed.util.cluster import Cluster, connect_cluster
@@ -58,6 +59,7 @@ class TrainRequest:
     fpr: float
     free_share: float
     min_count: int
+    numeric: Sequence[str]
     html: Path | None
     jobs: int | None
     scheduler: str | None
@@ -90,12 +92,28 @@ def train(request: TrainRequest, check_flags: Callable[[bool], None]) -> int:
     check_flags(threat.ball is not None)
 
     if threat.ball:
+        _refuse_tables_under_a_ball(request.data, threat.ball)
         _train_on_images(request, threat)
         n_unreadable = 0
     else:
         n_unreadable = _train_detector(request, threat, outputs)
     print_status(f"Wrote {request.output}.")
     return n_unreadable
+
+
+def _refuse_tables_under_a_ball(paths: Sequence[Path], ball: Ball) -> None:
+    """Refuse a table under an Lp-ball threat, and give the [[change]] rule to use instead."""
+    tables = [path for path in paths if format_name(path) not in (None, "npz")]
+    if not tables:
+        return
+    rule = f"up = {ball.radius!r} and down = {ball.radius!r}"
+    if ball.bounds:
+        rule += f", and range = {list(ball.bounds)} if the values must stay within it"
+    raise UnswayedError(
+        f"{tables[0]}: an Lp-ball threat trains an image classifier, from an .npz file. Tables "
+        f"need a discrete threat: give a threat file with a [[change]] rule that has {rule}. That "
+        f"covers every change within {ball.norm}:{ball.radius:g}."
+    )
 
 
 def _train_on_images(request: TrainRequest, threat: Threat) -> None:
@@ -182,7 +200,9 @@ def _fit_detector(
         validation, n_unreadable_in_validation = read_tables(request.validation, options)
         n_unreadable += n_unreadable_in_validation
 
-    training = DetectorTrainer(table, validation, threat, config, request.by_time, cluster)
+    training = DetectorTrainer(
+        table, validation, threat, config, request.by_time, cluster, request.numeric
+    )
     del table  # the split has copied its rows, so this frees memory for the fit
     file_names = base_names(request.training_paths)
     bundle = training.fit(runtime, file_names, base_names(request.validation) or file_names)

@@ -22,10 +22,10 @@ from unswayed.util.cluster import Cluster
 from unswayed.util.progress import progress_bar
 
 MAX_TREES = 1000
-_MIN_SAMPLES_PER_LEAF = 3
+MIN_SAMPLES_PER_LEAF = 3
 SETTINGS = {
     "objective": "binary",
-    "min_data_in_leaf": _MIN_SAMPLES_PER_LEAF,
+    "min_data_in_leaf": MIN_SAMPLES_PER_LEAF,
     "min_data_in_bin": 1,
     "deterministic": True,
     "force_row_wise": True,
@@ -80,15 +80,19 @@ def fit_monotone_trees(
         BoostingData.from_rows(train, benign_weight, train_offsets),
         BoostingData.from_rows(validation, benign_weight, validation_offsets),
         columns=columns,
-        overrides={
-            "monotone_constraints": constraints[columns].tolist(),
-            "monotone_constraints_method": "intermediate",
-            "path_smooth": 10,
-            **(overrides or {}),
-        },
+        overrides={**monotone_settings(constraints[columns].tolist()), **(overrides or {})},
         cluster=cluster,
     )
     return [enforce_monotonicity(tree, can_increase, can_decrease) for tree in trees]
+
+
+def monotone_settings(constraints: list[int]) -> dict[str, object]:
+    """Return LightGBM's parameters for a core, given 1, -1 or 0 as the direction of each column."""
+    return {
+        "monotone_constraints": constraints,
+        "monotone_constraints_method": "intermediate",
+        "path_smooth": 10,
+    }
 
 
 def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: BoolArray) -> Tree:
@@ -111,7 +115,7 @@ def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: Bool
 def is_splittable(X: csr_matrix) -> BoolArray:
     """Mark the features that enough samples have, and enough lack, to fill two leaves."""
     counts = X.getnnz(axis=0)
-    splittable: BoolArray = np.minimum(counts, X.shape[0] - counts) >= _MIN_SAMPLES_PER_LEAF
+    splittable: BoolArray = np.minimum(counts, X.shape[0] - counts) >= MIN_SAMPLES_PER_LEAF
     return splittable
 
 
@@ -131,6 +135,22 @@ def read_booster(booster: lightgbm.Booster, columns: NDArray[np.intp]) -> list[T
     return trees
 
 
+def fit_booster(
+    title: str,
+    train: BoostingData,
+    validation: BoostingData,
+    overrides: Mapping[str, object],
+    cluster: Cluster | None,
+) -> lightgbm.Booster:
+    """Run LightGBM with our settings and these overrides, under a progress bar with this title."""
+    n_threads = 1 if train.X.nnz < _MIN_CELLS_FOR_THREADS else _ALL_THREADS
+    parameters = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": n_threads, **overrides}
+    with progress_bar(title, "trees") as advance:
+        if cluster is None:
+            return run_locally(parameters, train, validation, advance)
+        return run_on_cluster(cluster, parameters, train, validation, advance)
+
+
 def _boost(
     title: str,
     train: BoostingData,
@@ -140,18 +160,11 @@ def _boost(
     overrides: Mapping[str, object],
     cluster: Cluster | None,
 ) -> list[Tree]:
-    """Fit trees on the given columns alone, under a progress bar with this title."""
+    """Fit trees on the given 0/1 columns alone."""
     if not len(columns):
         return []
-    n_threads = 1 if train.X.nnz < _MIN_CELLS_FOR_THREADS else _ALL_THREADS
-    parameters = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": n_threads, **overrides}
     train = train.select_columns(columns)
-    validation = validation.select_columns(columns)
-    with progress_bar(title, "trees") as advance:
-        if cluster is None:
-            booster = run_locally(parameters, train, validation, advance)
-        else:
-            booster = run_on_cluster(cluster, parameters, train, validation, advance)
+    booster = fit_booster(title, train, validation.select_columns(columns), overrides, cluster)
     return read_booster(booster, columns)
 
 

@@ -5,7 +5,7 @@ not be monotone, which gives two more candidates: a linear model, and that model
 trees. We keep the one that certifies the most validation malware. See docs/budgets.md.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import prod
@@ -41,6 +41,9 @@ _MIN_COMPARED_THRESHOLDS = 30
 # The sigmoid is as good as 0 or 1 beyond a logit of this size.
 _SATURATING_LOGIT = 50
 
+_FitTrees = Callable[..., list[Tree]]
+"""Fits monotone trees, given the keywords of `boosting.fit_monotone_trees`."""
+
 
 @dataclass(frozen=True)
 class CoreSelector:
@@ -69,77 +72,32 @@ class CoreSelector:
 
     @cached_property
     def monotone(self) -> TreeEnsemble:
-        """The monotone candidate, which is the same for every budget.
-
-        It is the mean of two models. The first gives more weight to benign samples, and the second
-        uses a random half of the features at a time. No other monotone model did clearly better
-        (docs/benchmarks.md).
-        """
-        fit = partial(
-            boosting.fit_monotone_trees, self.train, self.validation, self.directions, self.cluster
-        )
-        trees = fit(benign_weight=2 * self._benign_weight)
-        # A model that needs this many trees gains more from them than from averaging.
-        if len(trees) > boosting.MAX_TREES // 2:
-            return self._ensemble(trees)
+        """The monotone candidate, which is the same for every budget."""
         X, _ = self.train
-        is_large = prod(X.shape) > _MAX_CELLS_TO_COPY
-        sampling = "feature_fraction_bynode" if is_large else "feature_fraction"
-        trees += fit(overrides={sampling: 0.5, "num_iterations": boosting.MAX_TREES - len(trees)})
-        return self._ensemble(
-            [Tree(tree.nodes, [leaf / 2 for leaf in tree.leaves]) for tree in trees]
-        )
+        return self._ensemble(averaged_trees(self._fit, self._benign_weight, prod(X.shape)))
 
     def _budget_bounded_candidates(self, threat: Threat) -> list[TreeEnsemble]:
         """Fit the non-monotone candidates. There are none unless a budget limits the attacker."""
-        budgets = np.array(budgets_of(threat))
-        if np.isinf(budgets).all():
+        if np.isinf(budgets_of(threat)).all():
             return []
-        # The masks have the shape (2, n_columns): one row for additions, and one for removals.
-        X, _ = self.train
-        is_allowed = _as_mask(self.directions)
-        is_unlimited = _as_mask(
+        is_allowed = as_mask(self.directions)
+        is_unlimited = as_mask(
             AllowedDirections.without_budget(threat, self.features, self.or_features)
         )
-        is_usable = boosting.is_splittable(X)
-        is_budgeted = is_allowed & ~is_unlimited & is_usable
-        # A budget that is enough to change all of its features is no limit.
-        is_budgeted[budgets >= is_budgeted.sum(axis=1)] = False
-        if not is_budgeted.any():
+        weights = budget_weights(self.train, self._benign_weight, is_allowed, is_unlimited, threat)
+        if weights is None:
             return []
-        weights = fit_linear(
-            self.train,
-            self._benign_weight,
-            # A feature that must be monotone in both directions gets a weight of 0.
-            is_monotone=(is_allowed & ~is_budgeted) | ~is_usable,
-            is_budgeted=is_budgeted,
-            budgets=np.where(is_budgeted.any(axis=1), budgets, 0),
-        )
-        return [self._linear_plus_trees(weights, threat), self._ensemble(_stumps(weights))]
-
-    def _linear_plus_trees(self, weights: FloatArray, threat: Threat) -> TreeEnsemble:
-        """Fit monotone trees on top of the worst-case scores of a linear model."""
-        can_increase, can_decrease = _as_mask(self.directions)
-        # Monotone trees cannot learn a weight that the attacker can exploit, so those stay whole.
-        is_exploitable = np.where(weights > 0, can_decrease, can_increase)
-        stumps = _stumps(np.where(is_exploitable, 1, _LINEAR_SHARE) * weights)
-        linear = self._ensemble(stumps)
-
+        linear = stumps(weights_beside_trees(weights, is_allowed))
+        ensemble = self._ensemble(linear)
         _, y_train = self.train
-        train_scores = self._worst_case_scores(linear, threat, self.train)
-        validation_scores = self._worst_case_scores(linear, threat, self.validation)
-        intercept = _best_intercept(train_scores, y_train, self._benign_weight)
-        trees = boosting.fit_monotone_trees(
-            self.train,
-            self.validation,
-            self.directions,
-            self.cluster,
-            benign_weight=self._benign_weight,
-            train_offsets=train_scores + intercept,
-            validation_offsets=validation_scores + intercept,
-            overrides={"lambda_l2": _LEAF_L2_PENALTY},
+        trees = trees_on_top(
+            self._fit,
+            self._worst_case_scores(ensemble, threat, self.train),
+            self._worst_case_scores(ensemble, threat, self.validation),
+            y_train,
+            self._benign_weight,
         )
-        return self._ensemble(stumps + trees)
+        return [self._ensemble(linear + trees), self._ensemble(stumps(weights))]
 
     def _worst_case_scores(
         self, core: TreeEnsemble, threat: Threat, rows: LabelledMatrix
@@ -152,33 +110,114 @@ class CoreSelector:
         return scores
 
     def _mean_uncertified(self, core: TreeEnsemble, threat: Threat) -> float:
-        """Count the uncertified malicious validation samples, averaged over many thresholds.
-
-        The count at the target FPR alone is too noisy to choose by.
-        """
         _, y = self.validation
-        scores = self._worst_case_scores(core, threat, self.validation)
-        n_thresholds = max(
-            _MIN_COMPARED_THRESHOLDS, int(_COMPARED_FPR_MULTIPLE * self.fpr * np.sum(y == 0))
+        return mean_uncertified(self._worst_case_scores(core, threat, self.validation), y, self.fpr)
+
+    @property
+    def _fit(self) -> _FitTrees:
+        return partial(
+            boosting.fit_monotone_trees, self.train, self.validation, self.directions, self.cluster
         )
-        thresholds = np.sort(scores[y == 0])[-n_thresholds:]
-        return float(np.searchsorted(np.sort(scores[y == 1]), thresholds, "right").mean())
 
     @property
     def _benign_weight(self) -> float:
-        """The weight of a benign sample: the lower the FPR, the more a false positive costs."""
-        return float(np.clip(np.sqrt(0.5 / self.fpr), 1, _MAX_BENIGN_WEIGHT))
+        return benign_weight_for(self.fpr)
 
     def _ensemble(self, trees: list[Tree]) -> TreeEnsemble:
         X, _ = self.train
         return TreeEnsemble(trees, X.shape[1])
 
 
-def _as_mask(directions: AllowedDirections) -> BoolArray:
+def benign_weight_for(fpr: float) -> float:
+    """Return the weight of a benign sample: the lower the FPR, the more a false positive costs."""
+    return float(np.clip(np.sqrt(0.5 / fpr), 1, _MAX_BENIGN_WEIGHT))
+
+
+def averaged_trees(fit: _FitTrees, benign_weight: float, n_cells: int) -> list[Tree]:
+    """Fit the mean of two monotone models, on a table with `n_cells` cells.
+
+    The first gives more weight to benign samples, and the second uses a random half of the features
+    at a time. No other monotone model did clearly better (docs/benchmarks.md).
+    """
+    trees = fit(benign_weight=2 * benign_weight)
+    # A model that needs this many trees gains more from them than from averaging.
+    if len(trees) > boosting.MAX_TREES // 2:
+        return trees
+    sampling = "feature_fraction_bynode" if n_cells > _MAX_CELLS_TO_COPY else "feature_fraction"
+    trees += fit(overrides={sampling: 0.5, "num_iterations": boosting.MAX_TREES - len(trees)})
+    return [Tree(tree.nodes, [leaf / 2 for leaf in tree.leaves]) for tree in trees]
+
+
+def budget_weights(
+    rows: LabelledMatrix,
+    benign_weight: float,
+    is_allowed: BoolArray,
+    is_unlimited: BoolArray,
+    threat: Threat,
+) -> FloatArray | None:
+    """Fit a linear model under the threat's budgets, or return None if they limit nothing.
+
+    The masks come from `as_mask`. They mark all allowed changes, and those that use no budget.
+    """
+    X, _ = rows
+    budgets = np.array(budgets_of(threat))
+    is_usable = boosting.is_splittable(X)
+    is_budgeted = is_allowed & ~is_unlimited & is_usable
+    # A budget that is enough to change all of its features is no limit.
+    is_budgeted[budgets >= is_budgeted.sum(axis=1)] = False
+    if not is_budgeted.any():
+        return None
+    return fit_linear(
+        rows,
+        benign_weight,
+        # A feature that must be monotone in both directions gets a weight of 0.
+        is_monotone=(is_allowed & ~is_budgeted) | ~is_usable,
+        is_budgeted=is_budgeted,
+        budgets=np.where(is_budgeted.any(axis=1), budgets, 0),
+    )
+
+
+def weights_beside_trees(weights: FloatArray, is_allowed: BoolArray) -> FloatArray:
+    """Return the part of a linear model that is kept when monotone trees are added to it."""
+    can_increase, can_decrease = is_allowed
+    # Monotone trees cannot learn a weight that the attacker can exploit, so those stay whole.
+    is_exploitable = np.where(weights > 0, can_decrease, can_increase)
+    return np.where(is_exploitable, 1, _LINEAR_SHARE) * weights
+
+
+def trees_on_top(
+    fit: _FitTrees,
+    train_scores: FloatArray,
+    validation_scores: FloatArray,
+    y_train: np.ndarray,
+    benign_weight: float,
+) -> list[Tree]:
+    """Fit monotone trees on top of the worst-case scores of a linear model."""
+    intercept = _best_intercept(train_scores, y_train, benign_weight)
+    return fit(
+        benign_weight=benign_weight,
+        train_offsets=train_scores + intercept,
+        validation_offsets=validation_scores + intercept,
+        overrides={"lambda_l2": _LEAF_L2_PENALTY},
+    )
+
+
+def mean_uncertified(worst_case_scores: FloatArray, y: np.ndarray, fpr: float) -> float:
+    """Count the uncertified malicious samples, averaged over many thresholds.
+
+    The count at the target FPR alone is too noisy to choose by.
+    """
+    n_thresholds = max(_MIN_COMPARED_THRESHOLDS, int(_COMPARED_FPR_MULTIPLE * fpr * np.sum(y == 0)))
+    thresholds = np.sort(worst_case_scores[y == 0])[-n_thresholds:]
+    return float(np.searchsorted(np.sort(worst_case_scores[y == 1]), thresholds, "right").mean())
+
+
+def as_mask(directions: AllowedDirections) -> BoolArray:
+    """Return an array of shape (2, n_columns): one row for additions, and one for removals."""
     return np.array([directions.can_increase, directions.can_decrease], bool).reshape(2, -1)
 
 
-def _stumps(weights: FloatArray) -> list[Tree]:
+def stumps(weights: FloatArray) -> list[Tree]:
     """Express a linear model as trees, with one single-split tree for each non-zero weight."""
     return [
         Tree([int(feature), LEAF, LEAF], [0.0, float(weights[feature])])

@@ -49,12 +49,17 @@ def prune_unused_features(
         else:
             ensemble = _renumber(trees, columns)
             encoder = None
-        if not ensemble.conditions.nnz:
+        submodels[name] = Submodel(model=ensemble, threshold=0.0, or_features=encoder)
+    return submodels, columns
+
+
+def warn_of_constant_submodels(submodels: Mapping[str, Submodel]) -> None:
+    """Warn of each named submodel whose trees test no feature."""
+    for name, submodel in submodels.items():
+        if isinstance(submodel.model, TreeEnsemble) and not submodel.model.conditions.nnz:
             warn(
                 f"The {_DESCRIPTIONS[name]} found no feature that it may use, so it flags nothing."
             )
-        submodels[name] = Submodel(model=ensemble, threshold=0.0, or_features=encoder)
-    return submodels, columns
 
 
 def _renumber(trees: Sequence[Tree], columns: list[int]) -> TreeEnsemble:

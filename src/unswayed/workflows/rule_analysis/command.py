@@ -21,6 +21,7 @@ def analyze_rules(
     json: Path | None,
     fpr: float,
     seed: int,
+    numeric: Sequence[str] = (),
 ) -> int:
     """Report rule costs or suggest swap groups, and return how many rows were unreadable."""
     threat_file = [threat_spec] if threat_spec else []
@@ -28,7 +29,7 @@ def analyze_rules(
     threat = Threat() if threat_spec is None else Threat.load(threat_spec).as_relation()
     table, n_unreadable = read_tables(data, options)
     if wants_suggestions:
-        outputs.write(suggest_swap_groups(table, threat, seed), suggestions_toml)
+        outputs.write(suggest_swap_groups(table, threat, seed, numeric), suggestions_toml)
     else:
-        outputs.write(measure_rule_costs(table, threat, fpr, seed), rules_text)
+        outputs.write(measure_rule_costs(table, threat, fpr, seed, numeric), rules_text)
     return n_unreadable

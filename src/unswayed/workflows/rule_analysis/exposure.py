@@ -19,6 +19,7 @@ from unswayed.threats.rules import Rule
 from unswayed.util.arrays import BoolArray
 from unswayed.util.progress import progress_bar
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
+from unswayed.workflows.rule_analysis.values import ChangeCounts
 
 # How many outcomes of rewrites are followed from one sample.
 MAX_REWRITE_STATES = 64
@@ -58,14 +59,15 @@ class Exposure:
         self._target_rows = benign_rows[targets.indices]
         self._samples_per_target = targets.counts
 
-        index = _TargetIndex(normalized, normalized.X[self._target_rows])
+        index = _TargetIndex(normalized, self._target_rows)
         n_sources = len(source_rows)
         n_targets = len(self._target_rows)
         # Row i is the bitset of the targets that source i can reach.
         self._reachable = np.zeros((n_sources, _n_words(n_targets)), np.uint64)
         with progress_bar("Looking for exposed samples", "samples", n_sources) as advance:
             for source, columns in enumerate(_indices_by_row(normalized.X[source_rows])):
-                self._reachable[source] = _to_bitset(index.reachable_from(columns), n_targets)
+                reachable = index.reachable_from(source_rows[source], columns)
+                self._reachable[source] = _to_bitset(reachable, n_targets)
                 advance(1)
         self.is_complete = index.is_complete
         self.n_exposed = int(self._samples_per_source @ self._reachable.any(axis=1))
@@ -119,12 +121,14 @@ class Exposure:
 class _TargetIndex:
     """An index of benign samples, for finding those that an attacker can reach from a sample.
 
-    `targets` has a row for each benign sample, and the columns of `normalized`. Swaps need no
-    handling, because they do not change a normal form.
+    `target_rows` are the benign samples' rows in `normalized`. Swaps need no handling,
+    because they do not change a normal form.
     """
 
-    def __init__(self, normalized: NormalizedTable, targets: csr_matrix) -> None:
+    def __init__(self, normalized: NormalizedTable, target_rows: Indices) -> None:
         self._normalized = normalized
+        self._target_rows = target_rows
+        targets = normalized.X[target_rows]
         threat = normalized.threat
         n_targets, self._n_features = targets.shape
         self._features_of_target = _rows_as_bitsets(targets)
@@ -144,8 +148,8 @@ class _TargetIndex:
         self._rewrite_outcomes = cache(self._find_rewrite_outcomes)
         self.is_complete = True
 
-    def reachable_from(self, columns: Indices) -> Indices:
-        """Return the targets that the sample with these columns can reach, perhaps with repeats.
+    def reachable_from(self, row: int, columns: Indices) -> Indices:
+        """Return the targets that a row, which has these columns, can reach, perhaps with repeats.
 
         Any sequence of changes can be reordered so that the rewrites come first. So we list the
         outcomes of the rewrites, and try additions and removals from each of them.
@@ -155,24 +159,37 @@ class _TargetIndex:
         permanent = unaffected[~self._is_removable[unaffected]]
         has_permanent = np.bitwise_and.reduce(self._targets_with_feature[permanent])
         candidates = _to_indices(has_permanent & self._all_targets)
+        values = self._normalized.values
+        has_same_fixed = (
+            values.fixed_hashes[self._target_rows[candidates]] == values.fixed_hashes[row]
+        )
+        candidates = np.extract(has_same_fixed, candidates)
         if not len(candidates):
             return candidates
 
+        changes = values.count_changes(row, self._target_rows[candidates])
         affected = tuple(columns[self._is_in_a_rewrite[columns]])
         reachable = [
-            self._reachable_without_rewrites(np.append(unaffected, outcome), n_added, candidates)
+            self._reachable_without_rewrites(
+                np.append(unaffected, outcome), n_added, candidates, changes
+            )
             for outcome, n_added in self._rewrite_outcomes(affected)
         ]
         return np.concatenate(reachable)
 
     def _reachable_without_rewrites(
-        self, columns: Indices, n_already_added: int, candidates: Indices
+        self, columns: Indices, n_already_added: int, candidates: Indices, changes: ChangeCounts
     ) -> Indices:
-        """Return the candidates that allowed additions and removals can reach within budget."""
+        """Return the candidates that allowed additions and removals can reach within budget.
+
+        `changes` counts the changes of value that lead to each candidate, which share the budgets.
+        """
         max_additions = self._max_additions - n_already_added
         # The difference in size rules out many candidates before any bits are compared.
         growth = self._target_sizes[candidates] - len(columns)
-        candidates = candidates[(growth <= max_additions) & (-growth <= self._max_removals)]
+        is_near = (growth <= max_additions) & (-growth <= self._max_removals)
+        kept = np.flatnonzero(is_near & (changes.forbidden == 0))
+        candidates = candidates[kept]
 
         sample = _to_bitset(columns, self._n_features)
         targets = self._features_of_target[candidates]
@@ -180,7 +197,11 @@ class _TargetIndex:
         is_forbidden = ((targets ^ sample) & cannot_flip).any(axis=1)
         n_removed = np.bitwise_count(sample & ~targets).sum(axis=1, dtype=np.intp)
         n_added = self._target_sizes[candidates] - len(columns) + n_removed
+        n_added += changes.additions[kept]
+        n_removed += changes.removals[kept]
         is_within_budget = (n_added <= max_additions) & (n_removed <= self._max_removals)
+        n_changes = n_added + n_removed + changes.either[kept]
+        is_within_budget &= n_changes <= max_additions + self._max_removals
         reachable: Indices = candidates[is_within_budget & ~is_forbidden]
         return reachable
 

@@ -16,19 +16,24 @@ from numpy.typing import NDArray
 from unswayed.data.table import Table, merge_columns
 from unswayed.results.rules import MergedCounts
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domains
+from unswayed.training.preprocessing import without_columns
 from unswayed.util.arrays import BoolArray, index_map
-
-Hashes = NDArray[np.uint64]
+from unswayed.workflows.rule_analysis.values import Hashes, TableValues
 
 
 class NormalizedTable:
     """A table in which every feature name is replaced by its normal form under a threat.
 
     Samples are compared by hash. A sample's hash is the sum, modulo 2**64, of the hashes of its
-    swap groups, so the effect of a rule on it takes one addition and no new matrix.
+    swap groups and its values, so the effect of a rule on it takes one addition and no new matrix.
 
     Attributes
     ----------
+    table
+        The samples, with only their plain 0/1 features.
+    values
+        Their other features, which are those in `domains`.
     groups
         The normal forms of the table's names and of the threat's, sorted. Each stands for a swap
         group.
@@ -37,13 +42,14 @@ class NormalizedTable:
     X
         A sparse 0/1 matrix of shape (n_samples, n_groups).
     sample_hashes
-        The hash of each row of `X`.
+        The hash of each sample.
     is_ambiguous
         Whether each sample has the same normal form as a sample of the other class.
     """
 
-    def __init__(self, table: Table, threat: Threat) -> None:
-        self.table = table
+    def __init__(self, table: Table, threat: Threat, domains: Domains | None = None) -> None:
+        self.values = TableValues(table, threat, domains or {})
+        self.table = table = without_columns(table, domains or {})
         self.threat = threat
         self.groups = sorted(set(map(threat.normal_form, chain(table.names, threat.listed_names))))
         self.columns = index_map(self.groups)
@@ -51,6 +57,7 @@ class NormalizedTable:
         self._X_csc = self.X.astype(np.uint64).tocsc()
         self._group_hashes = _column_hashes(len(self.groups))
         self.sample_hashes: Hashes = self._X_csc @ self._group_hashes
+        self.sample_hashes += self.values.hashes(self.values.names)
         self.is_ambiguous = self._find_ambiguous(self.sample_hashes)
 
     def count_present(self, groups: Iterable[str]) -> NDArray[np.intp]:
@@ -62,9 +69,10 @@ class NormalizedTable:
         """Count the samples that are ambiguous here, but not under the threat of `other`."""
         return self._count_by_class(self.is_ambiguous & ~other.is_ambiguous)
 
-    def merged_by_ignoring(self, groups: Iterable[str]) -> MergedCounts:
-        """Count the samples that would become ambiguous if `groups` were dropped from all."""
-        return self._count_newly_ambiguous(self.sample_hashes - self._partial_hashes(groups))
+    def merged_by_ignoring(self, groups: Iterable[str], values: Iterable[str] = ()) -> MergedCounts:
+        """Count the samples that would become ambiguous without these groups and other features."""
+        ignored = self._partial_hashes(groups) + self.values.hashes(values)
+        return self._count_newly_ambiguous(self.sample_hashes - ignored)
 
     def merged_by_rewrite(self, source: frozenset[str], target: frozenset[str]) -> MergedCounts:
         """Count the samples that would become ambiguous if a rewrite were normalised.

@@ -7,7 +7,7 @@ this works for any kind of feature, and a user must review what it finds.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from unswayed.data.table import Table
 from unswayed.results.rules import AliasEvidence, MergedCounts, Suggestion, Suggestions
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_exempt_name
+from unswayed.training.domains import fit_domains
 from unswayed.util.arrays import seeded_rng
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
@@ -56,9 +57,12 @@ class _NamePattern(NamedTuple):
 _NO_PATTERN = _NamePattern(affixes=None, n_pairs=0)
 
 
-def suggest_swap_groups(table: Table, threat: Threat, seed: int) -> Suggestions:
-    """Propose swap groups beyond those that `threat` has, each with its evidence."""
-    normalized = NormalizedTable(table, threat)
+def suggest_swap_groups(
+    table: Table, threat: Threat, seed: int, numeric: Collection[str] = ()
+) -> Suggestions:
+    """Propose swap groups of 0/1 features beyond those of `threat`, each with its evidence."""
+    domains = fit_domains([table], threat, numeric)
+    normalized = NormalizedTable(table, threat, domains)
     names = normalized.groups
     links = _find_links(normalized, seed)
 
@@ -74,7 +78,7 @@ def suggest_swap_groups(table: Table, threat: Threat, seed: int) -> Suggestions:
 
     # Count the samples that each group would merge if the user accepted all of them.
     extended = replace(threat, swap=(*threat.swap, *groups))
-    merged_by_group = NormalizedTable(table[table.y >= 0], extended).merged_by_group()
+    merged_by_group = NormalizedTable(table[table.y >= 0], extended, domains).merged_by_group()
     suggestions = [
         Suggestion(
             names=list(group),
@@ -172,7 +176,7 @@ def _neighbour_differences(normalized: NormalizedTable, seed: int) -> csr_matrix
     distinct_rows = np.unique(normalized.sample_hashes, return_index=True)[1]
     rng = seeded_rng(seed)
     X = normalized.X[rng.permutation(distinct_rows)[:_MAX_SAMPLES]]
-    if X.shape[0] < 2:
+    if X.shape[0] < 2 or not X.shape[1]:
         return X[:0]
     search = NearestNeighbors(n_neighbors=min(_N_NEIGHBOURS, X.shape[0] - 1), metric="cosine")
     graph = search.fit(X).kneighbors_graph()

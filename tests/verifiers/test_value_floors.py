@@ -1,0 +1,116 @@
+"""Floors, radii and explanations of detectors on values, against exhaustive enumeration."""
+
+import random
+from math import inf
+
+import numpy as np
+import pytest
+from support.value_grid import (
+    GRID,
+    ROWS,
+    labelled_rows,
+    random_detector,
+    random_rules,
+    reachable,
+)
+
+from unswayed import Detector
+from unswayed.data.arrays import as_table
+from unswayed.data.table import table_rows
+from unswayed.scanner import Scanner
+
+TABLE = as_table(ROWS, None, "the test", keep_values=True)
+pytestmark = pytest.mark.filterwarnings("ignore::unswayed.UnswayedWarning")
+
+
+def check_against_enumeration(model, rules, rng, n_rows):
+    """Check floors and radii of random rows. Return the floors, and the true lowest core scores."""
+    raw_scores = model.submodel_scores(model.encode(TABLE))["core"] - model.core.threshold
+    score_of = dict(zip((tuple(row.values()) for row in ROWS), raw_scores, strict=True))
+    chosen = rng.sample(range(len(ROWS)), n_rows)
+    floors = model.table_floors(TABLE[chosen])
+    radii = model.radii(model.encode(TABLE[chosen]), floors)
+    max_additions, max_removals = (rules.get(k, {}).get("budget", inf) for k in ("add", "remove"))
+    lowest = []
+    for index, floor, radius in zip(chosen, floors, radii, strict=True):
+        found = [(score_of[values], a, r) for values, a, r in reachable(rules, ROWS[index])]
+        lowest.append(min(s for s, a, r in found if a <= max_additions and r <= max_removals))
+        assert floor <= lowest[-1], (rules, ROWS[index])
+        assert not radius or all(s > 0 for s, a, r in found if a + r <= radius)
+    return floors, np.array(lowest)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_reachable_row_scores_under_the_floor_of_arbitrary_trees(seed):
+    rng = random.Random(seed)
+    rules = random_rules(rng)
+    check_against_enumeration(random_detector(rng, rules), rules, rng, 20)
+
+
+def change(name, **keys):
+    return {"features": [name], "up": 0, "down": 0, "range": [-inf, inf], "integer": False} | keys
+
+
+TRAINED = {
+    "growth": {"add": {"features": list(GRID)}},
+    "removal": {"remove": {"features": ["b", "m", "gap"]}},
+    "bounded": {"change": [change("m", up=0.5, down=0.5), change("n", up=inf, down=0.5)]},
+    "budget": {"add": {"features": list(GRID), "budget": 1}, "change": [change("kind")]},
+}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_trained_detector_has_true_and_useful_floors(name):
+    rules = TRAINED[name]
+    detector = Detector(rules, fpr=0.1, free_share=0).fit(*labelled_rows(1000, seed=0))
+    floors, lowest = check_against_enumeration(detector._model.model, rules, random.Random(0), 60)
+    assert (floors > 0).sum() >= max(8, 0.7 * (lowest > 0).sum())
+
+
+def test_floors_equal_scores_where_every_feature_is_fixed_or_moves_one_way():
+    rules = {"add": {"features": ["a", "n", "gap"]}, "remove": {"features": ["b", "m"]}}
+    detector = Detector(rules, fpr=0.1, free_share=0).fit(*labelled_rows(1000, seed=0))
+    assert np.array_equal(detector.floor(TABLE), detector.decision_function(TABLE))
+    # Both signs of `m` are evidence of malware, which a removal can erase.
+    assert "kind" in detector._model.model.values.read_features
+
+
+def test_a_score_may_rise_and_fall_in_a_feature_that_moves_little():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-4, 4, (1500, 1))
+    rules = {"change": [{"up": 0.1, "down": 0.1}]}
+    detector = Detector(rules, fpr=0.1, free_share=0).fit(X, np.abs(X[:, 0]) > 2)
+    assert (detector.floor([[-3], [0], [3]]) > 0).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_explanation_is_certified_by_itself_and_has_nothing_to_spare(seed):
+    rng = random.Random(seed)
+    model = random_detector(rng, {"add": {"features": ["a", "m"], "budget": 1}})
+    chosen = rng.sample(range(len(ROWS)), 40)
+    [verdicts] = Scanner(model).scan_rows(table_rows(TABLE[chosen]), explain=True)
+    position = {tuple(row.values()): index for index, row in enumerate(ROWS)}
+    floors = model.table_floors(TABLE)
+    assert [verdict.certified for verdict in verdicts] == (floors[chosen] > 0).tolist()
+
+    def is_certified(row, names):
+        return floors[position[tuple(row[name] if name in names else 0 for name in GRID)]] > 0
+
+    for index, verdict in zip(chosen, verdicts, strict=True):
+        if verdict.certified:
+            names = set(verdict.explanation)
+            assert is_certified(ROWS[index], names)
+            assert not any(is_certified(ROWS[index], names - {name}) for name in names)
+
+
+def test_small_trees_that_are_called_monotone_are_never_lowered():
+    n_monotone = 0
+    for seed in range(150):
+        rng = random.Random(seed)
+        rules = random_rules(rng)
+        model = random_detector(rng, rules, max_trees=1, depth=2)
+        if model.is_monotone:
+            n_monotone += 1
+            X = model.encode(TABLE)
+            assert (model.value_floor.lowest_scores(X) == model.submodel_scores(X)["core"]).all()
+    assert 15 < n_monotone < 135
