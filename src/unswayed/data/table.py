@@ -7,7 +7,7 @@ and derive the matrices that models are given.
 import hashlib
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 from math import isnan
@@ -171,6 +171,18 @@ class Table:
 def has_values(table: Table) -> bool:
     """Return whether a table holds anything but 0 and 1."""
     return bool(table.categories) or bool(np.any(table.X.data != 1))
+
+
+def binary_part(table: Table, left_out: Container[str] = ()) -> Table:
+    """Return the table with nothing but its ones, and none in categories or `left_out` columns."""
+    if not (left_out or has_values(table)):
+        return table
+    is_kept = [
+        name not in left_out and name not in (table.categories or ()) for name in table.names
+    ]
+    is_one = np.array(is_kept, bool)[table.X.indices] & (table.X.data == 1)
+    X = binary_csr(np.where(is_one, table.X.indices, -1), table.X.indptr, len(table.names))
+    return Table(X, table.y, table.names, table.ids, table.details, table.provenance)
 
 
 def table_headers(table: Table) -> tuple[Header, ...]:

@@ -130,6 +130,11 @@ class TargetModel:
                 is_flagged[row] = not timed_out() and self.predict(X[row])[0]
         return is_flagged
 
+    @property
+    def needs_value_engine(self) -> bool:
+        """Whether the audit must treat the model's input as values, and not as 0/1 features."""
+        return bool(self.encoder.domains or self.value_model)
+
     def used_features(self) -> BoolArray:
         """Mark the features that the model may depend on. For a black box, that is all of them."""
         if self.value_model:

@@ -1,7 +1,9 @@
 """The audit problem for additions, removals and swaps of binary features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_matrix, identity
@@ -55,9 +57,21 @@ class DiscreteSetting:
         """Return the samples X as a table of malicious rows."""
         return Table(X, np.ones(X.shape[0], np.int64), self.names, [""] * X.shape[0])
 
+    def inputs(self, X: csr_matrix) -> csr_matrix:
+        """Return the model's input for the samples X."""
+        return self.model.encoder.encode(self.table(X))
+
+    def with_features(self, table: Table, X: csr_matrix) -> csr_matrix:
+        """Return the samples X with a table's features for their own, and in its columns."""
+        return table.X
+
+    def encode(self, table: Table, X: csr_matrix, new_values: Mapping[str, Any]) -> csr_matrix:
+        """Return the model's input for versions of the one sample X with a table's features."""
+        return self.model.encoder.encode(table)
+
     def over_approximation(self, X: csr_matrix) -> SparseDiscreteSet:
         """Return the verifiers' perturbation sets for the samples X."""
-        return self._over_approximation_of_names.for_samples(X)
+        return self.over_approximation_of_names.for_samples(X)
 
     def under_approximation(self, X: csr_matrix) -> SparseDiscreteSet:
         """Return the attacks' perturbation sets for the samples X."""
@@ -83,7 +97,8 @@ class DiscreteSetting:
         return replace(self, model=black_box, original_model=self.model) if black_box else None
 
     @cached_property
-    def _over_approximation_of_names(self) -> SparseDiscreteSet:
+    def over_approximation_of_names(self) -> SparseDiscreteSet:
+        """The verifiers' sets for samples that each have just one of `names`."""
         return over_approximation(self.model.encoder, self.threat, self._one_row_per_name())
 
     @cached_property

@@ -50,26 +50,12 @@ class WitnessValidator:
                 if (witness := next(allowed, None)) is not None:
                     improved[row] = witness
             valid |= improved
-            shorter = {row: list(self._shorter_versions(w)) for row, w in improved.items()}
+            shorter = {row: list(shorter_versions(self._threat, w)) for row, w in improved.items()}
             to_try = {row: witnesses for row, witnesses in shorter.items() if witnesses}
         return valid
 
     def _is_allowed(self, names: list[str], witness: Witness) -> bool:
         return self._threat.allows(names, witness.applied_to(names), self._known_names)
-
-    def _shorter_versions(self, witness: Witness) -> Iterator[Witness]:
-        """Yield the witness without each group of several names, and then without each name."""
-        names = [*witness.add, *witness.remove]
-        groups = defaultdict(set)
-        for name in names:
-            groups[self._threat.normal_form(name)].add(name)
-        larger_groups = [group for group in groups.values() if len(group) > 1]
-        for dropped in [*larger_groups, *({name} for name in names)]:
-            if len(dropped) < len(names):
-                yield Witness(
-                    add=[name for name in witness.add if name not in dropped],
-                    remove=[name for name in witness.remove if name not in dropped],
-                )
 
     def _encode(self, names: list[str], witnesses: Sequence[Witness]) -> list[list[int]]:
         """Return, for each witness, the model's columns that are set once it is applied."""
@@ -87,6 +73,21 @@ class WitnessValidator:
         columns = np.array([column for row in rows for column in row], np.int32)
         starts = np.cumsum([0, *map(len, rows)]).tolist()
         return binary_csr(columns, starts, len(self._model.encoder.features))
+
+
+def shorter_versions(threat: Threat, witness: Witness) -> Iterator[Witness]:
+    """Yield the witness without each group of several names, and then without each name."""
+    names = [*witness.add, *witness.remove]
+    groups = defaultdict(set)
+    for name in names:
+        groups[threat.normal_form(name)].add(name)
+    larger_groups = [group for group in groups.values() if len(group) > 1]
+    for dropped in [*larger_groups, *({name} for name in names)]:
+        if len(dropped) < len(names):
+            yield Witness(
+                add=[name for name in witness.add if name not in dropped],
+                remove=[name for name in witness.remove if name not in dropped],
+            )
 
 
 def witness_steps(threat: Threat, names: Collection[str], witness: Witness) -> list[Edit]:

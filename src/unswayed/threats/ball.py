@@ -10,6 +10,7 @@ from unswayed.errors import UnswayedError
 from unswayed.util.text import quote
 
 Norm = Literal["linf", "l2"]
+DEFAULT_BOUNDS = 0.0, 1.0
 
 # This also matches unsupported norms such as `l1`, so that the error can list the supported ones.
 _PRESET = re.compile(r"\s*l_?(?P<order>inf|\d+)\s*[:=](?P<radius>.*)", re.IGNORECASE | re.DOTALL)
@@ -31,7 +32,7 @@ class Ball(Struct, frozen=True, forbid_unknown_fields=True):
 
     norm: Norm
     radius: float
-    bounds: tuple[float, float] | None = (0.0, 1.0)
+    bounds: tuple[float, float] | None = DEFAULT_BOUNDS
 
     def __post_init__(self) -> None:
         # These messages become part of a longer sentence that names the file.

@@ -5,6 +5,7 @@ has no `Domain` is a plain 0/1 feature.
 """
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -32,6 +33,16 @@ class Domain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
     kind: DomainKind
     categories: tuple[Any, ...] = ()
+
+    @property
+    def can_be_zero(self) -> bool:
+        """Whether the number 0 is a value to move to. It is unless some category is text."""
+        return all(isinstance(category, Real) for category in self.categories)
+
+    def cell_of(self, value: Any) -> float:
+        """Return the cell of a matrix that stands for a number or for one of the categories."""
+        is_coded = self.kind == "categorical" and value != 0
+        return float(self.categories.index(value) + 1 if is_coded else value)
 
     def value_of(self, cell: float) -> Any:
         """Return the value that a cell of a matrix stands for."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix, identity, issparse
 
+from unswayed.threats.ranges import LARGEST_NUMBER
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 NO_SOURCE = -1
@@ -67,7 +68,8 @@ class Preprocessor:
         return np.where(np.diff(sources.indptr) == 1, firsts, NO_SOURCE)
 
     def transform(self, X: csr_matrix) -> FloatArray:
-        """Return the outputs for encoded samples, as a dense array of float64."""
+        """Return the outputs for encoded samples, as a dense array of finite float64 or NaN."""
         with np.errstate(all="ignore"):
             outputs = self.function(X)
-        return np.asarray(outputs.toarray() if issparse(outputs) else outputs, np.float64)
+        dense = np.asarray(outputs.toarray() if issparse(outputs) else outputs, np.float64)
+        return dense.clip(-LARGEST_NUMBER, LARGEST_NUMBER)

@@ -91,7 +91,7 @@ class NumericTrees:
             boundaries=np.fmax(np.asarray(boundary, np.float64)[is_split], -np.inf),
             boundary_starts=np.concatenate([[0], np.cumsum(is_split)]),
         )
-        return trees._with_boundaries({n: b for n, b in (set_splits or {}).items() if is_split[n]})
+        return trees.with_boundaries({n: b for n, b in (set_splits or {}).items() if is_split[n]})
 
     @classmethod
     def sum_of(cls, ensembles: Sequence["NumericTrees"]) -> "NumericTrees":
@@ -143,7 +143,7 @@ class NumericTrees:
             if ((len(own) - len(after)) % 2 == 0) != inside_goes_left:
                 before.append(high)
             changed[node] = before + after
-        return self._with_boundaries(changed)
+        return self.with_boundaries(changed)
 
     @cached_property
     def splits(self) -> IndexArray:
@@ -194,16 +194,26 @@ class NumericTrees:
             scores[start : start + batch_size] = np.bincount(rows, self.value[nodes], len(batch))
         return scores
 
-    def _with_boundaries(self, changed: Mapping[int, ArrayLike]) -> "NumericTrees":
+    def with_boundaries(self, changed: Mapping[int, ArrayLike]) -> "NumericTrees":
         """Return a copy in which some splits have other boundaries."""
         if not changed:
             return self
+        new = [np.asarray(boundaries, np.float64) for boundaries in changed.values()]
+        return self.with_flat_boundaries(
+            np.isin(np.arange(len(self.feature)), list(changed)),
+            np.repeat(list(changed), list(map(len, new))),
+            np.concatenate(new),
+        )
+
+    def with_flat_boundaries(
+        self, is_changed: BoolArray, nodes: IndexArray, boundaries: FloatArray
+    ) -> "NumericTrees":
+        """Do as `with_boundaries`, given the changed splits and the node of each boundary."""
         n_nodes = len(self.feature)
         owners = np.repeat(np.arange(n_nodes), np.diff(self.boundary_starts))
-        is_kept = ~np.isin(owners, list(changed))
-        new = [np.asarray(boundaries, np.float64) for boundaries in changed.values()]
-        owners = np.concatenate([owners[is_kept], np.repeat(list(changed), list(map(len, new)))])
-        boundaries = np.concatenate([self.boundaries[is_kept], *new])
+        is_kept = ~is_changed[owners]
+        owners = np.concatenate([owners[is_kept], nodes])
+        boundaries = np.concatenate([self.boundaries[is_kept], boundaries])
         return replace(
             self,
             boundaries=boundaries[np.argsort(owners, kind="stable")],
