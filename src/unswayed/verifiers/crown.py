@@ -6,7 +6,7 @@ so the bound takes budgets and swap groups into account.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,12 +19,22 @@ from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
 from unswayed.verifiers.bounds import RELATIVE_ROUNDING_ERROR, with_or_features
 
+# A bound beyond this counts as infinite, so that no difference of two bounds overflows.
+_UNBOUNDED = 1e150
+
 
 class LayerBounds(NamedTuple):
     """Bounds on the pre-activations of one layer, with an entry for each unit."""
 
     low: FloatArray
     high: FloatArray
+
+
+class InputSet(Protocol):
+    """All that CROWN needs to know about the inputs that one sample can reach."""
+
+    def min_linear(self, weights: FloatArray) -> FloatArray:
+        """Return a lower bound on the product of each row of weights with any of the inputs."""
 
 
 class Crown(Verifier[DiscreteProblem]):
@@ -58,22 +68,35 @@ def crown_lower_bound(network: ReLUNetwork, reachable: DiscreteSet) -> float:
     return float(low - RELATIVE_ROUNDING_ERROR * (1 + abs(low) + abs(high)))
 
 
-def layer_bounds(network: ReLUNetwork, reachable: DiscreteSet) -> Iterator[LayerBounds]:
+def layer_bounds(network: ReLUNetwork, reachable: InputSet) -> Iterator[LayerBounds]:
     """Yield bounds on each layer in turn, over the set of one sample. The last is the output."""
     earlier: list[LayerBounds] = []
-    for depth, (weight, bias) in enumerate(network.layers):
-        # An upper bound on a unit is a lower bound on its negative, so both are found in one pass.
-        slopes = np.vstack([weight.T, -weight.T])
-        offsets = np.concatenate([bias, -bias])
-        for layer, bounds in zip(network.layers[:depth][::-1], earlier[::-1], strict=True):
-            lower_slope, upper_slope, upper_intercept = _relu_relaxation(bounds)
-            offsets = offsets + np.minimum(slopes, 0) @ upper_intercept
-            slopes = slopes * np.where(slopes > 0, lower_slope, upper_slope)
-            offsets = offsets + slopes @ layer.bias
-            slopes = slopes @ layer.weight.T
+    for _, bias in network.layers:
+        slopes, offsets = linear_bounds(network, earlier)
         minimum = reachable.min_linear(slopes) + offsets
         earlier.append(LayerBounds(low=minimum[: len(bias)], high=-minimum[len(bias) :]))
         yield earlier[-1]
+
+
+def linear_bounds(
+    network: ReLUNetwork, earlier: list[LayerBounds]
+) -> tuple[FloatArray, FloatArray]:
+    """Return linear functions of the input that lie below the layer after the `earlier` ones.
+
+    There is one for each unit, and then one for each unit's negative, which gives an upper bound.
+    """
+    weight, bias = network.layers[len(earlier)]
+    slopes = np.vstack([weight.T, -weight.T])
+    offsets = np.concatenate([bias, -bias])
+    for layer, bounds in zip(network.layers[: len(earlier)][::-1], earlier[::-1], strict=True):
+        lower_slope, upper_slope, upper_intercept = _relu_relaxation(bounds)
+        is_finite = np.isfinite(upper_intercept)
+        offsets = offsets + np.minimum(slopes, 0) @ np.where(is_finite, upper_intercept, 0)
+        offsets[(slopes[:, ~is_finite] < 0).any(axis=1)] = -np.inf
+        slopes = slopes * np.where(slopes > 0, lower_slope, upper_slope)
+        offsets = offsets + slopes @ layer.bias
+        slopes = slopes @ layer.weight.T
+    return slopes, offsets
 
 
 def _relu_relaxation(bounds: LayerBounds) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -83,9 +106,16 @@ def _relu_relaxation(bounds: LayerBounds) -> tuple[FloatArray, FloatArray, Float
     upper_intercept. The lower slope is 0 or 1, whichever leaves the smaller area.
     """
     low, high = bounds
-    is_unstable = (low < 0) & (high > 0)
-    upper_slope = np.divide(high, high - low, out=(low >= 0).astype(float), where=is_unstable)
-    upper_intercept = np.where(is_unstable, -upper_slope * low, 0.0)
+    is_unstable = ~(low >= 0) & ~(high <= 0)
+    has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+    has_chord = is_unstable & has_low & has_high
+    # Without one of the ends, the chord becomes a parallel to the ReLU on that side.
+    upper_slope = ((low >= 0) | (is_unstable & has_low)).astype(float)
+    upper_slope[has_chord] = high[has_chord] / (high[has_chord] - low[has_chord])
+    upper_intercept = np.where(is_unstable, np.where(has_high, high, np.inf), 0.0)
+    upper_intercept[is_unstable & has_low] = -(upper_slope * np.where(has_low, low, 0))[
+        is_unstable & has_low
+    ]
     lower_slope = (upper_slope >= 0.5).astype(float)
     return lower_slope, upper_slope, upper_intercept
 

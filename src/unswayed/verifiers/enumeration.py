@@ -122,7 +122,7 @@ def reachable_rows(
         _ADD_BUDGET: groups.add_budget,
         _REMOVE_BUDGET: groups.remove_budget,
     }
-    combinations = _combinations(options, budgets, max_inputs)
+    combinations = option_combinations(options.group, options.budget, budgets, max_inputs)
     if combinations is None:
         return None
     return _apply_options(to_sparse(reachable.original), options.changes, combinations)
@@ -169,13 +169,14 @@ def _group_options(reachable: DiscreteSet, relevant: IndexArray) -> _Options:
     return _Options(group=option_group[allowed], budget=budget[allowed], changes=changes[allowed])
 
 
-def _combinations(
-    options: _Options, budgets: dict[int, float], max_inputs: int
+def option_combinations(
+    group: IndexArray, budget_used: IndexArray, budgets: dict[int, float], max_inputs: int
 ) -> list[IndexArray] | None:
     """Return all combinations of options within the budgets, or None if there are too many.
 
-    Entry k of the result has a row for each combination of k options. Within a combination the
-    groups ascend, so that each one is listed once.
+    Each option belongs to a `group`, in ascending order, and uses one of the `budgets`. Entry k of
+    the result has a row for each combination of k options. Within a combination the groups ascend,
+    so that each one is listed once.
     """
     current = np.empty((1, 0), np.intp)
     last_group = np.array([-1])
@@ -185,9 +186,9 @@ def _combinations(
         extended = []
         for kind, budget in budgets.items():
             # Extend each combination that has some of this budget left by each later option.
-            of_kind = np.flatnonzero(options.budget == kind)
-            first_later = np.searchsorted(options.group[of_kind], last_group, "right")
-            has_budget = (options.budget[current] == kind).sum(axis=1) < budget
+            of_kind = np.flatnonzero(budget_used == kind)
+            first_later = np.searchsorted(group[of_kind], last_group, "right")
+            has_budget = (budget_used[current] == kind).sum(axis=1) < budget
             counts = np.where(has_budget, len(of_kind) - first_later, 0)
             n_inputs += int(counts.sum())
             if n_inputs > max_inputs:
@@ -196,7 +197,7 @@ def _combinations(
             places = np.arange(counts.sum()) + np.repeat(first_later - starts, counts)
             extended.append(np.column_stack([current.repeat(counts, axis=0), of_kind[places]]))
         current = np.vstack(extended)
-        last_group = options.group[current[:, -1]]
+        last_group = group[current[:, -1]]
         by_size.append(current)
     return by_size
 

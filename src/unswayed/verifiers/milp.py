@@ -17,10 +17,10 @@ from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.perturbations.discrete import DiscreteSet
 from unswayed.problems.base import Candidates, Deadline, Stage
 from unswayed.problems.discrete import DiscreteProblem
-from unswayed.util.arrays import IndexArray
+from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
 from unswayed.verifiers.bounds import reachable_leaves, with_or_features
-from unswayed.verifiers.crown import layer_bounds
+from unswayed.verifiers.crown import LayerBounds, layer_bounds
 from unswayed.verifiers.milp_solver import LinearExpression, Milp, MilpResult
 
 MAX_UNSTABLE_UNITS = 100
@@ -160,13 +160,24 @@ def _encode_network(
         if n_unstable > MAX_UNSTABLE_UNITS:
             return None
 
-    # The current layer's pre-activations are `variables @ weights + offsets`. Features that cannot
-    # change go into the offsets, where a large weight on one does no harm.
+    # Features that cannot change go into the offsets, where a large weight on one does no harm.
     [changeable] = reachable.changeable
     weights, offsets = network.layers[0]
     offsets = offsets + (reachable.original[0] & ~changeable) @ weights
-    variables = inputs[changeable]
-    weights = weights[changeable]
+    return encode_hidden_layers(
+        milp, network, hidden_bounds, inputs[changeable], weights[changeable], offsets
+    )
+
+
+def encode_hidden_layers(
+    milp: Milp,
+    network: ReLUNetwork,
+    hidden_bounds: Sequence[LayerBounds],
+    variables: IndexArray,
+    weights: FloatArray,
+    offsets: FloatArray,
+) -> LinearExpression:
+    """Return a network's output, given that its first layer is `variables @ weights + offsets`."""
     for (low, high), next_layer in zip(hidden_bounds, network.layers[1:], strict=True):
         is_unstable = (low < 0) & (high > 0)
         is_active = low >= 0

@@ -57,12 +57,16 @@ class MilpResult(NamedTuple):
 
     lower_bound: float = -np.inf
     best_input: BoolArray | None = None
-    """The input with the lowest score that was found, if the bound is not high enough."""
+    """The 0/1 features with the lowest score that was found, if the bound is not high enough."""
     timed_out: bool = False
+    solution: FloatArray | None = None
+    """The values of all the program's variables there."""
 
 
 class Milp:
     """A program whose feasible points are the inputs that one sample can reach.
+
+    Without a set of 0/1 features, it starts empty, and the caller encodes the inputs.
 
     Attributes
     ----------
@@ -70,12 +74,15 @@ class Milp:
         The binary variable of each feature. These are the first variables of the program.
     """
 
-    def __init__(self, reachable: DiscreteSet) -> None:
+    def __init__(self, reachable: DiscreteSet | None = None) -> None:
         self._variable_blocks: list[FloatArray] = []
         self._constraint_blocks: list[FloatArray] = []
         self._coefficients: list[tuple[FloatArray, IndexArray, IndexArray]] = []
         self._n_variables = 0
         self._n_constraints = 0
+        self.features = np.empty(0, np.intp)
+        if reachable is None:
+            return
         [always_set], [can_be_set] = reachable.box()
         self.features = self.add_variables(
             len(always_set), low=always_set, high=can_be_set, is_integer=True
@@ -137,12 +144,11 @@ class Milp:
             info = solver.getInfo()
             bound = min(info.objective_function_value, info.mip_dual_bound, cutoff)
         solution = solver.getSolution()
-        best_input = None
-        if solution.value_valid and bound <= needed:
-            best_input = np.array(solution.col_value)[self.features] > 0.5
+        values = np.array(solution.col_value) if solution.value_valid and bound <= needed else None
         return MilpResult(
             lower_bound=(bound - SOLVER_ERROR) * scale,
-            best_input=best_input,
+            best_input=None if values is None else values[self.features] > 0.5,
+            solution=values,
             timed_out=status == highspy.HighsModelStatus.kTimeLimit,
         )
 

@@ -1,0 +1,1 @@
+"""The attack on a `ValueProblem`, and the shrinking of its candidates."""
