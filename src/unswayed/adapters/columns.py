@@ -191,7 +191,7 @@ def _restore_names(
 
 def _names_in_threat(threat: Threat) -> list[str]:
     names = list(threat.listed_names)
-    for rule in threat.add, threat.remove:
+    for rule in threat.add, threat.remove, *threat.change:
         if rule:
             names += [*rule.features, *rule.exceptions]
     return names

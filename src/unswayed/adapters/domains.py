@@ -160,7 +160,8 @@ def _why_unverifiable(
 ) -> str | None:
     if incomplete:
         return f"the categories that {format_list(incomplete)} could take cannot be listed"
-    if texts := [features[column] for column in kinds.text if threat.can_add(features[column])]:
+    texts = [features[column] for column in kinds.text] if threat.add else []
+    if texts := list(filter(threat.can_add, texts)):
         return (
             f"the model splits {format_list(texts)} into words, and words cannot be added to one "
             "column of several. Put it in the `except` of [add], or audit the text model alone"

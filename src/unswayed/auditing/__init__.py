@@ -31,6 +31,7 @@ def audit(
     time_limit: float = AUDIT_SECONDS,
     seed: int = 0,
     xgboost_input: Literal["dense", "sparse"] | None = None,
+    numeric: str | Sequence[str] = (),
 ) -> AuditReport | Any:
     """Measure how many of a model's detections an attacker can overturn.
 
@@ -38,17 +39,18 @@ def audit(
     without any attack, "evaded" if a checked adversarial example (a witness) was found, "proved"
     if none exists, and "unknown" if the audit could not tell.
 
-    Under an Lp-ball threat, such as "linf:0.3", the model must be a PyTorch classifier, and the
+    If the model is a PyTorch classifier and the threat is an Lp ball, such as "linf:0.3", the
     samples of every class are attacked.
 
     Parameters
     ----------
     model : object
-        A `Detector`; a fitted estimator or Booster of scikit-learn, LightGBM or XGBoost; a PyTorch
-        module with one logit or two; an ONNX ModelProto; a function from a batch of rows to their
-        scores; or a model for which you have registered an adapter.
-    X : Table, DataFrame, list of collections of names, or matrix of 0 and 1
-        The samples. Under an Lp-ball threat, a tensor, an array or a DataLoader.
+        A `Detector`; a fitted estimator or Booster of scikit-learn, LightGBM, XGBoost or CatBoost;
+        a PyTorch module with one logit or two; an ONNX ModelProto; a function from a batch of rows
+        to their scores; or a model for which you have registered an adapter.
+    X : Table, DataFrame, matrix, or list of collections of names, of dicts or of texts
+        The samples, which may hold numbers, categories and missing values. For a module under an
+        Lp-ball threat, a tensor, an array or a DataLoader.
     y : array-like, optional
         The labels. A Table and a DataLoader bring their own.
     threat : str, path, mapping, Threat, list of pairs or function, optional
@@ -74,11 +76,14 @@ def audit(
         The form in which XGBoost gets its rows in production. An absent feature is 0 in dense rows
         and missing in sparse ones. By default it is the form of X. For a Table or lists of names,
         a proof must hold in each form that the model leaves open.
+    numeric : str or sequence of str, optional
+        The names and patterns of features that are numbers, although X has only 0 and 1 in them
+        and the model does not show it. `add` then lets them rise above 1.
 
     Returns
     -------
     AuditReport or BallReport
-        The rates, and each sample's status and witness in `rows`. Under an Lp-ball threat it is a
+        The rates, and each sample's status and witness in `rows`. For a module and a ball it is a
         BallReport, which has `error` and `robust_error` in place of `fnr` and `robust_fnr`. After
         Ctrl-C the report holds what was found so far, and its `stopped` says so.
 
@@ -123,6 +128,7 @@ def audit(
         xgboost_input=xgboost_input,
         limits=limits,
         seed=seed,
+        numeric=[numeric] if isinstance(numeric, str) else list(map(str, numeric)),
     )
     kind = next(kind for kind in THREAT_KINDS if kind.matches(request))
     report = kind.audit(request)

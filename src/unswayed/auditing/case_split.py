@@ -12,13 +12,15 @@ and their verifiers cover a wider set in which rewrites are free.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from unswayed.auditing.chunks import AuditPass, Chunk
 from unswayed.auditing.discrete import STAGE_PASSES, DiscreteAuditor
-from unswayed.auditing.tracker import AuditTracker
+from unswayed.auditing.values import ValueAuditor
 from unswayed.data.table import Table, table_from_names
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.compile import with_rewrites
@@ -52,7 +54,7 @@ class _Case(NamedTuple):
 class RewriteAuditor:
     """Audits samples under `threat`, given an auditor for the plain changes of that threat."""
 
-    plain: DiscreteAuditor
+    plain: DiscreteAuditor | ValueAuditor
     threat: Threat
 
     def passes(self) -> list[AuditPass]:
@@ -82,14 +84,15 @@ class RewriteAuditor:
                 if isinstance(outcome, Witness):
                     names = table.features(row)
                     steps = outcome.steps or witness_steps(self.threat, names, outcome)
+                    is_benign = partial(self._is_benign, chunk.X[row], outcome.set)
                     witness = minimize_witness(
-                        self.threat, names, steps, self._known_names, self._is_benign
+                        self.threat, names, steps, self._known_names, is_benign
                     )
                     if witness is None:
                         chunk.tracker.reopen(np.array([row]))
                         chunk.tracker.notes.add(_WITNESS_WITHDRAWN)
                     else:
-                        outcomes[row] = witness
+                        outcomes[row] = msgspec.structs.replace(witness, set=outcome.set)
 
     def _run_stage(self, stage: Stage, chunk: Chunk) -> None:
         """Run a stage of the engine without splitting, with proofs that cover all rewrites."""
@@ -101,7 +104,7 @@ class RewriteAuditor:
             self._features_of_group,
         )
         engine = self.plain.engine(chunk, verified_sets)
-        if stage is Stage.BOUNDS:
+        if stage is Stage.BOUNDS and isinstance(self.plain, DiscreteAuditor):
             engine.verify(self._floors)
         engine.run_stage(stage)
 
@@ -117,23 +120,26 @@ class RewriteAuditor:
             if not is_complete:
                 # No proof is possible now, but the most promising states may still hold a witness.
                 tracker.hit_branch_limit[row] = True
-                score_states = partial(self._score_states, untouched_names)
+                score_states = partial(self._score_states, chunk.X[row], untouched_names)
                 states = rewriter.beam_search(states[0], score_states, batch.timed_out)
             cases += [_Case(row, state, untouched_names | state.names) for state in states]
             if len(cases) >= _CASES_PER_BATCH:
                 with tracker.paused():
-                    self._solve_cases(cases, table, tracker)
+                    self._solve_cases(cases, chunk)
                 cases = []
         if cases:
-            self._solve_cases(cases, table, tracker)
+            self._solve_cases(cases, chunk)
 
-    def _solve_cases(self, cases: list[_Case], samples: Table, tracker: AuditTracker) -> None:
+    def _solve_cases(self, cases: list[_Case], chunk: Chunk) -> None:
         """Audit all sub-problems of some samples, and combine their outcomes."""
+        tracker = chunk.tracker
+        samples = self.plain.setting.table(chunk.X)
         table = table_from_names([case.names for case in cases])
         parents = np.array([case.row for case in cases])
+        X = self.plain.setting.with_features(table, chunk.X[parents])
         additions_used = np.array([case.state.spent for case in cases])
         # The lowest scores come first, since one witness ends the work on its sample.
-        order = self._model.score(self._model.encoder.encode(table)).argsort(kind="stable")
+        order = self._model.score(self._auditor(table, 0).setting.inputs(X)).argsort(kind="stable")
         unproved = len(_PROOFS_BY_COST)
         proof_cost = np.full(len(cases), unproved)
 
@@ -141,11 +147,8 @@ class RewriteAuditor:
         for n_used in np.unique(additions_used).tolist():
             chosen = order[(additions_used[order] == n_used) & tracker.is_open[parents[order]]]
             branches = tracker.branches(parents[chosen])
-            setting = replace(
-                self.plain.setting, threat=self.threat.after_rewrites(n_used), names=table.names
-            )
             try:
-                replace(self.plain, setting=setting).run_in_one_chunk(table.X[chosen], branches)
+                self._auditor(table, n_used).run_in_one_chunk(X[chosen], branches)
             finally:
                 for place, outcome in branches.outcomes.items():
                     case = cases[chosen[place]]
@@ -159,20 +162,31 @@ class RewriteAuditor:
             if cost < unproved:
                 tracker.resolve(row, _PROOFS_BY_COST[cost])
 
+    def _auditor(self, table: Table, n_used: int) -> DiscreteAuditor | ValueAuditor:
+        """Return the auditor for a table of sub-problems that have used some additions."""
+        threat = self.threat.after_rewrites(n_used)
+        setting: Any = replace(self.plain.setting, threat=threat, names=table.names)
+        return replace(self.plain, setting=setting)
+
     def _whole_witness(self, case: _Case, plain_witness: Witness, samples: Table) -> Witness:
         """Put the rewrites that led to a sub-problem before the witness that evades it."""
         steps = [*case.state.steps, *witness_steps(self.threat, case.names, plain_witness)]
         result = plain_witness.applied_to(case.names)
-        return Witness.between(samples.features(case.row), result, steps)
+        witness = Witness.between(samples.features(case.row), result, steps)
+        return msgspec.structs.replace(witness, set=plain_witness.set)
 
     def _score_states(
-        self, untouched_names: frozenset[str], states: Sequence[RewriteState]
+        self, sample: csr_matrix, untouched_names: frozenset[str], states: Sequence[RewriteState]
     ) -> FloatArray:
         table = table_from_names(untouched_names | state.names for state in states)
-        return self._model.score(self._model.encoder.encode(table))
+        return self._model.score(self.plain.setting.encode(table, sample, {}))
 
-    def _is_benign(self, samples: Sequence[Collection[str]]) -> BoolArray:
-        return ~self._model.predict(self._model.encoder.encode(table_from_names(samples)))
+    def _is_benign(
+        self, sample: csr_matrix, new_values: Mapping[str, Any], versions: Sequence[Collection[str]]
+    ) -> BoolArray:
+        """Judge versions of a sample that have other 0/1 features, and all the `new_values`."""
+        table = table_from_names(versions)
+        return ~self._model.predict(self.plain.setting.encode(table, sample, new_values))
 
     @cached_property
     def _floors(self) -> CertifiedFloors:

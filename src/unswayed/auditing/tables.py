@@ -17,11 +17,13 @@ from unswayed.auditing.chunks import run_passes
 from unswayed.auditing.discrete import DiscreteAuditor
 from unswayed.auditing.engine import Methods
 from unswayed.auditing.tracker import AuditTracker, TimeLimits, is_proof
-from unswayed.data.table import UNLABELLED, Table
+from unswayed.auditing.values import ValueAuditor, fit_ball_to_table, with_value_caveats
+from unswayed.data.table import UNLABELLED, Table, binary_part
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.detector_model import DetectorModel
 from unswayed.models.target import TargetModel
 from unswayed.problems.discrete import MAX_BENIGN_SEEDS, DiscreteProblem, DiscreteSetting
+from unswayed.problems.values import ValueSetting
 from unswayed.problems.witnesses import witness_steps
 from unswayed.results.audit import AuditedRow, AuditReport, Move, Status, Witness
 from unswayed.threats import Threat
@@ -84,17 +86,30 @@ def audit_table(
     seed: int,
     cluster: Cluster | None = None,
 ) -> AuditReport:
-    """Audit a model under a discrete threat: additions, removals, swaps and rewrites."""
+    """Audit a model under a threat's rules, or under a ball around each row of a table."""
+    if threat.ball:
+        threat = fit_ball_to_table(threat, model, table)
+    seed %= 2**64
 
     def run_engine(
         target: TargetModel, rows: IndexArray, encoded: csr_matrix, tracker: AuditTracker
     ) -> None:
-        benign = _benign_seeds(target, table, encoded)
-        setting = DiscreteSetting(target, threat.after_rewrites(), table.names, benign)
-        auditor = DiscreteAuditor(setting, Methods.registered_for(DiscreteProblem), seed % 2**64)
+        auditor: DiscreteAuditor | ValueAuditor
+        if target.needs_value_engine:
+            value_setting = ValueSetting.from_table(target, threat, table, encoded)
+            auditor = ValueAuditor.with_all_methods(value_setting, seed)
+            X = value_setting.samples(table[rows], encoded[rows])
+        else:
+            bits = binary_part(table)
+            benign = _benign_seeds(target, bits, encoded)
+            setting = DiscreteSetting(target, threat.after_rewrites(), table.names, benign)
+            auditor = DiscreteAuditor(setting, Methods.registered_for(DiscreteProblem), seed)
+            X = bits.X[rows]
         passes = RewriteAuditor(auditor, threat).passes() if threat.rewrite else auditor.passes()
-        run_passes(passes, table.X[rows], tracker, cluster)
+        run_passes(passes, X, tracker, cluster)
 
+    if model.needs_value_engine:
+        model = with_value_caveats(model, threat, table)
     table_threat = TableThreat(
         rules=threat,
         description=threat.describe(),
@@ -116,7 +131,7 @@ def audit_rows(
             "No row has a label. Name the label's column with --label-column, or in Python pass y."
         )
     is_own_threat = threat.rules is not None and threat.rules == model.threat
-    if threat.rules is not None and not is_own_threat:
+    if threat.rules is not None and not (is_own_threat or threat.rules.ball):
         warn_of_unmatched_entries(threat.rules, {*model.encoder.vocabulary, *table.names})
     caveats = table_caveats(model, table)
     if not model.is_verifiable:
@@ -141,9 +156,8 @@ def audit_rows(
     for sample, outcome in tracker.outcomes.items():
         same_rows = [rows[row] for row in duplicates[sample]]
         if isinstance(outcome, Witness):
-            changes = _changes(
-                threat.rules or Threat(), table.features(duplicates[sample][0]), outcome
-            )
+            names = table.features(duplicates[sample][0]) if outcome.add or outcome.remove else []
+            changes = _changes(threat.rules or Threat(), names, outcome)
             feature_uses.update(dict.fromkeys(changes, len(same_rows)))
             for row in same_rows:
                 row.status = "evaded"
@@ -170,6 +184,7 @@ def audit_rows(
         margin=model.margin,
         stopped=stopped,
         notes=notes + caveats,
+        domains={name: domain.kind for name, domain in model.encoder.domains.items()},
     )
 
 
@@ -220,12 +235,12 @@ def _confirm_proofs(
 
 
 def _identical_rows(table: Table, is_chosen: BoolArray) -> list[list[int]]:
-    """Group the chosen rows by their features."""
+    """Group the chosen rows by their features and values."""
     X = table.X
-    groups: dict[bytes, list[int]] = {}
+    groups: dict[tuple[bytes, bytes], list[int]] = {}
     for row in np.flatnonzero(is_chosen).tolist():
-        features = X.indices[X.indptr[row] : X.indptr[row + 1]]
-        groups.setdefault(features.tobytes(), []).append(row)
+        cells = slice(X.indptr[row], X.indptr[row + 1])
+        groups.setdefault((X.indices[cells].tobytes(), X.data[cells].tobytes()), []).append(row)
     return list(groups.values())
 
 
@@ -238,11 +253,11 @@ def _benign_seeds(model: TargetModel, table: Table, encoded: csr_matrix) -> Tabl
 
 def _changes(threat: Threat, names: list[str], witness: Witness) -> list[tuple[str, Move]]:
     """Return a label and the kind of change for each step of a witness."""
-    changes = []
+    changes: list[tuple[str, Move]] = []
     for step in witness.steps or witness_steps(threat, names, witness):
         if step.rewrite:
             label = " + ".join(threat.rewrite[step.rewrite - 1].source)
         else:
             label = (step.remove + step.add)[0]
         changes.append((label, step.move))
-    return changes
+    return [*changes, *((name, "set") for name in witness.set)]

@@ -6,7 +6,7 @@ this module defines. The few sections that differ between them come from `audit_
 
 from collections import Counter
 
-from unswayed.report.audit_sections import AuditSections, sections_for
+from unswayed.report.audit_sections import AuditSections, describe_new_values, sections_for
 from unswayed.report.rates import rate_line, titled_line
 from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Status, Witness
 from unswayed.results.detection import Rate
@@ -69,7 +69,7 @@ def robust_fnr_text(report: AuditReport) -> str:
 
 def witness_text(witness: Witness) -> str:
     """Describe a witness's changes, as in "add 'a', 'b' and remove 'c'"."""
-    changes = {"add": witness.add, "remove": witness.remove}
+    changes = {"add": witness.add, "remove": witness.remove, "set": describe_new_values(witness)}
     return " and ".join(
         f"{verb} {format_list(names, _MAX_WITNESS_FEATURES)}"
         for verb, names in changes.items()

@@ -7,14 +7,14 @@ and the findings that differ. To show a new kind of report, subclass `AuditSecti
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from textwrap import wrap
 from typing import Any, ClassVar
 
-from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Edit, Move, Status
+from unswayed.results.audit import AuditReport, AuditReportBase, Bounds, Edit, Move, Status, Witness
 from unswayed.results.ball_audit import AttackStats, BallReport, BallRow
-from unswayed.util.text import escape_unprintable, format_count, quote
+from unswayed.util.text import escape_unprintable, format_count, format_list, quote
 
 _TEXT_WIDTH = 100
 _MAX_FEATURES_IN_TEXT = 5
@@ -33,12 +33,16 @@ _ADVICE: dict[Move, str] = {
     "unswayed.Normalizer in front of it and fit it again, or train a certified detector.",
     "rewrite": "The model's verdicts depend on the features that a rewrite removes, and not on "
     "those that replace them. A certified detector that is trained under this threat counts both.",
+    "set": "The model's verdicts depend on values that the attacker can set. If the threat allows "
+    "more than an attacker can do, narrow its rules. Otherwise train a certified detector under "
+    "this threat.",
 }
 _PAST_TENSE: dict[Move, str] = {
     "add": "added",
     "remove": "removed",
     "swap": "swapped",
     "rewrite": "rewritten",
+    "set": "given another value",
 }
 
 
@@ -141,6 +145,8 @@ class DiscreteSections(AuditSections):
                 "To allow for rounding, a proof by a bound or by the solver keeps the score at "
                 f"least {self._report.margin:.1e} above the threshold."
             )
+        if self._report.domains:
+            caveats.append(_describe_domains(self._report.domains))
         caveats.append("A proof says nothing about changes outside the threat, such as packing.")
         return caveats
 
@@ -194,6 +200,8 @@ class DiscreteSections(AuditSections):
             entry: list[Any] = [escape_unprintable(row.id), row.status]
             if row.witness:
                 entry += [indices(row.witness.add), indices(row.witness.remove)]
+                if row.witness.set or row.witness.steps:
+                    entry.append(indices(describe_new_values(row.witness)))
                 if row.witness.steps:
                     entry.append(indices([_describe_edit(step) for step in row.witness.steps]))
             if row.proof:
@@ -326,6 +334,22 @@ def _describe_outcomes(counts: Counter[Status], n_correct: int, failure: str, st
     if len(clauses) > 1:
         clauses[-1] = f"and {clauses[-1]}"
     return ", ".join(clauses)
+
+
+def describe_new_values(witness: Witness) -> list[str]:
+    """Describe each value that a witness sets, as in "size = 3"."""
+    return [f"{name} = {value!r}" for name, value in witness.set.items()]
+
+
+def _describe_domains(domains: Mapping[str, str]) -> str:
+    """Say which features were taken to be numbers and categories, since proofs depend on it."""
+    clauses = []
+    for kind in "numeric", "categorical":
+        if names := [name for name, own_kind in domains.items() if own_kind == kind]:
+            clauses.append(f"{format_count(len(names), f'{kind} feature')} ({format_list(names)})")
+    if not clauses:
+        return "Every feature was taken to be 0, 1 or missing."
+    return f"The audit took the model to have {' and '.join(clauses)}. Any other is 0 or 1."
 
 
 def _describe_edit(edit: Edit) -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from unswayed.results.detection import Rate
 
@@ -75,7 +75,7 @@ class Witness(Struct, frozen=True, omit_defaults=True):
     add: list[str]
     remove: list[str]
     steps: list[Edit] | None = None
-    set: dict[str, Any] = {}
+    set: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def between(cls, before: Iterable[str], after: Iterable[str], steps: list[Edit]) -> "Witness":
@@ -119,8 +119,8 @@ class AuditedRow(Struct, omit_defaults=True):
     witness : Witness or None
         For an evaded sample, the adversarial example.
     changes : int or None
-        How many swap groups the witness adds, removes or swaps within. If the threat has
-        rewrites, this is the number of its steps.
+        How many swap groups the witness adds, removes or swaps within, and how many values it
+        sets. If the threat has rewrites, its steps count in place of the groups.
     proof : {"bound", "enumeration", "solver"} or None
         For a proved sample, the method of the proof.
     """
@@ -267,6 +267,9 @@ class AuditReport(AuditReportBase, frozen=True):
         Caveats, in words.
     rows : list of AuditedRow
         The outcome for each sample, in the order of the input.
+    domains : dict
+        The features that were taken to be "numeric" or "categorical", or "binary" with missing
+        values. Every other feature was taken to be 0 or 1.
     counts : collections.Counter
         The number of samples with each status.
 
@@ -298,6 +301,7 @@ class AuditReport(AuditReportBase, frozen=True):
     stopped: Stop | None
     notes: list[str]
     rows: list[AuditedRow]
+    domains: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_rows(
@@ -309,6 +313,7 @@ class AuditReport(AuditReportBase, frozen=True):
         margin: float,
         stopped: Stop | None,
         notes: list[str],
+        domains: dict[str, str] | None = None,
     ) -> "AuditReport":
         """Build a report, computing its rates from the samples' statuses.
 
@@ -337,6 +342,7 @@ class AuditReport(AuditReportBase, frozen=True):
             stopped=stopped,
             notes=notes,
             rows=rows,
+            domains=domains or {},
         )
 
     @property

@@ -35,9 +35,10 @@ class AuditRequest:
     xgboost_input: Literal["dense", "sparse"] | None
     limits: TimeLimits
     seed: int
+    numeric: Sequence[str] = ()
 
     def model_and_table(self, rules: Threat | None) -> tuple[TargetModel, Table]:
-        """Convert the model and the samples for an audit on binary features under `rules`."""
+        """Convert the model and the samples for an audit of a table under `rules`."""
         # This may import scikit-learn, which takes a second and which the command often avoids.
         from unswayed.adapters.dispatch import ModelOptions, adapt
 
@@ -46,6 +47,7 @@ class AuditRequest:
             threshold=check_threshold(self.threshold),
             positive=[] if self.positive is None else [self.positive],
             xgboost_input=self.xgboost_input,
+            numeric=self.numeric,
         )
         return adapt(self.model, self.X, self.y, rules, options)
 

@@ -1,4 +1,4 @@
-"""Discrete threats: rules on adding, removing, swapping and rewriting named binary features."""
+"""Threats on tables: rules on named 0/1 features, numbers and categories, or a linf ball."""
 
 from unswayed.auditing.tables import audit_table
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
@@ -7,7 +7,7 @@ from unswayed.threats import Threat
 
 
 class DiscreteThreats(ThreatKind):
-    """Audits over a `DiscreteSet`. It takes every request that no other kind has matched."""
+    """Audits over a `DiscreteSet` or a `ValueSet`. It takes what no other kind has matched."""
 
     name = "discrete"
     priority = 1000

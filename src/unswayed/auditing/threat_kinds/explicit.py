@@ -7,7 +7,7 @@ from unswayed.auditing.tables import TableThreat, audit_rows
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
 from unswayed.auditing.tracker import AuditTracker
 from unswayed.data.arrays import has_names
-from unswayed.errors import warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.explicit import ExplicitRelation
 from unswayed.problems.explicit import ExplicitProblem
@@ -15,6 +15,7 @@ from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 from unswayed.threats.explicit import MAX_NODES, is_explicit_relation
 from unswayed.util.arrays import IndexArray
+from unswayed.util.text import format_list
 
 
 class ExplicitRelations(ThreatKind):
@@ -27,6 +28,11 @@ class ExplicitRelations(ThreatKind):
 
     def audit(self, request: AuditRequest) -> AuditReport:
         model, table = request.model_and_table(rules=Threat())
+        if model.encoder.domains:
+            raise UnswayedError(
+                "A list of pairs or a successor function needs features that are 0 or 1, and "
+                f"{format_list(list(model.encoder.domains))} is not. Use [[change]] rules."
+            )
         relation = ExplicitRelation(
             request.threat, table.names, takes_bits=not has_names(request.X)
         )

@@ -1,43 +1,38 @@
 """Lp-ball threats: every input of a PyTorch classifier may move within a distance of itself."""
 
+import sys
 from typing import Any
 
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
 from unswayed.errors import UnswayedError
 from unswayed.results.ball_audit import BallReport
 from unswayed.threats import Threat
-from unswayed.util.extras import require_torch
 
 
 class LpBallThreats(ThreatKind):
-    """Audits over an `LpBall`. PyTorch is imported only once such an audit starts."""
+    """Audits over an `LpBall`. Any model but a PyTorch module is audited as one on a table."""
 
     name = "Lp ball"
 
     def matches(self, request: AuditRequest) -> bool:
         threat = _given_or_own_threat(request)
-        return isinstance(threat, Threat) and threat.ball is not None
+        torch = sys.modules.get("torch")
+        is_module = torch is not None and isinstance(request.model, torch.nn.Module)
+        return is_module and isinstance(threat, Threat) and threat.ball is not None
 
     def audit(self, request: AuditRequest) -> BallReport:
         unused = request.feature_names, request.threshold, request.positive, request.xgboost_input
-        if any(value is not None for value in unused):
+        if any(value is not None for value in unused) or request.numeric:
             raise UnswayedError(
-                "feature_names, threshold, positive and xgboost_input do not apply under an "
-                "Lp-ball threat. Leave them out."
+                "feature_names, threshold, positive, xgboost_input and numeric do not apply to a "
+                "module under an Lp-ball threat. Leave them out."
             )
-        require_torch()
         import torch
 
         from unswayed.attacks.lp.base import validate_batches
         from unswayed.auditing.ball import audit_ball
         from unswayed.util.torch import fork_rng
 
-        if not isinstance(request.model, torch.nn.Module):
-            raise UnswayedError(
-                "Under an Lp-ball threat the model must be a torch module, not "
-                f"{type(request.model).__name__}. For a table of binary features, use a discrete "
-                "threat, such as add."
-            )
         threat = _given_or_own_threat(request)
         # Without labels, X is a DataLoader or another iterable of (inputs, labels) pairs.
         source = request.X if request.y is None else [(request.X, request.y)]

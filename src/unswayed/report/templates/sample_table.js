@@ -3,14 +3,14 @@
 //
 // The page holds its data as {names, rows}. Each row is [id, status, ...evidence], and its evidence is
 //   - for a witness under a discrete threat: the added features, the removed features and, if there
-//     are rewrites, the steps. Each is a list of indices into `names`;
+//     are any, the new values and the steps. Each is a list of indices into `names`;
 //   - otherwise one string, which is a key of PROOFS or is shown as it is; or nothing.
 //
 // Ids and names come from attackers, so they enter the page as text nodes only.
 
 const PAGE_SIZE = 50;
 const MAX_NAMES_SHOWN = 6;
-const PROOFS = { bound: "by a bound", solver: "by the MILP solver", enumeration: "by trying every allowed change" };
+const PROOFS = { bound: "by a bound", solver: "by the solver", enumeration: "by trying every allowed change" };
 // The other statuses are shown under their own names.
 const STATUS_LABELS = { false_alarm: "false positive" };
 
@@ -25,9 +25,9 @@ function createElement(tag, ...children) {
   return element;
 }
 
-// List the features that a witness adds or removes. A long list is folded away.
+// List the features that a witness adds, removes or sets. A long list is folded away.
 function renderChanges(verb, indices) {
-  if (!indices.length) return "";
+  if (!indices?.length) return "";
   const list = indices.map((index) => names[index]).join(", ");
   const title = createElement("b", verb);
   if (indices.length <= MAX_NAMES_SHOWN) return createElement("div", title, " ", list);
@@ -43,8 +43,9 @@ function renderSteps(indices) {
 
 function renderEvidence(evidence) {
   if (Array.isArray(evidence[0])) {
-    const [added, removed, steps] = evidence;
-    return createElement("td", renderChanges("add", added), renderChanges("remove", removed), renderSteps(steps));
+    const [added, removed, values, steps] = evidence;
+    const changes = [renderChanges("add", added), renderChanges("remove", removed), renderChanges("set", values)];
+    return createElement("td", ...changes, renderSteps(steps));
   }
   const [text = ""] = evidence;
   return createElement("td", PROOFS[text] ?? text);

@@ -30,6 +30,7 @@ def possible_spellings(
     for that case holds for all others. A note is returned if the spelling matters for any column.
     """
     _refuse_collisions(names, user_names, table_names)
+    _refuse_unclear_changes(names, {*user_names, *table_names}, threat)
     entries = (*threat.add.features, *threat.add.exceptions) if threat.add else ()
     patterns = [entry for entry in entries if "*" in entry and (" " in entry or "_" in entry)]
     known = {*user_names, *table_names, *entries, *threat.listed_names}
@@ -66,6 +67,18 @@ def _refuse_collisions(
             f"The data has several names that LightGBM stores as {format_list(ambiguous)}, with a "
             "space or an underscore. Give the model's names in order, as feature_names or "
             "--feature-names."
+        )
+
+
+def _refuse_unclear_changes(names: list[str], known: Collection[str], threat: Threat) -> None:
+    """Refuse a `[[change]]` pattern with a space if it may match a name that no sample spells."""
+    entries = (entry for change in threat.change for entry in change.features)
+    patterns = [_as_stored(entry) for entry in entries if " " in entry and "*" in entry]
+    unspelt = (name for name in names if "_" in name and name not in known)
+    if unclear := [name for name in unspelt if any(matches(pattern, name) for pattern in patterns)]:
+        raise UnswayedError(
+            "LightGBM stores spaces as underscores, so it is not known whether the threat changes "
+            f"{format_list(unclear)}. Give the model's names in order, with --feature-names."
         )
 
 

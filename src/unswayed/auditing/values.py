@@ -1,0 +1,136 @@
+"""The passes of an audit under a threat that may move numbers and categories."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from unswayed.attacks.interface import ATTACKS
+from unswayed.attacks.values.shrinking import ValueShrinker
+from unswayed.auditing.chunks import AuditPass, Chunk
+from unswayed.auditing.discrete import STAGE_PASSES
+from unswayed.auditing.engine import Engine, Methods
+from unswayed.auditing.tracker import AuditTracker
+from unswayed.data.table import Table
+from unswayed.errors import UnswayedError
+from unswayed.models.target import TargetModel
+from unswayed.perturbations.compile import SparseDiscreteSet
+from unswayed.problems.base import Stage
+from unswayed.problems.values import ValueProblem, ValueSetting
+from unswayed.threats import Threat
+from unswayed.threats.ball import DEFAULT_BOUNDS
+from unswayed.util.text import format_list
+from unswayed.verifiers.base import VERIFIERS
+
+
+@dataclass(frozen=True)
+class ValueAuditor:
+    """Runs the engine on samples of one setting, as `DiscreteAuditor` does for 0/1 features."""
+
+    setting: ValueSetting
+    methods: Methods
+    seed: int
+
+    @classmethod
+    def with_all_methods(cls, setting: ValueSetting, seed: int) -> "ValueAuditor":
+        ATTACKS.import_package("unswayed.attacks.values")
+        VERIFIERS.import_package("unswayed.verifiers.values")
+        return cls(setting, Methods.registered_for(ValueProblem), seed)
+
+    def passes(self) -> list[AuditPass]:
+        """Return the passes of a whole audit."""
+        return [
+            AuditPass(title, chunk_size, run=partial(self._run_stage, stage))
+            for stage, (title, chunk_size) in STAGE_PASSES.items()
+        ]
+
+    def run_in_one_chunk(self, X: csr_matrix, tracker: AuditTracker) -> None:
+        """Do a whole audit of the samples X at once, in this process."""
+        self._engine(X, tracker, None).run_all_stages()
+
+    def engine(self, chunk: Chunk, verified_sets: SparseDiscreteSet | None = None) -> Engine:
+        """Return an engine for a chunk. Its proofs cover `verified_sets`, if those are given."""
+        return self._engine(chunk.X, chunk.tracker, verified_sets)
+
+    def _engine(
+        self, X: csr_matrix, tracker: AuditTracker, sets: SparseDiscreteSet | None
+    ) -> Engine:
+        problem = ValueProblem(self.setting, X, self.seed, sets)
+        return Engine(problem, tracker, self.methods, ValueShrinker(problem))
+
+    def _run_stage(self, stage: Stage, chunk: Chunk) -> None:
+        self.engine(chunk).run_stage(stage)
+
+
+def fit_ball_to_table(threat: Threat, model: TargetModel, table: Table) -> Threat:
+    """Return an Lp-ball threat as it applies to a table: without default bounds that do not fit.
+
+    Raises
+    ------
+    UnswayedError
+        If the norm is not linf, or the numbers lie outside bounds that the user has set.
+    """
+    ball = threat.as_ball()
+    if ball.norm != "linf":
+        raise UnswayedError(
+            f"On a table, only the norm linf is supported, and not {ball.norm}. The ball "
+            f"linf:{ball.radius:g} contains this one, so a proof for it holds here too."
+        )
+    encoder = model.encoder
+    numeric = [encoder.columns[name] for name, d in encoder.domains.items() if d.kind == "numeric"]
+    numbers = encoder.encode(table)[:, numeric]
+    if ball.bounds is None or not numeric:
+        return threat
+    lowest, highest = ball.bounds
+    has_zeros = numbers.nnz < np.prod(numbers.shape)
+    values = np.append(numbers.data, [0.0] if has_zeros else [])
+    if not np.any((values < lowest) | (values > highest)):
+        return threat
+    if ball.bounds != DEFAULT_BOUNDS:
+        raise UnswayedError(
+            f"The table has numbers from {np.nanmin(values):g} to {np.nanmax(values):g}, which is "
+            f"outside the threat's bounds, {lowest:g} to {highest:g}. Correct the bounds."
+        )
+    return Threat(ball=msgspec.structs.replace(ball, bounds=None))
+
+
+def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> TargetModel:
+    """Return the model with notes on what the threat and the conversion leave out."""
+    encoder = model.encoder
+    setting = ValueSetting.from_table(model, threat, table[:0], encoder.encode(table[:0]))
+    notes = []
+    unknown = {
+        encoder.features[column]
+        for view in setting.members
+        for column in np.flatnonzero(view.unknown_columns)
+    }
+    if unknown:
+        notes.append(
+            f"The threat moves {format_list(sorted(unknown))}, and the audit cannot follow all "
+            "that the model computes from that. Its bounds assume that the attacker controls those "
+            "results, so some samples may stay unknown."
+        )
+    if threat.ball:
+        return replace(model, notes=(*model.notes, *notes))
+    is_used = model.used_features()
+    listed = set(map(threat.normal_form, threat.listed_names))
+    swappable = [
+        name
+        for name in encoder.domains
+        if is_used[encoder.columns[name]]
+        and (threat.normal_form(name) in listed or threat.has_second_spelling(name))
+    ]
+    if with_gaps := [name for name in swappable if encoder.domains[name].kind == "binary"]:
+        reason = (
+            f"Nothing is proved, because the threat swaps or rewrites {format_list(with_gaps)}, "
+            "which has missing values. If those mean that the feature is absent, give --absent."
+        )
+        return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
+    if swappable:
+        notes.append(
+            "Swaps and rewrites apply only to 0/1 features, so they do not move "
+            f"{format_list(swappable)}."
+        )
+    return replace(model, notes=(*model.notes, *notes))
