@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -47,6 +48,7 @@ OTHERS = {
     "bigram counts, multinomial NB": (CountVectorizer(**BIGRAMS), MultinomialNB()),
     "bigram tf-idf, linear SVM": (TfidfVectorizer(**BIGRAMS), SVM),
     "bigram hashing, linear SVM": (HashingVectorizer(**BIGRAMS), SVM),
+    "tf-idf, calibrated linear SVM": (TfidfVectorizer(), CalibratedClassifierCV(SVM)),
     "counts, random forest": (CountVectorizer(), RandomForestClassifier(random_state=0)),
 }
 STATUSES = "missed", "evaded", "proved", "unknown"

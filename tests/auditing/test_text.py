@@ -9,6 +9,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import VotingClassifier
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -209,6 +210,38 @@ def test_hashed_bigrams_get_a_sound_bound():
     assert counts["evaded"]
 
 
+CALIBRATED = {
+    "one member": (TfidfVectorizer(), CalibratedClassifierCV(LOGISTIC, cv=2, ensemble=False)),
+    "folds": (TfidfVectorizer(), CalibratedClassifierCV(RidgeClassifier(), cv=3)),
+    "isotonic": (
+        CountVectorizer(),
+        CalibratedClassifierCV(MultinomialNB(), method="isotonic", cv=2),
+    ),
+    "outside": (
+        CalibratedClassifierCV(make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LOGISTIC), cv=2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALIBRATED)
+@pytest.mark.parametrize("threshold", [0.2, 0.5])
+def test_calibrated_linear_models_get_a_sound_bound(name, threshold):
+    texts, labels = corpus(0)
+    model = make_pipeline(*map(clone, CALIBRATED[name])).fit(texts, 1 - labels)
+    report = unswayed.audit(
+        model, texts[:16], 1 - labels[:16], "add:2", threshold=threshold, positive=0
+    )
+    check_against_enumeration(
+        report,
+        texts[:16],
+        lambda batch: model.predict_proba(batch)[:, 0] > threshold,
+        ANY_WORD,
+        2,
+        may_be_unknown=name != "one member",
+    )
+    assert report.counts["proved"] or threshold == 0.5
+
+
 BLACK_BOXES = {
     "counts characters": (CountVectorizer(analyzer="char_wb", ngram_range=(2, 3)), LOGISTIC),
     "own function as `tokenizer`": (
@@ -221,7 +254,9 @@ BLACK_BOXES = {
     "first step": (make_union(CountVectorizer(), hashing()), LOGISTIC),
     "`binarize`": (TfidfVectorizer(), BernoulliNB(binarize=0.4)),
     "max norm": (CountVectorizer(), Normalizer("max"), LOGISTIC),
-    "inside another": (CalibratedClassifierCV(make_pipeline(CountVectorizer(), LOGISTIC), cv=2),),
+    "inside another": (
+        VotingClassifier([("a", make_pipeline(CountVectorizer(), LOGISTIC))], voting="soft"),
+    ),
 }
 
 

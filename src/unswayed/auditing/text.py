@@ -14,7 +14,7 @@ from unswayed.models.target import TargetModel
 from unswayed.models.text.target import TextSample, TextTable, TextTarget
 from unswayed.perturbations.words import WordRule
 from unswayed.problems.text import TextProblem
-from unswayed.results.audit import AuditReport
+from unswayed.results.audit import AuditReport, Witness
 from unswayed.threats import Threat
 from unswayed.util.arrays import IndexArray
 from unswayed.util.text import format_list
@@ -80,7 +80,11 @@ def audit_texts(
     table_threat = TableThreat(
         rules=None, description=_describe(threat), size_limit_note="", run_engine=run_engine
     )
-    return audit_rows(on_table, table, table_threat, limits)
+    report = audit_rows(on_table, table, table_threat, limits)
+    for row in report.rows:
+        if row.witness:  # Its steps have served to count repeated words, and only repeat `add`.
+            row.witness = Witness(add=row.witness.add, remove=[])
+    return report
 
 
 def _warn_of_idle_entries(threat: Threat, rule: WordRule, model: TextTarget) -> None:

@@ -15,7 +15,7 @@ from unswayed.models.text.target import TextSample
 from unswayed.threats.patterns import matches
 from unswayed.threats.rules import Rule
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.murmur import strings_in_bucket
+from unswayed.util.murmur import strings_like
 from unswayed.util.text import quote
 
 Words = tuple[str, ...]
@@ -85,8 +85,7 @@ class WordRule:
     def invented_words(self, bucket: int, sign: int, n_buckets: int) -> Iterator[str]:
         """Yield allowed words that are their own token, and that hash to a bucket with a sign."""
         for pattern in self.patterns:
-            head, _, suffix = pattern.rpartition("*")
-            found = strings_in_bucket(bucket, sign, n_buckets, head.replace("*", ""), suffix)
+            found = strings_like(pattern, bucket, sign, n_buckets)
             for word in islice(found, _MAX_SPELLINGS_TRIED):
                 if self.allows(word) and self._tokenizer.tokens(word) == [word]:
                     yield word

@@ -56,6 +56,12 @@ def strings_in_bucket(
             yield head + block.tobytes().decode() + suffix
 
 
+def strings_like(pattern: str, bucket: int, sign: int, n_buckets: int) -> Iterator[str]:
+    """Do as `strings_in_bucket`, with the letters in place of a pattern's last `*`."""
+    head, _, suffix = pattern.rpartition("*")
+    return strings_in_bucket(bucket, sign, n_buckets, head.replace("*", ""), suffix)
+
+
 def _state_before(hashes: _Words, tail: bytes, n_bytes: int) -> _Words:
     """Return the states from which reading `tail` ends a string of `n_bytes` with these hashes."""
     states = hashes ^ (hashes >> 16)

@@ -8,13 +8,14 @@ the options, writing the report and applying the gate are the same for all.
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from unswayed.adapters.model_files import is_own_model, load_foreign_model
 from unswayed.auditing import check_threshold
 from unswayed.auditing.tables import audit_table
+from unswayed.auditing.threat_kinds.names import takes_names
 from unswayed.auditing.threat_kinds.text import is_text_audit
 from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.expected import ExpectedColumns
@@ -181,7 +182,7 @@ def _audit_texts(
 ) -> tuple[AuditReport, int]:
     """Audit a model on raw text. Return the report, and how many rows are unreadable."""
     from unswayed.adapters.context import ModelOptions
-    from unswayed.adapters.text.dispatch import adapt_text
+    from unswayed.adapters.libraries.text.dispatch import adapt_text
     from unswayed.auditing.text import audit_texts, check_text_threat
 
     threat = check_text_threat(threat)
@@ -248,6 +249,12 @@ def _prepare_foreign_model(
         xgboost_input=xgboost_input,
         may_match_by_position=False,
     )
+    if takes_names(model):
+        from unswayed.adapters.libraries.names.dispatch import with_named_columns
+
+        # Any feature names have served to read the table, and the model needs none.
+        options = replace(options, names=None)
+        model, table = with_named_columns(model, table, threat, options)
     target, table = adapt(model, table, None, threat, options)
     return _TableAudit(target=target, table=table, threat=threat, n_unreadable=n_unreadable)
 

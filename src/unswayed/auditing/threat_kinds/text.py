@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from unswayed.adapters.context import ModelOptions
 from unswayed.auditing.threat_kinds.base import (
     THREAT_KINDS,
     AuditRequest,
@@ -17,9 +18,20 @@ def is_text_audit(model: Any, X: Any, threat: object) -> bool:
     # A model cannot hold a vectorizer unless this module is loaded, and loading it is slow.
     if "sklearn.feature_extraction.text" not in sys.modules:
         return False
-    from unswayed.adapters.text.dispatch import attacks_text
+    from unswayed.adapters.libraries.text.dispatch import attacks_text
 
     return attacks_text(model, X, threat)
+
+
+def model_options(request: AuditRequest) -> ModelOptions:
+    """Return what a request says about its model."""
+    return ModelOptions(
+        names=request.feature_names,
+        threshold=check_threshold(request.threshold),
+        positive=[] if request.positive is None else [request.positive],
+        xgboost_input=request.xgboost_input,
+        numeric=getattr(request, "numeric", ()),
+    )
 
 
 class AppendedText(ThreatKind):
@@ -32,17 +44,11 @@ class AppendedText(ThreatKind):
         return is_text_audit(request.model, request.X, request.threat)
 
     def audit(self, request: AuditRequest) -> AuditReport:
-        from unswayed.adapters.context import ModelOptions
-        from unswayed.adapters.text.dispatch import adapt_text
+        from unswayed.adapters.libraries.text.dispatch import adapt_text
         from unswayed.auditing.text import audit_texts, check_text_threat
 
         threat = check_text_threat(request.threat)
-        options = ModelOptions(
-            names=request.feature_names,
-            threshold=check_threshold(request.threshold),
-            positive=[] if request.positive is None else [request.positive],
-            xgboost_input=request.xgboost_input,
-        )
+        options = model_options(request)
         model, data = adapt_text(request.model, request.X, request.y, threat, options)
         return audit_texts(model, data, threat, request.limits, request.seed)
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from unswayed.data.table import Table
 from unswayed.models.text.linear import LinearTextModel
 from unswayed.models.text.ngrams import Tokenizer
@@ -20,6 +22,14 @@ class TextSample(NamedTuple):
     def appended(self, words: Sequence[str]) -> "TextSample":
         """Return the sample with words at the end of its text, each after a space."""
         return TextSample(" ".join([self.text, *words]), self.row)
+
+
+class TextMember(NamedTuple):
+    """One term of a calibrated model's score."""
+
+    linear: LinearTextModel
+    link: Callable[[FloatArray], FloatArray]
+    """A function of the linear model's score that never decreases."""
 
 
 class TextTable(NamedTuple):
@@ -43,7 +53,9 @@ class TextTarget:
     known_words: Sequence[str] = ()
     """The tokens in the model's vocabulary. A hashing model has none."""
     linear: LinearTextModel | None = None
-    """The converted model, or None for a black box."""
+    """The converted model, or None for a black box or a calibrated model."""
+    members: Sequence[TextMember] = ()
+    """The converted form of a calibrated model, whose score is the sum of theirs."""
     biases: FloatArray | None = None
     """If the model reads other columns too, the bias that they give each row of the DataFrame."""
     margin: float = 0.0
@@ -51,6 +63,13 @@ class TextTarget:
     is_verifiable: bool = True
     """If False, nothing may be proved, not even by enumeration. The first note says why."""
     notes: tuple[str, ...] = ()
+
+    def converted_score(self, sample: TextSample) -> float:
+        """Return the score that the converted model gives a sample."""
+        if self.linear:
+            return self.linear_for(sample).score(sample.text)
+        terms = (link(np.array([linear.score(sample.text)])) for linear, link in self.members)
+        return float(np.sum(list(terms)))
 
     def linear_for(self, sample: TextSample) -> LinearTextModel:
         """Return the converted model, with the sample's other columns as part of its bias."""

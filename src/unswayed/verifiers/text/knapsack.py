@@ -13,6 +13,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -25,7 +26,7 @@ from unswayed.problems.text import TextProblem, word_candidates
 from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
 
-_MAX_STEPS = 128
+MAX_STEPS = 128
 _MAX_CELLS = 1 << 24
 _MAX_COUNTEREXAMPLES = 8
 
@@ -87,9 +88,11 @@ class _Solver:
             lowest = min(lowest, model.bias)
         elif model.norm and lowest < model.bias:
             lowest = -np.inf
-        order = np.lexsort((scores, front.spent, scores > 0))
-        n_promising = np.clip(np.sum(scores <= 0), 1, _MAX_COUNTEREXAMPLES)
-        found = self._counterexamples(row, choices, order[:n_promising])
+        # The shortest attacks that evade are tried first, and then the one with the lowest score.
+        order = np.lexsort((scores, np.where(scores <= 0, front.spent, self._budget + 1)))
+        n_promising = min(np.sum(scores <= 0), _MAX_COUNTEREXAMPLES)
+        points = dict.fromkeys([*order[:n_promising].tolist(), int(scores.argmin())])
+        found = self._counterexamples(row, choices, points)
         return LowerBounds(np.array([lowest]), counterexamples=found, is_final=True)
 
     def _options(self, column: int, count: int) -> tuple[IndexArray, _Front]:
@@ -149,6 +152,28 @@ class _Solver:
             yield word_candidates({row: tuple(words)})
 
 
+class Knapsack:
+    """Bounds a linear model on one text after another, each of which is given by its counts."""
+
+    def __init__(self, model: LinearTextModel, moves: ColumnMoves) -> None:
+        self._model = model
+        self._solver = cache(partial(_Solver, model, moves))
+
+    def bound(
+        self, row: int, counts: Counter[int], bias: float, level: float, deadline: Deadline
+    ) -> LowerBounds:
+        """Return a bound that is above `level` if the lowest score, under this bias, is."""
+        return self._solver(1 if bias <= level else -1).solve(row, counts, bias, deadline)
+
+    def minimum(self, row: int, counts: Counter[int], deadline: Deadline) -> LowerBounds:
+        """Return the lowest score itself, whichever side of the bias it is on."""
+        bias = self._model.bias
+        above = self._solver(1).solve(row, counts, bias, deadline)
+        if above.values[0] > -np.inf:
+            return above
+        return self._solver(-1).solve(row, counts, bias, deadline)
+
+
 class WordKnapsack(Verifier[TextProblem]):
     """Finds the best way to spend a budget on the columns of a linear text model."""
 
@@ -157,11 +182,11 @@ class WordKnapsack(Verifier[TextProblem]):
     stage = Stage.WIDE_SEARCH
 
     def __init__(self) -> None:
-        self._solvers: WeakKeyDictionary[TextProblem, dict[int, _Solver]] = WeakKeyDictionary()
+        self._knapsacks: WeakKeyDictionary[TextProblem, Knapsack] = WeakKeyDictionary()
 
     def applies(self, problem: TextProblem) -> bool:
         moves = problem.moves
-        if moves is None or not 0 < moves.max_steps <= _MAX_STEPS:
+        if moves is None or not 0 < moves.max_steps <= MAX_STEPS:
             return False
         return moves.is_exact or moves.counter.vocabulary is None
 
@@ -172,11 +197,11 @@ class WordKnapsack(Verifier[TextProblem]):
         sets = problem.over_approximation(rows)
         assert sets.moves
         model = problem.model.linear_for(sets.samples[0])
-        mass_sign = 1 if model.bias <= problem.margin else -1
-        solvers = self._solvers.setdefault(problem, {})
-        if mass_sign not in solvers:
-            solvers[mass_sign] = _Solver(model, sets.moves, mass_sign)
-        return solvers[mass_sign].solve(int(rows[0]), sets.counts()[0], model.bias, deadline)
+        if problem not in self._knapsacks:
+            self._knapsacks[problem] = Knapsack(model, sets.moves)
+        [counts] = sets.counts()
+        knapsack = self._knapsacks[problem]
+        return knapsack.bound(int(rows[0]), counts, model.bias, problem.margin, deadline)
 
 
 VERIFIERS.register(WordKnapsack())

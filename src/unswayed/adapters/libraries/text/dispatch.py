@@ -11,10 +11,14 @@ from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import ModelOptions
 from unswayed.adapters.dispatch import _errors_as_refusals
 from unswayed.adapters.inputs import tensor_to_array
+from unswayed.adapters.libraries.text.describe import text_target, unverifiable
+from unswayed.adapters.libraries.text.frames import TextColumn
+from unswayed.adapters.libraries.text.samples import (
+    find_vectorizers,
+    has_column_transformer,
+    read_texts,
+)
 from unswayed.adapters.samples import with_user_labels
-from unswayed.adapters.text.describe import text_target, unverifiable
-from unswayed.adapters.text.frames import TextColumn
-from unswayed.adapters.text.samples import find_vectorizers, has_column_transformer, read_texts
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.models.text.target import TextSample, TextTable, TextTarget

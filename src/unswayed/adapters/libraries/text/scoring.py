@@ -84,6 +84,10 @@ class Scorer:
         """Return the raw score less its threshold."""
         return self.raw_score(samples) - self.raw_threshold
 
+    def probability_score(self, samples: Sequence[Any]) -> FloatArray:
+        """Return the probability of the malicious class less its threshold."""
+        return checked_scores(self._probability(samples)) - (self.probability_threshold or 0.5)
+
     def predict(self, samples: Sequence[Any]) -> BoolArray:
         """Mark the malicious samples, by the model's own `predict` unless a threshold is given."""
         is_malicious: BoolArray

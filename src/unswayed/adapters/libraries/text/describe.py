@@ -10,16 +10,21 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.estimators.components import first_overridden_method
-from unswayed.adapters.estimators.pipelines import pipeline_steps
 from unswayed.adapters.libraries.sklearn.naive_bayes import NAIVE_BAYES
-from unswayed.adapters.text.convert import convert_pipeline, convert_with_columns
-from unswayed.adapters.text.frames import TextColumn
-from unswayed.adapters.text.samples import find_vectorizers
-from unswayed.adapters.text.scoring import Scorer
-from unswayed.adapters.text.vectorizers import tokenizer_of
+from unswayed.adapters.libraries.text.convert import (
+    convert_calibrated,
+    convert_pipeline,
+    convert_with_columns,
+)
+from unswayed.adapters.libraries.text.frames import TextColumn
+from unswayed.adapters.libraries.text.samples import find_vectorizers
+from unswayed.adapters.libraries.text.scoring import Scorer
+from unswayed.adapters.libraries.text.steps import pipeline_steps
+from unswayed.adapters.libraries.text.vectorizers import tokenizer_of
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.target import title_with_threshold
 from unswayed.models.text.target import TextSample, TextTarget
@@ -72,25 +77,33 @@ def text_target(
     try:
         if method := first_overridden_method(model):
             raise UnsupportedModelError(f"a part of it replaces its library's `{method}`")
-        if len(steps) == 1:
-            raise UnsupportedModelError("its vectorizer is inside another estimator")
-        linear = (
-            convert_with_columns(steps, column, classes.sign)
-            if column
-            else convert_pipeline(steps, classes.sign)
-        )
-        if not scorer.is_sigmoid(samples):
-            raise UnsupportedModelError("its probabilities are not a sigmoid of its raw scores")
+        if type(steps[-1]) is CalibratedClassifierCV and column is None:
+            members = convert_calibrated(steps, classes.sign, scorer.probability_threshold or 0.5)
+            converted = replace(target, score=scorer.probability_score, members=members)
+        else:
+            converted = _with_linear(target, scorer, steps, column, given)
+            if not scorer.is_sigmoid(samples):
+                raise UnsupportedModelError("its probabilities are not a sigmoid of its raw scores")
     except UnsupportedModelError as error:
         return _checked_black_box(target, samples, str(error))
-    # Without its text, a row scores what its other columns add to the bias.
-    emptied = [sample._replace(text="") for sample in given]
-    converted = replace(
-        target,
-        linear=replace(linear, bias=linear.bias - scorer.raw_threshold),
-        biases=scorer.score(emptied) if column and column.other_columns else None,
-    )
     return _checked_conversion(converted, samples, scorer.probability_threshold)
+
+
+def _with_linear(
+    target: TextTarget,
+    scorer: Scorer,
+    steps: list[Any],
+    column: TextColumn | None,
+    given: Sequence[TextSample],
+) -> TextTarget:
+    """Return the target with its linear conversion, which is not yet checked."""
+    sign = scorer.classes.sign
+    linear = convert_with_columns(steps, column, sign) if column else convert_pipeline(steps, sign)
+    target = replace(target, linear=replace(linear, bias=linear.bias - scorer.raw_threshold))
+    if column is None or not column.other_columns:
+        return target
+    # Without its text, a row scores what its other columns add to the bias.
+    return replace(target, biases=scorer.score([sample._replace(text="") for sample in given]))
 
 
 def _samples_to_check(given: Sequence[TextSample], known_words: Sequence[str]) -> list[TextSample]:
@@ -123,17 +136,17 @@ def _checked_conversion(
 ) -> TextTarget:
     """Return the target with a margin, or as unverifiable if its conversion disagrees with it."""
     scores = target.score(samples)
-    converted = np.array([target.linear_for(sample).score(sample.text) for sample in samples])
+    converted = np.array(list(map(target.converted_score, samples)))
     error = np.abs(converted - scores).max()
     if not _agree(converted, scores):
         reason = f"the model's converted form is up to {error:.3g} away from its own scores"
-        return unverifiable(replace(target, linear=None), reason)
+        return unverifiable(replace(target, linear=None, members=()), reason)
     margin = _MIN_RELATIVE_MARGIN * _scale(scores) + _ERROR_SAFETY_FACTOR * error
     if probability is not None:  # The model compares a rounded probability.
         margin += np.finfo(np.float32).eps / (probability * (1 - probability))
     if np.any((target.predict(samples) != (converted > 0)) & (np.abs(converted) > margin)):
         reason = "the model's verdicts do not follow from its scores and its threshold"
-        return unverifiable(replace(target, linear=None), reason)
+        return unverifiable(replace(target, linear=None, members=()), reason)
     return replace(target, margin=float(margin))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.compose import ColumnTransformer
 
 from unswayed.adapters.estimators.components import find_components
-from unswayed.adapters.text.vectorizers import VECTORIZERS
+from unswayed.adapters.libraries.text.vectorizers import VECTORIZERS
 from unswayed.data.arrays import check_is_collection_of_samples
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError

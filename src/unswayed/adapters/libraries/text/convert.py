@@ -8,12 +8,15 @@ from sklearn import feature_selection, preprocessing
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.naive_bayes import BernoulliNB
 
-from unswayed.adapters.estimators.pipelines import flattened
+from unswayed.adapters.libraries.sklearn import links
+from unswayed.adapters.libraries.sklearn.naive_bayes import NAIVE_BAYES
 from unswayed.adapters.libraries.sklearn.predictors import convert_predictor
-from unswayed.adapters.text.frames import TextColumn
-from unswayed.adapters.text.vectorizers import counter_of
+from unswayed.adapters.libraries.sklearn.structure import steps_of
+from unswayed.adapters.libraries.text.frames import TextColumn
+from unswayed.adapters.libraries.text.vectorizers import counter_of, counter_of_hasher
 from unswayed.errors import UnsupportedModelError
 from unswayed.models.text.linear import LinearTextModel, TermFrequency
+from unswayed.models.text.target import TextMember
 from unswayed.models.values.additive import AdditiveModel
 from unswayed.util.arrays import FloatArray, IndexArray
 
@@ -56,7 +59,35 @@ def convert_pipeline(steps: list[Any], sign: int) -> LinearTextModel:
     Raises UnsupportedModelError for any step that is not known to keep that form.
     """
     *transformers, final = steps
+    if not transformers:
+        raise UnsupportedModelError("its vectorizer is inside another estimator")
     return _convert(transformers, final, sign)
+
+
+def convert_calibrated(steps: list[Any], sign: int, threshold: float) -> list[TextMember]:
+    """Convert steps that end in a CalibratedClassifierCV, which may itself hold the vectorizer.
+
+    The members add up to the probability of the malicious class, less `threshold`.
+    """
+    *transformers, calibrated = steps
+    folds = calibrated.calibrated_classifiers_
+    share = links.chained(links.shifted(-threshold), links.weighted(1 / len(folds)))
+    members = []
+    for fold in folds:
+        own_steps = [*transformers, *steps_of(fold.estimator)]
+        takes_probability = not hasattr(fold.estimator, "decision_function")
+        if takes_probability and type(own_steps[-1]) not in NAIVE_BAYES:
+            raise UnsupportedModelError("it calibrates a model that is not linear")
+        curve, inner_sign = links.calibration_link(fold.calibrators[0], takes_probability, sign)
+        link = links.chained(links.sigmoid(1) if takes_probability else None, curve, share)
+        members.append(TextMember(convert_pipeline(own_steps, inner_sign), link))
+    return members
+
+
+def convert_after_hasher(steps: list[Any], sign: int) -> LinearTextModel:
+    """Do as `convert_pipeline` for a pipeline that starts with a FeatureHasher."""
+    *transformers, final = steps
+    return _convert(transformers, final, sign, on_names=True)
 
 
 def convert_with_columns(steps: list[Any], column: TextColumn, sign: int) -> LinearTextModel:
@@ -66,7 +97,7 @@ def convert_with_columns(steps: list[Any], column: TextColumn, sign: int) -> Lin
     columns, final = steps
     [(name, branch)] = column.branches
     return _convert(
-        flattened(branch),
+        steps_of(branch),
         final,
         sign,
         outputs=columns.output_indices_[name],
@@ -82,12 +113,13 @@ def _convert(
     outputs: slice = slice(None),
     n_outputs: int | None = None,
     weight: float = 1,
+    on_names: bool = False,
 ) -> LinearTextModel:
     """Convert steps whose result, times `weight`, is the part `outputs` of what `final` reads."""
     vectorizer, *transformers = steps
-    counter = counter_of(vectorizer)
+    counter = counter_of_hasher(vectorizer) if on_names else counter_of(vectorizer)
     ones = np.ones(counter.n_columns)
-    frequency: TermFrequency = "presence" if vectorizer.binary else "count"
+    frequency: TermFrequency = "presence" if not on_names and vectorizer.binary else "count"
     features = _Features(frequency, np.arange(counter.n_columns), ones, ones)
     if isinstance(vectorizer, HashingVectorizer):
         features = features.normalized(vectorizer.norm)

@@ -69,6 +69,18 @@ def counter_of(vectorizer: Any) -> NgramCounter:
     )
 
 
+def counter_of_hasher(hasher: Any) -> NgramCounter:
+    """Convert a FeatureHasher, for which each name is what a single word is to a vectorizer."""
+    return NgramCounter(
+        tokenizer=Tokenizer(),
+        stop_words=frozenset(),
+        orders=range(1, 2),
+        n_columns=hasher.n_features,
+        vocabulary=None,
+        is_signed=hasher.alternate_sign,
+    )
+
+
 def stays_within_words(pattern: str) -> bool:
     r"""Return whether a token pattern is sure to treat a space as it treats an end of the text.
 

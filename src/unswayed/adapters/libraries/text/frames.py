@@ -6,8 +6,8 @@ from typing import Any
 
 from sklearn.compose import ColumnTransformer
 
-from unswayed.adapters.estimators.pipelines import pipeline_steps
-from unswayed.adapters.text.samples import find_vectorizers
+from unswayed.adapters.libraries.text.samples import find_vectorizers
+from unswayed.adapters.libraries.text.steps import pipeline_steps
 from unswayed.models.text.target import TextSample
 
 
