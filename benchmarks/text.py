@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import train_test_split
@@ -49,6 +49,7 @@ OTHERS = {
     "bigram tf-idf, linear SVM": (TfidfVectorizer(**BIGRAMS), SVM),
     "bigram hashing, linear SVM": (HashingVectorizer(**BIGRAMS), SVM),
     "tf-idf, calibrated linear SVM": (TfidfVectorizer(), CalibratedClassifierCV(SVM)),
+    "counts, gradient boosting": (CountVectorizer(), GradientBoostingClassifier(random_state=0)),
     "counts, random forest": (CountVectorizer(), RandomForestClassifier(random_state=0)),
 }
 STATUSES = "missed", "evaded", "proved", "unknown"

@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import VotingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -210,6 +210,30 @@ def test_hashed_bigrams_get_a_sound_bound():
     assert counts["evaded"]
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (CountVectorizer(), SelectKBest(chi2, k=5), DecisionTreeClassifier(random_state=0)),
+        (
+            CountVectorizer(binary=True, ngram_range=(1, 2)),
+            RandomForestClassifier(4, random_state=0),
+        ),
+        (hashing(norm=None), GradientBoostingClassifier(n_estimators=8, random_state=0)),
+    ],
+    ids=["tree", "forest", "boosting"],
+)
+def test_trees_on_counts_get_a_sound_bound(steps):
+    model, texts, labels = fitted(*map(clone, steps))
+    words = [*ANY_WORD, *ANY_HASHED_WORD]
+    reports = [
+        audit_and_check(model, texts, labels, words, 1, may_be_unknown=True),
+        audit_and_check(model, texts[:12], labels[:12], words, 2, may_be_unknown=True),
+        audit_and_check(model, texts, labels, WORDS[:2], 2, {"features": WORDS[:2]}),
+    ]
+    assert any(row.proof == "bound" for report in reports for row in report.rows)
+    assert reports[0].counts["evaded"]
+
+
 CALIBRATED = {
     "one member": (TfidfVectorizer(), CalibratedClassifierCV(LOGISTIC, cv=2, ensemble=False)),
     "folds": (TfidfVectorizer(), CalibratedClassifierCV(RidgeClassifier(), cv=3)),
@@ -250,7 +274,7 @@ BLACK_BOXES = {
     ),
     "may look across a space": (CountVectorizer(token_pattern=r"\w+(?: now)?"), LOGISTIC),
     "may overflow": (CountVectorizer(dtype=np.int8), LOGISTIC),
-    "is not linear": (CountVectorizer(), DecisionTreeClassifier(random_state=0)),
+    "not plain counts": (TfidfVectorizer(), DecisionTreeClassifier(random_state=0)),
     "first step": (make_union(CountVectorizer(), hashing()), LOGISTIC),
     "`binarize`": (TfidfVectorizer(), BernoulliNB(binarize=0.4)),
     "max norm": (CountVectorizer(), Normalizer("max"), LOGISTIC),

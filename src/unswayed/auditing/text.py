@@ -67,7 +67,8 @@ def audit_texts(
         methods = Methods.registered_for(TextProblem)
         Engine(problem, tracker, methods, shows_progress=True).run_all_stages()
 
-    is_hashed = model.linear is not None and model.linear.counter.vocabulary is None
+    converted = model.linear or model.trees
+    is_hashed = converted is not None and converted.counter.vocabulary is None
     on_table = TargetModel(
         title=model.title,
         encoder=FeatureEncoder(Threat(), table.names, table.names),

@@ -187,9 +187,7 @@ class AppendedWords:
 
     def box(self) -> tuple[FloatArray, FloatArray]:
         assert self.moves
-        counts = np.zeros((len(self.samples), self.moves.counter.n_columns))
-        for row, found in zip(counts, self.counts(), strict=True):
-            row[list(found)] = list(found.values())
+        counts = np.array(list(map(self.moves.counter.dense, self.counts())))
         rise, fall = (np.where(mask, self.moves.max_steps, 0) for mask in self.moves.directions)
         return counts - fall, counts + rise
 

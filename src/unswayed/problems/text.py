@@ -75,8 +75,8 @@ class TextProblem(AuditProblem):
     @cached_property
     def moves(self) -> ColumnMoves | None:
         """What the words can do to the converted model's columns, if there is such a model."""
-        linear = self.model.linear
-        return ColumnMoves(linear.counter, self.rule, self.words) if linear else None
+        model = self.model.linear or self.model.trees
+        return ColumnMoves(model.counter, self.rule, self.words) if model else None
 
     def over_approximation(self, rows: IndexArray) -> AppendedWords:
         return AppendedWords([self.samples[row] for row in rows.tolist()], self.rule, self.moves)

@@ -64,7 +64,7 @@ def strings_like(pattern: str, bucket: int, sign: int, n_buckets: int) -> Iterat
 
 def _state_before(hashes: _Words, tail: bytes, n_bytes: int) -> _Words:
     """Return the states from which reading `tail` ends a string of `n_bytes` with these hashes."""
-    states = hashes ^ (hashes >> 16)
+    states: _Words = hashes ^ (hashes >> np.uint32(16))
     states = _divide(states, _FINAL_FACTORS[1])
     states ^= (states >> 13) ^ (states >> 26)
     states = _divide(states, _FINAL_FACTORS[0])

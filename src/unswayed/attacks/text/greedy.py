@@ -25,7 +25,7 @@ class GreedyWords(Attack[TextProblem]):
     def propose(self, problem: TextProblem, rows: IndexArray, deadline: Deadline) -> Candidates:
         best_words = good_words(problem, deadline)[:_N_BEST_WORDS]
         pending: dict[int, Words] = dict.fromkeys(rows.tolist(), ())
-        found = {}
+        found: dict[int, Words] = {}
         for _ in range(min(problem.rule.budget or _MAX_WORDS, _MAX_WORDS)):
             for row, words in pending.items():
                 if deadline.timed_out():

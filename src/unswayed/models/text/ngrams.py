@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from unswayed.util.arrays import FloatArray
 from unswayed.util.murmur import bucket_of
 
 
@@ -64,3 +67,9 @@ class NgramCounter:
             for column, step in self.locate(self.ngrams_ending_at(tokens, end)):
                 counts[column] += step
         return counts
+
+    def dense(self, counts: Mapping[int, int]) -> FloatArray:
+        """Return the result of `count` as an array with an entry for every column."""
+        array = np.zeros(self.n_columns)
+        array[list(counts)] = list(counts.values())
+        return array

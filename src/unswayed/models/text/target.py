@@ -9,6 +9,7 @@ import numpy as np
 from unswayed.data.table import Table
 from unswayed.models.text.linear import LinearTextModel
 from unswayed.models.text.ngrams import Tokenizer
+from unswayed.models.text.trees import TreeTextModel
 from unswayed.util.arrays import BoolArray, FloatArray
 
 
@@ -53,7 +54,8 @@ class TextTarget:
     known_words: Sequence[str] = ()
     """The tokens in the model's vocabulary. A hashing model has none."""
     linear: LinearTextModel | None = None
-    """The converted model, or None for a black box or a calibrated model."""
+    """The converted model, if it is linear. A black box has no `linear`, `trees` or `members`."""
+    trees: TreeTextModel | None = None
     members: Sequence[TextMember] = ()
     """The converted form of a calibrated model, whose score is the sum of theirs."""
     biases: FloatArray | None = None
@@ -68,6 +70,8 @@ class TextTarget:
         """Return the score that the converted model gives a sample."""
         if self.linear:
             return self.linear_for(sample).score(sample.text)
+        if self.trees:
+            return self.trees.score(sample.text)
         terms = (link(np.array([linear.score(sample.text)])) for linear, link in self.members)
         return float(np.sum(list(terms)))
 

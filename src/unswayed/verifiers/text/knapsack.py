@@ -38,6 +38,14 @@ class _Front(NamedTuple):
     totals: FloatArray
     masses: FloatArray
 
+    def take(self, points: IndexArray) -> "_Front":
+        return _Front(self.spent[points], self.totals[points], self.masses[points])
+
+    def plus(self, other: "_Front") -> "_Front":
+        return _Front(
+            self.spent + other.spent, self.totals + other.totals, self.masses + other.masses
+        )
+
 
 class _Choice(NamedTuple):
     """For each point of a front, the point that it extends and the change to one more column."""
@@ -76,9 +84,9 @@ class _Solver:
             if deadline.timed_out() or len(front.spent) * len(changes) * self._budget > _MAX_CELLS:
                 return LowerBounds(np.array([-np.inf]))
             parents, picks = np.nonzero(front.spent[:, None] + options.spent <= self._budget)
-            joined = _Front(*(a[parents] + b[picks] for a, b in zip(front, options, strict=True)))
+            joined = front.take(parents).plus(options.take(picks))
             kept = self._undominated(joined)
-            front = _Front(*(values[kept] for values in joined))
+            front = joined.take(kept)
             choices.append(_Choice(column, parents[kept], changes[picks[kept]]))
 
         scores = model.score_of_sums(front.totals, front.masses)
@@ -101,7 +109,7 @@ class _Solver:
         changes = np.arange(-self._budget * can_fall[column], self._budget * can_rise[column] + 1)
         options = _Front(np.abs(changes), *self._model.terms(column, count + changes))
         kept = self._undominated(options)
-        return changes[kept], _Front(*(values[kept] for values in options))
+        return changes[kept], options.take(kept)
 
     def _undominated(self, points: _Front) -> IndexArray:
         """Return the points that no other matches or beats in all of steps, total and mass."""
@@ -186,7 +194,7 @@ class WordKnapsack(Verifier[TextProblem]):
 
     def applies(self, problem: TextProblem) -> bool:
         moves = problem.moves
-        if moves is None or not 0 < moves.max_steps <= MAX_STEPS:
+        if moves is None or problem.model.linear is None or not 0 < moves.max_steps <= MAX_STEPS:
             return False
         return moves.is_exact or moves.counter.vocabulary is None
 

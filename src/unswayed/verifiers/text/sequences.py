@@ -165,8 +165,7 @@ class _Search:
     def _make_lines(self) -> list[_Line]:
         model = self._model
         columns = self._graph.columns
-        dense_counts = np.zeros(model.counter.n_columns)
-        dense_counts[list(self._counts)] = list(self._counts.values())
+        dense_counts = model.counter.dense(self._counts)
         repeats = np.arange(self._budget + 1)[:, None]
         totals, masses = model.terms(columns, dense_counts[columns] + repeats)
         # Row r holds what an n-gram adds when it is created for the (r + 1)th time.
@@ -231,7 +230,9 @@ class SequenceSearch(Verifier[TextProblem]):
 
     def applies(self, problem: TextProblem) -> bool:
         moves = problem.moves
-        if moves is None or moves.is_exact or moves.counter.vocabulary is None:
+        if moves is None or problem.model.linear is None:
+            return False
+        if moves.is_exact or moves.counter.vocabulary is None:
             return False
         return 0 < (problem.rule.budget or 0) <= _MAX_WORDS
 

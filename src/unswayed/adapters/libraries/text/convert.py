@@ -1,4 +1,4 @@
-"""Converting a pipeline of a vectorizer, steps that rescale or drop columns, and a linear model."""
+"""Converting a pipeline of a vectorizer, steps that rescale or drop columns, and a final model."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -16,8 +16,11 @@ from unswayed.adapters.libraries.text.frames import TextColumn
 from unswayed.adapters.libraries.text.vectorizers import counter_of, counter_of_hasher
 from unswayed.errors import UnsupportedModelError
 from unswayed.models.text.linear import LinearTextModel, TermFrequency
+from unswayed.models.text.ngrams import NgramCounter
 from unswayed.models.text.target import TextMember
+from unswayed.models.text.trees import TreeTextModel
 from unswayed.models.values.additive import AdditiveModel
+from unswayed.models.values.trees import NumericTrees
 from unswayed.util.arrays import FloatArray, IndexArray
 
 _NORMS: dict[str, Literal[1, 2]] = {"l1": 1, "l2": 2}
@@ -84,6 +87,23 @@ def convert_calibrated(steps: list[Any], sign: int, threshold: float) -> list[Te
     return members
 
 
+def convert_trees(steps: list[Any], sign: int, threshold: float) -> TreeTextModel:
+    """Convert a pipeline that ends in trees, whose score is as `convert_predictor` describes."""
+    *transformers, final = steps
+    counter, features = _features_after(transformers)
+    if not features.is_unscaled or features.frequency == "log":
+        raise UnsupportedModelError("its trees read weighted words, and not plain counts")
+    trees = convert_predictor(final, len(features.columns), sign)
+    if not isinstance(trees, NumericTrees) or len(trees.boundaries) != len(trees.splits):
+        raise UnsupportedModelError("its trees have splits of other kinds than thresholds")
+    return TreeTextModel(
+        counter=counter,
+        is_binary=features.frequency == "presence",
+        trees=trees.on_columns(features.columns, counter.n_columns),
+        threshold=threshold,
+    )
+
+
 def convert_after_hasher(steps: list[Any], sign: int) -> LinearTextModel:
     """Do as `convert_pipeline` for a pipeline that starts with a FeatureHasher."""
     *transformers, final = steps
@@ -116,17 +136,7 @@ def _convert(
     on_names: bool = False,
 ) -> LinearTextModel:
     """Convert steps whose result, times `weight`, is the part `outputs` of what `final` reads."""
-    vectorizer, *transformers = steps
-    counter = counter_of_hasher(vectorizer) if on_names else counter_of(vectorizer)
-    ones = np.ones(counter.n_columns)
-    frequency: TermFrequency = "presence" if not on_names and vectorizer.binary else "count"
-    features = _Features(frequency, np.arange(counter.n_columns), ones, ones)
-    if isinstance(vectorizer, HashingVectorizer):
-        features = features.normalized(vectorizer.norm)
-    elif isinstance(vectorizer, TfidfVectorizer):
-        transformers.insert(0, vectorizer._tfidf)
-    for transformer in transformers:
-        features = _transformed(features, transformer)
+    counter, features = _features_after(steps, on_names)
     features = features.scaled(weight)
     if counter.is_signed and features.frequency == "log":
         raise UnsupportedModelError("it takes the logarithm of counts that may be negative")
@@ -144,6 +154,22 @@ def _convert(
         norm=features.norm,
         scales=features.scales,
     )
+
+
+def _features_after(steps: list[Any], on_names: bool = False) -> tuple[NgramCounter, _Features]:
+    """Convert a vectorizer, or with `on_names` a FeatureHasher, and the transformers after it."""
+    vectorizer, *transformers = steps
+    counter = counter_of_hasher(vectorizer) if on_names else counter_of(vectorizer)
+    ones = np.ones(counter.n_columns)
+    frequency: TermFrequency = "presence" if not on_names and vectorizer.binary else "count"
+    features = _Features(frequency, np.arange(counter.n_columns), ones, ones)
+    if isinstance(vectorizer, HashingVectorizer):
+        features = features.normalized(vectorizer.norm)
+    elif isinstance(vectorizer, TfidfVectorizer):
+        transformers.insert(0, vectorizer._tfidf)
+    for transformer in transformers:
+        features = _transformed(features, transformer)
+    return counter, features
 
 
 def _transformed(features: _Features, step: Any) -> _Features:

@@ -15,9 +15,11 @@ from sklearn.calibration import CalibratedClassifierCV
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.estimators.components import first_overridden_method
 from unswayed.adapters.libraries.sklearn.naive_bayes import NAIVE_BAYES
+from unswayed.adapters.libraries.sklearn.trees import TREE_MODELS
 from unswayed.adapters.libraries.text.convert import (
     convert_calibrated,
     convert_pipeline,
+    convert_trees,
     convert_with_columns,
 )
 from unswayed.adapters.libraries.text.frames import TextColumn
@@ -77,27 +79,32 @@ def text_target(
     try:
         if method := first_overridden_method(model):
             raise UnsupportedModelError(f"a part of it replaces its library's `{method}`")
-        if type(steps[-1]) is CalibratedClassifierCV and column is None:
-            members = convert_calibrated(steps, classes.sign, scorer.probability_threshold or 0.5)
-            converted = replace(target, score=scorer.probability_score, members=members)
-        else:
-            converted = _with_linear(target, scorer, steps, column, given)
-            if not scorer.is_sigmoid(samples):
-                raise UnsupportedModelError("its probabilities are not a sigmoid of its raw scores")
+        converted = _converted(target, scorer, steps, column, given)
+        if converted.score == scorer.score and not scorer.is_sigmoid(samples):
+            raise UnsupportedModelError("its probabilities are not a sigmoid of its raw scores")
     except UnsupportedModelError as error:
         return _checked_black_box(target, samples, str(error))
     return _checked_conversion(converted, samples, scorer.probability_threshold)
 
 
-def _with_linear(
+def _converted(
     target: TextTarget,
     scorer: Scorer,
     steps: list[Any],
     column: TextColumn | None,
     given: Sequence[TextSample],
 ) -> TextTarget:
-    """Return the target with its linear conversion, which is not yet checked."""
+    """Return the target with its conversion, which is not yet checked."""
     sign = scorer.classes.sign
+    final = steps[-1]
+    by_probability = replace(target, score=scorer.probability_score)
+    probability = scorer.probability_threshold or 0.5
+    if column is None and type(final) is CalibratedClassifierCV:
+        return replace(by_probability, members=convert_calibrated(steps, sign, probability))
+    if column is None and isinstance(final, TREE_MODELS):
+        if hasattr(final, "predict_proba") and not hasattr(final, "decision_function"):
+            return replace(by_probability, trees=convert_trees(steps, sign, probability))
+        return replace(target, trees=convert_trees(steps, sign, scorer.raw_threshold))
     linear = convert_with_columns(steps, column, sign) if column else convert_pipeline(steps, sign)
     target = replace(target, linear=replace(linear, bias=linear.bias - scorer.raw_threshold))
     if column is None or not column.other_columns:
@@ -140,13 +147,13 @@ def _checked_conversion(
     error = np.abs(converted - scores).max()
     if not _agree(converted, scores):
         reason = f"the model's converted form is up to {error:.3g} away from its own scores"
-        return unverifiable(replace(target, linear=None, members=()), reason)
+        return unverifiable(replace(target, linear=None, trees=None, members=()), reason)
     margin = _MIN_RELATIVE_MARGIN * _scale(scores) + _ERROR_SAFETY_FACTOR * error
     if probability is not None:  # The model compares a rounded probability.
         margin += np.finfo(np.float32).eps / (probability * (1 - probability))
     if np.any((target.predict(samples) != (converted > 0)) & (np.abs(converted) > margin)):
         reason = "the model's verdicts do not follow from its scores and its threshold"
-        return unverifiable(replace(target, linear=None, members=()), reason)
+        return unverifiable(replace(target, linear=None, trees=None, members=()), reason)
     return replace(target, margin=float(margin))
 
 

@@ -24,7 +24,7 @@ from unswayed.errors import UnswayedError
 from unswayed.models.text.target import TextSample, TextTable, TextTarget
 from unswayed.threats import Threat
 from unswayed.threats.patterns import matches
-from unswayed.util.arrays import binary_csr, index_map
+from unswayed.util.arrays import binary_csr
 from unswayed.util.text import format_list, quote
 
 
@@ -94,7 +94,8 @@ def _plain_texts(samples: list[TextSample]) -> list[str]:
 
 def _text_table(X: Any, samples: list[TextSample]) -> TextTable:
     distinct = list(dict.fromkeys(samples))
-    columns = np.array(list(map(index_map(distinct).get, samples)), np.int32)
+    column_of = {sample: column for column, sample in enumerate(distinct)}
+    columns = np.array([column_of[sample] for sample in samples], np.int32)
     matrix = binary_csr(columns, list(range(len(samples) + 1)), len(distinct))
     names = list(map(str, range(len(distinct))))
     if isinstance(X, Table):

@@ -52,12 +52,13 @@ def counter_of(vectorizer: Any) -> NgramCounter:
     is_hashed = isinstance(vectorizer, HashingVectorizer)
     vocabulary = None if is_hashed else vectorizer.vocabulary_
     shortest, longest = vectorizer.ngram_range
-    if shortest < 1 or any("" in ngram.split(" ") for ngram in vocabulary or ()):
-        raise UnsupportedModelError("its vectorizer counts empty words")
     if not stays_within_words(vectorizer.token_pattern):
         raise UnsupportedModelError(
             f"its token pattern {quote(vectorizer.token_pattern)} may look across a space"
         )
+    ngrams = [*(vocabulary or ()), *re.findall(vectorizer.token_pattern, "a Word 12.")]
+    if shortest < 1 or any("" in ngram.split(" ") for ngram in ngrams):
+        raise UnsupportedModelError("its vectorizer counts empty words")
     return NgramCounter(
         tokenizer=tokenizer_of(vectorizer),
         stop_words=frozenset(vectorizer.get_stop_words() or ()),
@@ -93,4 +94,4 @@ def stays_within_words(pattern: str) -> bool:
         if piece is None or (piece["character"] and re.fullmatch(piece["character"], " ")):
             return False
         position = piece.end()
-    return not re.search(pattern, "")
+    return True
