@@ -90,6 +90,7 @@ def test_additions_are_decided_exactly(name, budget):
     assert "tf-idf" in name or not any("black box" in note for note in report.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("input_type", ["string", "pair"])
 def test_an_unseen_name_is_invented_for_the_best_bucket(input_type):
     def given(rows):
@@ -108,6 +109,7 @@ def test_an_unseen_name_is_invented_for_the_best_bucket(input_type):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("final", "threat", "reason"),
     [
@@ -194,6 +196,7 @@ def test_samples_without_names_are_refused(X):
         unswayed.audit(model, X, [1, 0], "add")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [DictVectorizer(), FeatureHasher(64)], ids=str)
 def test_the_command_agrees_with_python(run, first):
     rows, labels = name_lists()

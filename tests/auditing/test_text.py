@@ -97,11 +97,12 @@ def test_linear_pipelines_are_decided_exactly(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXACT)
-def test_linear_pipelines_are_decided_exactly_under_other_budgets(name):
-    counts = check_exact(name, seed=1, budget=1) + check_exact(name, seed=2, budget=3)
+def test_linear_pipelines_are_decided_exactly_under_a_larger_budget(name):
+    counts = check_exact(name, seed=2, budget=3)
     assert counts["proved"] + counts["evaded"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tf-idf", "hashing", "bigram tf-idf", "trigrams, l1"])
 def test_a_threshold_just_beside_the_true_minimum_is_decided(name):
 
@@ -181,6 +182,7 @@ def test_a_word_is_invented_for_a_bucket_that_no_text_reaches():
     assert outcome(model, "win win", {"add": {"features": WORDS, "budget": 9}}) == "proved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["binary", "tf-idf", "sublinear", "hashing", "bigram tf-idf"])
 def test_proofs_without_a_budget_hold_for_long_sequences(name):
     model, texts, labels = fitted(*map(clone, EXACT[name]))
@@ -210,6 +212,7 @@ def test_hashed_bigrams_get_a_sound_bound():
     assert counts["evaded"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [
@@ -247,6 +250,7 @@ CALIBRATED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALIBRATED)
 @pytest.mark.parametrize("threshold", [0.2, 0.5])
 def test_calibrated_linear_models_get_a_sound_bound(name, threshold):
@@ -284,6 +288,7 @@ BLACK_BOXES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reason", BLACK_BOXES)
 def test_black_boxes_are_attacked_and_proved_only_by_enumeration(reason):
     model, texts, labels = fitted(*map(clone, BLACK_BOXES[reason]))

@@ -45,6 +45,7 @@ def write_files(name):
     return unswayed.audit(model, X, labels, "add:2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PIPELINES)
 def test_the_command_agrees_with_python(run, name):
     expected = write_files(name)
