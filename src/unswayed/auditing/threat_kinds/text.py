@@ -30,7 +30,7 @@ def model_options(request: AuditRequest) -> ModelOptions:
         threshold=check_threshold(request.threshold),
         positive=[] if request.positive is None else [request.positive],
         xgboost_input=request.xgboost_input,
-        numeric=getattr(request, "numeric", ()),
+        numeric=request.numeric,
     )
 
 
