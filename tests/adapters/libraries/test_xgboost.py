@@ -8,10 +8,27 @@ import pytest
 import xgboost
 from scipy.sparse import csr_matrix
 from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from support import booster_tables as tables
+from support.booster_tables import (
+    MOVE_MACHINE,
+    MOVE_NUMBERS,
+    MOVE_PACKER,
+    ONE_ADDITION,
+    PACKERS,
+    audit_files,
+    checked_audit,
+    is_decided,
+    statuses,
+)
 
+from unswayed import UnswayedError, UnswayedWarning, audit
 from unswayed.adapters.libraries.xgboost import XGBoostAdapter
 from unswayed.adapters.libraries.xgboost.dump import read_booster
 from unswayed.adapters.libraries.xgboost.evidence import guess_training_form
+from unswayed.data.arrays import as_table
 
 ADAPTER = XGBoostAdapter()
 RNG = np.random.default_rng(0)
@@ -21,7 +38,6 @@ Y = (
     np.nan_to_num(NUMBERS, nan=1.5) @ [1, -0.7, 0.4] + 2 * np.isin(CODES, [0, 3, 4])
     > RNG.normal(1.6, 0.5, 400)
 ).astype(int)
-PACKERS = ["none", "upx", "aspack", "themida", "mpress", "fsg"]
 
 
 def classifier(**options):
@@ -160,3 +176,110 @@ def test_a_booster_is_parsed_again_only_once_it_has_changed():
     assert read_booster(booster) is dump
     booster.update(matrix, 2)
     assert len(read_booster(booster).to_trees(1, None).roots) == 3
+
+
+def with_categories(samples):
+    return samples.astype({"packer": pd.CategoricalDtype(PACKERS)})
+
+
+def to_table(samples):
+    return as_table(samples, None, "the model", keep_values=True)
+
+
+@pytest.mark.filterwarnings("error::unswayed.UnswayedWarning")
+@pytest.mark.parametrize("threat", [MOVE_NUMBERS, ONE_ADDITION], ids=str)
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        (pd.DataFrame, {}),
+        (np.asarray, {"missing": 2}),
+        (csr_matrix, {}),
+        (pd.DataFrame, {"booster": "gblinear", "max_depth": None}),
+    ],
+)
+def test_numbers_are_audited_exactly(form, options, threat):
+    samples = tables.NUMBERS.fillna(2) if options else tables.NUMBERS
+    model = classifier(**options).fit(form(samples), tables.Y)
+    report = checked_audit(
+        model, samples, threat, lambda rows: model.predict(form(rows)), form=form
+    )
+    assert is_decided(report) or (threat is ONE_ADDITION and not report.counts["unknown"])
+
+
+@pytest.mark.parametrize("threat", [MOVE_NUMBERS, MOVE_PACKER], ids=str)
+def test_pandas_categories_are_audited_exactly(threat):
+    samples = with_categories(tables.FRAME)
+    model = classifier(enable_categorical=True).fit(samples, tables.Y)
+    # The audited samples have other codes than those of the fit, and lack some categories.
+    audited = samples.assign(packer=pd.Categorical(["themida", "mpress"] * 200))
+    for frame in samples, audited:
+        report = checked_audit(model, frame, threat, lambda r: model.predict(with_categories(r)))
+        assert is_decided(report)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_matrix, to_table])
+def test_a_code_may_move_to_any_other(form):
+    samples = tables.FRAME[["size", "machine", "count"]]
+    to_input = np.asarray if form is to_table else form
+    model = classifier(enable_categorical=True, feature_types=["q", "c", "q"])
+    model.fit(to_input(samples), tables.Y)
+    options = {"xgboost_input": "dense"} if form is to_table else {}
+    grids = {"machine": [-1, *range(10)]}
+    for frame in samples, samples.assign(machine=3):
+        arguments = model, frame, MOVE_MACHINE, lambda rows: model.predict(to_input(rows))
+        report = checked_audit(*arguments, grids, form, **options)
+        assert is_decided(report)
+        assert report.domains["machine"] == "categorical"
+
+
+def test_a_table_of_numbers_is_proved_only_where_both_forms_are():
+    model = classifier().fit(csr_matrix(tables.NUMBERS), tables.Y)
+    proofs = []
+    for kind, form in ("dense", np.asarray), ("sparse", csr_matrix):
+        arguments = model, tables.NUMBERS, MOVE_NUMBERS, lambda r, f=form: model.predict(f(r))
+        report = checked_audit(*arguments, form=to_table, xgboost_input=kind)
+        proofs.append(np.equal(statuses(report), "proved"))
+    assert (proofs[0] != proofs[1]).any()
+    table = to_table(tables.NUMBERS[: tables.N_AUDITED])
+    with pytest.warns(UnswayedWarning, match="--xgboost-input"):
+        report = audit(
+            model, table, tables.Y[: len(table)], MOVE_NUMBERS, feature_names=table.names
+        )
+    assert np.array_equal(np.equal(statuses(report), "proved"), proofs[0] & proofs[1])
+
+
+@pytest.mark.filterwarnings("error::unswayed.UnswayedWarning")
+@pytest.mark.parametrize("sparse_threshold", [0, 1])
+def test_a_pipeline_is_audited_in_the_form_that_its_steps_produce(sparse_threshold):
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["packer", "machine"]),
+        (StandardScaler(with_mean=False), ["size", "count"]),
+        sparse_threshold=sparse_threshold,
+    )
+    model = make_pipeline(encoder, classifier()).fit(tables.FRAME, tables.Y)
+    grids = {"packer": [*PACKERS, "new"]}
+    for threat, form in (MOVE_NUMBERS, None), (MOVE_PACKER, to_table):
+        assert is_decided(checked_audit(model, tables.FRAME, threat, model.predict, grids, form))
+
+
+@pytest.mark.filterwarnings("error::unswayed.UnswayedWarning")
+@pytest.mark.parametrize("columns", [["size", "count"], list(tables.FRAME)])
+def test_a_file_from_a_frame_is_audited_as_dense(columns, run):
+    samples = with_categories(tables.FRAME)[columns]
+    model = classifier(enable_categorical=True).fit(samples, tables.Y)
+    model.save_model("m.json")
+    report = checked_audit(
+        model,
+        samples,
+        MOVE_NUMBERS,
+        lambda rows: model.predict(rows.astype(samples.dtypes.drop("count"))),
+    )
+    found = audit_files(run, "m.json", samples, MOVE_NUMBERS)
+    assert [row["status"] for row in found["rows"]] == statuses(report)
+
+
+def test_pandas_categories_cannot_be_sparse():
+    samples = with_categories(tables.FRAME)
+    model = classifier(enable_categorical=True).fit(samples, tables.Y)
+    with pytest.raises(UnswayedError, match="Leave out --xgboost-input"):
+        audit(model, samples, tables.Y, MOVE_PACKER, xgboost_input="sparse")
