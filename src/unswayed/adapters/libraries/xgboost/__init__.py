@@ -27,7 +27,7 @@ from unswayed.adapters.model_files import signature
 from unswayed.errors import UnswayedError
 from unswayed.models.values.additive import AdditiveModel
 from unswayed.models.values.model import Member, Predictor, ValueModel
-from unswayed.models.values.trees import NumericTrees
+from unswayed.models.values.trees import NO_FEATURE, NumericTrees
 from unswayed.util.extras import require_extra
 from unswayed.util.limits import check_nesting
 
@@ -139,7 +139,9 @@ def _shifted(predictor: Predictor, constant: float) -> Predictor:
     if isinstance(predictor, AdditiveModel):
         return replace(predictor, bias=constant)
     assert isinstance(predictor, NumericTrees)
-    return replace(predictor, value=predictor.value + constant / max(1, len(predictor.roots)))
+    is_leaf = predictor.feature == NO_FEATURE
+    share = constant / max(1, len(predictor.roots))
+    return replace(predictor, value=predictor.value + share * is_leaf)
 
 
 def _load_json(path: Path) -> Any:
