@@ -263,7 +263,9 @@ def test_a_file_is_audited_as_its_model_is(file_format, threat, run):
 def test_numbers_that_the_model_spells_differently_prove_nothing():
     samples = FRAME.assign(machine=FRAME["machine"].map("{:02}".format))
     model = classifier(cat_features=CATEGORICAL, one_hot_max_size=10).fit(samples, Y)
-    report = audit(model, as_table(FRAME[:20], None, "the model", keep_values=True), Y[:20], MOVE_NUMBERS)
+    report = audit(
+        model, as_table(FRAME[:20], None, "the model", keep_values=True), Y[:20], MOVE_NUMBERS
+    )
     assert not report.counts["proved"]
     assert "none of the numbers in 'machine'" in report.notes[0]
 

@@ -234,17 +234,16 @@ def test_a_code_may_move_to_any_other(form):
 
 def test_a_table_of_numbers_is_proved_only_where_both_forms_are():
     model = classifier().fit(csr_matrix(tables.NUMBERS), tables.Y)
+    threat = {"change": [{"features": ["size"], "down": 0.7}]}
     proofs = []
     for kind, form in ("dense", np.asarray), ("sparse", csr_matrix):
-        arguments = model, tables.NUMBERS, MOVE_NUMBERS, lambda r, f=form: model.predict(f(r))
+        arguments = model, tables.NUMBERS, threat, lambda r, f=form: model.predict(f(r))
         report = checked_audit(*arguments, form=to_table, xgboost_input=kind)
         proofs.append(np.equal(statuses(report), "proved"))
     assert (proofs[0] != proofs[1]).any()
     table = to_table(tables.NUMBERS[: tables.N_AUDITED])
     with pytest.warns(UnswayedWarning, match="--xgboost-input"):
-        report = audit(
-            model, table, tables.Y[: len(table)], MOVE_NUMBERS, feature_names=table.names
-        )
+        report = audit(model, table, tables.Y[: len(table)], threat, feature_names=table.names)
     assert np.array_equal(np.equal(statuses(report), "proved"), proofs[0] & proofs[1])
 
 
