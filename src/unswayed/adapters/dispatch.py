@@ -9,7 +9,7 @@ production. `adapt` then builds a target for each possibility. The likeliest is 
 rest become its `alternatives`, for which every proof must hold too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
 from unswayed.adapters.description import ModelDescription
-from unswayed.adapters.domains import check_reads_presence, find_domains
+from unswayed.adapters.domains import are_bits, check_reads_presence, find_domains
 from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter
 from unswayed.adapters.estimators.components import (
     find_components,
@@ -42,7 +42,7 @@ from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel, title_with_threshold
 from unswayed.threats import Threat
 
-__all__ = ["ModelOptions", "adapt", "model_feature_names"]
+__all__ = ["ModelOptions", "adapt", "model_feature_names", "text_category_columns"]
 
 _MATCHED_BY_POSITION = (
     "The model has no feature names, so it was given the table's columns in their order. If it "
@@ -96,6 +96,25 @@ def model_feature_names(model: Any) -> list[str]:
         if (encoder := adapter.encoder(model)) is not None:
             return encoder.vocabulary
         return columns.real_feature_names(adapter, model, wrappers) or []
+
+
+def text_category_columns(model: Any, names: Sequence[str]) -> list[str]:
+    """Return those of the model's column `names` whose categories are text, such as "007"."""
+    with _errors_as_refusals():
+        adapter, model, wrappers = _find_adapter(model)
+        if adapter is None or wrappers.normalizer is not None or not names:
+            return []
+        # The wrong number of names is reported later, with the remedy.
+        if adapter.n_features(model) not in (None, len(names)):
+            return []
+        categories = adapter.column_kinds(model, len(names), None).categories
+    codes_bits = isinstance(adapter, BoosterAdapter)
+    return [
+        names[column]
+        for column, known in categories.items()
+        if any(isinstance(category, str) for category in known)
+        and not (codes_bits and are_bits(known))
+    ]
 
 
 def _adapt_through_adapter(

@@ -62,9 +62,9 @@ def find_domains(
         is_number |= is_declared_numeric(name, Threat(), numeric)
         is_named = is_declared_numeric(name, threat, ())
         are_numbers = all(isinstance(category, Real) for category in known)
-        are_bits = _are_bits(known) and (are_numbers or codes_bits)
+        is_binary = are_bits(known) and (are_numbers or codes_bits)
         is_coded = bool(known) and not (is_number and are_numbers)
-        is_coded &= is_named or domain is NUMERIC or not are_bits
+        is_coded &= is_named or domain is NUMERIC or not is_binary
         if holds_text or is_coded:
             own = (
                 domain.categories if holds_text and domain else _numbers(table, table_columns, name)
@@ -100,7 +100,7 @@ def check_reads_presence(
         )
 
 
-def _are_bits(categories: Sequence[Any]) -> bool:
+def are_bits(categories: Sequence[Any]) -> bool:
     """Return whether all the categories, apart from a missing value, stand for 0 or 1."""
     distinct = _joined((), categories, keep_zero=True)
     codes = binary_codes(distinct)
@@ -167,7 +167,7 @@ def _why_unverifiable(
             "column of several. Put it in the `except` of [add], or audit the text model alone"
         )
     converted = table.provenance.converted if table.provenance else frozenset()
-    lookups = (column for column, known in kinds.categories.items() if not _are_bits(known))
+    lookups = (column for column, known in kinds.categories.items() if not are_bits(known))
     if changed := sorted(converted.intersection(features[column] for column in lookups)):
         return f"the model was not given the samples' own categories in {format_list(changed)}"
     return None

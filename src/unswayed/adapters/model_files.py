@@ -12,7 +12,12 @@ from typing import Any
 
 from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.errors import UnswayedError
-from unswayed.util.files import checked_zip_members, read_error
+from unswayed.util.files import (
+    COMPRESSION_SUFFIXES,
+    checked_zip_members,
+    decompressed_copy,
+    read_error,
+)
 from unswayed.util.limits import MAX_MODEL_BYTES, check_file_size
 
 _HEADER_BYTES = 256
@@ -44,7 +49,7 @@ def is_own_model(path: Path) -> bool:
 
 
 def load_foreign_model(path: Path) -> Any | None:
-    """Open another library's model file. Return None for a model file of our own.
+    """Open another library's model file, which may be compressed. Return None for one of ours.
 
     Raises
     ------
@@ -52,6 +57,19 @@ def load_foreign_model(path: Path) -> Any | None:
         If the file is a pickle, is damaged, or is in a format that no adapter opens.
     """
     check_file_size(path, MAX_MODEL_BYTES, "a model")
+    if path.suffix.lower() not in COMPRESSION_SUFFIXES or has_pickle_suffix(path):
+        return _load_uncompressed(path)
+    with decompressed_copy(path, MAX_MODEL_BYTES) as copy:
+        try:
+            model = _load_uncompressed(copy)
+        except UnswayedError as error:
+            raise UnswayedError(str(error).replace(str(copy), str(path))) from error
+    if model is None:
+        raise UnswayedError(f"{path}: a model file of Unswayed's own must be unpacked first.")
+    return model
+
+
+def _load_uncompressed(path: Path) -> Any | None:
     try:
         with path.open("rb") as stream:
             header = stream.read(_HEADER_BYTES)
@@ -81,8 +99,8 @@ def load_foreign_model(path: Path) -> Any | None:
         )
     *formats, last = "Unswayed", *filter(None, (adapter.file_format for adapter in ADAPTERS))
     raise UnswayedError(
-        f"{path}: this is not a model file of {', '.join(formats)} or {last}, or it is damaged or "
-        f"compressed. A pickle is never loaded. {_HOW_TO_CONVERT}"
+        f"{path}: this is not a model file of {', '.join(formats)} or {last}, or it is damaged. "
+        f"A pickle is never loaded. {_HOW_TO_CONVERT}"
     )
 
 

@@ -29,8 +29,8 @@ def audit(
         Path,
         Argument(
             metavar="MODEL",
-            help="A model file from `unswayed train`, LightGBM, XGBoost, skops (scikit-learn) or "
-            "ONNX.",
+            help="A model file from `unswayed train`, LightGBM, XGBoost, CatBoost, skops "
+            "(scikit-learn) or ONNX.",
         ),
     ],
     data: shared.Data,
@@ -43,6 +43,7 @@ def audit(
             rich_help_panel=Heading.THREAT,
         ),
     ] = None,
+    numeric: shared.Numeric = None,
     json: shared.JsonFile = None,
     html: shared.HtmlFile = None,
     max_robust_fnr: Annotated[
@@ -165,6 +166,7 @@ def audit(
         max_robust_fnr=max_robust_fnr,
         threshold=threshold,
         xgboost_input=xgboost_input and xgboost_input.lower(),
+        numeric=numeric or [],
         scheduler=scheduler,
         jobs=jobs,
         max_robust_error=max_robust_error,

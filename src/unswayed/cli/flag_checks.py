@@ -17,6 +17,7 @@ _DISCRETE_ONLY = {
     "benign",
     "binarize",
     "by_time",
+    "categorical",
     "feature_names",
     "fpr",
     "free_share",
@@ -33,6 +34,7 @@ _DISCRETE_ONLY = {
     "positive",
     "roc_page",
     "scheduler",
+    "text_column",
     "threshold",
     "xgboost_input",
 }

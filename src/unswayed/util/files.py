@@ -8,6 +8,7 @@ import io
 import os
 import secrets
 import sys
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,7 @@ from unswayed.util.limits import (
     CountingReader,
     LimitedReader,
     check_compression_ratio,
+    format_size,
 )
 
 StrPath = str | os.PathLike[str]
@@ -99,6 +101,24 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
             yield from text
         except UnicodeDecodeError as error:
             raise UnswayedError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+
+
+@contextmanager
+def decompressed_copy(path: Path, max_bytes: int) -> Iterator[Path]:
+    """Yield a temporary file with the content of a compressed one, of at most `max_bytes`."""
+    with tempfile.TemporaryDirectory(prefix=TEMP_FILE_PREFIX) as folder:
+        copy = Path(folder, without_compression_suffix(path).name)
+        with (
+            translate_parse_errors(path, "a compressed file"),
+            xopen(path, "rb", threads=0) as source,
+            copy.open("wb") as target,
+        ):
+            while block := source.read(_READ_BLOCK_BYTES):
+                target.write(block)
+                check_compression_ratio(path, target.tell(), path.stat().st_size)
+                if target.tell() > max_bytes:
+                    raise UnswayedError(f"{path}: it unpacks to over {format_size(max_bytes)}.")
+        yield copy
 
 
 def checked_zip_members(path: Path) -> list[str]:

@@ -1,12 +1,12 @@
 """The work of `unswayed audit`: read a model file and labelled data, audit, and write the report.
 
 The model file decides what is audited. An image classifier from `train` is audited under an Lp-ball
-threat, a text pipeline under appended words, and any other model under a discrete threat. Checking
+threat, a text pipeline under appended words, and any other model on the rows of a table. Checking
 the options, writing the report and applying the gate are the same for all.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,6 +53,7 @@ class AuditRequest:
     max_robust_fnr: float | None
     threshold: float | None
     xgboost_input: str | None
+    numeric: Sequence[str]
     scheduler: str | None
     jobs: int | None
     # For an Lp-ball threat only.
@@ -114,12 +115,6 @@ def _is_image_audit(model: Path, threat: Threat | None) -> bool:
     if threat and takes_images and not threat.ball:
         raise UnswayedError(
             f"{model} classifies images, so it needs an Lp-ball threat, such as linf:0.3."
-        )
-    if threat and threat.ball and not takes_images:
-        raise UnswayedError(
-            f"An Lp-ball threat applies to images, but {model} is not an image classifier from "
-            "`unswayed train`. Use a discrete threat, such as add. To audit your own PyTorch "
-            "module, call unswayed.audit from Python."
         )
     return takes_images
 
@@ -209,8 +204,9 @@ def _prepare_detector(
     request: AuditRequest, threat: Threat | None, threshold: float | None
 ) -> _TableAudit:
     """Read a detector that `unswayed train` wrote, and the data to audit it on."""
+    from unswayed.adapters.detectors import detector_target
+
     bundle = read_model(request.model)
-    target = TargetModel.from_detector_model(bundle.model, threshold, bundle.history)
     if request.xgboost_input:
         raise UnswayedError(f"{request.model} is not an XGBoost model. Leave out --xgboost-input.")
     if request.read_options.feature_names and not any(map(_may_lack_names, request.data)):
@@ -218,7 +214,9 @@ def _prepare_detector(
             f"{request.model} and the tables have their own feature names. "
             "Leave out --feature-names."
         )
-    table, n_unreadable = _read_data(request, bundle.model.vocabulary)
+    categorical = bundle.model.expected_columns.categorical
+    table, n_unreadable = _read_data(request, bundle.model.vocabulary, categorical)
+    target = detector_target(bundle, table, threat, threshold, request.numeric)
     return _TableAudit(
         target=target, table=table, threat=threat or bundle.model.threat, n_unreadable=n_unreadable
     )
@@ -232,7 +230,12 @@ def _prepare_foreign_model(
     feature_names: list[str] | None,
 ) -> _TableAudit:
     """Read the data, and adapt another library's model to it."""
-    from unswayed.adapters.dispatch import ModelOptions, adapt, model_feature_names
+    from unswayed.adapters.dispatch import (
+        ModelOptions,
+        adapt,
+        model_feature_names,
+        text_category_columns,
+    )
 
     # An ONNX graph from `unswayed export` records the threat that it was trained for.
     threat = threat or getattr(model, "own_threat", None)
@@ -240,13 +243,15 @@ def _prepare_foreign_model(
         raise UnswayedError(
             f"{request.model} does not record a threat. Name one, as in --threat add."
         )
-    table, n_unreadable = _read_data(request, feature_names or model_feature_names(model))
+    names = feature_names or model_feature_names(model)
+    table, n_unreadable = _read_data(request, names, text_category_columns(model, names))
     xgboost_input: Any = request.xgboost_input  # the adapter checks the value
     options = ModelOptions(
         names=feature_names,
         threshold=threshold,
         positive=request.read_options.positive,
         xgboost_input=xgboost_input,
+        numeric=request.numeric,
         may_match_by_position=False,
     )
     if takes_names(model):
@@ -263,13 +268,15 @@ def _may_lack_names(path: Path) -> bool:
     return format_name(path) in _FORMATS_WITHOUT_NAMES
 
 
-def _read_data(request: AuditRequest, known_names: Sequence[str]) -> tuple[Table, int]:
+def _read_data(
+    request: AuditRequest, known_names: Sequence[str], categorical: Collection[str] = ()
+) -> tuple[Table, int]:
     """Return the table to audit, and how many of its rows are unreadable.
 
     Columns that the model uses and the table lacks are not reported here. The audit checks for
     them later, so that its report can name them.
     """
-    expected = [ExpectedColumns(known_names)]
+    expected = [ExpectedColumns(known_names, categorical=categorical)]
     table, n_unreadable = read_tables(request.data, request.read_options, expected=expected)
     if request.max_robust_fnr is not None and 1 not in table.y:
         raise UnswayedError(
