@@ -39,7 +39,10 @@ def load(data, name):
     if name == "contagio":
         files = [data / "numeric" / f"contagio-{kind}.csv.gz" for kind in ("mal", "ben")]
     else:
-        paths = {"clamp": "numeric/ClaMP_Integrated-5184.csv.gz", "drebin215": "tables/drebin215.jsonl.xz"}
+        paths = {
+            "clamp": "numeric/ClaMP_Integrated-5184.csv.gz",
+            "drebin215": "tables/drebin215.jsonl.xz",
+        }
         files = [data / paths[name]]
     table = unswayed.read_table(files)
     X = table.X.toarray()[:, [name not in (table.categories or ()) for name in table.names]]
@@ -72,7 +75,9 @@ def ladders(n_features):
 def run_audit(model, X, threat, row_seconds=ROW_SECONDS):
     names = [f"x{column}" for column in range(X.shape[1])]
     labels = np.ones(len(X), int)
-    report = unswayed.audit(model, X, labels, threat, feature_names=names, row_time_limit=row_seconds)
+    report = unswayed.audit(
+        model, X, labels, threat, feature_names=names, row_time_limit=row_seconds
+    )
     return [row.status for row in report.rows]
 
 
@@ -110,7 +115,9 @@ def jobs(data, names):
         scaled = quantiles(raw)
         forms = raw if np.isin(raw, (0, 1)).all() else scaled, scaled
         n_train = int(0.6 * len(y))
-        for n_trees, (X, ladder) in product(N_TREES, zip(forms, ladders(raw.shape[1]), strict=True)):
+        for n_trees, (X, ladder) in product(
+            N_TREES, zip(forms, ladders(raw.shape[1]), strict=True)
+        ):
             model = lightgbm.LGBMClassifier(n_estimators=n_trees, n_jobs=1, verbose=-1)
             model.fit(X[:n_train], y[:n_train])
             rows = X[n_train:][(y[n_train:] == 1) & (model.predict(X[n_train:]) == 1)][:MAX_ROWS]
@@ -126,7 +133,9 @@ def main(data, *names):
     print("| Job | Rows | Proved | Unknown: ours, Veritas | CPU seconds: ours, Veritas |")
     print("|---|---|---|---|---|")
     totals = Counter()
-    for title, model, rows, threat, box_of in jobs(Path(data), names or ["clamp", "contagio", "drebin215"]):
+    for title, model, rows, threat, box_of in jobs(
+        Path(data), names or ["clamp", "contagio", "drebin215"]
+    ):
         ours, our_seconds = timed(run_audit, model, rows, threat)
         theirs, their_seconds = timed(run_veritas, model, rows, box_of)
         n_opposed = sum({a, b} == {"proved", "evaded"} for a, b in zip(ours, theirs, strict=True))

@@ -2,7 +2,8 @@
 
 python fuzz/audits.py MODELS [FIRST_SEED]
 
-Each model is audited ten times. Add any seed that fails to `tests/auditing/test_differential.py`.
+For each seed, one model on 0/1 features is audited ten times, and one on numbers and categories
+four times. Add any seed that fails to `tests/auditing/test_differential.py`.
 """
 
 import sys
@@ -14,6 +15,7 @@ from tqdm import tqdm
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.differential import check_seed
+from support.differential_values import check_value_seed
 
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
@@ -22,7 +24,7 @@ if __name__ == "__main__":
     totals = Counter()
     for seed in tqdm(range(first_seed, first_seed + count), unit=" models", mininterval=10):
         try:
-            totals += check_seed(seed)
+            totals += check_seed(seed) + check_value_seed(seed)
         except Exception as error:
             totals["failed seeds"] += 1
             print(f"Seed {seed}: {type(error).__name__}: {error}", flush=True)

@@ -1,21 +1,34 @@
 """Audits on numbers, categories and missing values, against enumeration on grids."""
 
+import gzip
+import random
+from math import inf
+from pathlib import Path
+
 import lightgbm
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+from support import oracle
+from support.ember import synthetic_rows
 from support.mixed import GRIDS, LINF_GRIDS, THREATS, as_frame, as_samples, mixed_frame
+from support.seeds import slow_after
 from support.value_oracle import check_report
 
-from unswayed import audit
+from unswayed import UnswayedError, audit
+from unswayed.adapters.model_files import load_foreign_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -85,3 +98,160 @@ def test_no_status_is_wrong_and_converted_models_leave_none_unknown(fitted, thre
     assert counts["evaded"] + counts["proved"]
     if is_complete:
         assert not counts["unknown"], report.notes
+
+
+class Sum:
+    """A black box that flags a sample if its columns add up to more than 3."""
+
+    def __call__(self, rows):
+        return np.asarray(rows, float).sum(axis=1) - 3
+
+
+def test_a_black_box_is_proved_only_on_finitely_many_values():
+    X, y = np.array([[3, 3], [2, 3]]), [1, 1]
+    statuses = {}
+    for is_integer in True, False:
+        threat = {"change": [{"down": 1, "integer": is_integer}]}
+        statuses[is_integer] = [row.status for row in audit(Sum(), X, y, threat).rows]
+    assert statuses == {True: ["proved", "evaded"], False: ["unknown", "evaded"]}
+
+
+def stump_at(threshold, **options):
+    X = np.array([[threshold - 1], [threshold + 1]] * 5, float)
+    return DecisionTreeClassifier(**options).fit(X, [1, 0] * 5)
+
+
+@pytest.mark.parametrize(
+    ("start", "rule", "new_value"),
+    [
+        (3, {"up": 7}, None),
+        (3, {"up": 7.5, "integer": True}, None),
+        (3, {"up": inf}, 11),
+        (3.5, {"up": inf}, 10.01),
+        (3, {"up": 7.5}, 10.01),
+        (3, {"up": inf, "range": [0, 10]}, None),
+        (3, {"up": inf, "range": [20, 30]}, 20),
+    ],
+)
+def test_a_witness_is_the_nearest_short_number_past_the_threshold(start, rule, new_value):
+    [row] = audit(stump_at(10), np.array([[start]]), [1], {"change": [rule]}).rows
+    assert (row.witness.set["x0"] if row.witness else None) == new_value
+    assert row.status == ("proved" if new_value is None else "evaded")
+
+
+def test_a_linear_witness_goes_no_further_than_it_must():
+    model = LogisticRegression().fit([[0, 0], [9, 9]], [1, 0])
+    model.coef_, model.intercept_ = np.array([[-0.001, 1.0]]), np.array([0.5])
+    [row] = audit(model, np.array([[7, 4]]), [1], "add").rows
+    assert row.witness.set == {"x0": 4501}
+
+
+def test_the_user_can_declare_a_feature_numeric_that_looks_binary():
+    model = LogisticRegression().fit([[0], [1]], [1, 0])
+    model.coef_, model.intercept_ = np.array([[-1.0]]), np.array([2.5])
+    as_bit, as_number = (audit(model, [[0]], [1], "add", numeric=names) for names in ([], "x*"))
+    assert (as_bit.domains, as_bit.rows[0].status) == ({}, "proved")
+    assert (as_number.domains, as_number.rows[0].witness.set) == ({"x0": "numeric"}, {"x0": 3})
+
+
+def test_the_model_shows_that_a_feature_is_numeric():
+    report = audit(stump_at(10), [[0], [1]], [1, 1], "add")
+    assert [row.witness.set for row in report.rows] == [{"x0": 11}] * 2
+
+
+def test_columns_that_do_not_move_never_stop_an_audit():
+    frame, y = mixed_frame(120, seed=1, gaps=False)
+    frame = frame.assign(
+        seen=pd.date_range("2020-01-01", periods=len(frame)),
+        tags=[["a", "b"][: i % 3] for i in range(len(frame))],
+        note=[f"sample number {i % 4}0" for i in range(len(frame))],
+    )
+    columns = make_column_transformer(
+        (StandardScaler(), ["count", "entropy"]),
+        (FunctionTransformer(lambda days: days.map(lambda day: day.weekday())), ["seen"]),
+        (FunctionTransformer(lambda tags: tags.map(len)), ["tags"]),
+        (TfidfVectorizer(), "note"),
+    )
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, y)
+    report = audit(model, frame, y, {"change": [{"features": ["count"], "down": 1.5}]})
+    is_robust = model.predict(frame.assign(count=frame["count"] - 1.5)) == 1
+    assert [row.status == "proved" for row in report.rows] == list(is_robust & (y == 1))
+    assert report.counts["evaded"]
+    assert not report.counts["unknown"]
+
+
+def test_default_bounds_of_a_ball_are_dropped_if_the_table_lies_outside_them():
+    report = audit(stump_at(10), [[9.5], [8]], [1, 1], "linf:1")
+    assert [row.status for row in report.rows] == ["evaded", "proved"]
+    assert "within" not in report.threat
+    with pytest.raises(UnswayedError, match="outside the threat's bounds"):
+        audit(stump_at(10), [[9.5]], [1], {"ball": {"norm": "linf", "radius": 1, "bounds": [0, 5]}})
+    with pytest.raises(UnswayedError, match="only the norm linf"):
+        audit(stump_at(10), [[9.5]], [1], "l2:1")
+
+
+@pytest.mark.parametrize("seed", slow_after(8, range(30)))
+def test_swaps_and_rewrites_work_beside_numbers(seed):
+    rng = random.Random(seed)
+    names = rng.sample(oracle.NAMES, 6)
+    rows, labels = oracle.random_rows(rng, names, 150)
+    sizes = [rng.randint(0, 3) + 2 * label for label in labels]
+
+    def matrix(rows, sizes):
+        return np.array(
+            [[*(n in row for n in names), size] for row, size in zip(rows, sizes, strict=True)],
+            float,
+        )
+
+    model = (LogisticRegression() if seed % 2 else forest()).fit(matrix(rows, sizes), labels)
+    on_names = (oracle.random_mixed_threat if seed % 4 < 2 else oracle.random_threat)(rng)
+    for verb in on_names.keys() & {"add", "remove"}:
+        on_names[verb]["except"] = [*on_names[verb].get("except", []), "@size"]
+    threat = on_names | {"change": [{"features": ["@size"], "down": 1, "integer": True}]}
+    chosen = [i for i, label in enumerate(labels) if label][:8]
+    samples = [dict.fromkeys(rows[i], 1) | {"@size": sizes[i]} for i in chosen]
+    report = audit(model, samples, [1] * 8, threat, feature_names=[*names, "@size"])
+    reachable = oracle.Oracle(on_names, frozenset(names)).reachable
+    for i, row in zip(chosen, report.rows, strict=True):
+        versions = list(reachable(rows[i]))
+        is_robust = model.predict(
+            matrix(versions * 2, np.repeat([sizes[i], sizes[i] - 1], len(versions)))
+        ).all()
+        assert (row.status == "proved") == is_robust, (threat, row)
+        if row.witness:
+            size = row.witness.set.get("@size", sizes[i])
+            assert not model.predict(matrix([row.witness.applied_to(rows[i])], [size]))
+
+
+def test_the_reports_show_new_values_and_domains(run):
+    frame, y = mixed_frame(200, seed=0)
+    booster().fit(frame.astype({"packer": "category"}), y).booster_.save_model("m.txt")
+    Path("m.txt.gz").write_bytes(gzip.compress(Path("m.txt").read_bytes()))
+    frame.assign(label=y).to_csv("rows.csv", index=False)
+    result = run(
+        "audit", "m.txt.gz", "rows.csv", "--threat", "add:1", "--html", "a.html", "--numeric", "gui"
+    )
+    assert result.status == 0, result.err
+    assert "4 numeric features ('count', 'entropy', 'size', 'gui') and 1 categorical" in result.out
+    assert "size = " in Path("a.html").read_text()
+
+
+@pytest.mark.slow
+def test_embers_model_scores_as_lightgbm_does_and_is_audited(shared):
+    model = load_foreign_model(shared / "models" / "EMBER2024_all.model.xz")
+    X = synthetic_rows(model, 60)
+    flagged = X[model.predict(X) > 0.5][:12]
+    names = model.feature_name()
+    threat = {
+        "add": {"features": names[:40]},
+        "change": [{"features": names[2:3] + names[700:703]}],
+    }
+    report = audit(model, flagged, [1] * len(flagged), threat, feature_names=names)
+    assert report.margin < 1e-4
+    assert "categorical" in report.domains.values()
+    assert report.counts["proved"] + report.counts["evaded"] == len(flagged) > 0
+    for x, row in zip(flagged, report.rows, strict=True):
+        if row.witness:
+            changes = dict.fromkeys(row.witness.add, 1) | row.witness.set
+            x[list(map(names.index, changes))] = list(changes.values())
+            assert model.predict([x]) <= 0.5

@@ -464,7 +464,9 @@ class Trial:
             self.model.save(model)
             frame.assign(label=labels).to_csv(table, index=False)
             names.write_text("\n".join(self.data.names))
-            rules.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in threat.items()))
+            rules.write_text(
+                "".join(f"{key} = {to_toml(value)}\n" for key, value in threat.items())
+            )
             call = ["audit", model, table, "--threat", rules, "--binarize", "--json", "-"]
             call += ["--feature-names", names]
             for key, value in options.items():
@@ -479,10 +481,12 @@ class Trial:
         return json.loads(out.getvalue()) if out.getvalue() else err.getvalue()
 
 
-def _toml(value):
+def to_toml(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_toml(inner)}" for key, inner in value.items()) + "}"
-    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+        return "{" + ", ".join(f"{key} = {to_toml(inner)}" for key, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(to_toml, value))}]"
+    return json.dumps(value).replace("Infinity", "inf")
 
 
 def check_seed(seed):
