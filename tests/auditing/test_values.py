@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import re
 from math import inf
 from pathlib import Path
 
@@ -217,7 +218,10 @@ def test_swaps_and_rewrites_work_beside_numbers(seed):
         is_robust = model.predict(
             matrix(versions * 2, np.repeat([sizes[i], sizes[i] - 1], len(versions)))
         ).all()
-        assert (row.status == "proved") == is_robust, (threat, row)
+        assert row.status != "unknown", (threat, row)
+        assert is_robust or row.status != "proved", (threat, row)
+        # Under a naming rule, a witness may use a spelling that the oracle does not list.
+        assert not is_robust or row.status == "proved" or threat.get("naming"), (threat, row)
         if row.witness:
             size = row.witness.set.get("@size", sizes[i])
             assert not model.predict(matrix([row.witness.applied_to(rows[i])], [size]))
@@ -233,7 +237,7 @@ def test_the_reports_show_new_values_and_domains(run):
     )
     assert result.status == 0, result.err
     assert "4 numeric features ('count', 'entropy', 'size', 'gui') and 1 categorical" in result.out
-    assert "size = " in Path("a.html").read_text()
+    assert re.search(r'"(size|count|entropy|gui) = [\d.-]+"', Path("a.html").read_text())
 
 
 @pytest.mark.slow

@@ -80,7 +80,7 @@ def adapt(
         threat = threat or model._fitted().model.threat
     if threat is None:
         raise UnswayedError("This model does not record a threat. Name one, such as add.")
-    with _errors_as_refusals():
+    with errors_as_refusals():
         target, table = _adapt_through_adapter(model, X, y, threat, options)
     if is_detector(model):
         target = replace(target, threat=model.threat_)
@@ -89,7 +89,7 @@ def adapt(
 
 def model_feature_names(model: Any) -> list[str]:
     """Return the names that the model expects of its input, or an empty list if it has none."""
-    with _errors_as_refusals():
+    with errors_as_refusals():
         adapter, model, wrappers = _find_adapter(model)
         if adapter is None:
             return []
@@ -100,7 +100,7 @@ def model_feature_names(model: Any) -> list[str]:
 
 def text_category_columns(model: Any, names: Sequence[str]) -> list[str]:
     """Return those of the model's column `names` whose categories are text, such as "007"."""
-    with _errors_as_refusals():
+    with errors_as_refusals():
         adapter, model, wrappers = _find_adapter(model)
         if adapter is None or wrappers.normalizer is not None or not names:
             return []
@@ -343,7 +343,7 @@ def _describe(adapter: ModelAdapter, model: Any, context: AdapterContext) -> Mod
 
 
 @contextmanager
-def _errors_as_refusals() -> Iterator[None]:
+def errors_as_refusals() -> Iterator[None]:
     """Report any error as an UnswayedError, since the user's model may raise anything."""
     try:
         yield

@@ -30,10 +30,10 @@ from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.text import format_count, format_list
 
 # These two are relative to the score scale. The first allows for sums in float32.
-_MAX_RELATIVE_ERROR = 1e-4
-_MIN_RELATIVE_MARGIN = 1e-6
+MAX_RELATIVE_ERROR = 1e-4
+MIN_RELATIVE_MARGIN = 1e-6
 # The margin grows by this multiple of the largest error that the test saw.
-_ERROR_SAFETY_FACTOR = 10
+ERROR_SAFETY_FACTOR = 10
 _SIGMOID_TOLERANCE = 1e-5
 _FLOAT32_EPSILON = 2.0**-23
 _WITNESSES_HOLD = "Each witness was still confirmed by the model, on the input that it was given."
@@ -95,10 +95,10 @@ def validate_conversion(
     # Asking for every other probe, in reverse, also catches scores that depend on the batch.
     repeated = slice(N_PROBES, None, -2)
     drift = _errors(description, target.score(samples[repeated]), scores[repeated]).max()
-    if drift > _MAX_RELATIVE_ERROR * scale:
+    if drift > MAX_RELATIVE_ERROR * scale:
         reason = "the model scored the same samples differently when it was asked again"
         return _unverifiable(target, reason)
-    target = replace(target, batch_noise=float(_MAX_RELATIVE_ERROR * scale))
+    target = replace(target, batch_noise=float(MAX_RELATIVE_ERROR * scale))
 
     if isinstance(ir, UnsupportedModelError):
         return _black_box(target, str(ir).rstrip("."))
@@ -146,11 +146,11 @@ def _compare_with_ir(
         scale = 1 + abs(raw_threshold) + abs(ir_threshold)
     errors = _errors(description, ir_scores - ir_threshold, scores)
     relative_error = float(np.max(errors / (scale + sizes)))
-    if not relative_error <= _MAX_RELATIVE_ERROR:  # written so that NaN fails too
+    if not relative_error <= MAX_RELATIVE_ERROR:  # written so that NaN fails too
         reason = f"the model's converted form is up to {errors.max():.3g} away from its own scores"
         return _unverifiable(target, reason)
 
-    relative_margin = _MIN_RELATIVE_MARGIN + _ERROR_SAFETY_FACTOR * relative_error
+    relative_margin = MIN_RELATIVE_MARGIN + ERROR_SAFETY_FACTOR * relative_error
     margin = float(relative_margin * scale)
     if description.raw_score:
         # The model compares a rounded probability. Divide by the slope to get raw score units.

@@ -194,6 +194,7 @@ def _audit_texts(
         threshold=request.threshold,
         positive=request.read_options.positive,
         xgboost_input=xgboost_input,
+        numeric=request.numeric,
     )
     table, n_unreadable = _read_data(request, known_names=())
     target, data = adapt_text(model, table, None, threat, options)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any, Literal
 
+from unswayed.adapters.context import ModelOptions
 from unswayed.auditing.tracker import TimeLimits
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
@@ -37,19 +38,23 @@ class AuditRequest:
     seed: int
     numeric: Sequence[str] = ()
 
-    def model_and_table(self, rules: Threat | None) -> tuple[TargetModel, Table]:
-        """Convert the model and the samples for an audit of a table under `rules`."""
-        # This may import scikit-learn, which takes a second and which the command often avoids.
-        from unswayed.adapters.dispatch import ModelOptions, adapt
-
-        options = ModelOptions(
+    @property
+    def model_options(self) -> ModelOptions:
+        """What the request says about its model."""
+        return ModelOptions(
             names=self.feature_names,
             threshold=check_threshold(self.threshold),
             positive=[] if self.positive is None else [self.positive],
             xgboost_input=self.xgboost_input,
             numeric=self.numeric,
         )
-        return adapt(self.model, self.X, self.y, rules, options)
+
+    def model_and_table(self, rules: Threat | None) -> tuple[TargetModel, Table]:
+        """Convert the model and the samples for an audit of a table under `rules`."""
+        # This may import scikit-learn, which takes a second and which the command often avoids.
+        from unswayed.adapters.dispatch import adapt
+
+        return adapt(self.model, self.X, self.y, rules, self.model_options)
 
 
 class ThreatKind(ABC):

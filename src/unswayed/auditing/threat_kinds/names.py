@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
-from unswayed.auditing.threat_kinds.text import model_options
 from unswayed.results.audit import AuditReport
 from unswayed.results.ball_audit import BallReport
 from unswayed.threats import Threat
@@ -34,7 +33,7 @@ class ThreatsOnNames(ThreatKind):
         from unswayed.adapters.libraries.names.dispatch import with_named_columns
 
         rules = request.threat if isinstance(request.threat, Threat) else None
-        model, table = with_named_columns(request.model, request.X, rules, model_options(request))
+        model, table = with_named_columns(request.model, request.X, rules, request.model_options)
         on_columns = replace(request, model=model, X=table)
         return next(kind for kind in THREAT_KINDS if kind.matches(on_columns)).audit(on_columns)
 

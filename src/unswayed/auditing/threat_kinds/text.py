@@ -3,12 +3,10 @@
 import sys
 from typing import Any
 
-from unswayed.adapters.context import ModelOptions
 from unswayed.auditing.threat_kinds.base import (
     THREAT_KINDS,
     AuditRequest,
     ThreatKind,
-    check_threshold,
 )
 from unswayed.results.audit import AuditReport
 
@@ -21,17 +19,6 @@ def is_text_audit(model: Any, X: Any, threat: object) -> bool:
     from unswayed.adapters.libraries.text.dispatch import attacks_text
 
     return attacks_text(model, X, threat)
-
-
-def model_options(request: AuditRequest) -> ModelOptions:
-    """Return what a request says about its model."""
-    return ModelOptions(
-        names=request.feature_names,
-        threshold=check_threshold(request.threshold),
-        positive=[] if request.positive is None else [request.positive],
-        xgboost_input=request.xgboost_input,
-        numeric=request.numeric,
-    )
 
 
 class AppendedText(ThreatKind):
@@ -48,7 +35,7 @@ class AppendedText(ThreatKind):
         from unswayed.auditing.text import audit_texts, check_text_threat
 
         threat = check_text_threat(request.threat)
-        options = model_options(request)
+        options = request.model_options
         model, data = adapt_text(request.model, request.X, request.y, threat, options)
         return audit_texts(model, data, threat, request.limits, request.seed)
 

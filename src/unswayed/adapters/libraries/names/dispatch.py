@@ -12,7 +12,7 @@ from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import ModelOptions
-from unswayed.adapters.dispatch import _errors_as_refusals
+from unswayed.adapters.dispatch import errors_as_refusals
 from unswayed.adapters.estimators.base import boosters_by_adapter
 from unswayed.adapters.estimators.components import find_components
 from unswayed.adapters.libraries.names.hashing import over_buckets
@@ -35,7 +35,7 @@ def starts_with_names(model: Any) -> bool:
     """Return whether a model is a pipeline that starts with a DictVectorizer or a FeatureHasher."""
     if not any(type(part) in _ON_NAMES for part in find_components(model)):
         return False
-    with _errors_as_refusals():
+    with errors_as_refusals():
         steps, _ = pipeline_steps(model)
     return type(steps[0]) in _ON_NAMES and len(steps) > 1
 
@@ -51,7 +51,7 @@ def with_named_columns(
         raise UnswayedError(
             "The model reads the names in each sample. Leave out the feature names."
         )
-    with _errors_as_refusals():
+    with errors_as_refusals():
         steps, _ = pipeline_steps(model)
         table = read_named_samples(X, steps[0])
         if isinstance(steps[0], DictVectorizer):

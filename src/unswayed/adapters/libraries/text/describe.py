@@ -14,6 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.estimators.components import first_overridden_method
+from unswayed.adapters.fidelity import ERROR_SAFETY_FACTOR, MAX_RELATIVE_ERROR, MIN_RELATIVE_MARGIN
 from unswayed.adapters.libraries.sklearn.naive_bayes import NAIVE_BAYES
 from unswayed.adapters.libraries.sklearn.trees import TREE_MODELS
 from unswayed.adapters.libraries.text.convert import (
@@ -35,10 +36,6 @@ from unswayed.util.arrays import FloatArray
 _N_PROBES = 64
 _MAX_PROBE_WORDS = 256
 _MAX_CHECKED_TEXTS = 1024
-# These two are relative to the score scale. The first allows for sums in float32.
-_MAX_RELATIVE_ERROR = 1e-4
-_MIN_RELATIVE_MARGIN = 1e-6
-_ERROR_SAFETY_FACTOR = 10
 
 
 def text_target(
@@ -148,7 +145,7 @@ def _checked_conversion(
     if not _agree(converted, scores):
         reason = f"the model's converted form is up to {error:.3g} away from its own scores"
         return unverifiable(replace(target, linear=None, trees=None, members=()), reason)
-    margin = _MIN_RELATIVE_MARGIN * _scale(scores) + _ERROR_SAFETY_FACTOR * error
+    margin = MIN_RELATIVE_MARGIN * _scale(scores) + ERROR_SAFETY_FACTOR * error
     if probability is not None:  # The model compares a rounded probability.
         margin += np.finfo(np.float32).eps / (probability * (1 - probability))
     if np.any((target.predict(samples) != (converted > 0)) & (np.abs(converted) > margin)):
@@ -162,7 +159,7 @@ def _scale(scores: FloatArray) -> float:
 
 
 def _agree(first: FloatArray, second: FloatArray) -> bool:
-    return bool(np.abs(first - second).max() <= _MAX_RELATIVE_ERROR * _scale(second))
+    return bool(np.abs(first - second).max() <= MAX_RELATIVE_ERROR * _scale(second))
 
 
 def unverifiable(target: TextTarget, reason: str) -> TextTarget:

@@ -9,7 +9,7 @@ import numpy as np
 
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import ModelOptions
-from unswayed.adapters.dispatch import _errors_as_refusals
+from unswayed.adapters.dispatch import errors_as_refusals
 from unswayed.adapters.inputs import tensor_to_array
 from unswayed.adapters.libraries.text.describe import text_target, unverifiable
 from unswayed.adapters.libraries.text.frames import TextColumn
@@ -37,7 +37,7 @@ def attacks_text(model: Any, X: Any, threat: object) -> bool:
         return False
     if not has_column_transformer(model):
         return True
-    with _errors_as_refusals():
+    with errors_as_refusals():
         column = TextColumn.of(model)
     if column is None:
         return False
@@ -68,7 +68,7 @@ def adapt_text(
             "The model takes raw text, so it has no use for feature names, numeric features or a "
             "form of XGBoost's input. Leave out those options."
         )
-    with _errors_as_refusals():
+    with errors_as_refusals():
         column = TextColumn.of(model)
         classes = Classes.from_model(model, options.positive)
         texts = read_texts(X, column.name if column else None)
