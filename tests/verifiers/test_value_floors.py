@@ -114,3 +114,30 @@ def test_small_trees_that_are_called_monotone_are_never_lowered():
             X = model.encode(TABLE)
             assert (model.value_floor.lowest_scores(X) == model.submodel_scores(X)["core"]).all()
     assert 15 < n_monotone < 135
+
+
+@pytest.mark.parametrize("rules", ["add:1", {"change": [{"up": inf, "down": 1e308}]}])
+def test_huge_constant_and_empty_columns_can_be_trained_on(rules, few_trees):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    y = X[:, 0] + X[:, 1] > 0
+    X *= [1, 1e307, np.nan, 0]
+    detector = Detector(rules, fpr=0.2, free_share=0.5).fit(X, y)
+    assert (detector.floor(X) <= detector.decision_function(X)).all()
+    assert (detector.predict(X) == y).mean() > 0.7
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_floors_cover_a_rewrite_between_budgeted_changes(seed):
+    rng = random.Random(seed)
+    rules = {"add": {"features": ["a", "n"], "budget": 1}}
+    model = random_detector(rng, rules | {"rewrite": [{"from": ["a"], "to": ["b"]}]})
+    scores = model.submodel_scores(model.encode(TABLE))["core"] - model.core.threshold
+    score_of = dict(zip((tuple(row.values()) for row in ROWS), scores, strict=True))
+    chosen = rng.sample(range(len(ROWS)), 20)
+    for index, floor in zip(chosen, model.table_floors(TABLE[chosen]), strict=True):
+        row = ROWS[index]
+        rewritten = row | {"a": 0, "b": 1}
+        # A row without `a` must spend its one addition on it before the rewrite applies.
+        for start, budget in (row, 1), (rewritten, row["a"]):
+            found = (values for values, added, _ in reachable(rules, start) if added <= budget)
+            assert floor <= min(map(score_of.get, found))

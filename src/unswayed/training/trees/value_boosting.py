@@ -5,7 +5,7 @@ Nothing here is trusted: a `ValueFloor` holds for whatever trees come out.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, nextafter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.conditions import Condition
 from unswayed.models.tree_ensemble import Tree
 from unswayed.threats import Threat
-from unswayed.threats.ranges import LARGEST_NUMBER
 from unswayed.training.trees import boosting
 from unswayed.training.trees.lightgbm_runner import BoostingData
 from unswayed.training.trees.value_views import View, column_values
@@ -145,7 +144,7 @@ def _read_tree(
             boxes.append(box)
             continue
         column = node["split_feature"]
-        boundary = min(float(np.nextafter(node["threshold"], inf)), LARGEST_NUMBER)
+        boundary = nextafter(node["threshold"], inf)
         # If LightGBM saw no missing value in a column, it reads one as 0.
         goes_right = not node["default_left"] if node["missing_type"] == "NaN" else boundary <= 0
         if column < len(design.bit_columns):

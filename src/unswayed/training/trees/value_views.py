@@ -6,7 +6,7 @@ Nothing here is trusted. A wrong direction can only make a detector's floors low
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from math import inf, isnan, nan
+from math import isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,14 @@ from scipy.sparse import csc_matrix
 from unswayed.models.conditions import Condition
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
-from unswayed.threats.ranges import LARGEST_NUMBER, Range, numeric_ranges
+from unswayed.threats.ranges import Range, numeric_ranges
 from unswayed.training.trees.boosting import MIN_SAMPLES_PER_LEAF
 from unswayed.util.arrays import FloatArray
 
 # Of each categorical feature, only this many of the most frequent categories get a view.
 _MAX_CATEGORIES = 255
+# LightGBM's dump cuts thresholds off at 1e300, which would make distinct splits equal.
+_LIMIT = 1e299
 
 
 class Movement(NamedTuple):
@@ -53,7 +55,7 @@ class View:
     """The feature's position among the domains."""
     category: float | None = None
     """The code that the view tests for, which is NaN for a missing value. None for a number."""
-    limits: tuple[float, float] = (-inf, inf)
+    limits: tuple[float, float] = (-_LIMIT, _LIMIT)
     """The numbers are clipped to these."""
     sign: int = 0
     """1 if the score must not fall as the view rises, -1 if it must not rise, and else 0."""
@@ -107,8 +109,7 @@ class View:
         """
         numbers = self.apply(values[~np.isnan(values)])
         most_benign = float(numbers.min() if sign > 0 else numbers.max())
-        fill = most_benign - sign * (1 + abs(most_benign))
-        return replace(self, sign=sign, fill=float(np.clip(fill, -LARGEST_NUMBER, LARGEST_NUMBER)))
+        return replace(self, sign=sign, fill=most_benign - sign * (1 + abs(most_benign)))
 
 
 def column_values(X: csc_matrix, column: int) -> FloatArray:
@@ -136,7 +137,7 @@ def usable_views(X: csc_matrix, domains: Domains, threat: Threat, min_count: int
             views = [View(name, column, category=code) for code in frequent.tolist()]
         elif threat.can_remove(name) and np.any(values < 0) and np.any(values > 0):
             # A removal raises a negative number and lowers a positive one.
-            views = [View(name, column, limits=limits) for limits in ((-inf, 0), (0, inf))]
+            views = [View(name, column, limits=limits) for limits in ((-_LIMIT, 0), (0, _LIMIT))]
         else:
             views = [View(name, column)]
         for view in views:
