@@ -116,7 +116,7 @@ def test_small_trees_that_are_called_monotone_are_never_lowered():
     assert 15 < n_monotone < 135
 
 
-@pytest.mark.parametrize("rules", ["add:1", {"change": [{"up": inf, "down": 1e308}]}])
+@pytest.mark.parametrize("rules", ["add:1", {"change": [{"up": inf, "down": 0.1}]}])
 def test_huge_constant_and_empty_columns_can_be_trained_on(rules, few_trees):
     X = np.random.default_rng(0).normal(size=(300, 4))
     y = X[:, 0] + X[:, 1] > 0

@@ -287,3 +287,17 @@ def test_exposure_agrees_with_enumeration(seed):
         if found & benign_values:
             expected[str(index)] = len(found & benign_values)
     assert {sample.id: sample.benign_rows for sample in exposure.exposed_samples()} == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rules", [GROWTH, {"add": {"features": list(GRID), "budget": 1}}])
+def test_an_audit_of_a_detector_on_values_agrees_with_enumeration(rules, few_trees):
+    detector = Detector(rules, fpr=0.2, free_share=0.3).fit(*labelled_rows(600, seed=0))
+    flagged = dict(zip((tuple(r.values()) for r in ROWS), detector.predict(TABLE), strict=True))
+    rows = random.Random(0).sample(ROWS, 40)
+    report = unswayed.audit(detector, rows, [1] * len(rows))
+    budget = rules["add"].get("budget", inf)
+    for row, audited in zip(rows, report.rows, strict=True):
+        found = (values for values, added, _ in reachable(rules, row) if added <= budget)
+        assert (audited.status == "proved") == all(map(flagged.get, found))
+    assert any(row.status == "proved" for row in report.rows)
