@@ -233,7 +233,7 @@ def test_a_code_may_move_to_any_other(form):
 
 
 def test_a_table_of_numbers_is_proved_only_where_both_forms_are():
-    model = classifier().fit(csr_matrix(tables.NUMBERS), tables.Y)
+    model = classifier().fit(tables.NUMBERS.to_numpy(), tables.Y)
     threat = {"change": [{"features": ["size"], "down": 0.7}]}
     proofs = []
     for kind, form in ("dense", np.asarray), ("sparse", csr_matrix):
