@@ -33,6 +33,7 @@ from support.conversions import ALL_MALICIOUS, ROWS, true_statuses
 
 from unswayed import UnswayedError, audit
 from unswayed.adapters.libraries.catboost import CatBoostAdapter
+from unswayed.adapters.libraries.catboost.convert import to_member
 from unswayed.adapters.libraries.catboost.dump import CatBoostDump
 from unswayed.adapters.model_files import load_foreign_model
 from unswayed.data.arrays import as_table
@@ -105,7 +106,7 @@ def test_a_one_hot_split_is_a_lookup_only_if_its_category_is_listed():
 
     def count_lookups(packers):
         sample = FRAME[: len(packers)].assign(packer=packers)
-        preprocessor = ADAPTER.convert_component(model, sample, 1).preprocessor
+        preprocessor = to_member(CatBoostDump(model), sample, 1, is_listed=True).preprocessor
         on_packer = preprocessor.single_sources() == 0
         return preprocessor.is_lookup[on_packer].sum(), on_packer.sum()
 

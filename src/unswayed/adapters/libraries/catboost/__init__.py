@@ -65,7 +65,8 @@ class CatBoostAdapter(BoosterAdapter):
     def convert_component(self, model: Any, sample: Any, sign: int) -> Member:
         if _own_threshold(model) is not None:
             raise UnsupportedModelError("a CatBoost model in it has a threshold of its own")
-        member = to_member(CatBoostDump(model), sample, sign)
+        # An earlier step may have put categories into the sample that the audit never tries.
+        member = to_member(CatBoostDump(model), sample, sign, is_listed=False)
         return replace(member, link=expit if _has_sigmoid(model) else None)
 
     def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
@@ -79,7 +80,7 @@ class CatBoostAdapter(BoosterAdapter):
 
         def to_ir() -> ValueModel:
             sample = converter.convert(inputs.every_category(estimator, context))
-            member = to_member(dump, sample, context.sign)
+            member = to_member(dump, sample, context.sign, is_listed=True)
             return ValueModel(
                 [Member(member.preprocessor.after(converter.convert), member.predictor)]
             )

@@ -13,10 +13,11 @@ from unswayed.models.values.preprocessor import Preprocessor
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 
-def to_member(dump: CatBoostDump, sample: Any, sign: int) -> Member:
+def to_member(dump: CatBoostDump, sample: Any, sign: int, is_listed: bool) -> Member:
     """Return `sign` times the raw score, for batches like `sample`.
 
-    The categories in `sample` count as listed, so the audit must try each of them.
+    `is_listed` says that the audit tries each category in `sample`. Only then can a one-hot split
+    be followed as its column moves.
     """
     stumps = dump.stumps() if dump.opaque_sources else None
     sources = [*([column] for column in dump.number_columns.tolist()), *dump.opaque_sources]
@@ -24,7 +25,7 @@ def to_member(dump: CatBoostDump, sample: Any, sign: int) -> Member:
     starts = np.cumsum([0, *map(len, sources)])
     is_number = np.arange(len(sources)) < len(dump.number_columns)
     is_lookup = np.zeros(len(sources), bool)
-    if dump.is_one_hot.any():
+    if is_listed and dump.is_one_hot.any():
         is_lookup[~is_number] = _lookups(dump, _outcomes(stumps, sample))
     preprocessor = Preprocessor(
         function=partial(_as_trees_see_it, dump.number_columns, stumps),

@@ -33,6 +33,10 @@ from unswayed.util.limits import check_nesting
 
 _PROBABILITY_OBJECTIVES = {"binary:logistic", "reg:logistic", "multi:softprob"}
 _LABEL_OBJECTIVES = {"binary:hinge", "multi:softmax"}
+_UNSEEN_NOTE = (
+    "XGBoost raises an error for a category that it was not fitted on, so no such category was "
+    "tried. If your code makes it a missing value, audit a Table or a file, where it becomes one."
+)
 # The old binary format may start with `binf`. Otherwise its objective follows 136 bytes of
 # parameters and an 8-byte length.
 _OLD_BINARY_FORMAT = re.compile(
@@ -108,7 +112,7 @@ class XGBoostAdapter(BoosterAdapter):
             numeric_columns=partial(non_binary_columns, dump, absent_is_missing),
             picks_class_by_raw_sign=dump.objective in _LABEL_OBJECTIVES,
             thresholds_any_output_at_half=True,
-            notes=(CODES_NOTE,) if converter.codes else (),
+            notes=_category_notes(dump, converter),
         )
 
     def numeric_columns(self, component: Any) -> Iterable[int]:
@@ -127,6 +131,13 @@ class XGBoostAdapter(BoosterAdapter):
         self, model: Any, boosters: list[Any], context: AdapterContext
     ) -> tuple[list[AdapterContext], tuple[str, ...]]:
         return forms.possible_forms(model, boosters, context)
+
+
+def _category_notes(dump: XGBoostDump, converter: InputConverter) -> tuple[str, ...]:
+    if converter.codes:
+        return (CODES_NOTE,)
+    has_categories = any(column in converter.domains for column in converter.categorical_columns)
+    return (_UNSEEN_NOTE,) if dump.encodings and has_categories else ()
 
 
 def _gives_probabilities(model: Any, dump: XGBoostDump) -> bool:
