@@ -11,6 +11,8 @@ class ColumnKinds:
 
     numeric: Collection[int] = frozenset()
     """The columns in which the model has clearly seen numbers other than 0 and 1."""
+    integer: Collection[int] = frozenset()
+    """The columns in which the model cannot be given a fraction."""
     categories: Mapping[int, Sequence[Any]] = field(default_factory=dict)
     """For each column that the model treats as categorical, all the categories that it tells apart
     from an unseen one, as the user's samples spell them."""

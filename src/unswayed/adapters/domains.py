@@ -77,8 +77,8 @@ def find_domains(
                 if column in kinds.categories and not unseen:
                     incomplete.append(name)
             domains[name] = Domain("categorical", tuple(categories))
-        elif is_number or is_named:
-            domains[name] = NUMERIC
+        elif is_number or is_named or domain is NUMERIC:
+            domains[name] = Domain("numeric", integer=column in kinds.integer)
         elif domain:
             domains[name] = domain
     return ModelDomains(domains, _why_unverifiable(features, table, threat, kinds, incomplete))

@@ -42,7 +42,9 @@ def boundary_probes(X: csr_matrix, encoder: FeatureEncoder, model: ValueModel) -
     """Return samples from X whose numbers lie exactly on either side of the trees' boundaries."""
     rng = np.random.default_rng(0)
     is_numeric = np.zeros(X.shape[1] + 1, bool)  # The last entry stands for `NO_SOURCE`.
+    is_integer = np.zeros(X.shape[1], bool)
     for name, domain in encoder.domains.items():
+        is_integer[encoder.columns[name]] = domain.integer
         is_numeric[encoder.columns[name]] = domain.kind == "numeric"
     cells = None
     for member in model.members:
@@ -60,5 +62,6 @@ def boundary_probes(X: csr_matrix, encoder: FeatureEncoder, model: ValueModel) -
         chosen = rng.choice(usable, (_N_BOUNDARY_PROBES, n_draws))
         values = trees.boundaries[chosen]
         values = np.where(rng.random(values.shape) < 0.5, values, np.nextafter(values, -np.inf))
+        values = np.where(is_integer[columns[chosen]], values.round(), values)
         np.put_along_axis(cells, columns[chosen], values, axis=1)
     return X[:0] if cells is None else csr_matrix(cells)

@@ -52,6 +52,7 @@ class ValueSetCompiler:
         is_integer = np.tile(n_values > 0, (N_WAYS, 1))
         ranges = numeric_ranges(self.threat, self._names(self._numbers), np.empty((0, n_numbers)))
         is_integer[FREE, :n_numbers] |= ranges.is_integer
+        is_integer[:, :n_numbers] |= self._takes_integers
         positions = np.arange(len(n_values))
         prefers_integers = np.ones(len(n_values), bool)
         prefers_integers[:n_numbers] = ~self.has_fractions[self._numbers]
@@ -85,6 +86,9 @@ class ValueSetCompiler:
         ):
             low[:, way, numbers] = np.where(is_bit, np.maximum(moved.low, 0), moved.low)
             high[:, way, numbers] = np.where(is_bit, np.minimum(moved.high, 1), moved.high)
+
+        whole = np.flatnonzero(self._takes_integers)
+        low[:, :, whole], high[:, :, whole] = np.ceil(low[:, :, whole]), np.floor(high[:, :, whole])
 
         categories = variables.is_category
         low[:, FREE, categories] = variables.first_values[categories]
@@ -135,6 +139,12 @@ class ValueSetCompiler:
             or threat.can_add(name)
             or threat.can_remove(name)
         ]
+
+    @cached_property
+    def _takes_integers(self) -> BoolArray:
+        """Marks those of `_numbers` in which the model cannot be given a fraction."""
+        domains = self.encoder.domains
+        return np.array([domains[name].integer for name in self._names(self._numbers)], bool)
 
     @cached_property
     def _categories(self) -> list[int]:

@@ -29,10 +29,13 @@ class Domain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     categories : tuple
         The categories, which are strings, or numbers other than 0 that serve as codes. Those of a
         DataFrame may be any objects.
+    integer : bool
+        Whether the model's input can hold only whole numbers, whatever the threat allows.
     """
 
     kind: DomainKind
     categories: tuple[Any, ...] = ()
+    integer: bool = False
 
     @property
     def can_be_zero(self) -> bool:

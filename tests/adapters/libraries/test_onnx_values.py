@@ -84,6 +84,8 @@ def test_a_witness_gives_whole_numbers_to_an_input_of_integers(kind):
         threat = {"change": [{"features": ["b"], "up": reach, "down": reach}]}
         report = audit_and_check(graph, frame[:30], threat, grids_of(kind))
         assert bool(report.counts["evaded"]) == can_evade
+        assert {row.proof for row in report.rows} == {None, "bound"}
+        assert not report.counts["unknown"]
 
 
 def test_the_command_matches_named_inputs_to_the_columns_of_a_file(run):

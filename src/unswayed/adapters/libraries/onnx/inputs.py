@@ -73,11 +73,6 @@ class Feeder:
             feed[graph_input.name] = values[:, 0] if graph_input.is_vector else values
         return feed
 
-    def integer_features(self, n_features: int) -> set[int]:
-        """Return the features that go to an input of integers."""
-        inputs = (graph_input for graph_input in self.inputs if graph_input.holds_integers)
-        return {column for graph_input in inputs for column in graph_input.columns(n_features)}
-
     def can_take(self, X: csr_matrix) -> BoolArray:
         """Mark the samples whose values all fit the graph's inputs of integers."""
         fits = np.ones(X.shape[0], bool)

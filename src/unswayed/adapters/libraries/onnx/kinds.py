@@ -44,6 +44,12 @@ def column_kinds(tracer: ColumnTracer) -> ColumnKinds:
         categories[column] = list(dict.fromkeys([*categories.get(column, ()), *keys]))
     return ColumnKinds(
         numeric=_clearly_numeric(tracer) - categories.keys(),
+        integer={
+            column
+            for graph_input in tracer.graph.inputs
+            if graph_input.holds_integers
+            for column in graph_input.columns(tracer.n_features)
+        },
         categories=categories,
         refuses_unseen=set(tracer.refuses_unseen),
         text=set(tracer.text),

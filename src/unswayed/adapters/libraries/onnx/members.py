@@ -184,11 +184,6 @@ class MemberBuilder:
         matched = self._matched_by_trees if is_for_trees else ()
         is_lookup = [c.is_lookup or (c.keeps_unlisted and c.source in matched) for c in columns]
         is_monotone = np.array([column.is_monotone for column in columns])
-        if is_for_trees:
-            # The fidelity check tries fractions at the thresholds of a monotone output, and needs
-            # verdicts on them, which an input of integers does not give.
-            integers = self.feeder.integer_features(self.tracer.n_features)
-            is_monotone &= [column.sources.isdisjoint(integers) for column in columns]
         graph = self.tracer.graph
         return Preprocessor(
             partial(_preprocess, graph.part(names), names, graph.batch_size, self.feeder, outputs),
