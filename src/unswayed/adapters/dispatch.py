@@ -76,7 +76,7 @@ def adapt(
     if is_detector(model):
         if not any(overridden_methods(model)):
             check_booster_input([], options, X)
-            return detectors.adapt_detector(model, X, y, options)
+            return detectors.adapt_detector(model, X, y, options, threat)
         threat = threat or model._fitted().model.threat
     if threat is None:
         raise UnswayedError("This model does not record a threat. Name one, such as add.")

@@ -72,7 +72,7 @@ def find_domains(
             _check_spelling(name, own, known)
             categories = _joined(own, known)
             if threat.changes_of(name) and column not in kinds.refuses_unseen:
-                unseen = _unseen_category(categories)
+                unseen = unseen_category(categories)
                 categories += unseen
                 if column in kinds.categories and not unseen:
                     incomplete.append(name)
@@ -144,7 +144,7 @@ def _types(categories: Sequence[Any]) -> set[str]:
     return {"text" if isinstance(c, str) else "numbers" for c in present if c == c}
 
 
-def _unseen_category(categories: Sequence[Any]) -> list[Any]:
+def unseen_category(categories: Sequence[Any]) -> list[Any]:
     """Return a list with one new category like the others, or an empty one if none can be made."""
     if all(isinstance(category, Real) for category in categories):
         return [int(max([0, *categories])) + 1]

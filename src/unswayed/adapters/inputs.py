@@ -37,8 +37,6 @@ class InputConverter:
     """For a DataFrame, this may be a list with the dtype of each column."""
     container: Callable[[Any], Any] = csr_matrix
     """The class of the sparse matrix, or of one sample's collection of names."""
-    cell_values: FloatArray | None = None
-    """For an array, what stands for absent (row 0) and present (row 1), if not 0 and 1."""
     domains: Mapping[int, Domain] = field(default_factory=dict)
     """The domain of each column that is not a plain 0/1 feature."""
     codes: Mapping[int, Sequence[float]] = field(default_factory=dict)
@@ -132,9 +130,6 @@ class InputConverter:
             X = csr_matrix(self._decoded(X)) if self._lookup_tables() else X
             data = cast(X.data, self.dtype)
             return self.container(csr_matrix((data, X.indices.copy(), X.indptr.copy()), X.shape))
-        if self.cell_values is not None:
-            absent, present = self.cell_values
-            return np.where(to_dense(X), present, absent)
         cells = self._decoded(X)
         return cells if cells.dtype == object else cast(cells, self.dtype)
 

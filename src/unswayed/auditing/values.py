@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from math import inf
 
 import msgspec
 import numpy as np
@@ -23,6 +24,11 @@ from unswayed.threats import Threat
 from unswayed.threats.ball import DEFAULT_BOUNDS
 from unswayed.util.text import format_list
 from unswayed.verifiers.base import VERIFIERS
+
+_IGNORES_OVERFLOW = (
+    "Proofs do not cover numbers so large that the model's own arithmetic overflows, after which "
+    "its verdict is arbitrary. A `range` in the threat rules those out."
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,9 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
             "that the model computes from that. Its bounds assume that the attacker controls those "
             "results, so some samples may stay unknown."
         )
+    has_arithmetic = not all(view.is_trees for view in setting.members)
+    if has_arithmetic and 0 in setting.compiler.variables.n_values and _has_unlimited_moves(threat):
+        notes.append(_IGNORES_OVERFLOW)
     if threat.ball:
         return replace(model, notes=(*model.notes, *notes))
     is_used = model.used_features()
@@ -134,3 +143,10 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
             f"{format_list(swappable)}."
         )
     return replace(model, notes=(*model.notes, *notes))
+
+
+def _has_unlimited_moves(threat: Threat) -> bool:
+    return threat.add is not None or any(
+        (rule.max_rise == inf == rule.limits[1]) or (rule.max_fall == inf == -rule.limits[0])
+        for rule in threat.change
+    )

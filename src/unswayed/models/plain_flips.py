@@ -20,15 +20,15 @@ def possible_flips(threat: Threat, inputs: Sequence[Sequence[str]]) -> BoolArray
     """
     has_changed_alias = _changed_alias_predicate(threat)
     rewrites = threat.rewritten_groups
-    can_be_set = _flip_predicate(
+    can_be_set = flip_predicate(
         lambda group: threat.can_add(group) or has_changed_alias(group),
         ((target, source) for source, target in rewrites),
     )
-    can_be_cleared = _flip_predicate(threat.can_remove, rewrites)
+    can_be_cleared = flip_predicate(threat.can_remove, rewrites)
     return np.array([list(map(can_be_set, inputs)), list(map(can_be_cleared, inputs))], bool)
 
 
-def _flip_predicate(
+def flip_predicate(
     can_change: Callable[[str], bool], rewrites: Iterable[tuple[frozenset[str], frozenset[str]]]
 ) -> Callable[[Sequence[str]], bool]:
     """Return a test of whether the OR of some groups might change in one direction.

@@ -11,10 +11,11 @@ cannot tell whether a feature can change, it says that it can.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from unswayed.models.plain_flips import flip_predicate
 from unswayed.threats.budgets import without_budgeted_rules
 from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.threats.rules import Rule
@@ -46,21 +47,10 @@ class AllowedDirections:
     @classmethod
     def _from_groups(cls, threat: Threat, inputs: Sequence[list[str]]) -> "AllowedDirections":
         """Return the directions of inputs, each of which is set if any of its swap groups is."""
-        sources_by_target = defaultdict(list)
-        targets_by_source = defaultdict(list)
-        for source, target in threat.rewritten_groups:
-            for group in target:
-                sources_by_target[group].append(source)
-            for group in source:
-                targets_by_source[group].append(target)
-        return cls(
-            can_increase=[
-                _can_flip(groups, threat.can_add, sources_by_target) for groups in inputs
-            ],
-            can_decrease=[
-                _can_flip(groups, threat.can_remove, targets_by_source) for groups in inputs
-            ],
-        )
+        rewrites = threat.rewritten_groups
+        can_be_set = flip_predicate(threat.can_add, ((to, source) for source, to in rewrites))
+        can_be_cleared = flip_predicate(threat.can_remove, rewrites)
+        return cls(list(map(can_be_set, inputs)), list(map(can_be_cleared, inputs)))
 
     @classmethod
     def without_budget(
@@ -201,23 +191,6 @@ def columns_of_rewritten_groups(
 def _members(or_features: Sequence[Sequence[int]], features: Sequence[str]) -> list[list[str]]:
     """Return the names of each OR-feature's members."""
     return [[features[index] for index in members] for members in or_features]
-
-
-def _can_flip(
-    groups: list[str],
-    can_change: Callable[[str], bool],
-    opposite_sides: Mapping[str, list[frozenset[str]]],
-) -> bool:
-    """Return whether the OR of some swap groups might change in one direction.
-
-    `can_change` is the threat's `can_add` or `can_remove`. `opposite_sides` gives, for each group,
-    the other side of each rewrite that changes the group in that direction. If the other side has
-    one of `groups` too, the OR is 1 both before and after that rewrite.
-    """
-    return any(
-        can_change(group) or any(side.isdisjoint(groups) for side in opposite_sides.get(group, ()))
-        for group in groups
-    )
 
 
 def _merges_other_names(canonicalizer: Threat, threat: Threat) -> bool:

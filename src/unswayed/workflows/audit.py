@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from unswayed.adapters.detector_domains import detector_target
 from unswayed.adapters.model_files import is_own_model, load_foreign_model
 from unswayed.auditing import check_threshold
 from unswayed.auditing.tables import audit_table
@@ -205,8 +206,6 @@ def _prepare_detector(
     request: AuditRequest, threat: Threat | None, threshold: float | None
 ) -> _TableAudit:
     """Read a detector that `unswayed train` wrote, and the data to audit it on."""
-    from unswayed.adapters.detectors import detector_target
-
     bundle = read_model(request.model)
     if request.xgboost_input:
         raise UnswayedError(f"{request.model} is not an XGBoost model. Leave out --xgboost-input.")

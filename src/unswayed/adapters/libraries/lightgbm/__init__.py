@@ -23,6 +23,7 @@ from unswayed.adapters.libraries.lightgbm.dump import LightGBMDump
 from unswayed.adapters.libraries.lightgbm.inputs import (
     as_trees_see_it,
     choose_converter,
+    is_confirmed_by_data,
     match_categories,
 )
 from unswayed.adapters.libraries.lightgbm.names import possible_spellings
@@ -85,6 +86,7 @@ class LightGBMAdapter(BoosterAdapter):
         dump = LightGBMDump(booster)
         categories = match_categories(booster, dump, context.input_form)
         converter = choose_converter(booster, dump, categories, context)
+        is_guess = categories.is_guess and not is_confirmed_by_data(categories, context)
 
         def to_ir() -> ValueModel:
             member = _convert(model, dump, converter.convert(context.probes[:1]), context.sign)
@@ -109,7 +111,7 @@ class LightGBMAdapter(BoosterAdapter):
             steepness=dump.steepness,
             picks_class_by_raw_sign=dump.objective == "multiclassova",
             thresholds_any_output_at_half=True,
-            unverifiable_reason=_GUESSED_CATEGORIES if categories.is_guess else None,
+            unverifiable_reason=_GUESSED_CATEGORIES if is_guess else None,
             notes=(CODES_NOTE,) if converter.codes else (),
         )
 

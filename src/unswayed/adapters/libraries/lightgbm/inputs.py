@@ -14,6 +14,7 @@ from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.estimators.categories import USE_A_DATAFRAME, binary_codes, with_codes
 from unswayed.adapters.inputs import InputConverter, category_columns
 from unswayed.adapters.libraries.lightgbm.dump import LightGBMDump
+from unswayed.data.parsing.cells import parse_bit
 from unswayed.errors import UnswayedError
 
 _FLOAT_TYPES = np.float32, np.float64
@@ -50,6 +51,30 @@ def match_categories(
         "The model was fitted on pandas categories, and has not recorded which columns had them. "
         + USE_A_DATAFRAME
     )
+
+
+def is_confirmed_by_data(categories: PandasCategories, context: AdapterContext) -> bool:
+    """Return whether the samples show that each list of categories belongs to its column.
+
+    They do if the column holds a word of its list and none that only another list has, because
+    LightGBM takes text only as pandas categories. A word that could be a number shows nothing.
+    """
+    all_listed = {category for known in categories.by_column.values() for category in known}
+    for column, known in categories.by_column.items():
+        domain = context.domains.get(column)
+        held = set(map(domain.value_of, np.unique(context.X[:, column].data))) if domain else set()
+        words = {value for value in held if isinstance(value, str) and _is_word(value)}
+        if words.isdisjoint(known) or (words & all_listed) - set(known):
+            return False
+    return True
+
+
+def _is_word(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return parse_bit(text.strip()) is None
+    return False
 
 
 def choose_converter(

@@ -25,7 +25,6 @@ from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
 from unswayed.adapters.verdicts import DecisionRule
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.values.model import ValueModel
-from unswayed.models.values.trees import NumericTrees
 from unswayed.util.arrays import BoolArray
 from unswayed.util.text import quote
 
@@ -37,10 +36,6 @@ _ASSUMES_NORMAL_FORM = (
 )
 # How a converter may have spelt a missing value among strings.
 _MISSING_SPELLINGS = "", "nan", "None"
-_IGNORES_OVERFLOW = (
-    "Proofs do not cover numbers so large that the graph's arithmetic overflows. Its score is then "
-    "NaN and its label arbitrary, so your code should reject such a score."
-)
 _UNCHECKED_OUTPUTS = "Its `floor` and `certified` could only be checked against the witnesses."
 
 
@@ -82,7 +77,7 @@ def describe_onnx(model: OnnxModel, context: AdapterContext) -> ModelDescription
         note = f"A sample counts as malicious where the output {quote(deciding_output)} says so."
         return replace(
             description,
-            notes=(note, *input_notes, *_overflow_notes(converted, context), *rule.notes),
+            notes=(note, *input_notes, *rule.notes),
             numeric_columns=partial(_numeric_columns, model, context.n_features),
         )
 
@@ -123,17 +118,6 @@ def _make_feeder(
     feeder = Feeder(model.inputs, context.domains, spellings, passes_codes=bool(model.encoder))
     feeder.check(context.X, context.features)
     return feeder, tuple(notes)
-
-
-def _overflow_notes(
-    converted: ConvertedGraph | UnsupportedModelError, context: AdapterContext
-) -> tuple[str, ...]:
-    """Warn of overflow if a predictor other than trees computes with unbounded numbers."""
-    if not (isinstance(converted, ConvertedGraph) and isinstance(converted.ir, ValueModel)):
-        return ()
-    has_numbers = any(domain.kind == "numeric" for domain in context.domains.values())
-    are_trees = all(isinstance(member.predictor, NumericTrees) for member in converted.ir.members)
-    return (_IGNORES_OVERFLOW,) if has_numbers and not are_trees else ()
 
 
 def _numeric_columns(model: OnnxModel, n_features: int) -> list[int]:

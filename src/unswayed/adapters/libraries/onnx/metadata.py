@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.domains import _unseen_category
+from unswayed.adapters.domains import unseen_category
 from unswayed.data.table import Table
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
@@ -61,4 +61,4 @@ def _widened(fitted: Domain) -> Domain:
         return NUMERIC
     if not all(isinstance(category, str | int | float) for category in fitted.categories):
         raise ValueError("a category is neither text nor a number")
-    return Domain("categorical", (*fitted.categories, *_unseen_category(fitted.categories)))
+    return Domain("categorical", (*fitted.categories, *unseen_category(fitted.categories)))
