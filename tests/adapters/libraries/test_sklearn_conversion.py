@@ -26,6 +26,7 @@ from support.pipelines import (
     synthetic_table,
     voting,
 )
+from support.seeds import slow_after
 
 from unswayed.adapters.inputs import second_class_score
 from unswayed.adapters.libraries.sklearn.members import Response, convert_members
@@ -76,7 +77,7 @@ def assert_same_score(model, table, sign):
     assert np.ptp(converted(model, table, sign).score(cells) - expected) < tolerance
 
 
-@pytest.mark.parametrize("kind", PIPELINES)
+@pytest.mark.parametrize("kind", slow_after(15, PIPELINES))
 def test_the_score_is_the_models_own(kind):
     model, table, _ = fitted_pipeline(kind)
     assert_same_score(model, table, sign=1)

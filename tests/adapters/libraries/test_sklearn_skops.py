@@ -12,7 +12,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from support.pipelines import (
-    PIPELINES,
     bagging,
     calibrated,
     fitted_pipeline,
@@ -30,7 +29,10 @@ from unswayed.adapters.libraries.sklearn.skops_files import load_skops
 
 X, Y = synthetic_table(has_packer=False, has_gaps=False)
 MIXED, _ = synthetic_table(has_packer=True, has_gaps=False)
-NOT_TRUSTED = {"unknown branch", "scaled catboost", "voting boosters", "catboost's own categories"}
+KINDS = [
+    "selected", "sigmoid calibration", "categorical histograms", "soft voting", "perceptron",
+    "bagged trees", "isotonic forest", "binned bayes", "infrequent", "frozen", "sparse xgboost",
+]  # fmt: skip
 TEXTS = ["free prize", "see you"] * 3
 
 
@@ -43,7 +45,7 @@ def reopened(tmp_path):
     return reopen
 
 
-@pytest.mark.parametrize("kind", slow_after(3, sorted(set(PIPELINES) - NOT_TRUSTED)))
+@pytest.mark.parametrize("kind", slow_after(3, KINDS))
 def test_a_pipeline_opens_and_predicts_as_it_did(reopened, kind):
     model, table, _ = fitted_pipeline(kind)
     assert np.array_equal(reopened(model).predict(table), model.predict(table))

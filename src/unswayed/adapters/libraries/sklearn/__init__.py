@@ -53,8 +53,12 @@ class SklearnAdapter(EstimatorAdapter):
         return column_kinds(model, n_features, form)
 
     def wrap(self, model: Any, context: AdapterContext) -> ModelDescription:
-        from unswayed.adapters.libraries.sklearn import convert, numeric, scoring
+        from unswayed.adapters.libraries.sklearn import convert, numeric, scoring, structure
 
+        is_vote = structure.is_hard_voting(structure.steps_of(model)[-1])
+        if is_vote and context.threshold is not None and -1 <= context.threshold < 1:
+            # A threshold applies to the label, which is 1 or -1, so these give the model's own.
+            context = replace(context, options=replace(context.options, threshold=None))
         output, raw_output = scoring.output_methods(model)
         wrapper_threshold = context.wrappers.threshold
         if context.threshold is None and wrapper_threshold and not wrapper_threshold.is_probability:
