@@ -28,8 +28,18 @@ from support.mixed import GRIDS, LINF_GRIDS, THREATS, as_frame, as_samples, mixe
 from support.seeds import slow_after
 from support.value_oracle import check_report
 
-from unswayed import UnswayedError, audit
+from unswayed import Threat, UnswayedError, audit
 from unswayed.adapters.model_files import load_foreign_model
+from unswayed.auditing.tables import audit_table
+from unswayed.auditing.tracker import TimeLimits
+from unswayed.data.rows import Row
+from unswayed.data.table import table_from_rows
+from unswayed.models.encoder import FeatureEncoder
+from unswayed.models.target import TargetModel
+from unswayed.models.values.model import Member, ValueModel
+from unswayed.models.values.preprocessor import Preprocessor
+from unswayed.models.values.trees import NumericTrees
+from unswayed.threats.domains import NUMERIC, Domain
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -259,3 +269,39 @@ def test_embers_model_scores_as_lightgbm_does_and_is_audited(shared):
             changes = dict.fromkeys(row.witness.add, 1) | row.witness.set
             x[list(map(names.index, changes))] = list(changes.values())
             assert model.predict([x]) <= 0.5
+
+
+@pytest.mark.parametrize("categories", [[3, 5, 7], pd.Categorical(list("abc"), list("abcd"))])
+def test_an_encoder_that_refuses_unseen_categories_is_tried_on_those_that_it_knows(categories):
+    frame = pd.DataFrame({"kind": categories}).loc[[0, 1, 2] * 8].assign(size=np.arange(24) // 3)
+    y = (frame["size"] + 2 * (frame.kind == categories[0]) > 4).to_numpy(int)
+    columns = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, y)
+    report = audit(model, frame, y, {"change": [{"features": ["kind"]}]})
+    is_robust = np.all([model.predict(frame.assign(kind=kind)) for kind in categories], axis=0)
+    assert [row.status == "proved" for row in report.rows] == list(is_robust & (y == 1))
+    assert report.counts["evaded"]
+    assert not report.counts["unknown"]
+
+
+def test_a_row_that_omits_a_category_is_judged_by_what_the_model_makes_of_that():
+    trees = NumericTrees.from_nodes(
+        n_features=2, roots=[0], is_leaf=[0, 1, 0, 1, 1], feature=[0, 0, 1, 0, 0], left=[1, 0, 3, 0,
+        0], right=[2, 0, 4, 0, 0], boundary=[0.5, 0, 5, 0, 0], missing_goes_left=[0] * 5, value=[0,
+        1, 0, 1, -1],
+    )  # fmt: skip
+
+    def is_absent_and_size(X):
+        cells = X.toarray()
+        return np.column_stack([cells[:, 0] == 0, cells[:, 1]])
+
+    model = ValueModel([Member(Preprocessor.columnwise(is_absent_and_size, 2, [0]), trees)])
+    names = ["packer", "size"]
+    domains = {"packer": Domain("categorical", ("UPX", "unseen")), "size": NUMERIC}
+    encoder = FeatureEncoder(Threat(), names, names, domains)
+    target = TargetModel("", encoder, lambda X: model.score(X) > 0, model.score, value_model=model)
+    table = table_from_rows(
+        [Row("a", 1, values={"packer": "UPX"}), Row("b", 1, values={"size": 2})]
+    )
+    report = audit_table(target, table, Threat.load({"change": [{"up": 9}]}), TimeLimits(), seed=0)
+    assert [row.status for row in report.rows] == ["proved", "evaded"]

@@ -70,13 +70,16 @@ def find_domains(
                 domain.categories if holds_text and domain else _numbers(table, table_columns, name)
             )
             _check_spelling(name, own, known)
-            categories = _joined(own, known)
-            if threat.changes_of(name) and column not in kinds.refuses_unseen:
+            is_strict = column in kinds.refuses_unseen
+            accepted = kinds.categories.get(column, ()) if is_strict else known
+            categories = _joined(own, accepted)
+            if threat.changes_of(name) and not is_strict:
                 unseen = unseen_category(categories)
                 categories += unseen
                 if column in kinds.categories and not unseen:
                     incomplete.append(name)
-            domains[name] = Domain("categorical", tuple(categories))
+            refuses_zero = is_strict and 0 not in accepted
+            domains[name] = Domain("categorical", tuple(categories), refuses_zero=refuses_zero)
         elif is_number or is_named or domain is NUMERIC:
             domains[name] = Domain("numeric", integer=column in kinds.integer)
         elif domain:

@@ -94,7 +94,7 @@ def _load_uncompressed(path: Path) -> Any | None:
         )
     if signature(header).startswith(b"{"):
         raise UnswayedError(
-            f"{path}: this JSON is not a model that XGBoost saved, and no other adapter opens it. "
+            f"{path}: this JSON is not a model that XGBoost saved, nor one of CatBoost's. "
             "Name the model first, then the data. For LightGBM, use `save_model`, not `dump_model`."
         )
     *formats, last = "Unswayed", *filter(None, (adapter.file_format for adapter in ADAPTERS))

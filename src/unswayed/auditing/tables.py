@@ -31,6 +31,7 @@ from unswayed.threats.lint import warn_of_unmatched_entries
 from unswayed.threats.rewriting import MAX_REWRITE_STATES
 from unswayed.util.arrays import BoolArray, IndexArray
 from unswayed.util.cluster import Cluster
+from unswayed.verifiers.values.members import prepare_minimizers
 
 # A row's status before the engine runs, by its label and by whether the model flags it.
 _INITIAL_STATUS: dict[tuple[int, bool], Status] = {
@@ -110,6 +111,8 @@ def audit_table(
 
     if model.needs_value_engine:
         model = with_value_caveats(model, threat, table)
+    if model.value_model:
+        prepare_minimizers(model.value_model)
     table_threat = TableThreat(
         rules=threat,
         description=threat.describe(),

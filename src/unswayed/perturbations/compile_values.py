@@ -47,8 +47,10 @@ class ValueSetCompiler:
             self.encoder.domains[name] for name in self._names(self._numbers + self._categories)
         ]
         counts = {"numeric": 0, "binary": 2}
-        n_values = [counts.get(domain.kind, len(domain.categories) + 1) for domain in domains]
-        n_values = np.concatenate([n_values, 2**sizes]).astype(np.intp)
+        n_scalar_values = [
+            counts.get(domain.kind, len(domain.categories) + 1) for domain in domains
+        ]
+        n_values = np.concatenate([n_scalar_values, 2**sizes]).astype(np.intp)
         is_integer = np.tile(n_values > 0, (N_WAYS, 1))
         ranges = numeric_ranges(self.threat, self._names(self._numbers), np.empty((0, n_numbers)))
         is_integer[FREE, :n_numbers] |= ranges.is_integer

@@ -120,7 +120,7 @@ class ValueSet:
         is_paid = ~(ways[:, KEPT] | ways[:, FREE])
         add_budget, remove_budget = self.budgets
         is_inside: BoolArray = (
-            ways.any(axis=1).all(axis=1)
+            np.all(ways.any(axis=1), axis=1)
             & ((is_paid & ~ways[:, REMOVED]).sum(axis=1) <= add_budget)
             & ((is_paid & ~ways[:, ADDED]).sum(axis=1) <= remove_budget)
             & (is_paid.sum(axis=1) <= add_budget + remove_budget)
@@ -146,13 +146,17 @@ class ValueSet:
         costs = np.where(self.is_open, np.nan_to_num(costs, nan=-np.inf, neginf=-np.inf), np.inf)
         ways = np.where(costs[:, FREE] < costs[:, KEPT], FREE, KEPT)
         unpaid = np.minimum(costs[:, KEPT], costs[:, FREE])
+        must_pay = unpaid == np.inf
         chosen = []
         with np.errstate(invalid="ignore", over="ignore"):
             for way, budget in zip((ADDED, REMOVED), self.budgets, strict=True):
-                chosen.append(top_k_mask(costs[:, way] < unpaid, unpaid - costs[:, way], budget))
+                # A variable that cannot do without a budget comes before any gain.
+                gains = np.where(must_pay, np.inf, np.nan_to_num(unpaid - costs[:, way]))
+                chosen.append(top_k_mask(costs[:, way] < unpaid, gains, budget))
                 ways[chosen[-1]] = way
             # If both budgets want one variable, the best choice for each alone is not possible.
-            for row in np.flatnonzero(np.logical_and(*chosen).any(axis=1)):
+            has_choice = must_pay & self.is_open[:, ADDED] & self.is_open[:, REMOVED]
+            for row in np.flatnonzero((np.logical_and(*chosen) | has_choice).any(axis=1)):
                 ways[row] = _share_budgets(costs[row], self.budgets)
             picked = np.take_along_axis(costs, ways[:, None], axis=1)[:, 0]
             totals = np.nan_to_num(picked.sum(axis=1), nan=-np.inf, neginf=-np.inf)

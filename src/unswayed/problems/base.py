@@ -45,7 +45,7 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: BoolArray | IndexArray) -> "Candidates":
+    def __getitem__(self, chosen: BoolArray | IndexArray | slice) -> "Candidates":
         return Candidates(self.rows[chosen], self.inputs[chosen])
 
 

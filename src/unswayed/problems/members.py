@@ -64,7 +64,7 @@ class MemberView:
         """Marks the model's movable columns on which an `UNKNOWN` output depends."""
         sources = self.member.preprocessor.sources[self.output_variables == UNKNOWN]
         is_movable = np.isin(np.arange(sources.shape[1]), self.variables.columns)
-        return is_movable & (sources.getnnz(axis=0) > 0)
+        return np.asarray(is_movable & (sources.getnnz(axis=0) > 0))
 
     def outputs(self, samples: csr_matrix, points: FloatArray) -> FloatArray:
         """Return the preprocessor's outputs for each point, set into its sample or the only one.
@@ -139,7 +139,7 @@ class MemberView:
 
         def has_passed(which: IndexArray, numbers: FloatArray) -> BoolArray:
             images = self._images(sample, outputs[which], numbers)
-            return (images >= targets[which]) != is_falling[outputs[which]]
+            return np.asarray((images >= targets[which]) != is_falling[outputs[which]])
 
         passed_at_lowest = (at_lowest[outputs] >= targets) != is_falling[outputs]
         passed_at_highest = (at_highest[outputs] >= targets) != is_falling[outputs]

@@ -55,8 +55,8 @@ class ValueWitnessValidator:
         to_try = {key: [claim] for key, claim in claims.items()}
         valid: dict[int, ValueClaim] = {}
         while to_try:
-            inputs = self.encode([claim for some in to_try.values() for claim in some], originals)
-            is_flagged = iter(self.call_or_default(self._model.predict, inputs, True).tolist())
+            inputs = self._encode([claim for some in to_try.values() for claim in some], originals)
+            is_flagged = iter(call_or_default(self._model.predict, inputs, True).tolist())
             improved = {}
             for key, some in to_try.items():
                 evading = [claim for claim in some if not next(is_flagged)]
@@ -70,7 +70,7 @@ class ValueWitnessValidator:
             to_try = {key: some for key, some in shorter.items() if some}
         return {key: self._to_witness(claim) for key, claim in valid.items()}
 
-    def encode(
+    def _encode(
         self, claims: Sequence[ValueClaim], originals: Mapping[int, FloatArray]
     ) -> csr_matrix:
         """Return the model's input for each claim, given the dense values of each claim's row."""
@@ -85,25 +85,6 @@ class ValueWitnessValidator:
                 cells[list(claim.cells)] = list(claim.cells.values())
             batches.append(csr_matrix(inputs))
         return vstack(batches, format="csr")
-
-    @classmethod
-    def call_or_default(
-        cls, function: Callable[[csr_matrix], NDArray[Any]], inputs: csr_matrix, default: Any
-    ) -> NDArray[Any]:
-        """Call the user's model, and return `default` for each input that makes it raise an error.
-
-        A threat can allow values that a model refuses, such as a negative count or one beyond the
-        range of float32. An error is not the verdict "benign".
-        """
-        try:
-            with np.errstate(all="ignore"):
-                return function(inputs)
-        except Exception:  # the user's model may raise anything
-            half = inputs.shape[0] // 2
-            if not half:
-                return np.full(inputs.shape[0], default)
-        halves = inputs[:half], inputs[half:]
-        return np.concatenate([cls.call_or_default(function, part, default) for part in halves])
 
     def _is_allowed(self, claim: ValueClaim, original: FloatArray) -> bool:
         threat = self._threat
@@ -138,3 +119,22 @@ class ValueWitnessValidator:
         names = (encoder.features[column] for column in cells)
         pairs = zip(names, cells.values(), strict=True)
         return {name: encoder.domains[name].value_of(cell) for name, cell in pairs}
+
+
+def call_or_default(
+    function: Callable[[csr_matrix], NDArray[Any]], inputs: csr_matrix, default: Any
+) -> NDArray[Any]:
+    """Call the user's model, and return `default` for each input that makes it raise an error.
+
+    A threat can allow values that a model refuses, such as a negative count or one beyond the
+    range of float32. An error is not the verdict "benign".
+    """
+    try:
+        with np.errstate(all="ignore"):
+            return function(inputs)
+    except Exception:  # the user's model may raise anything
+        half = inputs.shape[0] // 2
+        if not half:
+            return np.full(inputs.shape[0], default)
+    halves = inputs[:half], inputs[half:]
+    return np.concatenate([call_or_default(function, part, default) for part in halves])

@@ -18,7 +18,7 @@ from unswayed.perturbations.values import ValueSet, Variables
 from unswayed.problems.base import AuditProblem, Candidates
 from unswayed.problems.discrete import MAX_BENIGN_SEEDS, DiscreteSetting
 from unswayed.problems.members import MemberView
-from unswayed.problems.value_witnesses import ValueClaim, ValueWitnessValidator
+from unswayed.problems.value_witnesses import ValueClaim, ValueWitnessValidator, call_or_default
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
@@ -228,8 +228,9 @@ class ValueProblem(AuditProblem):
         """Score encoded inputs for an attack. One that the model refuses gets infinity."""
         converted = self.model.value_model
         if converted and not any(view.is_trees for view in self.setting.members):
-            return np.nan_to_num(converted.score(inputs), nan=np.inf)
-        return self.setting.validator.call_or_default(self.model.score, inputs, np.inf)
+            scores = call_or_default(converted.score, inputs, np.inf)
+            return np.where(np.isnan(scores), np.inf, scores)
+        return call_or_default(self.model.score, inputs, np.inf)
 
     def validate(self, candidates: Candidates, found_by: str) -> dict[int, Witness]:
         """Turn the candidates into changes of names and values, and keep those that are valid."""

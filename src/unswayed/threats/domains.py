@@ -31,16 +31,20 @@ class Domain(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         DataFrame may be any objects.
     integer : bool
         Whether the model's input can hold only whole numbers, whatever the threat allows.
+    refuses_zero : bool
+        Whether the model raises an error for the number 0, as a category that it has not seen.
     """
 
     kind: DomainKind
     categories: tuple[Any, ...] = ()
     integer: bool = False
+    refuses_zero: bool = False
 
     @property
     def can_be_zero(self) -> bool:
-        """Whether the number 0 is a value to move to. It is unless some category is text."""
-        return all(isinstance(category, Real) for category in self.categories)
+        """Whether the number 0 is a value to move to. Among text categories it is not."""
+        are_numbers = all(isinstance(category, Real) for category in self.categories)
+        return are_numbers and not self.refuses_zero
 
     def cell_of(self, value: Any) -> float:
         """Return the cell of a matrix that stands for a number or for one of the categories."""

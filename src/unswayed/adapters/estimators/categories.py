@@ -12,6 +12,7 @@ import numpy as np
 from unswayed.adapters.inputs import InputConverter
 from unswayed.data.parsing.cells import parse_bit
 from unswayed.errors import UnswayedError
+from unswayed.models.values.model import Member, ValueModel
 
 USE_A_DATAFRAME = "Audit it from Python, on a DataFrame with the dtypes that it was fitted on."
 CODES_NOTE = "In categorical columns, each value was given the code that the model has for it."
@@ -47,6 +48,21 @@ def with_codes(
         if table is not None:
             codes[column] = table
     return replace(converter, codes=codes)
+
+
+def bare_booster(member: Member, converter: InputConverter) -> ValueModel:
+    """Return the IR of a booster's raw score, given its conversion as a component.
+
+    A column in which the converter supplies codes is a lookup, whatever the trees do with those.
+    """
+    preprocessor = member.preprocessor.after(converter.convert)
+    is_coded = np.isin(np.arange(preprocessor.n_outputs), list(converter.codes))
+    preprocessor = replace(
+        preprocessor,
+        is_lookup=preprocessor.is_lookup | is_coded,
+        is_monotone=preprocessor.is_monotone & ~is_coded,
+    )
+    return ValueModel([Member(preprocessor, member.predictor)])
 
 
 def _codes_of(values: Sequence[object], categories: Sequence[object]) -> list[float]:

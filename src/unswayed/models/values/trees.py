@@ -121,6 +121,11 @@ class NumericTrees:
         """Return the ensemble with every leaf multiplied by a factor."""
         return replace(self, value=factor * self.value)
 
+    def plus(self, constant: float) -> "NumericTrees":
+        """Return the ensemble with a constant added to its score, in equal shares for each tree."""
+        shares = np.where(self.feature == NO_FEATURE, constant / max(1, len(self.roots)), 0)
+        return replace(self, value=self.value + shares)
+
     def on_columns(self, columns: ArrayLike, n_features: int) -> "NumericTrees":
         """Return the ensemble for a wider input, in which its feature i is `columns[i]`."""
         feature = np.append(np.asarray(columns, np.intp), NO_FEATURE)[self.feature]

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from unswayed.perturbations.values import ValueSet
+from unswayed.perturbations.values import KEPT, ValueSet
 from unswayed.problems.base import Candidates, Deadline, Stage
 from unswayed.problems.members import UNKNOWN
+from unswayed.problems.value_witnesses import call_or_default
 from unswayed.problems.values import ValueProblem
 from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
@@ -71,20 +72,18 @@ class InputSplitting(Verifier[ValueProblem]):
             if is_low.any():
                 found = Candidates(rows.repeat(is_low.sum()), points[is_low])
                 inputs = sets.inputs(found.inputs, np.zeros(len(found), np.intp))
-                is_benign = ~problem.setting.validator.call_or_default(
-                    problem.model.predict, inputs, True
-                )
+                is_benign = ~call_or_default(problem.model.predict, inputs, True)
                 if is_benign.any():
                     return LowerBounds(np.array([-np.inf]), counterexamples=[found[is_benign][:1]])
 
             variables, cuts = _choose_cuts(problem, sets, points, scores)
-            if np.any(np.abs(cuts) >= _MAX_VALUE):
+            if np.any((np.abs(cuts) >= _MAX_VALUE) & (cuts < np.inf)):
                 return LowerBounds(np.array([-np.inf]))
             is_single_point = np.isnan(cuts)
             if is_single_point.any():
                 # The bound is within the margin, but the model itself can judge a single point.
                 single = sets[is_single_point]
-                only_points = np.where(single.is_open[:, 0], single.start, single.box()[0])
+                only_points = np.where(single.is_open[:, KEPT], single.start, single.box()[0])
                 only = single.inputs(only_points)[single.contains(only_points)]
                 if not problem.model.predict_for_proof(only, deadline.timed_out).all():
                     return LowerBounds(np.array([-np.inf]))
@@ -104,7 +103,7 @@ def _choose_cuts(
     """
     rows = np.arange(len(sets))
     low, high = sets.box()
-    can_be_missing = sets.is_open[:, 0] & np.isnan(sets.start)
+    can_be_missing = sets.is_open[:, KEPT] & np.isnan(sets.start)
     can_split = (low < high) | (can_be_missing & ~np.isnan(low))
     best = points[scores.argmin(axis=0), rows]
     near_low, near_high = low.clip(-_MAX_VALUE, _MAX_VALUE), high.clip(-_MAX_VALUE, _MAX_VALUE)
@@ -137,8 +136,8 @@ def _choose_cuts(
     cuts = (first / 2 + last / 2).clip(-reach, reach)
     cuts = np.minimum(cuts, np.nextafter(high[rows, variables], -np.inf))
     cuts = np.maximum(cuts, low[rows, variables])
-    # Cutting at the greatest number parts a missing value from all the others.
-    cuts = np.where(can_be_missing[rows, variables], high[rows, variables], cuts)
+    # A cut at infinity parts a missing value from all the others.
+    cuts = np.where(can_be_missing[rows, variables], np.inf, cuts)
     return variables, np.where(is_option.any(axis=1), cuts, np.nan)
 
 

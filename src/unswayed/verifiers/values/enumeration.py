@@ -10,6 +10,7 @@ import numpy as np
 from unswayed.perturbations.nearest import short_numbers
 from unswayed.perturbations.values import ADDED, FREE, REMOVED, ValueSet
 from unswayed.problems.base import Candidates, Deadline, Stage
+from unswayed.problems.value_witnesses import call_or_default
 from unswayed.problems.values import ValueProblem
 from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
@@ -53,7 +54,7 @@ class ValueEnumeration(Verifier[ValueProblem]):
                 points = reachable.start.repeat(len(chosen), axis=0)
                 np.put_along_axis(points, variables[chosen], values[chosen], axis=1)
                 inputs = reachable.inputs(points, np.zeros(len(points), np.intp))
-                is_flagged = problem.setting.validator.call_or_default(
+                is_flagged = call_or_default(
                     lambda batch: problem.model.predict_for_proof(batch, deadline.timed_out),
                     inputs,
                     False,

@@ -4,6 +4,7 @@ import numpy as np
 
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.values.model import ValueModel
+from unswayed.models.values.trees import NumericTrees
 from unswayed.problems.base import Deadline
 from unswayed.problems.members import MemberView
 from unswayed.problems.values import ValueProblem
@@ -23,6 +24,14 @@ def minimizers_of(problem: ValueProblem) -> list[Minimizer]:
     model = problem.model.value_model
     assert model is not None
     return [_new_minimizer(view, model.relative_error) for view in problem.setting.members]
+
+
+def prepare_minimizers(model: ValueModel) -> None:
+    """Compile any code that a model's minimisers need, so that no time limit is spent on it."""
+    if any(isinstance(member.predictor, NumericTrees) for member in model.members):
+        from unswayed.verifiers.values.trees.minimizer import compile_search
+
+        compile_search()
 
 
 def efforts_for(

@@ -16,7 +16,7 @@ from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.estimators.base import BoosterAdapter
-from unswayed.adapters.estimators.categories import CODES_NOTE, USE_A_DATAFRAME
+from unswayed.adapters.estimators.categories import CODES_NOTE, USE_A_DATAFRAME, bare_booster
 from unswayed.adapters.estimators.describe import describe_estimator
 from unswayed.adapters.inputs import InputConverter, category_columns
 from unswayed.adapters.libraries.lightgbm.dump import LightGBMDump
@@ -90,14 +90,7 @@ class LightGBMAdapter(BoosterAdapter):
 
         def to_ir() -> ValueModel:
             member = _convert(model, dump, converter.convert(context.probes[:1]), context.sign)
-            preprocessor = member.preprocessor.after(converter.convert)
-            is_coded = np.isin(np.arange(context.n_features), list(converter.codes))
-            preprocessor = replace(
-                preprocessor,
-                is_lookup=preprocessor.is_lookup | is_coded,
-                is_monotone=preprocessor.is_monotone & ~is_coded,
-            )
-            return ValueModel([Member(preprocessor, member.predictor)])
+            return bare_booster(member, converter)
 
         return describe_estimator(
             model,

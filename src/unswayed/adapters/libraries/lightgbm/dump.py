@@ -20,7 +20,7 @@ from unswayed.models.values.trees import (
     first_above,
     interval_boundaries,
 )
-from unswayed.util.arrays import BoolArray, IndexArray
+from unswayed.util.arrays import BoolArray
 
 # The two lowest bits of a split's `decision_type`.
 _IS_CATEGORICAL = 1
@@ -89,7 +89,7 @@ class LightGBMDump:
         first_split = self._split_counts.cumsum() - self._split_counts
         first_leaf = n_splits + first_split + np.arange(len(self._trees))
 
-        def children(key: str) -> IndexArray:
+        def children(key: str) -> Any:
             indices = self._joined(key, int)  # LightGBM writes leaf i as ~i
             tree = self._tree_of_split
             if np.any(
@@ -165,7 +165,7 @@ class LightGBMDump:
 
     @property
     def _is_categorical(self) -> BoolArray:
-        return (self._decision_types & _IS_CATEGORICAL) > 0
+        return np.asarray(self._decision_types & _IS_CATEGORICAL, bool)
 
     @cached_property
     def _training_values(self) -> list[set[str]]:

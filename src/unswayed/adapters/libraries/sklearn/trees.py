@@ -5,7 +5,6 @@ all the others round their input to float32 first.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from sklearn.base import is_classifier
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.values.trees import (
     MALFORMED_TREE,
-    NO_FEATURE,
     NumericTrees,
     first_above,
     interval_boundaries,
@@ -143,7 +141,7 @@ def _gradient_boosting(model: Any, n_features: int) -> NumericTrees:
         for [member] in model.estimators_
     ]
     checked = _joined(trees, n_features, np.float32)
-    return _plus(checked, model._raw_predict_init(np.zeros((1, n_features), np.float32)).item())
+    return checked.plus(model._raw_predict_init(np.zeros((1, n_features), np.float32)).item())
 
 
 def _is_constant(initial_model: Any) -> bool:
@@ -159,7 +157,7 @@ def _histogram_boosting(model: Any, n_features: int) -> NumericTrees:
     if len(model._bin_mapper.is_categorical_) != n_features:
         raise UnswayedError(MALFORMED_TREE)
     trees = [_histogram_nodes(predictor, model._bin_mapper) for [predictor] in model._predictors]
-    return _plus(_joined(trees, n_features, np.float64), model._baseline_prediction.item())
+    return _joined(trees, n_features, np.float64).plus(model._baseline_prediction.item())
 
 
 def _histogram_nodes(predictor: Any, bin_mapper: Any) -> _Nodes:
@@ -195,13 +193,6 @@ def _category_boundaries(record: Any, bitsets: NDArray[np.uint32], bin_mapper: A
         codes = np.setdiff1d(bin_mapper.bin_thresholds_[feature], codes)
     intervals = [(code, code + 1) for code in codes.tolist()]
     return interval_boundaries(intervals, go_left=not missing_goes_left)
-
-
-def _plus(trees: NumericTrees, constant: float) -> NumericTrees:
-    """Add a constant to the leaves of the first tree."""
-    is_leaf = trees.feature == NO_FEATURE
-    is_in_first = np.searchsorted(trees.roots, np.arange(len(is_leaf)), side="right") == 1
-    return replace(trees, value=trees.value + constant * (is_leaf & is_in_first))
 
 
 def _joined(trees: Sequence[_Nodes], n_features: int, dtype: type[np.floating]) -> NumericTrees:

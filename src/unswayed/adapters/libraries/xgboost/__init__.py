@@ -16,7 +16,7 @@ from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext, ModelOptions
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.estimators.base import BoosterAdapter
-from unswayed.adapters.estimators.categories import CODES_NOTE
+from unswayed.adapters.estimators.categories import CODES_NOTE, bare_booster
 from unswayed.adapters.estimators.describe import describe_estimator
 from unswayed.adapters.inputs import InputConverter, second_class_score
 from unswayed.adapters.libraries.xgboost import forms, inputs
@@ -27,7 +27,7 @@ from unswayed.adapters.model_files import signature
 from unswayed.errors import UnswayedError
 from unswayed.models.values.additive import AdditiveModel
 from unswayed.models.values.model import Member, Predictor, ValueModel
-from unswayed.models.values.trees import NO_FEATURE, NumericTrees
+from unswayed.models.values.trees import NumericTrees
 from unswayed.util.extras import require_extra
 from unswayed.util.limits import check_nesting
 
@@ -91,14 +91,7 @@ class XGBoostAdapter(BoosterAdapter):
 
         def to_ir() -> ValueModel:
             member = predictor.convert(converter.convert(context.probes[:1]), context.sign)
-            preprocessor = member.preprocessor.after(converter.convert)
-            is_coded = np.isin(np.arange(context.n_features), list(converter.codes))
-            preprocessor = replace(
-                preprocessor,
-                is_lookup=preprocessor.is_lookup | is_coded,
-                is_monotone=preprocessor.is_monotone & ~is_coded,
-            )
-            return ValueModel([Member(preprocessor, member.predictor)])
+            return bare_booster(member, converter)
 
         absent_is_missing = converter.kind == "sparse" or predictor.missing == 0
         return describe_estimator(
@@ -150,9 +143,7 @@ def _shifted(predictor: Predictor, constant: float) -> Predictor:
     if isinstance(predictor, AdditiveModel):
         return replace(predictor, bias=constant)
     assert isinstance(predictor, NumericTrees)
-    is_leaf = predictor.feature == NO_FEATURE
-    share = constant / max(1, len(predictor.roots))
-    return replace(predictor, value=predictor.value + share * is_leaf)
+    return predictor.plus(constant)
 
 
 def _load_json(path: Path) -> Any:

@@ -1,6 +1,7 @@
 """The `Minimizer` of a tree ensemble, which hands each sample to the compiled search."""
 
 import time
+from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -8,8 +9,9 @@ from scipy.sparse import csr_matrix
 
 from unswayed.models.values.trees import NO_FEATURE, NumericTrees
 from unswayed.perturbations.nearest import nearest_points
-from unswayed.perturbations.values import ValueSet
+from unswayed.perturbations.values import KEPT, N_WAYS, ValueSet
 from unswayed.problems.members import MemberView
+from unswayed.util.progress import progress_bar
 from unswayed.verifiers.values.base import Effort, Minima, Minimizer
 from unswayed.verifiers.values.trees.pruning import LEAF, NO_CELL, Forest, Region, prune
 from unswayed.verifiers.values.trees.search import Goal, search
@@ -17,7 +19,6 @@ from unswayed.verifiers.values.trees.shrinking import shrink
 
 # Every batch of an audit has the same view, and so the same arrays.
 _forests: WeakKeyDictionary[MemberView, Forest] = WeakKeyDictionary()
-TUNE = np.array([60, 20, 0.7, 1.0, 0.5, 3, 0.1, 0])
 
 
 class TreeMinimizer(Minimizer):
@@ -32,10 +33,18 @@ class TreeMinimizer(Minimizer):
         # The margin covers the rounding of the sum, but not what a steep link makes of it.
         slack = self.relative_error * member.predictor.largest_sum() if member.link else 0.0
         end = time.monotonic() + effort.deadline.seconds_left
-        goal = Goal(effort.enough + slack, effort.low_enough, effort.max_work, end, TUNE)
+        goal = Goal(*map(float, (effort.enough + slack, effort.low_enough, effort.max_work, end)))
         budgets = np.array(reachable.budgets, np.float64)
         outputs = np.ascontiguousarray(member.preprocessor.transform(reachable.samples))
-        is_integer = reachable.variables.is_integer
+        variables = reachable.variables
+        # The trees on variables do not cover a value that nothing can move to, such as the 0 of a
+        # row that omits a category. Like a missing value, it goes by the sample's own outputs.
+        is_listed = (variables.first_values <= reachable.start) & (
+            reachable.start < variables.n_values
+        )
+        own_values = np.where(is_listed | (variables.n_values == 0), reachable.start, np.nan)
+        lows = reachable.low.copy()
+        lows[:, KEPT] = own_values
 
         bounds = np.full(len(reachable), -np.inf)
         scores = np.full(len(reachable), np.inf)
@@ -43,14 +52,35 @@ class TreeMinimizer(Minimizer):
         for row in range(len(reachable)):
             if effort.deadline.timed_out():
                 break
-            intervals = reachable.low[row], reachable.high[row], reachable.is_open[row]
-            trees = prune(forest, Region(outputs[row], *intervals, is_integer))
-            bounds[row], scores[row], cells, _ = search(trees, budgets, goal)
+            intervals = lows[row], reachable.high[row], reachable.is_open[row]
+            trees = prune(forest, Region(outputs[row], *intervals, variables.is_integer))
+            bounds[row], scores[row], cells = search(trees, budgets, goal)
             if scores[row] <= effort.enough and NO_CELL not in cells:
                 if effort.enough < np.inf:
                     shrink(trees, budgets, cells, max(scores[row], effort.comfortably_low))
                 low[row], high[row] = trees.cell_low[cells], trees.cell_high[cells]
         return Minima(bounds - slack, nearest_points(reachable, low, high), scores)
+
+
+@cache
+def compile_search() -> None:
+    """Compile the search, or load it from the cache, by running it on an ensemble without trees."""
+    index, number, mask = np.zeros(0, np.intp), np.zeros(0), np.zeros(0, bool)
+    starts = np.zeros(1, np.intp)
+    forest = Forest(
+        index, index, index, index, index, number, number, starts, number, starts, mask, number,
+        starts, index,
+    )  # fmt: skip
+    intervals, masks = np.zeros((N_WAYS, 0)), np.zeros((N_WAYS, 0), bool)
+    with progress_bar(
+        "Compiling the search of trees, which is slow only once", "steps", 3
+    ) as advance:
+        trees = prune(forest, Region(number, intervals, intervals, masks, masks))
+        advance(1)
+        search(trees, np.zeros(2), Goal(0.0, 0.0, 0.0, 0.0))
+        advance(1)
+        shrink(trees, np.zeros(2), index, 0.0)
+        advance(1)
 
 
 def _to_forest(view: MemberView, sample: csr_matrix) -> Forest:
@@ -66,13 +96,13 @@ def _to_forest(view: MemberView, sample: csr_matrix) -> Forest:
     is_new[1:] = (np.diff(sorted_owners) != 0) | (sorted_boundaries[1:] != sorted_boundaries[:-1])
     edge_of_boundary = np.zeros(len(owners), np.intp)
     edge_of_boundary[order] = is_new.cumsum() - 1
-    return Forest(
+    forest = Forest(
         roots=trees.roots,
         variable=variable,
         feature=trees.feature,
         left=trees.left,
         right=trees.right,
-        value=trees.value,
+        value=np.where(variable == LEAF, trees.value, 0),
         boundaries=trees.boundaries,
         boundary_starts=trees.boundary_starts,
         own_boundaries=own.boundaries,
@@ -82,3 +112,5 @@ def _to_forest(view: MemberView, sample: csr_matrix) -> Forest:
         edge_starts=np.searchsorted(sorted_owners[is_new], np.arange(len(view.variables) + 1)),
         edge_of_boundary=edge_of_boundary,
     )
+    # Numba compiles anew for each layout of the arrays.
+    return Forest._make(map(np.ascontiguousarray, forest))

@@ -7,12 +7,12 @@ changes its direction. What is left to decide is one cell for each variable.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from unswayed.perturbations.values import KEPT, N_WAYS
 from unswayed.problems.members import CONSTANT, UNKNOWN
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.verifiers.values.trees.compiling import compiled, jitable
 
 LEAF = -3
 """The variable of a leaf."""
@@ -76,7 +76,7 @@ class Pruned(NamedTuple):
     """The cell of each variable's own value, or `NO_CELL` if it may not keep that value."""
 
 
-@njit(cache=True)
+@compiled
 def prune(forest: Forest, region: Region) -> Pruned:
     """Return the trees and the cells of one sample."""
     low, high = _hulls(region)
@@ -141,7 +141,7 @@ def prune(forest: Forest, region: Region) -> Pruned:
     )  # fmt: skip
 
 
-@njit(cache=True, inline="always")
+@jitable
 def cell_goes_left(runs: IndexArray, run_starts: IndexArray, node: int, cell: int) -> bool:
     """Return whether a split of the pruned trees sends a cell of its variable left."""
     is_left = False
@@ -150,7 +150,7 @@ def cell_goes_left(runs: IndexArray, run_starts: IndexArray, node: int, cell: in
     return is_left
 
 
-@njit(cache=True)
+@jitable
 def evaluate(trees: Pruned, cells: IndexArray) -> float:
     """Return the score where each variable is in the given cell."""
     variables, left, runs, run_starts = trees.variable, trees.left, trees.runs, trees.run_starts
@@ -167,7 +167,7 @@ def evaluate(trees: Pruned, cells: IndexArray) -> float:
     return score
 
 
-@njit(cache=True)
+@jitable
 def _hulls(region: Region) -> tuple[FloatArray, FloatArray]:
     """Return the least and the greatest number of each variable, or inf and -inf if it has none."""
     n_variables = region.low.shape[1]
@@ -180,12 +180,12 @@ def _hulls(region: Region) -> tuple[FloatArray, FloatArray]:
     return low, high
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _can_be_missing(region: Region, variable: int) -> bool:
     return bool(region.is_open[KEPT, variable] and np.isnan(region.low[KEPT, variable]))
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _goes_left(boundaries: FloatArray, starts: IndexArray, node: int, number: float) -> bool:
     is_left = True
     for i in range(starts[node], starts[node + 1]):
@@ -193,7 +193,7 @@ def _goes_left(boundaries: FloatArray, starts: IndexArray, node: int, number: fl
     return is_left
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _own_goes_left(forest: Forest, region: Region, node: int) -> bool:
     output = region.outputs[forest.feature[node]]
     if np.isnan(output):
@@ -201,7 +201,7 @@ def _own_goes_left(forest: Forest, region: Region, node: int) -> bool:
     return _goes_left(forest.own_boundaries, forest.own_boundary_starts, node, output)
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _next_open_node(
     forest: Forest, region: Region, low: FloatArray, high: FloatArray, node: int
 ) -> int:
@@ -227,7 +227,7 @@ def _next_open_node(
         node = forest.left[node] if is_left else forest.right[node]
 
 
-@njit(cache=True)
+@jitable
 def _cells(
     forest: Forest, low: FloatArray, high: FloatArray, is_used_edge: BoolArray
 ) -> tuple[IndexArray, FloatArray, FloatArray, IndexArray]:
@@ -250,7 +250,7 @@ def _cells(
     return cell_starts, cell_low, cell_high, cell_of_edge
 
 
-@njit(cache=True)
+@jitable
 def _ways(
     region: Region, cell_starts: IndexArray, cell_low: FloatArray, cell_high: FloatArray
 ) -> tuple[NDArray[np.uint8], IndexArray]:

@@ -11,10 +11,10 @@ is that of the linear relaxation of the MILP of Kantchelian et al. (2016).
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from unswayed.perturbations.values import ADDED, FREE, KEPT, REMOVED
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.verifiers.values.trees.compiling import jitable
 from unswayed.verifiers.values.trees.pruning import LEAF, NO_CELL, Pruned
 
 UNPAID = 1 << KEPT | 1 << FREE
@@ -44,7 +44,7 @@ class Subproblem(NamedTuple):
     """The additions and the removals that are left for the other variables."""
 
 
-@njit(cache=True)
+@jitable
 def restrict(trees: Pruned, is_allowed: BoolArray, budgets: FloatArray) -> Subproblem:
     """Return the subproblem for some cells. Those that the budgets rule out are disallowed too."""
     default_cells, must_pay, left_over, is_feasible = _charge_budgets(trees, is_allowed, budgets)
@@ -89,7 +89,7 @@ def restrict(trees: Pruned, is_allowed: BoolArray, budgets: FloatArray) -> Subpr
     )  # fmt: skip
 
 
-@njit(cache=True)
+@jitable
 def cheapest_paths(
     trees: Pruned, problem: Subproblem, prices: FloatArray, is_taken: BoolArray
 ) -> float:
@@ -115,7 +115,7 @@ def cheapest_paths(
     return total
 
 
-@njit(cache=True)
+@jitable
 def best_paid_cells(
     trees: Pruned, problem: Subproblem, prices: FloatArray, cells: IndexArray
 ) -> float:
@@ -169,7 +169,7 @@ def best_paid_cells(
     return total
 
 
-@njit(cache=True)
+@jitable
 def is_within_budgets(trees: Pruned, cells: IndexArray, budgets: FloatArray) -> bool:
     """Return whether the budgets can pay for a cell of each variable."""
     n_paid = n_added = n_removed = 0
@@ -183,7 +183,7 @@ def is_within_budgets(trees: Pruned, cells: IndexArray, budgets: FloatArray) -> 
     )
 
 
-@njit(cache=True)
+@jitable
 def _charge_budgets(
     trees: Pruned, is_allowed: BoolArray, budgets: FloatArray
 ) -> tuple[IndexArray, BoolArray, FloatArray, bool]:
@@ -221,7 +221,7 @@ def _charge_budgets(
     return default_cells, must_pay, left_over, is_feasible
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _next_open_node(trees: Pruned, n_before: IndexArray, node: int) -> int:
     """Follow the splits that send every allowed cell one way. `n_before` counts allowed cells."""
     while trees.variable[node] >= 0:

@@ -4,9 +4,10 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit, objmode
+from numba import objmode
 
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.verifiers.values.trees.compiling import compiled, jitable
 from unswayed.verifiers.values.trees.pruning import Pruned, cell_goes_left, evaluate
 from unswayed.verifiers.values.trees.relaxation import (
     Subproblem,
@@ -22,6 +23,15 @@ _ROUNDING_ERROR = 1e-11
 _OPTIMALITY_GAP = 1e-9
 _WORK_BETWEEN_CLOCK_READINGS = 2_000_000
 _NO_SPLIT = -1
+# The settings of the ascent affect only its speed, and that little.
+_STEPS_AT_ROOT = 60
+_STEPS_PER_BRANCH = 20
+_MOMENTUM = 0.7
+_OVERSHOOT = 0.1
+_AVERAGING_RATE = 0.1
+# After this many steps without a better bound, the step size shrinks by this factor.
+_PATIENCE = 3
+_STEP_DECAY = 0.7
 
 
 class Goal(NamedTuple):
@@ -35,7 +45,6 @@ class Goal(NamedTuple):
     """A limit on the number of nodes, summed over all evaluations of the bound."""
     end: float
     """The deadline, on the monotonic clock."""
-    tune: FloatArray
 
 
 class Outcome(NamedTuple):
@@ -44,7 +53,6 @@ class Outcome(NamedTuple):
     bound: float
     score: float
     cells: IndexArray
-    is_finished: bool
 
 
 class _Ascent(NamedTuple):
@@ -58,7 +66,7 @@ class _Ascent(NamedTuple):
     work: int
 
 
-@njit(cache=True)
+@compiled
 def search(trees: Pruned, budgets: FloatArray, goal: Goal) -> Outcome:
     """Minimise the trees until the goal is met."""
     is_allowed = np.empty(len(trees.ways), np.bool_)
@@ -79,25 +87,24 @@ def search(trees: Pruned, budgets: FloatArray, goal: Goal) -> Outcome:
         problem = restrict(trees, is_allowed, budgets)
         if not problem.is_feasible:
             continue
-        n_steps = int(goal.tune[1] if work else goal.tune[0])
+        n_steps = _STEPS_PER_BRANCH if work else _STEPS_AT_ROOT
         ascent = _ascend(trees, problem, budgets, prices, n_steps, goal, best_score, best_cells)
         work += ascent.work + len(trees.variable)
         best_score = ascent.score
         bound = max(ascent.bound, parent_bound)
         if bound > _cutoff(goal, best_score) or ascent.split == _NO_SPLIT:
             lowest_bound = min(lowest_bound, bound)
-            if bound <= goal.low_enough and best_score > bound + 1e-6:
+            if bound <= goal.low_enough and best_score > goal.enough:
                 break  # Only the attacker's control of unknown splits goes so low.
             continue
         for side in (not ascent.prefers_left, ascent.prefers_left):
             stack.append((_one_side(trees, is_allowed, ascent.split, side), prices.copy(), bound))
     for _, _, parent_bound in stack:
         lowest_bound = min(lowest_bound, parent_bound)
-    goal.tune[-1] += work
-    return Outcome(lowest_bound, best_score, best_cells, len(stack) == 0)
+    return Outcome(lowest_bound, best_score, best_cells)
 
 
-@njit(cache=True)
+@jitable
 def _ascend(
     trees: Pruned,
     problem: Subproblem,
@@ -123,7 +130,7 @@ def _ascend(
     share_left = np.zeros(len(nodes))
     cells = problem.default_cells.copy()
     best_bound = -np.inf
-    step_size = goal.tune[3]
+    step_size = 1.0
     n_idle = step = 0
     while True:
         step += 1
@@ -143,25 +150,25 @@ def _ascend(
             break
 
         norm = 0.0
-        momentum = goal.tune[2]
         for place in splits:
             node = nodes[place]
             if variables[node] < 0:
                 continue
             is_left = cell_goes_left(runs, run_starts, node, cells[variables[node]])
-            share_left[place] += (is_left - share_left[place]) * max(1 / step, 0.1)
+            share_left[place] += (is_left - share_left[place]) * max(1 / step, _AVERAGING_RATE)
             for side in range(2):
                 child = left[place] + side
                 slope = np.float64(is_taken[child]) - np.float64(is_left == (side == 0))
-                move = slope + momentum * direction[child]
+                move = slope + _MOMENTUM * direction[child]
                 direction[child] = move = move if prices[child] > 0 else max(move, 0.0)
                 norm += move * move
         if norm == 0:
             break
-        if n_idle >= goal.tune[5]:
-            step_size, n_idle = step_size * 0.7, 0
+        if n_idle >= _PATIENCE:
+            step_size, n_idle = step_size * _STEP_DECAY, 0
+        # Polyak's step, towards a bound that is a little higher than is needed.
         cutoff = _cutoff(goal, best_score)
-        target = min(best_score, cutoff + goal.tune[4] * (cutoff - best_bound) + goal.tune[6])
+        target = min(best_score, cutoff + (cutoff - best_bound) / 2 + _OVERSHOOT)
         length = step_size * (target - bound) / norm
         for place in range(len(nodes)):
             prices[place] = max(prices[place] + length * direction[place], 0.0)
@@ -173,7 +180,7 @@ def _ascend(
     return _Ascent(best_bound, best_score, split, prefers_left, step * len(nodes))
 
 
-@njit(cache=True)
+@jitable
 def _choose_split(
     trees: Pruned, problem: Subproblem, prices: FloatArray, share_left: FloatArray
 ) -> tuple[int, bool]:
@@ -192,7 +199,7 @@ def _choose_split(
     return best, prefers_left
 
 
-@njit(cache=True)
+@jitable
 def _one_side(trees: Pruned, is_allowed: BoolArray, split: int, is_left: bool) -> BoolArray:
     """Return the allowed cells that are left if a split must go one way."""
     result = is_allowed.copy()
@@ -202,7 +209,7 @@ def _one_side(trees: Pruned, is_allowed: BoolArray, split: int, is_left: bool) -
     return result
 
 
-@njit(cache=True, inline="always")
+@jitable
 def _cutoff(goal: Goal, best_score: float) -> float:
     """Return the bound above which a subproblem needs no more work."""
     if best_score == np.inf:
@@ -210,7 +217,7 @@ def _cutoff(goal: Goal, best_score: float) -> float:
     return min(goal.enough, best_score - _OPTIMALITY_GAP * (1 + abs(best_score)))
 
 
-@njit(cache=True)
+@jitable
 def _now() -> float:
     """Read the clock. Calling into Python also lets Ctrl-C through."""
     with objmode(now="float64"):

@@ -1,14 +1,14 @@
 """Making a counterexample to the pruned trees small. No proof depends on this."""
 
 import numpy as np
-from numba import njit
 
 from unswayed.util.arrays import FloatArray, IndexArray
+from unswayed.verifiers.values.trees.compiling import compiled, jitable
 from unswayed.verifiers.values.trees.pruning import NO_CELL, Pruned, evaluate
 from unswayed.verifiers.values.trees.relaxation import is_within_budgets
 
 
-@njit(cache=True)
+@compiled
 def shrink(trees: Pruned, budgets: FloatArray, cells: IndexArray, limit: float) -> None:
     """Undo changes and shorten the others, while the score stays at or below a limit."""
     _undo_changes(trees, cells, limit)
@@ -29,7 +29,7 @@ def shrink(trees: Pruned, budgets: FloatArray, cells: IndexArray, limit: float) 
     _undo_changes(trees, cells, limit)
 
 
-@njit(cache=True)
+@jitable
 def _undo_changes(trees: Pruned, cells: IndexArray, limit: float) -> None:
     """Undo the changes that matter least first, until each one that is left is needed."""
     scores = np.empty(len(cells))
