@@ -305,3 +305,13 @@ def test_a_row_that_omits_a_category_is_judged_by_what_the_model_makes_of_that()
     )
     report = audit_table(target, table, Threat.load({"change": [{"up": 9}]}), TimeLimits(), seed=0)
     assert [row.status for row in report.rows] == ["proved", "evaded"]
+
+
+def test_stray_text_stops_the_command_only_in_a_column_of_the_model(run):
+    frame, y = mixed_frame(60, seed=0, categories=False)
+    booster().fit(frame.rename(columns={"size": "file size"}), y).booster_.save_model("m.txt")
+    odd = [*range(2, 61), "12 KB"]
+    frame.assign(label=y, other=odd).rename(columns={"size": "file size"}).to_csv("a.csv")
+    frame.assign(label=y, size=odd).rename(columns={"size": "file size"}).to_csv("b.csv")
+    assert run("audit", "m.txt", "a.csv", "--threat", "add").status == 0
+    assert "where a number is expected" in run("audit", "m.txt", "b.csv", "--threat", "add").err

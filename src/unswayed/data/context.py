@@ -70,6 +70,15 @@ class ReadContext:
             for expected in self._expected
         )
 
+    def is_read_by_no_model(self, name: str) -> bool:
+        """Return whether the rows are for models, none of which has a column with such a name."""
+        return bool(self._expected) and all(
+            expected.known_names
+            and fold_name(expected.normal_form(name))
+            not in {fold_name(expected.normal_form(known)) for known in expected.known_names}
+            for expected in self._expected
+        )
+
     def note_strings(self, path: Path, row_number: int, row: Row) -> None:
         """Record the place of a row that is the first to give a feature a string."""
         if self.has_fitted_models:  # A scan may meet any number of names, and builds no table.

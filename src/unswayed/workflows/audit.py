@@ -6,7 +6,7 @@ the options, writing the report and applying the gate are the same for all.
 """
 
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -197,7 +197,7 @@ def _audit_texts(
         xgboost_input=xgboost_input,
         numeric=request.numeric,
     )
-    table, n_unreadable = _read_data(request, known_names=())
+    table, n_unreadable = _read_data(request, ExpectedColumns(known_names=()))
     target, data = adapt_text(model, table, None, threat, options)
     return audit_texts(target, data, threat, limits, request.seed), n_unreadable
 
@@ -214,8 +214,8 @@ def _prepare_detector(
             f"{request.model} and the tables have their own feature names. "
             "Leave out --feature-names."
         )
-    categorical = bundle.model.expected_columns.categorical
-    table, n_unreadable = _read_data(request, bundle.model.vocabulary, categorical)
+    expected = replace(bundle.model.expected_columns, used_features=())
+    table, n_unreadable = _read_data(request, expected)
     target = detector_target(bundle, table, threat, threshold, request.numeric)
     return _TableAudit(
         target=target, table=table, threat=threat or bundle.model.threat, n_unreadable=n_unreadable
@@ -244,7 +244,8 @@ def _prepare_foreign_model(
             f"{request.model} does not record a threat. Name one, as in --threat add."
         )
     names = feature_names or model_feature_names(model)
-    table, n_unreadable = _read_data(request, names, text_category_columns(model, names))
+    expected = ExpectedColumns(names, categorical=text_category_columns(model, names))
+    table, n_unreadable = _read_data(request, expected)
     xgboost_input: Any = request.xgboost_input  # the adapter checks the value
     options = ModelOptions(
         names=feature_names,
@@ -268,16 +269,13 @@ def _may_lack_names(path: Path) -> bool:
     return format_name(path) in _FORMATS_WITHOUT_NAMES
 
 
-def _read_data(
-    request: AuditRequest, known_names: Sequence[str], categorical: Collection[str] = ()
-) -> tuple[Table, int]:
+def _read_data(request: AuditRequest, expected: ExpectedColumns) -> tuple[Table, int]:
     """Return the table to audit, and how many of its rows are unreadable.
 
     Columns that the model uses and the table lacks are not reported here. The audit checks for
     them later, so that its report can name them.
     """
-    expected = [ExpectedColumns(known_names, categorical=categorical)]
-    table, n_unreadable = read_tables(request.data, request.read_options, expected=expected)
+    table, n_unreadable = read_tables(request.data, request.read_options, expected=[expected])
     if request.max_robust_fnr is not None and 1 not in table.y:
         raise UnswayedError(
             "--max-robust-fnr needs malicious samples, but no row is labelled malicious. "

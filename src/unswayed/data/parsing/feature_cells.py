@@ -62,6 +62,10 @@ class FeatureCells:
         except TextAmongNumbersError as error:
             if self._context.needs_a_number(error.column_name):
                 raise
+            if self._context.is_read_by_no_model(error.column_name):
+                self._names = {j: n for j, n in self._names.items() if n != error.column_name}
+                self._select_numeric_columns()
+                return self.read(row_number, cells)
             raise UnswayedError(
                 f"{error} If the column holds categories, give --categorical "
                 f"{quote(error.column_name)}. If it is the label, give --label-column. If it is "
