@@ -41,6 +41,7 @@ def test_an_exports_floor_and_certificate_are_checked(output, source, fault, run
         assert not report.counts["proved"]
     else:
         assert report.counts["proved"]
+        assert not any("not recomputed" in note for note in report.notes)
 
 
 def test_a_false_certificate_in_a_black_box_export_is_shown_by_a_witness(run):

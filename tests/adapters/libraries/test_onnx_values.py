@@ -129,3 +129,5 @@ def test_an_export_on_values_is_decided_as_enumeration_decides_it(seed):
     report = audit_and_check(graph, pd.DataFrame(samples), threat, grids, is_malicious)
     assert not report.counts["unknown"]
     assert "black box" not in report.notes[0]
+    has_floor = "floor" in [output.name for output in graph.graph.output]
+    assert any("`floor` was not recomputed" in note for note in report.notes) == has_floor

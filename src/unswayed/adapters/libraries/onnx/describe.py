@@ -22,6 +22,7 @@ from unswayed.adapters.libraries.onnx.kinds import column_kinds, numeric_columns
 from unswayed.adapters.libraries.onnx.labels import label_follows_score
 from unswayed.adapters.libraries.onnx.model import OnnxModel
 from unswayed.adapters.libraries.onnx.preprocessing import ColumnTracer
+from unswayed.adapters.libraries.onnx.trees import is_reversed_by_runtime
 from unswayed.adapters.verdicts import DecisionRule
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.values.model import ValueModel
@@ -36,7 +37,15 @@ _ASSUMES_NORMAL_FORM = (
 )
 # How a converter may have spelt a missing value among strings.
 _MISSING_SPELLINGS = "", "nan", "None"
-_UNCHECKED_OUTPUTS = "Its `floor` and `certified` could only be checked against the witnesses."
+_UNCHECKED_OUTPUTS = (
+    "The statuses rest on the graph's `score` alone. Its `floor` was not recomputed, so `floor` "
+    "and `certified` were only checked for contradictions with `score` and with the witnesses."
+)
+_REVERSED_TREES = (
+    "ONNX Runtime reverses the trees of a graph that has weights and a base value for each class, "
+    "as CatBoost exports a model with a bias. These results hold for the graph as it runs, whose "
+    "verdicts are not CatBoost's. To audit CatBoost's, save the model as a .cbm file."
+)
 
 
 def describe_onnx(model: OnnxModel, context: AdapterContext) -> ModelDescription:
@@ -77,7 +86,7 @@ def describe_onnx(model: OnnxModel, context: AdapterContext) -> ModelDescription
         note = f"A sample counts as malicious where the output {quote(deciding_output)} says so."
         return replace(
             description,
-            notes=(note, *input_notes, *rule.notes),
+            notes=(note, *_reversal_notes(model, tracer.graph), *input_notes, *rule.notes),
             numeric_columns=partial(_numeric_columns, model, context.n_features),
         )
 
@@ -118,6 +127,11 @@ def _make_feeder(
     feeder = Feeder(model.inputs, context.domains, spellings, passes_codes=bool(model.encoder))
     feeder.check(context.X, context.features)
     return feeder, tuple(notes)
+
+
+def _reversal_notes(model: OnnxModel, graph: Graph) -> tuple[str, ...]:
+    classifier = graph.producer(model.label_output or "", "TreeEnsembleClassifier")
+    return (_REVERSED_TREES,) if classifier and is_reversed_by_runtime(classifier) else ()
 
 
 def _numeric_columns(model: OnnxModel, n_features: int) -> list[int]:

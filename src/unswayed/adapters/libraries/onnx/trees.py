@@ -101,6 +101,8 @@ def read_splits(node: Node) -> Splits:
 def convert_ensemble(node: Node, n_features: int, input_type: np.dtype[Any]) -> ConvertedEnsemble:
     """Convert a tree operator whose input has the given width and type."""
     attributes = _attributes(node)
+    if _has_opposite_weights(attributes):
+        attributes = _with_one_weight(attributes)
     transform = attributes.get("post_transform", 0)
     aggregation = attributes.get("aggregate_function", 1)
     is_classifier = node.operator == "TreeEnsembleClassifier"
@@ -112,7 +114,7 @@ def convert_ensemble(node: Node, n_features: int, input_type: np.dtype[Any]) -> 
         raise UnsupportedModelError("its trees are not simply added up")
     base_values = np.ravel(attributes.get("base_values", []))
     if len(set(attributes.get("class_ids", [0]))) != 1 or len(base_values) > 1:
-        raise UnsupportedModelError("its trees have a weight for each class")
+        raise UnsupportedModelError("its trees have unrelated weights for each class")
 
     splits = read_splits(node)
     if node.operator == "TreeEnsemble":
@@ -142,6 +144,53 @@ def label_is_likelier_class(classifier: Node) -> bool:
     """
     is_logit = classifier.attributes.get("post_transform") in _SIGMOID_TRANSFORM
     return not is_logit or _has_negative_weight(classifier)
+
+
+def is_reversed_by_runtime(node: Node) -> bool:
+    """Return whether ONNX Runtime scores the second class with the weights of the first.
+
+    It does so if each of the two classes has both weights and a base value.
+    """
+    attributes = _attributes(node)
+    return _has_opposite_weights(attributes) and np.size(attributes.get("base_values", [])) == 2
+
+
+def _has_opposite_weights(attributes: dict[str, Any]) -> bool:
+    """Return whether every leaf has -w for the first of two classes and w for the second.
+
+    This is how CatBoost exports a binary classifier.
+    """
+    labels = attributes.get("classlabels_int64s", attributes.get("classlabels_strings", []))
+    if len(labels) != 2 or set(attributes.get("class_ids", [])) != {0, 1}:
+        return False
+    nodes = zip(
+        *(attributes[f"nodes_{key}"] for key in ("treeids", "nodeids", "modes")), strict=True
+    )
+    leaves = [(tree, node) for tree, node, mode in nodes if mode == b"LEAF"]
+    keys = zip(*(attributes[f"class_{key}"] for key in ("treeids", "nodeids", "ids")), strict=True)
+    weights = np.asarray(attributes["class_weights"])
+    return (
+        list(keys) == [(*leaf, class_id) for leaf in leaves for class_id in (0, 1)]
+        and np.array_equal(weights[::2], -weights[1::2])
+        and bool(weights.any())
+    )
+
+
+def _with_one_weight(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite a classifier with opposite weights as one with a single weight in each leaf."""
+    base_values = np.ravel(attributes.get("base_values", []))
+    if len(base_values) not in (0, 2):
+        raise UnsupportedModelError("only one of its classes has a base value")
+    # ONNX Runtime adds the second base value to the sum for the first class, and drops the rest.
+    class_id = 0 if len(base_values) else 1
+    names = "class_treeids", "class_nodeids", "class_ids", "class_weights"
+    single = attributes | {name: attributes[name][class_id::2] for name in names}
+    single["base_values"] = base_values[1:]
+    if attributes.get("post_transform") == "SOFTMAX":
+        # The softmax of -s and s equals the sigmoids of -2s and 2s.
+        single |= {name: np.multiply(single[name], 2) for name in ("class_weights", "base_values")}
+        single["post_transform"] = "LOGISTIC"
+    return single
 
 
 def _has_negative_weight(classifier: Node) -> bool:
