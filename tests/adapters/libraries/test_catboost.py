@@ -170,6 +170,17 @@ def test_no_proof_overlooks_a_category_that_the_samples_lack(one_hot_max_size, t
     checked(model, FRAME.assign(packer="themida"), threat)
 
 
+def test_rows_with_the_missing_categories_settle_unknown_rows_as_the_note_says():
+    model = classifier(cat_features=["packer"], one_hot_max_size=10)
+    model.fit(FRAME, FRAME["packer"] != "fsg")
+    lacking = FRAME[FRAME["packer"] != "fsg"]
+    report = checked(model, lacking, MOVE_PACKER)
+    assert report.counts["unknown"]
+    assert any("Add a row with each missing category" in note for note in report.notes)
+    completed = pd.concat([FRAME.drop_duplicates("packer"), lacking], ignore_index=True)
+    assert not checked(model, completed, MOVE_PACKER).counts["unknown"]
+
+
 def test_a_category_whose_statistic_alone_evades_is_never_proved():
     packers = np.random.default_rng(0).choice(PACKERS, 400, p=[0.19] * 5 + [0.05])
     model = classifier(cat_features=["packer"]).fit(FRAME.assign(packer=packers), packers != "fsg")

@@ -157,6 +157,8 @@ def _opaque_split_notes(dump: CatBoostDump, context: AdapterContext) -> tuple[st
     if one_hot.intersection(context.domains):
         notes.append(
             "CatBoost stores only the hashes of categories, so attacks try those in the audited "
-            "samples and one new one. Proofs cover all the others too."
+            "samples and one new one. Proofs cover all the others too. If the samples lack a "
+            "category that the model was fitted on, rows may stay unknown. Add a row with each "
+            "missing category to settle them."
         )
     return tuple(notes)
