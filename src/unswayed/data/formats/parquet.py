@@ -34,9 +34,11 @@ from unswayed.util.limits import (
     check_compression_ratio,
     format_size,
 )
+from unswayed.util.progress import print_status
 from unswayed.util.text import format_list, quote
 
 _FROM_FILE = "from read_parquet($1, binary_as_string = true, hive_partitioning = false)"
+_FROM_FILE_WITH_BYTES = "from read_parquet($1, hive_partitioning = false)"
 _UNPACKED_SIZE_QUERY = """
     select coalesce(sum(greatest(total_uncompressed_size, num_values // 8)), 0)
     from parquet_metadata($1)
@@ -52,8 +54,10 @@ _ROW_COLUMNS = {
     "time": "varchar", "note": "varchar", "unreadable": "varchar",
 }  # fmt: skip
 _VALUE_COLUMNS = {"values": "map(varchar, double)", "categories": "map(varchar, varchar)"}
+_FEATURE_FIELDS = "features", *_VALUE_COLUMNS
 _STRING_MAP_TYPE = "MAP(VARCHAR, VARCHAR)"
 _NUMERIC_TYPE = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?[A-Z]*INT(EGER)?|DECIMAL\(.*\)")
+_NESTED_TYPE = re.compile(r"(STRUCT|MAP)\(.*|.*\]", re.S)
 _FETCH_BATCH_SIZE = 64
 
 
@@ -129,26 +133,92 @@ class _ParquetReader:
         unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
         check_compression_ratio(self._path, unpacked_size, self._path.stat().st_size)
         names = self._column_names()
-        types = [column[1] for column in self._execute(f"describe {_FROM_FILE}").fetchall()]
+        types = self._column_types(_FROM_FILE)
         try:
-            column_of = _match_columns(names, types, self._context.options)
+            is_grid = self._has_columns_of_models(names, types)
+            column_of = None if is_grid else _match_columns(names, types, self._context.options)
         except UnswayedError as error:
             raise UnswayedError(f"{self._path}: {error}") from error
         if column_of is None:
             yield from self._grid_rows(names, types)
         else:
+            undecodable = self._undecodable(column_of.values())
+            for field, column in list(column_of.items()):
+                if column not in undecodable:
+                    continue
+                if field in _FEATURE_FIELDS or not self._is_unused(names[column]):
+                    raise self._bytes_error(names[column])
+                del column_of[field]
             report_keys(self._path, {field: names[column] for field, column in column_of.items()})
             yield from self._listed_rows(column_of, types)
 
     def _grid_rows(self, names: list[str], types: list[str]) -> Iterator[Row]:
         """Read a file with a column for each feature, as cells of text."""
-        # The shortest text of a 32-bit float would be read as another 64-bit number.
-        casts = ["::double::varchar" if kind == "FLOAT" else "::varchar" for kind in types]
-        cells = [f"coalesce(#{column}{cast}, '')" for column, cast in enumerate(casts, 1)]
+        ignored = set(map(fold_name, self._context.options.ignore_columns))
+        undecodable = self._undecodable(range(len(names)))
+        header: list[str] = []
+        cells = []
+        left_out = []
+        strings = set()
+        for column, (name, kind) in enumerate(zip(names, types, strict=True)):
+            # The shortest text of a 32-bit float would be read as another 64-bit number.
+            cast = "::double::varchar" if kind == "FLOAT" else "::varchar"
+            cell = f"coalesce(#{column + 1}{cast}, '')"
+            if fold_name(name) in ignored:
+                cell = "''" if column in undecodable else cell
+            elif (column in undecodable or _NESTED_TYPE.fullmatch(kind)) and self._is_unused(name):
+                left_out.append(name)
+                continue
+            elif column in undecodable:
+                raise self._bytes_error(name)
+            if kind == "VARCHAR":
+                strings.add(len(header))
+            header.append(name)
+            cells.append(cell)
+        if not header:
+            raise UnswayedError(f"{self._path}: the model reads none of {format_list(names)}.")
+        if left_out:
+            print_status(f"{self._path}: left out, as no model reads it: {format_list(left_out)}.")
         non_empty = ((number, row) for number, row in self._select(cells) if any(row))
-        strings = {column for column, kind in enumerate(types) if kind == "VARCHAR"}
         dialect = GridDialect(string_columns=strings)
-        return read_grid(self._path, non_empty, self._context, names, dialect)
+        return read_grid(self._path, non_empty, self._context, header, dialect)
+
+    def _has_columns_of_models(self, names: list[str], types: list[str]) -> bool:
+        """Return whether the rows are for models, each of whose features has a column here."""
+        wanted = set(map(fold_name, self._context.known_columns.binary))
+        columns = zip(names, types, strict=False)
+        plain = (fold_name(name) for name, kind in columns if not _NESTED_TYPE.fullmatch(kind))
+        return bool(wanted) and wanted.issubset(plain)
+
+    def _is_unused(self, name: str) -> bool:
+        """Return whether the rows are for models, and neither they nor an option name a column."""
+        options = self._context.options
+        named = options.label_column, options.id_column, options.text_column, *options.categorical
+        is_named = fold_name(name) in map(fold_name, filter(None, named))
+        return not is_named and self._context.is_read_by_no_model(name)
+
+    def _undecodable(self, columns: Iterable[int]) -> set[int]:
+        """Return those of the columns that hold bytes which are not UTF-8."""
+        import duckdb
+
+        types = self._column_types(_FROM_FILE_WITH_BYTES)
+        undecodable = set()
+        for column in columns:
+            try:
+                if "BLOB" in types[column]:
+                    self._execute(f"select max(hash(#{column + 1})) {_FROM_FILE}").fetchall()
+            except duckdb.InvalidInputException:
+                undecodable.add(column)
+        return undecodable
+
+    def _bytes_error(self, name: str) -> UnswayedError:
+        return UnswayedError(
+            f"{self._path}: the column {quote(name)} holds bytes that are not UTF-8 text. Save it "
+            f"as text, or leave it out with --ignore-column {quote(name)}."
+        )
+
+    def _column_types(self, source: str) -> list[str]:
+        return [column[1] for column in self._execute(f"describe {source}").fetchall()]
 
     def _listed_rows(self, column_of: dict[str, int], types: list[str]) -> Iterator[Row]:
         """Read a file in which one column lists the features, or maps their names to values."""
@@ -157,7 +227,7 @@ class _ParquetReader:
         sizes = ["0"]
         for field, column in column_of.items():
             cell = f"#{column + 1}"
-            is_nested = field in ("features", *_VALUE_COLUMNS)
+            is_nested = field in _FEATURE_FIELDS
             cells.append(cell if is_nested else f"{cell}::varchar")
             if is_nested and not types[column].startswith("STRUCT"):
                 names = cell if field == "features" else f"map_keys({cell})"
@@ -258,7 +328,8 @@ def _match_columns(
     if list_name and type_of[list_name] != "VARCHAR[]":
         raise UnswayedError(
             f"the column {quote(list_name)} must list names, and has the type "
-            f"{quote(type_of[list_name])}. Save names, or a column for each feature."
+            f"{quote(type_of[list_name])}. Save names, or a column for each feature. If it holds "
+            "no features, give --ignore-column."
         )
     return {field: names.index(name) for field, name in name_of.items()}
 

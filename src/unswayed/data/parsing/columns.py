@@ -44,6 +44,10 @@ _EARLIEST_YEAR = 1970
 _SHA256 = re.compile(r"[0-9a-f]{64}", re.I)
 
 
+class NoSuchColumnError(UnswayedError):
+    """An option names a column that the header lacks."""
+
+
 @dataclass(frozen=True)
 class ColumnRoles:
     """The position of the column that has each role, or None if no column has it."""
@@ -108,7 +112,7 @@ class _RoleFinder:
         self._known = known
         for name in options.categorical:
             if name not in header:
-                raise UnswayedError(_no_such_column(name, header))
+                raise NoSuchColumnError(_no_such_column(name, header))
         # The columns whose names may give them a role other than that of a feature.
         self._candidates = {
             column: name
@@ -237,7 +241,7 @@ class _RoleFinder:
         if name in self._header:
             return self._header.index(name)
         if fold_name(name) not in self._folded:
-            raise UnswayedError(_no_such_column(name, self._header))
+            raise NoSuchColumnError(_no_such_column(name, self._header))
         return self._folded.index(fold_name(name))
 
     def _columns_named(self, folded_names: Sequence[str]) -> list[int]:

@@ -15,6 +15,7 @@ from unswayed.data.parsing.cells import parse_bit, parse_number
 from unswayed.data.parsing.column_types import GridDialect, NumberedCells, take_sample
 from unswayed.data.parsing.columns import (
     ColumnRoles,
+    NoSuchColumnError,
     find_column_roles,
     has_label_name,
     report_column_roles,
@@ -31,6 +32,9 @@ PREVIEW_ROWS = 50
 """How many rows are looked at to find a file's separator, its header and its columns' roles."""
 
 _PLAIN_DIALECT = GridDialect()
+_HEADER_ADVICE = (
+    "The first row is read as the header. If the file has none, add a row that names the columns."
+)
 # Where cells are feature names, these spellings mean an empty cell anywhere in a row.
 _MISSING_MARKERS = {"NaN", *map(str.upper, MISSING_WORDS)}
 # These may be real names, such as the word "null", so they are dropped only at the end of a row.
@@ -59,7 +63,9 @@ def read_grid(
         first_rows = [cells for _, cells in preview]
         roles = find_column_roles(header, first_rows, context.options, context.known_columns)
     except UnswayedError as error:
-        raise UnswayedError(f"{path}: {error}") from error
+        may_lack_header = header_number and isinstance(error, NoSuchColumnError)
+        advice = f" {_HEADER_ADVICE}" if may_lack_header else ""
+        raise UnswayedError(f"{path}: {error}{advice}") from error
 
     report_column_roles(path, header, roles, context)
     warn_of_numbers_left_out(path, header, roles, first_rows, context.options)

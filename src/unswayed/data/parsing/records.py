@@ -22,6 +22,10 @@ from unswayed.util.progress import print_status
 from unswayed.util.text import format_list, quote
 
 EXAMPLE_ROW = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
+_EXAMPLES = (
+    f'{EXAMPLE_ROW} With numbers or categories, it looks like {{"label": 1, "values": '
+    '{"size": 512, "packer": "UPX"}}. Save a DataFrame with `to_parquet` or `to_csv` instead.'
+)
 _BITS_AS_TEXT = frozenset(["0", "1", "0.0", "1.0"])
 
 
@@ -93,7 +97,7 @@ def row_from_fields(fields: dict[str, Any], context: ReadContext, fallback_id: s
     if text_column and text_column not in (values or ()):
         raise UnswayedError(f"there is no key {quote(text_column)}, which --text-column names.")
     if features is None and values is None:
-        raise UnswayedError(f"there is no list of features, and no `values`. {EXAMPLE_ROW}")
+        raise UnswayedError(f"there is no list of features, and no `values`. {_EXAMPLES}")
     # Testing the first name alone is quick, and settles nearly every row.
     starts_with_bit = features and len(features) > 2 and features[0] in _BITS_AS_TEXT
     if starts_with_bit and _BITS_AS_TEXT.issuperset(features or ()):
