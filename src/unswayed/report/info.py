@@ -7,6 +7,7 @@ from unswayed.results.training_history import Calibration, DatasetSummary
 from unswayed.util.text import escape_unprintable, format_count, format_list, format_percent
 
 _MAX_CLASSES_LISTED = 10
+_MAX_FEATURES_LISTED = 5
 _CORE_DESCRIPTIONS = {
     "monotone": "Its certified submodel (the core) is monotone: no allowed change can lower "
     "its score.",
@@ -58,11 +59,7 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
         f"Method: {info.method}. Model: {info.model}. It uses {info.features_read:,} of {known}, "
         "counting each swap group once."
     ]
-    for kind, title in _DOMAIN_TITLES.items():
-        if names := [name for name, domain in info.domains.items() if domain["kind"] == kind]:
-            lines.append(f"{title}: {format_list(names)}.")
-    if info.domains:
-        lines.append("Every other feature is 0 or 1.")
+    lines += _domain_lines(info)
     if info.core:
         lines.append(_CORE_DESCRIPTIONS[info.core])
         if info.has_free_part:
@@ -70,6 +67,21 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
                 "It also has an uncertified submodel (the free part), which flags more malware "
                 "but with no guarantee."
             )
+    return lines
+
+
+def _domain_lines(info: DetectorInfo) -> list[str]:
+    """List the features of each domain, and say where to find those that are left out."""
+    lines = []
+    is_shortened = False
+    for kind, title in _DOMAIN_TITLES.items():
+        if names := [name for name, domain in info.domains.items() if domain["kind"] == kind]:
+            lines.append(f"{title}: {format_list(names, _MAX_FEATURES_LISTED)}.")
+            is_shortened |= len(names) > _MAX_FEATURES_LISTED
+    if lines:
+        lines.append("Every other feature is 0 or 1.")
+    if is_shortened:
+        lines.append("`unswayed info --json` gives the full list, under `domains`.")
     return lines
 
 

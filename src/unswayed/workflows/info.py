@@ -34,14 +34,8 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
         )
         return
     threat = model.threat
-    beyond_rules = [
-        *_changes_outside_rule(threat.add, verb="Adding", noun="addition"),
-        *_changes_outside_rule(threat.remove, verb="Removing", noun="removal"),
-    ]
-    if threat.change:
-        yield from (f"Unless a [[change]] rule allows it: {limit}" for limit in beyond_rules)
-    else:
-        yield from beyond_rules
+    yield from _changes_outside_rule(threat.add, "Adding", "addition", bool(threat.change))
+    yield from _changes_outside_rule(threat.remove, "Removing", "removal", bool(threat.change))
     if model.values:
         yield "Moving a number or a category further than the threat's rules allow."
         yield (
@@ -62,15 +56,18 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
     yield "Whether a verdict is correct: a false positive can be certified too."
 
 
-def _changes_outside_rule(rule: Rule | None, verb: str, noun: str) -> Iterator[str]:
+def _changes_outside_rule(
+    rule: Rule | None, verb: str, noun: str, has_change_rules: bool
+) -> Iterator[str]:
     """Yield the additions, or the removals, that the threat's rule for them does not allow."""
+    proviso = ", unless a [[change]] rule allows it" if has_change_rules else ""
     if not rule or rule.budget == 0 or not rule.features:
-        yield f"{verb} a feature."
+        yield f"{verb} a feature{proviso}."
         return
     if "*" not in rule.features:
-        yield f"{verb} anything but {format_list(rule.features)}."
+        yield f"{verb} anything but {format_list(rule.features)}{proviso}."
     if rule.exceptions:
-        yield f"{verb} {format_list(rule.exceptions)}: your extractor must rule that out."
+        yield f"{verb} {format_list(rule.exceptions)}{proviso}: your extractor must rule that out."
     if rule.budget:
         yield f"More than {format_count(rule.budget, noun)}, unless a verdict's radius covers them."
 
