@@ -22,7 +22,7 @@ from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
 from unswayed.threats.or_features import monotone_or_features
 from unswayed.util.arrays import index_map
-from unswayed.util.text import format_count
+from unswayed.util.text import format_count, quote
 
 # Above this many features, we suggest --min-count.
 _MANY_FEATURES = 200_000
@@ -86,12 +86,24 @@ class TrainingMatrices:
         return AllowedDirections.from_normal_forms(threat, self.features, self.or_features)
 
 
+def refuse_raw_text(table: Table) -> None:
+    """Raise UnswayedError if the table has a column of free text, which no detector can read."""
+    if table.provenance and (column := table.provenance.text_column):
+        raise UnswayedError(
+            f"The column {quote(column)} is raw text (--text-column), but Unswayed's own detectors "
+            "read only 0/1 features, numbers and categories. To use the other columns, give it as "
+            "--ignore-column instead. To use the text, fit a scikit-learn text pipeline, which "
+            "`unswayed audit` can check: see docs/text.md."
+        )
+
+
 def labelled_rows(table: Table, role: str) -> Table:
     """Return the rows that have a label, and warn of any that were left out.
 
     `role` says in messages what the table is for, such as "training". Raises UnswayedError unless
-    both classes occur.
+    both classes occur, or if the table holds raw text.
     """
+    refuse_raw_text(table)
     labelled = table if np.all(table.y >= 0) else table[table.y >= 0]
     if not len(labelled):
         raise UnswayedError(
