@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 from math import inf
@@ -186,6 +187,55 @@ def test_what_cannot_read_values_refuses_a_table_and_binarizes_a_matrix(run):
         Normalizer().fit(TABLE)
     with pytest.warns(UnswayedWarning, match="read as present"):
         assert Normalizer("add").fit_transform([[3, 0]]).toarray().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train --threat add:5 -o m",
+        "train --threat add:5 --model mlp -o m",
+        "rules --threat add:5",
+        "rules --suggest",
+        "compare --threat add:5",
+    ],
+)
+def test_raw_text_is_refused_with_a_pointer_to_audits(run, command):
+    texts = [f"message number {index}" for index in range(40)]
+    pd.DataFrame({"label": [0, 1] * 20, "text": texts}).to_csv("t.csv", index=False)
+    result = run(*command.split(), "t.csv", "--text-column", "text")
+    assert result.status == 2
+    assert "'text' is raw text" in result.err
+    assert "docs/text.md" in result.err
+    assert not Path("m").exists()
+
+
+def test_info_has_plain_limits_and_says_where_a_shortened_list_is(run, model_file, few_trees):
+    X = np.random.default_rng(0).normal(size=(100, 7))
+    Detector({"change": [{"up": 0.1}]}, fpr=0.2, free_share=0).fit(X, X[:, 0] > 0).save("m")
+    text = run("info", "m").out
+    assert "  - Adding a feature, unless a [[change]] rule allows it.\n" in text
+    assert "`unswayed info --json` gives the full list, under `domains`." in text
+    assert len(json.loads(run("info", "m", "--json").out)["domains"]) == 7
+    short = run("info", model_file).out
+    assert "--json" not in short
+    assert "[[change]]" not in short
+
+
+@pytest.mark.parametrize(
+    ("budget", "titles"),
+    [
+        ("", ["1 addition", "unlimited additions (saved)"]),
+        ("budget = 2", ["1 addition", "2 additions (saved)", "unlimited additions"]),
+        ("budget = 3", ["1 addition", "3 additions (saved)"]),
+    ],
+)
+def test_the_training_page_leaves_out_what_does_not_apply(run, few_trees, budget, titles):
+    Path("t.toml").write_text(f'[add]\nfeatures = ["a", "b", "n"]\n{budget}')
+    path = write_rows("r.jsonl", *labelled_rows(200, seed=0))
+    assert run("train", path, "--threat", "t.toml", "-o", "m", "--html", "m.html").status == 0
+    page = Path("m.html").read_text()
+    assert re.findall('<th scope="row">(.*?)</th>', page) == titles
+    assert "by number of features" not in page
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ class _Cell(NamedTuple):
 
 
 def roc_page(report: RocReport) -> str:
-    """Return the detection rates as an HTML page, with two plots and a table."""
+    """Return the detection rates as an HTML page, with plots and a table."""
     indices = [i for i, fpr in enumerate(report.rates) if fpr in _ROUND_FPRS][:_MAX_COLUMNS]
     has_budgets = len(report.curves) > 1
     return render(
@@ -37,7 +37,7 @@ def roc_page(report: RocReport) -> str:
             for curve in report.curves
         ],
         detection_plot=detection_plot(report),
-        size_plot=size_plot(report.sizes),
+        size_plot=size_plot(report.sizes) if report.sizes else None,
         size_plot_text=" ".join(map(_describe_band, report.sizes)),
     )
 

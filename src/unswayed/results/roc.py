@@ -41,3 +41,4 @@ class RocReport(Struct, frozen=True):
     """The lowest FPR that there are enough benign samples to estimate."""
     curves: list[Curve]
     sizes: list[SizeBand]
+    """It is empty if the detector was trained on numbers or categories."""

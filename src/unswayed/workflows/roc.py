@@ -25,7 +25,7 @@ from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.progress import print_status
 from unswayed.util.text import format_count
 
-_COMPARED_BUDGETS = (1, 5, 20, inf)
+_COMPARED_BUDGETS = (1, 5, 20)
 _MAX_FPR = 0.5
 # The rates run from 0.01% to 50%, densely enough for a log scale, and include the round values.
 _FPR_GRID = [
@@ -67,14 +67,18 @@ def roc_curves(training: DetectorTrainer, bundle: ModelBundle) -> RocReport:
             print_status(f"Training a further certified model for the HTML page, against {title}.")
             curves.append(measure_curve(title, _fit_core(training, threat)))
 
-    benign_scores, _ = model.scores_and_floors(X[is_benign])
+    sizes = []
+    # Among numbers and categories, the count of those that are not 0 says little about a sample.
+    if all(domain.kind == "binary" for domain in model.domains.values()):
+        benign_scores, _ = model.scores_and_floors(X[is_benign])
+        sizes = list(_fpr_by_size(training.validation_sizes[is_benign], benign_scores > 0))
     return RocReport(
         threat=model.threat.describe(),
         validation=bundle.validation,
         rates=rates,
         least_supported_rate=RULE_OF_THREE / n_benign,
         curves=curves,
-        sizes=list(_fpr_by_size(training.validation_sizes[is_benign], benign_scores > 0)),
+        sizes=sizes,
     )
 
 
@@ -94,14 +98,22 @@ def _threats_to_compare(training: DetectorTrainer) -> Iterator[tuple[str, Threat
     config = training.config
     uses_budgets = config.method == "certified" and config.kind == "trees"
     max_additions, max_removals = budgets_of(threat)
+    unlimited = with_budgets(threat, inf, inf)
+    groups = set(map(threat.normal_form, training.table.names))
     if uses_budgets and threat.add:
-        for budget in sorted({*_COMPARED_BUDGETS, max_additions}):
+        for budget in _distinct_budgets(max_additions, sum(map(unlimited.can_add, groups))):
             yield _budget_title(budget, "addition"), with_budgets(threat, budget, max_removals)
     elif uses_budgets and threat.remove:
-        for budget in sorted({*_COMPARED_BUDGETS, max_removals}):
+        for budget in _distinct_budgets(max_removals, sum(map(unlimited.can_remove, groups))):
             yield _budget_title(budget, "removal"), with_budgets(threat, max_additions, budget)
     else:
         yield "this detector", threat
+
+
+def _distinct_budgets(own: float, n_features: int) -> list[float]:
+    """Return the budgets to compare. One that covers all `n_features` is the same as no limit."""
+    limited = [budget for budget in _COMPARED_BUDGETS if budget < n_features]
+    return sorted({*limited, own, inf if own < n_features else own})
 
 
 def _budget_title(budget: float, noun: str) -> str:
