@@ -21,12 +21,13 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.models.encoder import row_batches
 from unswayed.results.detection import Verdict
+from unswayed.threats.domains import plain_number
 from unswayed.training.drift import DriftMonitor
 from unswayed.training.seen_rows import fingerprint_of
 from unswayed.util.arrays import FloatArray
 from unswayed.util.checks import check_fraction
 from unswayed.util.progress import progress_bar
-from unswayed.util.text import format_count
+from unswayed.util.text import format_count, quote
 from unswayed.verifiers.explanation import sufficient_features, sufficient_values
 
 
@@ -127,7 +128,18 @@ class Scanner:
             row = batch.rows[index]
             names = reversed([*(row.features or ()), *(row.values or ())])
             name_of_column = {model.encoder.column_of(name): name for name in names}
-            verdicts[index].explanation = sorted(name_of_column[column] for column in columns)
+            evidence = [name_of_column.get(column, model.features[column]) for column in columns]
+            if model.values:
+                evidence = [_describe_value(row, name) for name in evidence]
+            verdicts[index].explanation = sorted(evidence)
+
+
+def _describe_value(row: Row, name: str) -> str:
+    """Say which value a row has in one feature, as in "Subsystem = 2"."""
+    value = (row.values or {}).get(name, int(name in (row.features or ())))
+    if value is None:
+        return f"{name} is missing"
+    return f"{name} = {quote(value) if isinstance(value, str) else plain_number(value)}"
 
 
 def _make_verdict(row: Row, score: float, floor: float | None, radius: float) -> Verdict:

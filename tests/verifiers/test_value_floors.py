@@ -14,10 +14,16 @@ from support.value_grid import (
     reachable,
 )
 
-from unswayed import Detector
+from unswayed import Detector, Threat
 from unswayed.data.arrays import as_table
 from unswayed.data.table import table_rows
+from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.conditions import ValueInputs
+from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.or_features import OrFeatures
+from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.scanner import Scanner
+from unswayed.threats.domains import NUMERIC
 
 TABLE = as_table(ROWS, None, "the test", keep_values=True)
 pytestmark = pytest.mark.filterwarnings("ignore::unswayed.UnswayedWarning")
@@ -83,24 +89,61 @@ def test_a_score_may_rise_and_fall_in_a_feature_that_moves_little():
     assert (detector.floor([[-3], [0], [3]]) > 0).tolist() == [True, False, True]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_an_explanation_is_certified_by_itself_and_has_nothing_to_spare(seed):
+def described(name, value):
+    return f"{name} is missing" if value is None else f"{name} = {value!r}"
+
+
+def explanations(model, table):
+    [verdicts] = Scanner(model).scan_rows(table_rows(table), explain=True)
+    return [verdict.explanation for verdict in verdicts]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_row_that_shares_an_explanation_stays_flagged_under_attack(seed):
     rng = random.Random(seed)
-    model = random_detector(rng, {"add": {"features": ["a", "m"], "budget": 1}})
-    chosen = rng.sample(range(len(ROWS)), 40)
-    [verdicts] = Scanner(model).scan_rows(table_rows(TABLE[chosen]), explain=True)
-    position = {tuple(row.values()): index for index, row in enumerate(ROWS)}
-    floors = model.table_floors(TABLE)
-    assert [verdict.certified for verdict in verdicts] == (floors[chosen] > 0).tolist()
+    rules = random_rules(rng)
+    model = random_detector(rng, rules, max_trees=3)
+    scores = model.submodel_scores(model.encode(TABLE))["core"] - model.core.threshold
+    score_of = dict(zip((tuple(row.values()) for row in ROWS), scores, strict=True))
+    max_additions, max_removals = (rules.get(k, {}).get("budget", inf) for k in ("add", "remove"))
+    entries = [{described(*item) for item in row.items()} for row in ROWS]
+    chosen = rng.sample(range(len(ROWS)), 8)
+    floors = model.table_floors(TABLE[chosen])
+    for index, floor, found in zip(chosen, floors, explanations(model, TABLE[chosen]), strict=True):
+        assert (found is not None) == (floor > 0)
+        if found is None:
+            continue
+        assert set(found) <= entries[index]
+        alike = [row for row, own in zip(ROWS, entries, strict=True) if own.issuperset(found)]
+        assert all(score_of[tuple(row.values())] > 0 for row in alike)
+        for row in rng.sample(alike, min(len(alike), 4)):
+            for values, added, removed in reachable(rules, row):
+                assert score_of[values] > 0 or added > max_additions or removed > max_removals
 
-    def is_certified(row, names):
-        return floors[position[tuple(row[name] if name in names else 0 for name in GRID)]] > 0
 
-    for index, verdict in zip(chosen, verdicts, strict=True):
-        if verdict.certified:
-            names = set(verdict.explanation)
-            assert is_certified(ROWS[index], names)
-            assert not any(is_certified(ROWS[index], names - {name}) for name in names)
+def test_an_explanation_names_the_deciding_values_though_the_row_of_zeros_is_certified():
+    rows = random.Random(0).choices(ROWS, k=600)
+    labels = [row["a"] == 0 and not row["m"] for row in rows]
+    model = Detector({"add": {"features": ["n"]}}, free_share=0).fit(rows, labels)._model.model
+    samples = [{"m": 0}, {"b": 1, "kind": "x", "m": None, "n": 3}, {"a": 1, "m": 2}]
+    assert explanations(model, as_table(samples, None, "the test", keep_values=True)) == [
+        ["a = 0", "m = 0"],
+        ["a = 0", "m is missing"],
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("leaves", "row", "expected"),
+    [([-1, 1], {"a": 1, "b": 0}, ["a = 1"]), ([1, -1], {"a": 0, "b": 0}, ["a = 0", "b = 0"])],
+)
+def test_an_explanation_names_the_members_that_decide_an_or_feature(leaves, row, expected):
+    trees = TreeEnsemble([Tree([2, LEAF, LEAF], leaves)], 3)
+    core = Submodel(trees, 0.0, OrFeatures([[0, 1]], 2))
+    names = ["a", "b", "m"]
+    values = ValueInputs({"m": NUMERIC})
+    model = DetectorModel("certified", Threat(), names, names, core, None, values)
+    assert explanations(model, as_table([row], None, "the test", keep_values=True)) == [expected]
 
 
 def test_small_trees_that_are_called_monotone_are_never_lowered():

@@ -102,8 +102,12 @@ class ValueFloor:
         numbered = enumerate(self._values.conditions, self._conditions.start)
         return dict(compress(numbered, self._is_on_number))
 
-    def lowest_scores(self, X: csr_matrix) -> FloatArray:
-        """Return a lower bound on the raw score of everything that each sample can become."""
+    def lowest_scores(self, X: csr_matrix, is_unknown: BoolArray | None = None) -> FloatArray:
+        """Return a lower bound on the raw score of everything that each sample can become.
+
+        `is_unknown` has a row for each sample, and a column for each plain feature and then each of
+        the `read_features`. The bound holds whatever values the features that it marks start from.
+        """
         max_additions, max_removals = self.budgets
 
         def lowest(losses: _Losses) -> FloatArray:
@@ -114,7 +118,7 @@ class ValueFloor:
             )
             return np.maximum(losses.lowest_free - decrease, losses.lowest_unlimited)
 
-        return self._for_each_batch(X, lowest)
+        return self._for_each_batch(X, lowest, is_unknown)
 
     def radii(self, X: csr_matrix, threshold: float) -> FloatArray:
         """Return how many additions and removals leave each score above the threshold.
@@ -130,11 +134,29 @@ class ValueFloor:
         return self._for_each_batch(X, radius)
 
     def _for_each_batch(
-        self, X: csr_matrix, summarize: Callable[[_Losses], FloatArray]
+        self,
+        X: csr_matrix,
+        summarize: Callable[[_Losses], FloatArray],
+        is_unknown: BoolArray | None = None,
     ) -> FloatArray:
-        batches = self.trees.batches(X.shape[0])
-        results = [summarize(self._losses(self._flips(X[batch]))) for batch in batches]
-        return np.concatenate([np.empty(0), *results])
+        results = [np.empty(0)]
+        for batch in self.trees.batches(X.shape[0]):
+            flips = self._flips(X[batch])
+            if is_unknown is not None:
+                unknown_inputs = self._unknown_inputs(flips.bits, is_unknown[batch])
+                flips = flips._replace(free=flips.free | unknown_inputs)
+            results.append(summarize(self._losses(flips)))
+        return np.concatenate(results)
+
+    def _unknown_inputs(self, bits: BoolArray, is_unknown: BoolArray) -> BoolArray:
+        """Mark the trees' inputs that the known features do not decide."""
+        n_plain = self._conditions.start
+        plain, read = np.hsplit(is_unknown, [n_plain])
+        parts = [plain, read[:, self._values.sources]]
+        if self._or_features:
+            is_known_to_be_set = self._or_features.counts(bits[:, :n_plain] & ~plain) > 0
+            parts.append((self._or_features.counts(plain) > 0) & ~is_known_to_be_set)
+        return np.hstack(parts)
 
     def _flips(self, X: csr_matrix) -> _Flips:
         values = self._values

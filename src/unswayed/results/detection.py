@@ -140,7 +140,8 @@ class Verdict(Struct, omit_defaults=True):
         A caveat, for example that the file has very few imports.
     explanation : list of str or None
         If it was asked for, a subset of a certified sample's features that would be certified by
-        itself.
+        itself. For a detector on numbers and categories, entries such as "Subsystem = 2", which
+        keep the sample flagged under attack whatever its other features hold.
     """
 
     id: str

@@ -1,12 +1,11 @@
-"""Explanations for `scan --explain`: a minimal set of features that is enough for a certificate.
+"""Explanations for `scan --explain`: a few features that are enough for a certificate.
 
-A sample that has only these features is already certified, and none of them can be left out. The
-set is found greedily, so a smaller one may exist. A number or a category in the set keeps its
-value, and one that is left out becomes 0.
+For a detector on 0/1 features, a sample that has only these features is already certified. For a
+detector on values, every sample that shares their values stays flagged under attack, whatever its
+other features hold. The set is found greedily, so a smaller one may exist.
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -41,41 +40,37 @@ def sufficient_features(
 
 
 def sufficient_values(model: DetectorModel, certified: csr_matrix) -> list[list[int]]:
-    """Do as `sufficient_features` does for a detector on values.
+    """Return, for each certified sample, columns whose values alone keep it flagged under attack.
 
-    We start from the whole sample, and drop its features, the weakest first, until none can go.
+    We start from all the features that the core reads, and forget one after another, the weakest
+    first, unless that would take the floor down to the threshold.
     """
-    X = certified.copy()
-    X.data[~model.used_features[X.indices]] = 0
-    X.eliminate_zeros()
-    row_of_cell = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-    ranks = np.arange(X.nnz) - X.indptr[row_of_cell]
-    cells_by_rank = [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
+    core, values, floor = model.core, model.values, model.value_floor
+    assert core is not None
+    assert values is not None
+    assert floor is not None
+    n_plain = len(model.plain_features)
+    is_used = core.used_features(n_plain + len(values.conditions))
+    candidates = np.union1d(
+        np.flatnonzero(is_used[:n_plain]), n_plain + values.sources[is_used[n_plain:]]
+    )
+    columns = np.array([*range(n_plain), *map(model.encoder.columns.get, values.read_features)])
+    samples = np.arange(certified.shape[0])
+    is_unknown = np.ones((len(samples), len(columns)), bool)
+    is_unknown[:, candidates] = False
 
-    def floors_without(cells: IndexArray) -> FloatArray:
-        """Return the floors of the cells' rows, which must differ, if those cells were 0."""
-        reduced = X.copy()
-        reduced.data[cells] = 0
-        _, floors = model.scores_and_floors(reduced[row_of_cell[cells]])
-        assert floors is not None
-        return floors
+    def floors_without(features: IndexArray) -> FloatArray:
+        """Return the floors if one further feature of each sample were unknown."""
+        trial = is_unknown.copy()
+        trial[samples, features] = True
+        return floor.lowest_scores(certified, trial)
 
-    floors = np.empty(X.nnz)
-    for cells in cells_by_rank:
-        floors[cells] = floors_without(cells)
-    weakest_first = np.lexsort((-floors, row_of_cell))
-    is_pending = np.ones(X.shape[0], bool)
-    while is_pending.any():
-        has_shrunk = np.zeros_like(is_pending)
-        for positions in cells_by_rank:
-            cells = weakest_first[positions]
-            cells = cells[is_pending[row_of_cell[cells]] & (X.data[cells] != 0)]
-            unneeded = cells[floors_without(cells) > 0]
-            X.data[unneeded] = 0
-            has_shrunk[row_of_cell[unneeded]] = True
-        is_pending = has_shrunk
-    X.eliminate_zeros()
-    return [X.indices[start:end].tolist() for start, end in pairwise(X.indptr)]
+    floors = np.empty((len(candidates), len(samples)))
+    for index, feature in enumerate(candidates):
+        floors[index] = floors_without(feature)
+    for features in candidates[np.argsort(-floors, axis=0, kind="stable")]:
+        is_unknown[samples, features] = floors_without(features) > core.threshold
+    return [columns[~row].tolist() for row in is_unknown]
 
 
 def _add_until_certified(
