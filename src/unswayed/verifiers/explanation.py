@@ -12,7 +12,10 @@ from scipy.sparse import csr_matrix
 
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.sensitivity import BudgetSensitivity
-from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, to_dense, to_sparse
+from unswayed.models.tree_ensemble import TreeEnsemble
+from unswayed.models.value_floor import ValueFloor
+from unswayed.threats import Threat
+from unswayed.util.arrays import BoolArray, to_dense, to_sparse
 
 _MAX_BATCH_SIZE = 256
 _MAX_CELLS_PER_BATCH = 1 << 20
@@ -42,34 +45,41 @@ def sufficient_features(
 def sufficient_values(model: DetectorModel, certified: csr_matrix) -> list[list[int]]:
     """Return, for each certified sample, columns whose values alone keep it flagged under attack.
 
-    We start from all the features that the core reads, and forget one after another, the weakest
-    first, unless that would take the floor down to the threshold.
+    We start from all the features that the core reads, and forget them, the weakest first, unless
+    that would take the floor down to the threshold. Most can go, so we try several at once: twice
+    as many after a success, and half as many after a failure.
     """
-    core, values, floor = model.core, model.values, model.value_floor
+    core, values = model.core, model.values
     assert core is not None
     assert values is not None
-    assert floor is not None
-    n_plain = len(model.plain_features)
-    is_used = core.used_features(n_plain + len(values.conditions))
-    candidates = np.union1d(
-        np.flatnonzero(is_used[:n_plain]), n_plain + values.sources[is_used[n_plain:]]
-    )
+    assert isinstance(core.model, TreeEnsemble)
+    # No attack lowers the score of a monotone core, so its bound need not allow for one.
+    threat = Threat() if model.is_monotone else model.threat
+    floor = ValueFloor(core.model, model.plain_features, values, core.or_features, threat)
+
+    n_samples, n_plain = certified.shape[0], len(model.plain_features)
     columns = np.array([*range(n_plain), *map(model.encoder.columns.get, values.read_features)])
-    samples = np.arange(certified.shape[0])
-    is_unknown = np.ones((len(samples), len(columns)), bool)
-    is_unknown[:, candidates] = False
+    feature_of_input = np.concatenate([np.arange(n_plain), n_plain + values.sources])
+    is_read = np.zeros(len(columns), bool)
+    is_read[feature_of_input[core.used_features(len(feature_of_input))]] = True
+    strengths = np.zeros((n_samples, len(columns)))
+    for batch in core.model.batches(n_samples):
+        _, effects = core.flip_effects(to_dense(values.to_bits(certified[batch])))
+        np.add.at(strengths[batch].T, feature_of_input, np.maximum(-effects.T, 0))
+    strengths[:, ~is_read] = np.inf
+    ranks = strengths.argsort(axis=1, kind="stable").argsort(axis=1)
 
-    def floors_without(features: IndexArray) -> FloatArray:
-        """Return the floors if one further feature of each sample were unknown."""
-        trial = is_unknown.copy()
-        trial[samples, features] = True
-        return floor.lowest_scores(certified, trial)
-
-    floors = np.empty((len(candidates), len(samples)))
-    for index, feature in enumerate(candidates):
-        floors[index] = floors_without(feature)
-    for features in candidates[np.argsort(-floors, axis=0, kind="stable")]:
-        is_unknown[samples, features] = floors_without(features) > core.threshold
+    is_unknown = np.tile(~is_read, (n_samples, 1))
+    n_decided = np.zeros(n_samples, np.intp)
+    n_tried = np.ones(n_samples, np.intp)
+    while len(pending := np.flatnonzero(n_decided < is_read.sum())):
+        starts, counts = n_decided[pending], n_tried[pending]
+        offsets = ranks[pending] - starts[:, None]
+        trial = is_unknown[pending] | ((offsets >= 0) & (offsets < counts[:, None]))
+        holds = floor.lowest_scores(certified[pending], trial) > core.threshold
+        is_unknown[pending[holds]] = trial[holds]
+        n_decided[pending] += np.where(holds | (counts == 1), counts, 0)
+        n_tried[pending] = np.where(holds, 2 * counts, np.maximum(counts // 2, 1))
     return [columns[~row].tolist() for row in is_unknown]
 
 
