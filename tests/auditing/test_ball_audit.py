@@ -4,7 +4,6 @@ import pickle
 
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
 from support.ball_networks import COVERED, SCALE, CustomForward, X, chain, module_and_labels
 from support.balls import (
     distances,
@@ -180,7 +179,7 @@ def test_samples_undecided_at_a_time_limit_or_an_interruption_are_unknown(monkey
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        ((LogisticRegression(), IMAGES, LABELS), "must be a torch module"),
+        ((sum, IMAGES, LABELS), "must be a torch module"),
         ((CNN, 255 * IMAGES, LABELS), "outside the bounds"),
         ((CNN, IMAGES, LABELS + 5), "labels run from"),
         ((CNN, IMAGES, None), "pair of inputs and labels"),

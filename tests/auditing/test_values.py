@@ -1,6 +1,7 @@
 """Audits on numbers, categories and missing values, against enumeration on grids."""
 
 import gzip
+import json
 import random
 import re
 from math import inf
@@ -10,10 +11,11 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -279,7 +281,9 @@ def test_an_encoder_that_refuses_unseen_categories_is_tried_on_those_that_it_kno
     model = make_pipeline(columns, LogisticRegression()).fit(frame, y)
     report = audit(model, frame, y, {"change": [{"features": ["kind"]}]})
     is_robust = np.all([model.predict(frame.assign(kind=kind)) for kind in categories], axis=0)
-    assert [row.status == "proved" for row in report.rows] == list(is_robust & (y == 1))
+    assert [row.status == "proved" for row in report.rows] == list(is_robust & (y == 1)), (
+        report.notes
+    )
     assert report.counts["evaded"]
     assert not report.counts["unknown"]
 
@@ -315,3 +319,47 @@ def test_stray_text_stops_the_command_only_in_a_column_of_the_model(run):
     frame.assign(label=y, size=odd).rename(columns={"size": "file size"}).to_csv("b.csv")
     assert run("audit", "m.txt", "a.csv", "--threat", "add").status == 0
     assert "where a number is expected" in run("audit", "m.txt", "b.csv", "--threat", "add").err
+
+
+@pytest.mark.parametrize(
+    ("threat", "cause"),
+    [
+        ({"change": [{"features": ["count"], "range": [0, inf]}]}, "Give `up` or `down`"),
+        ({"change": [{"features": ["count"], "up": inf, "range": [-9, -5]}]}, "check `range`"),
+        ({"add": {"features": ["pack*"]}}, "only [[change]] moves those"),
+        ({"change": [{"features": ["packer"]}, {"features": ["count"], "up": 1}]}, None),
+    ],
+)
+def test_a_rule_that_moves_nothing_is_pointed_out(threat, cause):
+    frame, y = mixed_frame(60, seed=0)
+    notes = audit(prepared(LogisticRegression()).fit(frame, y), frame, y, threat).notes
+    assert [cause in note for note in notes] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize("reads_last_digit", [False, True])
+def test_a_huge_integer_allows_proofs_unless_the_model_may_read_its_last_digit(reads_last_digit):
+    frame, y = mixed_frame(60, seed=0, gaps=False, categories=False)
+    frame["address"] = 2**60 + np.arange(60) * (2**40 + 1)
+    step = FunctionTransformer(lambda x: x % 2) if reads_last_digit else StandardScaler()
+    columns = make_column_transformer((step, ["address"]), remainder="passthrough")
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, y)
+    report = audit(model, frame, y, {"change": [{"features": ["count"], "down": 1}]})
+    assert (report.counts["proved"] == 0) == reads_last_digit
+
+
+def test_the_command_attacks_text_beside_other_columns_as_python_does(run):
+    frame = pd.DataFrame(
+        {"text": ["win cash now", "win win cash prize win", "lunch today", "see you"] * 4}
+    ).assign(links=[1, 3, 0, 0] * 4, label=[1, 1, 0, 0] * 4)
+    columns = make_column_transformer((CountVectorizer(), "text"), ("passthrough", ["links"]))
+    model = make_pipeline(columns, LogisticRegression()).fit(frame[["text", "links"]], frame.label)
+    skops.io.dump(model, "m.skops")
+    frame.to_csv("rows.csv", index=False)
+    Path("t.toml").write_text('[add]\nbudget = 5\nexcept = ["links"]')
+    result = run(
+        "audit", "m.skops", "rows.csv", "--text-column", "text", "--threat", "t.toml", "--json", "-"
+    )
+    assert result.status == 0, result.err
+    expected = [row.status for row in audit(model, frame, frame.label, "t.toml").rows]
+    assert [row["status"] for row in json.loads(result.out)["rows"]] == expected
+    assert {"proved", "evaded"} <= set(expected)

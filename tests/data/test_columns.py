@@ -96,8 +96,7 @@ def test_an_arrow_table_is_matched_by_name_and_matching_by_position_gets_a_warni
     assert (model.decision_function(arrow) == model.decision_function(FRAME)).all()
     with pytest.warns(UnswayedWarning, match="by position"):
         model.predict(shuffled.rename(columns=str.encode))
-    with pytest.raises(UnswayedError, match="column 'sha256' of X"):
-        model.predict(FRAME.assign(sha256="abc"))
+    assert (model.predict(FRAME.assign(sha256="abc")) == model.predict(FRAME)).all()
 
 
 def test_rows_that_are_skipped_as_empty_are_counted_where_blank_means_absent(run):

@@ -427,7 +427,15 @@ class Trial:
                 # LightGBM stores spaces as underscores, and no sample showed the original name.
                 stored = {name.replace(" ", "_"): old for old, name in self.renaming.items()}
                 after = frozenset(stored.get(name.replace(" ", "_"), name) for name in after)
-            assert not self.is_malicious([after], options)[0], f"False witness: {context}"
+            # A model that was fitted on counts shows that, and a witness may then raise them.
+            counts = np.ones(len(self.known))
+            for name, value in result["witness"].get("set", {}).items():
+                column = [n.replace(" ", "_") for n in self.data.names].index(
+                    name.replace(" ", "_")
+                )
+                after = after | {self.known[column]} if value else after - {self.known[column]}
+                counts[column] = value
+            assert not self.is_malicious([after], options, counts)[0], f"False witness: {context}"
             assert after in reachable or threat_oracle.naming, f"Unreachable witness: {context}"
 
     def audit(self, input_form, rows, counts, threat, options):

@@ -28,7 +28,7 @@ def solve_linear(weights, bias, seconds=10):
 def test_the_solver_proves_nothing_within_its_margin_or_out_of_time():
     assert solve_linear([-1.0, 2.0], 1.01).lower_bound > 0
     assert solve_linear([-1.0, 2.0], 1 + 1e-5).lower_bound <= 0
-    assert solve_linear([-1.0, 2.0], 1.01, seconds=0) == (-np.inf, None, True)
+    assert solve_linear([-1.0, 2.0], 1.01, seconds=0) == milp.MilpResult(timed_out=True)
 
 
 def test_the_solver_works_after_the_caller_has_used_highs_with_more_threads():

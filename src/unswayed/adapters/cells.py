@@ -1,9 +1,10 @@
 """Turning the cells of encoded samples back into the values and the types that a user has."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +13,38 @@ from unswayed.threats.domains import Domain
 from unswayed.util.arrays import FloatArray
 
 
+class ObjectStyle(NamedTuple):
+    """How a column of objects writes its cells. Encoders tell True from 1.0, and None from NaN."""
+
+    missing: Any = np.nan
+    number_type: type = float
+
+    def restore(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return the values as objects, with each number in the user's type if that can hold it."""
+
+        def restore_one(value: Any) -> Any:
+            if not isinstance(value, Real):
+                return value
+            if value != value:
+                return self.missing
+            with suppress(OverflowError, ValueError):
+                if (typed := self.number_type(value)) == value:
+                    return typed
+            return value
+
+        return np.fromiter(map(restore_one, values.tolist()), object, len(values))
+
+
 def holds_objects(domain: Domain) -> bool:
     """Return whether a domain has categories that are not numbers."""
     return not all(isinstance(category, Real) for category in domain.categories)
 
 
-def look_up(cells: FloatArray, table: Sequence[Any], missing: Any = np.nan) -> NDArray[Any]:
+def look_up(cells: FloatArray, table: Sequence[Any]) -> NDArray[Any]:
     """Replace each code with its entry of `table`. The result is float64 if all are numbers."""
-    entries = [*table, missing]
+    entries = [*table, np.nan]
     if all(isinstance(entry, Real) for entry in table):
-        values: NDArray[Any] = np.array([*table, np.nan], np.float64)
+        values: NDArray[Any] = np.array(entries, np.float64)
     else:
         values = np.fromiter(entries, object, len(entries))
     return values[np.nan_to_num(cells, nan=len(table)).astype(np.intp)]
@@ -41,12 +64,16 @@ def to_frame(
     names: Sequence[Any],
     dtypes: Sequence[Any],
     domains: Mapping[int, Domain],
-    missing_markers: Mapping[int, Any],
+    styles: Mapping[int, ObjectStyle],
 ) -> Any:
     """Return a DataFrame that has the given dtypes wherever they can hold the values."""
     pandas = import_module("pandas")
     has_categories = any(domain.kind == "categorical" for domain in domains.values())
-    if len(set(map(str, dtypes))) == 1 and isinstance(dtypes[0], np.dtype) and not has_categories:
+    if (
+        len(set(map(str, dtypes))) == 1
+        and isinstance(dtypes[0], np.dtype)
+        and not (has_categories or styles)
+    ):
         return pandas.DataFrame(cast(cells, dtypes[0]), columns=names)
     # Widening a column of small integers must not change the type that the columns have in common.
     has_float32 = any(dtype == np.float32 for dtype in dtypes)
@@ -54,8 +81,9 @@ def to_frame(
     for column, dtype in enumerate(dtypes):
         values = cells[:, column]
         if column in domains and domains[column].kind == "categorical":
-            missing = missing_markers.get(column, np.nan)
-            values = look_up(values, (0, *domains[column].categories), missing)
+            values = look_up(values, (0, *domains[column].categories))
+        if column in styles:
+            values = styles[column].restore(values)
         columns[column] = _to_column(pandas, values, dtype, has_float32)
     return pandas.DataFrame(columns).set_axis(names, axis=1)
 
@@ -70,11 +98,16 @@ def _to_column(pandas: Any, values: NDArray[Any], dtype: Any, has_float32: bool)
     if isinstance(dtype, np.dtype) and dtype.kind in "biufO":
         keeps_float32 = has_float32 and dtype.kind != "O"
         return cast(values, dtype, np.result_type(dtype, np.float32) if keeps_float32 else float)
-    try:
-        with np.errstate(all="ignore"):
-            return pandas.Series(cast(values, np.int64)).astype(dtype)
-    except (TypeError, ValueError, OverflowError):  # Nullable integers refuse a fraction.
-        return pandas.Series(values).astype("Float64")
+    # Given a value that they cannot hold, some of pandas' types raise an error and others change
+    # it.
+    with suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
+        column = pandas.Series(cast(values, np.int64)).astype(dtype)
+        kept = column.to_numpy(np.float64, na_value=np.nan)
+        if dtype.kind not in "biu" or np.array_equal(kept, values, equal_nan=True):
+            return column
+    is_sparse = isinstance(dtype, pandas.SparseDtype)
+    wider = pandas.SparseDtype(float, float(dtype.fill_value)) if is_sparse else "Float64"
+    return pandas.Series(values).astype(wider)
 
 
 def _to_categorical(pandas: Any, values: NDArray[Any], dtype: Any) -> Any:

@@ -123,7 +123,9 @@ def uses_known_names_only(components: list[Any], wrappers: Wrappers) -> bool:
 
 def converted_features(encoder: FeatureEncoder, table: Table) -> set[str]:
     """Return the features whose values an option changed, or that a file or DataFrame lacks."""
-    converted = set(table.provenance.converted if table.provenance else ())
+    provenance = table.provenance
+    # A model that reads a huge integer as a number rounds it too, so that is no change.
+    converted = set(provenance.binarized | provenance.zeroed if provenance else ())
     for header in table_headers(table):
         converted |= set(encoder.vocabulary).difference(header.columns)
     return converted

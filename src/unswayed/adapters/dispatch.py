@@ -23,7 +23,7 @@ from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
 from unswayed.adapters.description import ModelDescription
 from unswayed.adapters.domains import are_bits, check_reads_presence, find_domains
-from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter
+from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter, boosters_by_adapter
 from unswayed.adapters.estimators.components import (
     find_components,
     first_overridden_method,
@@ -37,9 +37,11 @@ from unswayed.adapters.own_classes import is_detector
 from unswayed.adapters.precision import targets_in_each_precision
 from unswayed.adapters.probes import make_probes
 from unswayed.data.table import Table
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel, title_with_threshold
+from unswayed.models.values.boolean import split_above_one
+from unswayed.models.values.model import ValueModel
 from unswayed.threats import Threat
 
 __all__ = ["ModelOptions", "adapt", "model_feature_names", "text_category_columns"]
@@ -170,6 +172,11 @@ def _adapt_through_adapter(
         input_form=match.input_form and replace(match.input_form, domains=domains),
         domains=domains,
     )
+    if (form := context.input_form) and form.styles and encoder.features == table.names:
+        samples.check_scored_alike(wrappers.outer, X, lambda: form.convert(encoded))
+    if shown := _numbers_behind_preprocessing(adapter, model, context, table):
+        options = replace(options, numeric=[*options.numeric, *shown])
+        return _adapt_through_adapter(wrappers.outer, X, y, threat, options)
     targets, form_notes = _validated_targets(adapter, model, context, match, table)
     renamed = [replace(target, encoder=other) for target in targets for other in other_encoders]
     likeliest, *alternatives = *targets, *renamed
@@ -290,6 +297,44 @@ def _with_domains(
     return match._replace(encoders=encoders, unverifiable_reason=reason)
 
 
+def _numbers_behind_preprocessing(
+    adapter: ModelAdapter, model: Any, context: AdapterContext, table: Table
+) -> list[str]:
+    """Return the 0/1 features in which a pipeline's trees tell 1 from a greater number.
+
+    Only the converted model can show that, since a step before the trees changes the numbers.
+    XGBoost is left out, because it splits above 1 in sparse 0/1 data too.
+    """
+    boosters = boosters_by_adapter(context.components)
+    if (
+        not _has_pipeline(context)
+        or context.wrappers.normalizer is not None
+        or (context.input_form is not None and context.input_form.passes_names)
+        or any(booster.absent_is_missing_when_sparse for booster, _ in boosters)
+    ):
+        return []
+    to_ir = _describe(adapter, model, context).to_ir
+    try:
+        ir = to_ir() if to_ir else None
+    except UnsupportedModelError:
+        return []
+    binarized = table.provenance.binarized if table.provenance else frozenset()
+    kinds = {column: domain.kind for column, domain in context.domains.items()}
+    bits = [
+        column
+        for column, name in enumerate(context.features)
+        if kinds.get(column, "binary") == "binary"
+        and name not in binarized
+        and name not in context.options.numeric
+    ]
+    columns = split_above_one(ir, context.X[:1], bits) if isinstance(ir, ValueModel) else []
+    return [context.features[column] for column in columns]
+
+
+def _has_pipeline(context: AdapterContext) -> bool:
+    return any(hasattr(component, "steps") for component in context.components)
+
+
 def _validated_targets(
     adapter: ModelAdapter, model: Any, context: AdapterContext, match: _ColumnMatch, table: Table
 ) -> tuple[list[TargetModel], tuple[str, ...]]:
@@ -320,9 +365,8 @@ def _validated_targets(
         return build(None), notes
     if context.domains:  # only float64 holds the numbers of a Table without loss
         return build(np.float64), notes
-    has_pipeline = any(hasattr(component, "steps") for component in context.components)
     targets, precision_notes = targets_in_each_precision(
-        build, context.X, context.probes, table.y, has_pipeline
+        build, context.X, context.probes, table.y, _has_pipeline(context)
     )
     return targets, notes + precision_notes
 

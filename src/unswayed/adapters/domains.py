@@ -15,13 +15,16 @@ from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.estimators.categories import binary_codes
 from unswayed.adapters.inputs import InputConverter
 from unswayed.data.domains import is_declared_numeric, table_domains
+from unswayed.data.parsing.cells import is_missing
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
-from unswayed.threats.domains import NUMERIC, Domain, plain_number
+from unswayed.threats.domains import NUMERIC, Domain
 from unswayed.util.arrays import index_map
 from unswayed.util.text import format_list, quote
+
+_MAX_EXACT_FLOAT32 = 2**24
 
 
 class ModelDomains(NamedTuple):
@@ -54,6 +57,7 @@ def find_domains(
     table_columns = index_map(table.names)
     domains = {}
     incomplete = []
+    misread = []
     for column, name in enumerate(features):
         domain = in_data.get(name)
         holds_text = domain is not None and domain.kind == "categorical"
@@ -66,10 +70,10 @@ def find_domains(
         is_coded = bool(known) and not (is_number and are_numbers)
         is_coded &= is_named or domain is NUMERIC or not is_binary
         if holds_text or is_coded:
-            own = (
-                domain.categories if holds_text and domain else _numbers(table, table_columns, name)
-            )
+            own = _values_held(table, table_columns.get(name), domain)
             _check_spelling(name, own, known)
+            if form is None and _may_be_misread(table, table_columns.get(name), own, known):
+                misread.append(name)
             is_strict = column in kinds.refuses_unseen
             accepted = kinds.categories.get(column, ()) if is_strict else known
             categories = _joined(own, accepted)
@@ -84,6 +88,12 @@ def find_domains(
             domains[name] = Domain("numeric", integer=column in kinds.integer)
         elif domain:
             domains[name] = domain
+    if misread:
+        reason = (
+            f"the model has categories of {format_list(misread)} that a text file cannot hold, "
+            "with spaces around them or spelt like a missing value. Use Parquet or a DataFrame"
+        )
+        return ModelDomains(domains, reason)
     return ModelDomains(domains, _why_unverifiable(features, table, threat, kinds, incomplete))
 
 
@@ -110,12 +120,10 @@ def are_bits(categories: Sequence[Any]) -> bool:
     return codes is not None and int(np.isfinite(codes).sum()) == len(distinct)
 
 
-def _numbers(table: Table, columns: dict[str, int], name: str) -> list[float]:
-    """Return the distinct numbers that a table stores in one column."""
-    if name not in columns:
-        return []
-    cells = table.X.data[table.X.indices == columns[name]]
-    return list(map(plain_number, np.unique(cells[~np.isnan(cells)])))
+def _values_held(table: Table, column: int | None, domain: Domain | None) -> list[Any]:
+    """Return the distinct values, besides 0 and missing ones, that a table has in one column."""
+    cells = table.X.data[table.X.indices == column]
+    return list(map((domain or NUMERIC).value_of, np.unique(cells[~np.isnan(cells)])))
 
 
 def _joined(first: Sequence[Any], second: Iterable[Any], keep_zero: bool = False) -> list[Any]:
@@ -137,8 +145,21 @@ def _check_spelling(name: str, own: Sequence[Any], known: Sequence[Any]) -> None
         raise UnswayedError(
             f"The model's categories of {quote(name)} are {known_types.pop()}, but the data "
             f"holds {own_types.pop()} there, such as {format_list(own, 3)}. Give them in the "
-            "model's form, for example in a DataFrame or as the `values` of JSON Lines."
+            "model's form, for example in a DataFrame or as the `values` of JSON Lines. A column "
+            "of numbers needs no --categorical, which reads it as text."
         )
+
+
+def _may_be_misread(
+    table: Table, column: int | None, own: Sequence[Any], known: Sequence[Any]
+) -> bool:
+    """Return whether a reader may have stripped a model's category, or taken it to be missing."""
+    has_gaps = bool(np.isnan(table.X.data[table.X.indices == column]).any())
+    unseen = (text for text in known if isinstance(text, str) and text not in own)
+    return any(
+        has_gaps if is_missing(text.strip()) else text.strip() in own and text.strip() not in known
+        for text in unseen
+    )
 
 
 def _types(categories: Sequence[Any]) -> set[str]:
@@ -150,7 +171,10 @@ def _types(categories: Sequence[Any]) -> set[str]:
 def unseen_category(categories: Sequence[Any]) -> list[Any]:
     """Return a list with one new category like the others, or an empty one if none can be made."""
     if all(isinstance(category, Real) for category in categories):
-        return [int(max([0, *categories])) + 1]
+        after_last = max([0, *categories]) + 1
+        # A larger code could become one of the others when it is rounded to float32.
+        candidates = count(int(after_last) if after_last < _MAX_EXACT_FLOAT32 else 1)
+        return [next(code for code in candidates if code not in categories)]
     if not all(isinstance(category, str | Real) for category in categories):
         return []
     taken = set(categories)
@@ -166,8 +190,9 @@ def _why_unverifiable(
     texts = [features[column] for column in kinds.text] if threat.add else []
     if texts := list(filter(threat.can_add, texts)):
         return (
-            f"the model splits {format_list(texts)} into words, and words cannot be added to one "
-            "column of several. Put it in the `except` of [add], or audit the text model alone"
+            f"the model splits {format_list(texts)} into words, which an audit of its columns does "
+            "not add. To attack the text, use [add] with every other column under `except`. To "
+            "attack the other columns, put the text there"
         )
     converted = table.provenance.converted if table.provenance else frozenset()
     lookups = (column for column, known in kinds.categories.items() if not are_bits(known))

@@ -7,6 +7,7 @@ them.
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -78,7 +79,10 @@ def validate_conversion(
     )
     samples = vstack([probes, X], format="csr")
     if isinstance(ir, ValueModel):
-        samples = vstack([samples, boundary_probes(X, encoder, ir)], format="csr")
+        at_boundaries = boundary_probes(X, encoder, ir)
+        with suppress(ValueError):  # A step before the trees may refuse a number of our choice.
+            ir.score(at_boundaries)
+            samples = vstack([samples, at_boundaries], format="csr")
     scores = target.score(samples)
     raw_threshold = _raw_threshold(description)
     scale = 1 + np.abs(np.clip(scores + raw_threshold, -MAX_SCORE, MAX_SCORE)).max()

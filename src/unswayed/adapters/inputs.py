@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.cells import cast, holds_objects, look_up, to_frame
+from unswayed.adapters.cells import ObjectStyle, cast, holds_objects, look_up, to_frame
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import Domain
@@ -41,8 +41,8 @@ class InputConverter:
     """The domain of each column that is not a plain 0/1 feature."""
     codes: Mapping[int, Sequence[float]] = field(default_factory=dict)
     """For an array, the numbers that replace the cells 0, 1, 2 and so on in some columns."""
-    missing_markers: Mapping[int, Any] = field(default_factory=dict)
-    """The object that stands for a missing value in a column of objects, if that is not NaN."""
+    styles: Mapping[int, ObjectStyle] = field(default_factory=dict)
+    """How the user writes numbers and missing values in each column of objects."""
 
     @property
     def passes_names(self) -> bool:
@@ -70,17 +70,17 @@ class InputConverter:
         `current` are our names for the columns that they have. Those keep their labels and dtypes,
         and new columns are float32.
         """
-        markers = {current[column]: marker for column, marker in self.missing_markers.items()}
-        new_markers = {j: markers[name] for j, name in enumerate(wanted) if name in markers}
+        styles = {current[column]: style for column, style in self.styles.items()}
+        new_styles = {j: styles[name] for j, name in enumerate(wanted) if name in styles}
         if self.kind != "frame":
-            return replace(self, missing_markers=new_markers)
+            return replace(self, styles=new_styles)
         labels = dict(zip(current, self.names, strict=True))
         dtypes = dict(zip(current, self.dtype, strict=True))
         return replace(
             self,
             names=[labels.get(name, name) for name in wanted],
             dtype=[dtypes.get(name, np.dtype(np.float32)) for name in wanted],
-            missing_markers=new_markers,
+            styles=new_styles,
         )
 
     def predict_batched(self, function: Callable[[Any], Any], X: csr_matrix) -> NDArray[Any]:
@@ -122,7 +122,7 @@ class InputConverter:
         if self.kind == "frame":
             is_list = isinstance(self.dtype, list)
             dtypes = self.dtype if is_list else self._plain_frame_dtypes(X.shape[1])
-            return to_frame(X.toarray(), self.names, dtypes, self.domains, self.missing_markers)
+            return to_frame(X.toarray(), self.names, dtypes, self.domains, self.styles)
         if self.kind == "tensor":
             torch = sys.modules["torch"]
             return torch.tensor(self._decoded(X) if self.domains else to_dense(X)).to(self.dtype)
@@ -146,12 +146,16 @@ class InputConverter:
         """Return a dense array in which each code is replaced by what it stands for."""
         cells = X.toarray()
         tables = self._lookup_tables()
-        if not tables:
+        is_of_objects = self.holds_objects or (
+            self.kind == "dense" and self.dtype == np.dtype(object)
+        )
+        if not (tables or is_of_objects):
             return np.asarray(cells)
-        values: NDArray[Any] = cells.astype(object if self.holds_objects else np.float64)
+        values: NDArray[Any] = cells.astype(object if is_of_objects else np.float64)
         for column, table in tables.items():
-            missing = self.missing_markers.get(column, np.nan)
-            values[:, column] = look_up(cells[:, column], table, missing)
+            values[:, column] = look_up(cells[:, column], table)
+        for column, style in self.styles.items() if is_of_objects else ():
+            values[:, column] = style.restore(values[:, column])
         return values
 
     def _plain_frame_dtypes(self, n_columns: int) -> list[Any]:

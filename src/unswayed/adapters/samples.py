@@ -5,14 +5,17 @@ in the same form.
 """
 
 import sys
-from collections.abc import Collection, Sequence, Set
+import warnings
+from collections.abc import Callable, Collection, Sequence, Set
 from math import isnan
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from unswayed.adapters.cells import ObjectStyle
 from unswayed.adapters.classes import class_word
 from unswayed.adapters.inputs import InputConverter, is_tensor, tensor_to_array
 from unswayed.data.arrays import as_table, check_is_collection_of_samples, has_names, with_labels
@@ -60,13 +63,13 @@ def matrix_form_of(X: Any) -> InputConverter | None:
     if issparse(X):
         return InputConverter("sparse", dtype=X.dtype, container=type(X))
     if isinstance(X, np.ndarray) and X.ndim == 2:
-        return InputConverter("dense", dtype=X.dtype, missing_markers=_missing_markers(X))
+        return InputConverter("dense", dtype=X.dtype, styles=_object_styles(X))
     if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
         return InputConverter(
             "frame",
             names=list(X.columns),
             dtype=list(X.dtypes),
-            missing_markers=_missing_markers(X),
+            styles=_object_styles(X),
         )
     if is_tensor(X):
         return InputConverter("tensor", dtype=X.dtype)
@@ -83,8 +86,29 @@ def named_form_of(X: Any, features: Sequence[str]) -> InputConverter:
     return InputConverter("names", names=features, container=container)
 
 
-def _missing_markers(X: Any) -> dict[int, Any]:
-    """Return what stands for a missing value in each column of objects, if that is not NaN.
+def check_scored_alike(model: Any, X: Any, rebuild: Callable[[], Any]) -> None:
+    """Refuse an X that the model scores differently from the audit's copy, made by `rebuild`."""
+    names = "predict_proba", "decision_function", "predict"
+    method = next((getattr(model, name) for name in names if hasattr(model, name)), model)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            own, copied = np.asarray(method(X)), np.asarray(method(rebuild()))
+            is_repeatable = np.array_equal(own, method(X))
+    except Exception:  # The model may take X only once the audit has selected its columns.
+        return
+    is_alike = (
+        np.allclose(own, copied, 1e-4, 1e-6) if own.dtype.kind == "f" else (own == copied).all()
+    )
+    if is_repeatable and not is_alike:
+        raise UnswayedError(
+            "The model scores X differently once the audit has read it and built it again, so "
+            "something in X does not survive that. Give each column one plain type, such as float "
+            "or str, and do not repeat a name within a list."
+        )
+
+
+def _object_styles(X: Any) -> dict[int, ObjectStyle]:
+    """Return the style of each column of objects.
 
     Encoders and imputers tell None from NaN, so a column that mixes them is refused.
     """
@@ -92,17 +116,20 @@ def _missing_markers(X: Any) -> dict[int, Any]:
         columns = dict(enumerate(X.T)) if X.dtype == object else {}
     else:
         columns = {j: X.iloc[:, j] for j, dtype in enumerate(X.dtypes) if dtype == np.dtype(object)}
-    markers = {}
+    styles = {}
     for column, cells in columns.items():
-        found = {type(cell).__name__: cell for cell in cells if _is_missing(cell)}
-        if len(found) > 1:
+        markers = {type(cell).__name__: cell for cell in cells if _is_missing(cell)}
+        if len(markers) > 1:
             raise UnswayedError(
                 f"Column {column + 1} of X has several kinds of missing value "
-                f"({format_list(list(map(repr, found.values())))}). Use one of them throughout."
+                f"({format_list(list(map(repr, markers.values())))}). Use one of them throughout."
             )
-        if found:
-            [markers[column]] = found.values()
-    return markers
+        types = {type(c) for c in cells if isinstance(c, Real | np.bool_) and not _is_missing(c)}
+        styles[column] = ObjectStyle(
+            missing=next(iter(markers.values()), np.nan),
+            number_type=types.pop() if len(types) == 1 else float,
+        )
+    return styles
 
 
 def _is_missing(cell: object) -> bool:

@@ -20,6 +20,11 @@ from unswayed.results.ball_audit import AttackStats
 from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.verifiers.base import VERIFIERS, LowerBounds, Verifier
 
+TOO_CLOSE_TO_TELL = (
+    "Some samples can be brought so close to the threshold that rounding decides the verdict, as "
+    "when the trees of a forest tie. Such a sample may stay unknown."
+)
+
 
 @dataclass(frozen=True)
 class Methods:
@@ -144,6 +149,9 @@ class Engine:
                 self._warm_start()
             if not tracker.is_open[rows].any():
                 break
+        is_close = np.abs(bounds.values) <= self.margin
+        if verifier.proof == "solver" and np.any(is_close & tracker.is_open[rows]):
+            tracker.notes.add(TOO_CLOSE_TO_TELL)
         is_final[rows] = bounds.is_final
         tracker.hit_branch_limit[rows] |= bounds.exceeds_size_limit
 

@@ -15,9 +15,15 @@ from unswayed.auditing.case_split import RewriteAuditor
 from unswayed.auditing.caveats import certificate_caveats, rate_caveats, table_caveats
 from unswayed.auditing.chunks import run_passes
 from unswayed.auditing.discrete import DiscreteAuditor
-from unswayed.auditing.engine import Methods
+from unswayed.auditing.engine import TOO_CLOSE_TO_TELL, Methods
 from unswayed.auditing.tracker import AuditTracker, TimeLimits, is_proof
-from unswayed.auditing.values import ValueAuditor, fit_ball_to_table, with_value_caveats
+from unswayed.auditing.values import (
+    ValueAuditor,
+    fit_ball_to_table,
+    with_value_caveats,
+    without_swaps_of_values,
+)
+from unswayed.data.idle_rules import warn_of_idle_rules
 from unswayed.data.table import UNLABELLED, Table, binary_part
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.detector_model import DetectorModel
@@ -91,13 +97,14 @@ def audit_table(
     if threat.ball:
         threat = fit_ball_to_table(threat, model, table)
     seed %= 2**64
+    on_values = without_swaps_of_values(threat, model)
 
     def run_engine(
         target: TargetModel, rows: IndexArray, encoded: csr_matrix, tracker: AuditTracker
     ) -> None:
         auditor: DiscreteAuditor | ValueAuditor
         if target.needs_value_engine:
-            value_setting = ValueSetting.from_table(target, threat, table, encoded)
+            value_setting = ValueSetting.from_table(target, on_values, table, encoded)
             auditor = ValueAuditor.with_all_methods(value_setting, seed)
             X = value_setting.samples(table[rows], encoded[rows])
         else:
@@ -106,7 +113,7 @@ def audit_table(
             setting = DiscreteSetting(target, threat.after_rewrites(), table.names, benign)
             auditor = DiscreteAuditor(setting, Methods.registered_for(DiscreteProblem), seed)
             X = bits.X[rows]
-        passes = RewriteAuditor(auditor, threat).passes() if threat.rewrite else auditor.passes()
+        passes = RewriteAuditor(auditor, on_values).passes() if threat.rewrite else auditor.passes()
         run_passes(passes, X, tracker, cluster)
 
     if model.needs_value_engine:
@@ -137,6 +144,8 @@ def audit_rows(
     if threat.rules is not None and not (is_own_threat or threat.rules.ball):
         warn_of_unmatched_entries(threat.rules, {*model.encoder.vocabulary, *table.names})
     caveats = table_caveats(model, table)
+    if threat.rules is not None and not is_own_threat:
+        caveats += warn_of_idle_rules(threat.rules, table, model.encoder.domains)
     if not model.is_verifiable:
         warn(model.notes[0])  # The first note gives the reason.
 
@@ -171,6 +180,8 @@ def audit_rows(
                 row.status = "proved"
                 row.proof = outcome
 
+    if not tracker.is_open.any():
+        tracker.notes.discard(TOO_CLOSE_TO_TELL)
     notes = [*model.notes, *sorted(tracker.notes)]
     if np.any(tracker.hit_branch_limit & tracker.is_open):
         notes.append(threat.size_limit_note)

@@ -22,9 +22,11 @@ from unswayed.problems.base import Stage
 from unswayed.problems.values import ValueProblem, ValueSetting
 from unswayed.threats import Threat
 from unswayed.threats.ball import DEFAULT_BOUNDS
+from unswayed.threats.rules import Rewrite
 from unswayed.util.text import format_list
 from unswayed.verifiers.base import VERIFIERS
 
+_IDLE_REWRITE = Rewrite(source=("@\0",), target=())
 _IGNORES_OVERFLOW = (
     "Proofs do not cover numbers so large that the model's own arithmetic overflows, after which "
     "its verdict is arbitrary. A `range` in the threat rules those out."
@@ -102,6 +104,25 @@ def fit_ball_to_table(threat: Threat, model: TargetModel, table: Table) -> Threa
     return Threat(ball=msgspec.structs.replace(ball, bounds=None))
 
 
+def without_swaps_of_values(threat: Threat, model: TargetModel) -> Threat:
+    """Return the threat with its swaps and rewrites confined to 0/1 features.
+
+    A rewrite that names any other feature is replaced by one that does nothing, so that the other
+    rewrites keep their numbers. Nothing is then proved; see `with_value_caveats`.
+    """
+    values = {name for name, domain in model.encoder.domains.items() if domain.kind != "binary"}
+    if values.isdisjoint(threat.listed_names):
+        return threat
+    return msgspec.structs.replace(
+        threat,
+        swap=tuple(tuple(name for name in names if name not in values) for names in threat.swap),
+        rewrite=tuple(
+            rule if values.isdisjoint(rule.source + rule.target) else _IDLE_REWRITE
+            for rule in threat.rewrite
+        ),
+    )
+
+
 def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> TargetModel:
     """Return the model with notes on what the threat and the conversion leave out."""
     encoder = model.encoder
@@ -121,6 +142,12 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
     has_arithmetic = not all(view.is_trees for view in setting.members)
     if has_arithmetic and 0 in setting.compiler.variables.n_values and _has_unlimited_moves(threat):
         notes.append(_IGNORES_OVERFLOW)
+    if rounded := _rounded_and_not_read_as_numbers(model, table):
+        reason = (
+            f"Nothing is proved, because {format_list(rounded)} holds integers that are too large "
+            "for float64, and the model may depend on their last digits."
+        )
+        return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
     if threat.ball:
         return replace(model, notes=(*model.notes, *notes))
     is_used = model.used_features()
@@ -137,6 +164,13 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
             "which has missing values. If those mean that the feature is absent, give --absent."
         )
         return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
+    rewritten = (name for rule in threat.rewrite for name in rule.source + rule.target)
+    if rewritten_values := sorted(set(rewritten).intersection(encoder.domains)):
+        reason = (
+            f"Nothing is proved, because a rewrite names {format_list(rewritten_values)}, and "
+            "rewrites apply only to 0/1 features. Move other features with [[change]]."
+        )
+        return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
     if swappable:
         notes.append(
             "Swaps and rewrites apply only to 0/1 features, so they do not move "
@@ -150,3 +184,16 @@ def _has_unlimited_moves(threat: Threat) -> bool:
         (rule.max_rise == inf == rule.limits[1]) or (rule.max_fall == inf == -rule.limits[0])
         for rule in threat.change
     )
+
+
+def _rounded_and_not_read_as_numbers(model: TargetModel, table: Table) -> list[str]:
+    """Return the columns that lost digits on the way in, unless the model would round them too."""
+    may_matter = model.used_features()
+    if model.value_model:
+        may_matter = np.zeros(len(may_matter), bool)
+        for member in model.value_model.members:
+            is_opaque = member.used_outputs() & ~member.preprocessor.is_monotone
+            may_matter[member.preprocessor.sources[is_opaque].indices] = True
+    columns = model.encoder.columns
+    rounded = table.provenance.rounded if table.provenance and not model.threat else ()
+    return sorted(name for name in rounded if name in columns and may_matter[columns[name]])

@@ -22,6 +22,8 @@ from unswayed.util.floats import first_true
 CONSTANT = -1
 UNKNOWN = -2
 _MAX_CELLS_PER_BATCH = 1 << 22
+# Each type of 8 or 16 bits holds all or none of the integers between two of these.
+_SMALL_INTEGER_LIMITS = -(2**15), -(2**7), 0, 2**7, 2**8, 2**15, 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +155,20 @@ class MemberView:
         pending = pending[~is_right]
         highest = np.full(len(pending), LARGEST_NUMBER)
         moved[pending] = first_true(lambda numbers: has_passed(pending, numbers), -highest, highest)
+        # A column of integers can be rounded differently once a fraction has made it one of floats.
+        # So whole numbers are tried on their own, and a boundary moves to put them on their side.
+        variables = self.output_variables[outputs[pending]]
+        pending = pending[self.variables.prefers_integers[variables]]
+        for offset in -1, 0:
+            whole = np.ceil(moved[pending]) + offset
+            types = np.searchsorted(_SMALL_INTEGER_LIMITS, whole, side="right")
+            for same_type in (types == kind for kind in range(1, len(_SMALL_INTEGER_LIMITS))):
+                which, numbers = pending[same_type], whole[same_type]
+                moved[which] = np.where(
+                    has_passed(which, numbers),
+                    np.minimum(moved[which], numbers),
+                    np.maximum(moved[which], np.nextafter(numbers, np.inf)),
+                )
 
         boundaries = trees.boundaries.copy()
         boundaries[chosen] = moved[positions]

@@ -91,6 +91,8 @@ class ValueWitnessValidator:
         n_added = n_removed = 0
         if claim.bits.add or claim.bits.remove:
             after = claim.bits.applied_to(claim.names)
+            if any(name in self._model.encoder.domains for name in claim.bits.add):
+                return False
             if not threat.allows(claim.names, after, self._known_names):
                 return False
             old_groups, new_groups = (set(threat.by_group(names)) for names in (claim.names, after))

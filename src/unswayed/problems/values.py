@@ -61,7 +61,7 @@ class ValueSetting:
         cls, model: TargetModel, threat: Threat, table: Table, encoded: csr_matrix
     ) -> "ValueSetting":
         """Create the setting for a table, which `encoded` holds in the model's columns."""
-        fractional = encoded.indices[encoded.data % 1 > 0]
+        fractional = encoded.indices[np.floor(encoded.data) < encoded.data]
         return cls(
             model=model,
             threat=threat if threat.ball else threat.after_rewrites(),

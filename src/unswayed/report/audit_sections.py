@@ -349,7 +349,10 @@ def _describe_domains(domains: Mapping[str, str]) -> str:
             clauses.append(f"{format_count(len(names), f'{kind} feature')} ({format_list(names)})")
     if not clauses:
         return "Every feature was taken to be 0, 1 or missing."
-    return f"The audit took the model to have {' and '.join(clauses)}. Any other is 0 or 1."
+    return (
+        f"The audit took the model to have {' and '.join(clauses)}. Any other is 0 or 1. "
+        "The JSON report lists them all, under `domains`."
+    )
 
 
 def _describe_edit(edit: Edit) -> str:

@@ -47,7 +47,7 @@ def read_document(source: object) -> Document:
     A preset takes precedence over a file of the same name. The keys are not validated yet.
     """
     if isinstance(source, Mapping):
-        return _with_standard_norm(source)
+        return _with_standard_norm(_with_plain_numbers(source))
     if isinstance(source, str):
         preset = _discrete_preset(source) or parse_ball_preset(source)
         if preset:
@@ -97,6 +97,15 @@ def _read_toml(path: Path) -> Document:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UnswayedError(f"{path}: this is not valid TOML: {error}.") from error
+
+
+def _with_plain_numbers(value: Any) -> Any:
+    """Replace NumPy's numbers and arrays, which msgspec refuses, anywhere in a mapping."""
+    if isinstance(value, Mapping):
+        return {key: _with_plain_numbers(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_plain_numbers, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _with_standard_norm(document: Document) -> Document:

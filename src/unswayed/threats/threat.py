@@ -361,8 +361,9 @@ class Threat(
         """Return this threat if it is discrete, and raise UnswayedError if it is an Lp ball."""
         if self.ball:
             raise UnswayedError(
-                "This needs a discrete threat, such as add. To let the numbers of a table move by "
-                "a bounded amount, write a [[change]] rule with `up` and `down`."
+                "This needs a discrete threat, such as add, and not an Lp-ball threat. To let the "
+                "numbers of a table move by a bounded amount, write a [[change]] rule with `up` "
+                "and `down`."
             )
         return self
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from unswayed.data.binary import check_has_only_bits
 from unswayed.data.expected import ExpectedColumns
+from unswayed.data.idle_rules import warn_of_idle_rules
 from unswayed.data.leakage import warn_of_label_among_features
 from unswayed.data.table import Table, merge_columns, table_headers
 from unswayed.models.bundle import ModelBundle
@@ -99,6 +100,7 @@ class DetectorTrainer:
             for each in tables:
                 check_has_only_bits(each, threat, "A network", numeric, _TREES_ADVICE)
         self.domains = fit_domains(tables, threat, numeric)
+        warn_of_idle_rules(threat, table, self.domains)
         self.is_on_values = bool(self.domains or threat.change)
         source: ValidationSource
         if validation is not None:

@@ -159,7 +159,7 @@ def _audit_tables(
     feature_names = read_feature_names(names_file) if names_file else None
     with redirect_stdout(sys.stderr):  # LightGBM prints its warnings to standard output
         foreign_model = load_foreign_model(request.model)
-        if foreign_model is not None and is_text_audit(foreign_model, None, threat):
+        if foreign_model is not None and is_text_audit(foreign_model, threat):
             report, n_unreadable = _audit_texts(foreign_model, request, threat, limits)
         else:
             if foreign_model is None:
@@ -178,6 +178,7 @@ def _audit_texts(
 ) -> tuple[AuditReport, int]:
     """Audit a model on raw text. Return the report, and how many rows are unreadable."""
     from unswayed.adapters.context import ModelOptions
+    from unswayed.adapters.dispatch import model_feature_names, text_category_columns
     from unswayed.adapters.libraries.text.dispatch import adapt_text
     from unswayed.auditing.text import audit_texts, check_text_threat
 
@@ -197,7 +198,9 @@ def _audit_texts(
         xgboost_input=xgboost_input,
         numeric=request.numeric,
     )
-    table, n_unreadable = _read_data(request, ExpectedColumns(known_names=()))
+    names = model_feature_names(model)
+    expected = ExpectedColumns(names, categorical=text_category_columns(model, names))
+    table, n_unreadable = _read_data(request, expected)
     target, data = adapt_text(model, table, None, threat, options)
     return audit_texts(target, data, threat, limits, request.seed), n_unreadable
 

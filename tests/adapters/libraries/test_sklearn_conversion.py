@@ -101,7 +101,10 @@ def test_each_output_depends_on_its_sources_as_promised(kind):
             np.testing.assert_array_equal(outputs[1:, ~depends], outputs[:-1, ~depends])
             followed = outputs[:, preprocessor.single_sources() == column]
             if name == "packer":
-                assert preprocessor.is_lookup[depends].all()
+                # CatBoost's target statistics cannot be listed, so they promise nothing.
+                assert preprocessor.is_lookup[depends].all() == (
+                    kind != "catboost's own categories"
+                )
                 if n_packers == 6:
                     np.testing.assert_array_equal(followed[-1], followed[-2])
             elif kind != "unknown branch" or name == "count":

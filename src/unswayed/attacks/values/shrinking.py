@@ -20,6 +20,7 @@ _POINTS_PER_BISECTION = 15
 # The first bisection is over the logarithm of a move, down to this share of it.
 _LEAST_SHARE = 1e-21
 _MAX_MOVES_SHORTENED = 12
+_SHORTENING_PASSES = 2
 
 
 class ValueShrinker(SearchSupport):
@@ -41,7 +42,9 @@ class ValueShrinker(SearchSupport):
             if is_low.any():
                 reachable, points = reachable[is_low], points[is_low]
                 self._undo_changes(reachable, points, deadline)
-                self._shorten_moves(reachable, points, deadline)
+                # A move that is shortened can leave room to shorten an earlier one.
+                for _ in range(_SHORTENING_PASSES):
+                    self._shorten_moves(reachable, points, deadline)
                 yield Candidates(candidates.rows[is_low], points)
         yield candidates
 

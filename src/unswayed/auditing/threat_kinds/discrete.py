@@ -2,6 +2,7 @@
 
 from unswayed.auditing.tables import audit_table
 from unswayed.auditing.threat_kinds.base import THREAT_KINDS, AuditRequest, ThreatKind
+from unswayed.errors import UnswayedError
 from unswayed.results.audit import AuditReport
 from unswayed.threats import Threat
 
@@ -16,6 +17,11 @@ class DiscreteThreats(ThreatKind):
         return True
 
     def audit(self, request: AuditRequest) -> AuditReport:
+        if request.threat and request.threat.ball and getattr(request.X, "ndim", 2) > 2:
+            raise UnswayedError(
+                "To be audited on images, the model must be a torch module, not "
+                f"{type(request.model).__name__}. Any other model takes a table."
+            )
         model, table = request.model_and_table(request.threat)
         threat = request.threat or model.threat or Threat()
         return audit_table(model, table, threat, request.limits, request.seed)

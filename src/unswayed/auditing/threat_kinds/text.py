@@ -11,14 +11,14 @@ from unswayed.auditing.threat_kinds.base import (
 from unswayed.results.audit import AuditReport
 
 
-def is_text_audit(model: Any, X: Any, threat: object) -> bool:
+def is_text_audit(model: Any, threat: object) -> bool:
     """Return whether a model is to be audited under appended words."""
     # A model cannot hold a vectorizer unless this module is loaded, and loading it is slow.
     if "sklearn.feature_extraction.text" not in sys.modules:
         return False
     from unswayed.adapters.libraries.text.dispatch import attacks_text
 
-    return attacks_text(model, X, threat)
+    return attacks_text(model, threat)
 
 
 class AppendedText(ThreatKind):
@@ -28,7 +28,7 @@ class AppendedText(ThreatKind):
     priority = 10
 
     def matches(self, request: AuditRequest) -> bool:
-        return is_text_audit(request.model, request.X, request.threat)
+        return is_text_audit(request.model, request.threat)
 
     def audit(self, request: AuditRequest) -> AuditReport:
         from unswayed.adapters.libraries.text.dispatch import adapt_text

@@ -12,6 +12,10 @@ from unswayed.models.values.preprocessor import NO_SOURCE
 from unswayed.models.values.trees import NO_FEATURE, NumericTrees
 from unswayed.util.arrays import FloatArray, IndexArray
 
+_JUST_ABOVE_ONE = 1.001
+# A split further out than this only parts missing values from numbers.
+_ABOVE_ALL_COUNTS = 1e20
+
 
 def to_boolean(model: ValueModel) -> TreeEnsemble | ReLUNetwork | None:
     """Return a model that has the same score on 0/1 inputs, up to a constant, or None.
@@ -43,6 +47,23 @@ def to_boolean(model: ValueModel) -> TreeEnsemble | ReLUNetwork | None:
     if_absent, if_present = images
     first_layer = gather @ ((if_present - if_absent)[:, None] * weight), bias + if_absent @ weight
     return ReLUNetwork([first_layer, *later_layers])
+
+
+def split_above_one(model: ValueModel, sample: csr_matrix, columns: list[int]) -> list[int]:
+    """Return those of some 0/1 columns in which a tree has a split beyond the image of 1."""
+    cells = sample.toarray().astype(np.float64).repeat(2, axis=0)
+    cells[:, columns] = [[0], [1]]
+    found: set[int] = set()
+    for member in model.members:
+        trees, preprocessor = member.predictor, member.preprocessor
+        if columns and isinstance(trees, NumericTrees):
+            outputs = trees.boundary_features
+            at_zero, at_one = preprocessor.transform(csr_matrix(cells))[:, outputs]
+            with np.errstate(all="ignore"):
+                positions = (trees.boundaries - at_zero) / (at_one - at_zero)
+            is_above = (positions > _JUST_ABOVE_ONE) & (positions < _ABOVE_ALL_COUNTS)
+            found.update(preprocessor.single_sources()[outputs[is_above]].tolist())
+    return sorted(found.intersection(columns))
 
 
 def _boolean_trees(

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -20,6 +21,7 @@ from unswayed.adapters.libraries.names.pipeline import NamedPipeline
 from unswayed.adapters.libraries.names.samples import read_named_samples
 from unswayed.adapters.libraries.names.vocabulary import over_vocabulary
 from unswayed.adapters.libraries.text.steps import pipeline_steps
+from unswayed.adapters.samples import check_scored_alike
 from unswayed.data.table import Table, has_values
 from unswayed.errors import UnswayedError
 from unswayed.threats import Threat
@@ -56,6 +58,8 @@ def with_named_columns(
         table = read_named_samples(X, steps[0])
         if isinstance(steps[0], DictVectorizer):
             pipeline = over_vocabulary(model, steps, table, threat or Threat())
+            if not isinstance(X, Table) and any(map(_has_a_list, X)):
+                check_scored_alike(model, X, partial(_as_dicts, table))
         else:
             pipeline = _hashed(model, table, threat, options)
             table = _with_columns(table, pipeline.names)
@@ -64,6 +68,15 @@ def with_named_columns(
     if tells_zeros and getattr(steps[0], "sparse", False) and _may_hold_zeros(X):
         pipeline = replace(pipeline, unverifiable_reason=_ZEROS_MATTER)
     return pipeline, table
+
+
+def _has_a_list(row: Any) -> bool:
+    """Return whether a row has a list, whose repeated items the vectorizer does not add up."""
+    return isinstance(row, dict) and any(isinstance(value, list | tuple) for value in row.values())
+
+
+def _as_dicts(table: Table) -> list[dict[str, Any]]:
+    return [dict.fromkeys(table.features(row), 1) | table.values(row) for row in range(len(table))]
 
 
 def _hashed(

@@ -87,7 +87,8 @@ def _run(steps: tuple[Step, ...], batch: Any) -> Any:
 def _as_numbers(batch: Any) -> Any:
     if issparse(batch) or isinstance(batch, np.ndarray):
         return batch
-    return check_array(batch, dtype=np.float64, ensure_min_samples=0)  # this reads pandas.NA
+    # This reads pandas.NA, and pandas' sparse columns.
+    return check_array(batch, accept_sparse="csr", dtype=np.float64, ensure_min_samples=0)
 
 
 def _with_lowest_for_missing(batch: Any) -> Any:

@@ -28,7 +28,6 @@ _SCALERS = (
     preprocessing.MinMaxScaler,
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
-    preprocessing.QuantileTransformer,
 )
 _SELECTORS = (
     feature_selection.GenericUnivariateSelect,
@@ -77,6 +76,10 @@ def _trace_step(step: Any, n_inputs: int) -> Trace:
         return Trace.of_selection(step.get_support(indices=True), n_inputs)
     if kind in _SCALERS or (kind is preprocessing.PowerTransformer and step.method != "box-cox"):
         return Trace.of_columns(columns, n_inputs, is_monotone=True, keeps_missing=True)
+    if kind is preprocessing.QuantileTransformer:
+        # In a sparse matrix, 0 stays 0. That keeps the order only if it is the lowest output.
+        is_monotone = step.output_distribution == "uniform" and not step.ignore_implicit_zeros
+        return Trace.of_columns(columns, n_inputs, is_monotone=is_monotone, keeps_missing=True)
     if kind is preprocessing.Binarizer:
         return Trace.of_columns(columns, n_inputs, is_monotone=True)
     if kind is preprocessing.KBinsDiscretizer:

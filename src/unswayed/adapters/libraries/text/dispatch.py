@@ -28,7 +28,7 @@ from unswayed.util.arrays import binary_csr
 from unswayed.util.text import format_list, quote
 
 
-def attacks_text(model: Any, X: Any, threat: object) -> bool:
+def attacks_text(model: Any, threat: object) -> bool:
     """Return whether a model takes raw text, and the threat is aimed at that text.
 
     A threat that speaks of the model's columns, and not of words, is one on a table.
@@ -46,7 +46,7 @@ def attacks_text(model: Any, X: Any, threat: object) -> bool:
         return False
     if not column.other_columns:
         return True
-    if rule is None or threat != Threat(add=rule) or not hasattr(X, "iloc"):
+    if rule is None or threat != Threat(add=rule):
         return False
     entries = set(rule.features) - {"*"}
     names_a_column = any(matches(e, name) for e in entries for name in column.other_columns)
@@ -83,6 +83,8 @@ def adapt_text(
         if column is None:
             return text_target(model, data.samples, classes, options.threshold, _plain_texts), data
         frame = X if has_context else import_module("pandas").DataFrame({column.name: [""]})
+        if isinstance(frame, Table):
+            frame = column.frame_of(frame)
         to_input = partial(column.with_texts, frame)
         target = text_target(model, data.samples, classes, options.threshold, to_input, column)
     return _with_fixed_columns(target, column, threat), data
