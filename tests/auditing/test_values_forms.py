@@ -118,7 +118,7 @@ def test_swaps_and_rewrites_do_not_pass_through_a_number():
     report = audit(model, frame[4:5], [1], {"swap": [["a", "n"]]}, numeric="n")
     assert report.rows[0].status == "proved"
     assert "do not move 'n'" in report.notes[0]
-    report = audit(model, frame[4:5], [1], {"rewrite": [{"from": ["a"], "to": ["n"]}]})
+    report = audit(model, frame[4:5], [1], {"rewrite": [{"from": ["a"], "to": ["n"]}]}, numeric="n")
     assert report.rows[0].status == "unknown"
     assert "only to 0/1 features" in report.notes[0]
 
@@ -138,3 +138,11 @@ def test_an_audit_needs_no_code_beyond_what_was_compiled_before_it_started():
     threat = {"add": {"budget": 1}, "change": [{"up": np.float64(0.5)}]}
     assert audit(model, X, [1] * 6, threat).counts["evaded"] == 3
     assert [len(function.signatures) for function in (prune, search, shrink)] == [1, 1, 1]
+
+
+def test_a_swappable_feature_that_only_the_model_shows_to_be_a_count_is_not_proved():
+    frame = pd.DataFrame([(a, b) for a in range(4) for b in (0, 1)], columns=["a", "b"])
+    model = DecisionTreeClassifier().fit(frame, frame.a.isin([1, 2]).astype(int))
+    report = audit(model, frame[2:3], [1], {"swap": [["a", "b"]]})
+    assert report.rows[0].witness.remove == ["a"]
+    assert "give --numeric" in report.notes[0]

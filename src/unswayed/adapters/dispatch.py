@@ -22,7 +22,7 @@ from unswayed.adapters.base import ADAPTERS, ModelAdapter
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
 from unswayed.adapters.description import ModelDescription
-from unswayed.adapters.domains import are_bits, check_reads_presence, find_domains
+from unswayed.adapters.domains import are_bits, check_reads_presence, find_domains, unsettled_reason
 from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter, boosters_by_adapter
 from unswayed.adapters.estimators.components import (
     find_components,
@@ -36,6 +36,7 @@ from unswayed.adapters.inputs import InputConverter, tensor_to_array
 from unswayed.adapters.own_classes import is_detector
 from unswayed.adapters.precision import targets_in_each_precision
 from unswayed.adapters.probes import make_probes
+from unswayed.data.domains import is_swapped
 from unswayed.data.table import Table
 from unswayed.errors import UnsupportedModelError, UnswayedError
 from unswayed.models.encoder import FeatureEncoder
@@ -174,9 +175,12 @@ def _adapt_through_adapter(
     )
     if (form := context.input_form) and form.styles and encoder.features == table.names:
         samples.check_scored_alike(wrappers.outer, X, lambda: form.convert(encoded))
-    if shown := _numbers_behind_preprocessing(adapter, model, context, table):
+    shown = _numbers_behind_preprocessing(adapter, model, context, table)
+    if shown and not any(is_swapped(name, threat) for name in shown):
         options = replace(options, numeric=[*options.numeric, *shown])
         return _adapt_through_adapter(wrappers.outer, X, y, threat, options)
+    if shown:
+        match = match._replace(unverifiable_reason=unsettled_reason(shown))
     targets, form_notes = _validated_targets(adapter, model, context, match, table)
     renamed = [replace(target, encoder=other) for target in targets for other in other_encoders]
     likeliest, *alternatives = *targets, *renamed

@@ -14,7 +14,7 @@ import numpy as np
 from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.estimators.categories import binary_codes
 from unswayed.adapters.inputs import InputConverter
-from unswayed.data.domains import is_declared_numeric, table_domains
+from unswayed.data.domains import is_declared_numeric, is_swapped, table_domains
 from unswayed.data.parsing.cells import is_missing
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
@@ -58,11 +58,17 @@ def find_domains(
     domains = {}
     incomplete = []
     misread = []
+    unsettled = []
     for column, name in enumerate(features):
         domain = in_data.get(name)
         holds_text = domain is not None and domain.kind == "categorical"
         known = [*kinds.categories.get(column, ()), *frame_categories.get(column, ())]
         is_number = column in kinds.numeric and name not in binarized
+        is_settled = domain is NUMERIC or is_declared_numeric(name, threat, numeric)
+        if is_number and not is_settled and is_swapped(name, threat):
+            # As a number it would escape the swaps, and as a 0/1 feature it could not rise above 1.
+            unsettled.append(name)
+            is_number = False
         is_number |= is_declared_numeric(name, Threat(), numeric)
         is_named = is_declared_numeric(name, threat, ())
         are_numbers = all(isinstance(category, Real) for category in known)
@@ -88,6 +94,8 @@ def find_domains(
             domains[name] = Domain("numeric", integer=column in kinds.integer)
         elif domain:
             domains[name] = domain
+    if unsettled:
+        return ModelDomains(domains, unsettled_reason(unsettled))
     if misread:
         reason = (
             f"the model has categories of {format_list(misread)} that a text file cannot hold, "
@@ -111,6 +119,15 @@ def check_reads_presence(
             "the threat or --numeric has other values there. Give --binarize (in Python, X > 0), "
             "and move such features with [add] and [remove]."
         )
+
+
+def unsettled_reason(names: list[str]) -> str:
+    """Say why nothing is proved if only the model shows a swappable feature to be a number."""
+    return (
+        f"the model reads {format_list(names)} as a number, while the samples have only 0 and 1 "
+        "there and the threat has swaps or rewrites for it. If it is a number, which those do not "
+        "move, give --numeric"
+    )
 
 
 def are_bits(categories: Sequence[Any]) -> bool:

@@ -14,6 +14,7 @@ from unswayed.auditing.chunks import AuditPass, Chunk
 from unswayed.auditing.discrete import STAGE_PASSES
 from unswayed.auditing.engine import Engine, Methods
 from unswayed.auditing.tracker import AuditTracker
+from unswayed.data.domains import is_swapped
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.target import TargetModel
@@ -151,12 +152,8 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
     if threat.ball:
         return replace(model, notes=(*model.notes, *notes))
     is_used = model.used_features()
-    listed = set(map(threat.normal_form, threat.listed_names))
     swappable = [
-        name
-        for name in encoder.domains
-        if is_used[encoder.columns[name]]
-        and (threat.normal_form(name) in listed or threat.has_second_spelling(name))
+        n for n in encoder.domains if is_used[encoder.columns[n]] and is_swapped(n, threat)
     ]
     if with_gaps := [name for name in swappable if encoder.domains[name].kind == "binary"]:
         reason = (

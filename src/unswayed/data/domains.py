@@ -37,3 +37,10 @@ def is_declared_numeric(name: str, threat: Threat, numeric: Collection[str]) -> 
     if threat.ball or threat.changes_of(name):
         return True
     return any(matches(pattern, name) for pattern in numeric)
+
+
+def is_swapped(name: str, threat: Threat) -> bool:
+    """Return whether a swap or a rewrite would apply to a feature, if it were 0 or 1."""
+    if threat.ball:
+        return False
+    return threat.has_second_spelling(name) or threat.normal_form(name) in threat.touched_groups
