@@ -1,9 +1,9 @@
-"""Restricting a model over values to inputs that are all 0 or 1, for the discrete verifiers."""
+"""Converting between models over values and models whose inputs are all 0 or 1."""
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.bitset_traversal import LEAF, present_children
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.models.values.additive import AdditiveModel
@@ -47,6 +47,25 @@ def to_boolean(model: ValueModel) -> TreeEnsemble | ReLUNetwork | None:
     if_absent, if_present = images
     first_layer = gather @ ((if_present - if_absent)[:, None] * weight), bias + if_absent @ weight
     return ReLUNetwork([first_layer, *later_layers])
+
+
+def from_boolean(ensemble: TreeEnsemble) -> NumericTrees:
+    """Return trees on numbers that have the ensemble's scores where the numbers are 0 and 1."""
+    features = np.concatenate([tree.nodes for tree in ensemble.trees])
+    is_leaf = features == LEAF
+    values = np.zeros(len(features))
+    values[is_leaf] = ensemble.values
+    return NumericTrees.from_nodes(
+        n_features=ensemble.n_features,
+        roots=np.cumsum([0, *(len(tree.nodes) for tree in ensemble.trees[:-1])]),
+        is_leaf=is_leaf,
+        feature=features,
+        left=np.arange(len(features)) + 1,
+        right=present_children(features),
+        boundary=np.full(len(features), 0.5),
+        missing_goes_left=np.ones(len(features), bool),
+        value=values,
+    )
 
 
 def split_above_one(model: ValueModel, sample: csr_matrix, columns: list[int]) -> list[int]:
