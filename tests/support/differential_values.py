@@ -134,8 +134,8 @@ def _final_estimator(rng):
         naive_bayes.GaussianNB(),
         naive_bayes.BernoulliNB(),
         ensemble.BaggingClassifier(rng.choice([linear, None]), 3, max_features=0.7, random_state=0),
-        ensemble.VotingClassifier([("a", linear), ("b", forest)], voting="soft", weights=[2, 1]),
-        calibration.CalibratedClassifierCV(
+        ensemble.VotingClassifier([("a", linear), ("b", forest)], voting="soft",
+        weights=np.array([2, 1])), calibration.CalibratedClassifierCV(
             rng.choice([linear, forest]), cv=2, method=rng.choice(["sigmoid", "isotonic"])
         ),
         MLPClassifier((5,), solver="lbfgs", max_iter=40, random_state=0),
@@ -169,6 +169,8 @@ def onnx_graph(rng, frame, y):
         return rows.to_numpy(np.float32)
 
     estimator = _final_estimator(rng)
+    while isinstance(estimator, svm.LinearSVC):  # skl2onnx fails on it inside a pipeline.
+        estimator = _final_estimator(rng)
     if isinstance(estimator, ensemble.VotingClassifier):
         estimator.set_params(flatten_transform=False)
     model = make_pipeline(*_number_steps(rng), estimator).fit(form(frame), y)

@@ -150,13 +150,13 @@ def _categorical():
     return ZooModel(model, model.predict(SPACE) == 1)
 
 
-def _on_counts(model):
-    """Fit on counts, so that trees split above 1 and use a feature twice on one path.
+def _on_numbers(model):
+    """Fit on other numbers, so that trees split below 0 and use a feature twice on one path.
 
-    The cube root hides the counts from the audit, to which the features stay 0 or 1.
+    The cube root hides those numbers from the audit, to which the features stay 0 or 1.
     """
     model = make_pipeline(FunctionTransformer(np.cbrt), model)
-    model.fit(X * np.random.default_rng(0).integers(1, 4, X.shape), Y)
+    model.fit(X * np.random.default_rng(0).choice([-1, 0.2, 1, 1], X.shape), Y)
     return ZooModel(model, model.predict(SPACE) == 1)
 
 
@@ -271,7 +271,7 @@ _VARIANT_BUILDERS = {
     "histogram regressor": lambda: _at_threshold(
         ensemble.HistGradientBoostingRegressor(max_iter=8), 0.6
     ),
-    "tree on counts": lambda: _on_counts(tree.DecisionTreeClassifier(random_state=0)),
+    "tree on numbers": lambda: _on_numbers(tree.DecisionTreeClassifier(random_state=0)),
     "lightgbm, categorical": _categorical,
     "lightgbm, two outputs": lambda: _two_output_booster(lightgbm),
     "xgboost, two outputs": lambda: _two_output_booster(xgboost),
