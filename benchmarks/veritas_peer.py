@@ -17,12 +17,12 @@ import sys
 import time
 import warnings
 from collections import Counter
+from importlib import import_module
 from itertools import product
 from pathlib import Path
 
 import lightgbm
 import numpy as np
-import veritas
 
 import unswayed
 
@@ -83,6 +83,8 @@ def run_audit(model, X, threat, row_seconds=ROW_SECONDS):
 
 def run_veritas(model, X, box_of):
     """Search as Veritas's own robustness search does, for an input that scores below 0."""
+    import veritas
+
     negated = veritas.get_addtree(model, silent=True).negate_leaf_values()
     statuses = []
     for x in X:
@@ -129,6 +131,7 @@ def jobs(data, names):
 
 
 def main(data, *names):
+    import_module("veritas")  # This is not to be timed.
     warnings.simplefilter("ignore")
     print("| Job | Rows | Proved | Unknown: ours, Veritas | CPU seconds: ours, Veritas |")
     print("|---|---|---|---|---|")
