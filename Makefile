@@ -12,7 +12,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 -
 demo: .venv/.installed
 	$(BIN)/unswayed demo
 
-# The tests that are not marked slow: about two minutes on two cores.
+# The tests that are not marked slow: about three minutes on two cores.
 quick: .venv/.installed-dev
 	$(PYTEST) -m "not slow"
 
