@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
+from unswayed.models.target import TargetModel
+from unswayed.models.text.target import TextTarget
 from unswayed.perturbations.base import PerturbationSet
 from unswayed.util.arrays import BoolArray, IndexArray
 from unswayed.util.registry import DEFAULT_PRIORITY
@@ -82,6 +84,20 @@ class AuditProblem(ABC):
         A candidate counts only if the threat allows it and the user's own model misclassifies it.
         `found_by` is the name of the attack or verifier that proposed the candidates.
         """
+
+
+class ModelProblem(AuditProblem, ABC):
+    """A problem whose `model` says whether proofs are allowed, and what margin they need."""
+
+    model: TargetModel | TextTarget
+
+    @property
+    def is_verifiable(self) -> bool:
+        return self.model.is_verifiable
+
+    @property
+    def margin(self) -> float:
+        return self.model.margin
 
 
 class Stage(Enum):

@@ -12,7 +12,7 @@ from unswayed.data.table import Table
 from unswayed.models.target import TargetModel
 from unswayed.perturbations.compile import SparseDiscreteSet, WitnessDecoder, over_approximation
 from unswayed.perturbations.discrete import DiscreteSet
-from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.problems.base import Candidates, ModelProblem
 from unswayed.problems.raw_names import over_raw_names
 from unswayed.problems.witnesses import WitnessValidator
 from unswayed.results.audit import Witness
@@ -109,7 +109,7 @@ class DiscreteSetting:
         return self.table(identity(len(self.names), np.float32, "csr"))
 
 
-class DiscreteProblem(AuditProblem):
+class DiscreteProblem(ModelProblem):
     """Flagged malicious samples under a discrete threat.
 
     A candidate is a row of Booleans over the model's features.
@@ -140,20 +140,12 @@ class DiscreteProblem(AuditProblem):
         verified_sets: SparseDiscreteSet | None = None,
     ) -> None:
         self.setting = setting
-        self.model = setting.model
+        self.model: TargetModel = setting.model
         self.n_features = len(setting.model.encoder.features)
         self.random = np.random.default_rng(seed)
         self.query_random = np.random.default_rng(seed)
         self._table = setting.table(X)
         self._verified_sets = verified_sets or setting.over_approximation(X)
-
-    @property
-    def is_verifiable(self) -> bool:
-        return self.model.is_verifiable
-
-    @property
-    def margin(self) -> float:
-        return self.model.margin
 
     @property
     def batch_size(self) -> int:

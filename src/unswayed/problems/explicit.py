@@ -13,12 +13,12 @@ from unswayed.perturbations.explicit import (
     ExplicitSet,
     Names,
 )
-from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.problems.base import Candidates, ModelProblem
 from unswayed.results.audit import Edit, Witness
 from unswayed.util.arrays import IndexArray
 
 
-class ExplicitProblem(AuditProblem):
+class ExplicitProblem(ModelProblem):
     """Flagged malicious samples under an explicit relation.
 
     The candidates are an object array, in which each entry is a frozenset of names.
@@ -27,18 +27,10 @@ class ExplicitProblem(AuditProblem):
     def __init__(
         self, model: TargetModel, relation: ExplicitRelation, samples: Sequence[Names]
     ) -> None:
-        self.model = model
+        self.model: TargetModel = model
         self._relation = relation
         self._samples = samples
         self._latest_searches: dict[int, BreadthFirstSearch] = {}
-
-    @property
-    def is_verifiable(self) -> bool:
-        return self.model.is_verifiable
-
-    @property
-    def margin(self) -> float:
-        return self.model.margin
 
     @property
     def batch_size(self) -> int:

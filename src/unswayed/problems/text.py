@@ -9,7 +9,7 @@ import numpy as np
 
 from unswayed.models.text.target import TextSample, TextTarget
 from unswayed.perturbations.words import AppendedWords, ColumnMoves, WordRule, Words
-from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.problems.base import Candidates, ModelProblem
 from unswayed.results.audit import Edit, Witness
 from unswayed.util.arrays import IndexArray
 
@@ -22,7 +22,7 @@ def word_candidates(words_by_row: Mapping[int, Words]) -> Candidates:
     return Candidates(np.fromiter(words_by_row, np.intp), inputs)
 
 
-class TextProblem(AuditProblem):
+class TextProblem(ModelProblem):
     """Flagged malicious texts, to which an attacker may append words.
 
     The candidates are an object array, in which each entry is a tuple of words.
@@ -46,19 +46,11 @@ class TextProblem(AuditProblem):
         corpus: Sequence[str],
         seed: int,
     ) -> None:
-        self.model = model
+        self.model: TextTarget = model
         self.rule = rule
         self.samples = samples
         self.random = np.random.default_rng(seed)
         self._corpus = corpus
-
-    @property
-    def is_verifiable(self) -> bool:
-        return self.model.is_verifiable
-
-    @property
-    def margin(self) -> float:
-        return self.model.margin
 
     @property
     def batch_size(self) -> int:

@@ -15,7 +15,7 @@ from unswayed.perturbations.compile import SparseDiscreteSet
 from unswayed.perturbations.compile_values import ValueSetCompiler
 from unswayed.perturbations.directions import columns_of_rewritten_groups
 from unswayed.perturbations.values import ValueSet, Variables
-from unswayed.problems.base import AuditProblem, Candidates
+from unswayed.problems.base import Candidates, ModelProblem
 from unswayed.problems.discrete import MAX_BENIGN_SEEDS, DiscreteSetting
 from unswayed.problems.members import MemberView
 from unswayed.problems.value_witnesses import ValueClaim, ValueWitnessValidator, call_or_default
@@ -174,7 +174,7 @@ class ValueSetting:
         return ValueWitnessValidator(self.model, self.bits.model.encoder, self.threat)
 
 
-class ValueProblem(AuditProblem):
+class ValueProblem(ModelProblem):
     """Flagged malicious samples under a threat that may move numbers and categories.
 
     A candidate is a point of the setting's variables. The parameters are those of
@@ -189,21 +189,13 @@ class ValueProblem(AuditProblem):
         verified_sets: SparseDiscreteSet | None = None,
     ) -> None:
         self.setting = setting
-        self.model = setting.model
+        self.model: TargetModel = setting.model
         self.random = np.random.default_rng(seed)
         self._table = setting.table(X)
         self._values = setting.values(X)
         self._plain_sets = setting.over_approximation(X)
         self._verified_sets = verified_sets or self._plain_sets
         self.encoded: csr_matrix = self._plain_sets.features + self._values
-
-    @property
-    def is_verifiable(self) -> bool:
-        return self.model.is_verifiable
-
-    @property
-    def margin(self) -> float:
-        return self.model.margin
 
     @property
     def batch_size(self) -> int:
