@@ -89,9 +89,9 @@ def fit_ball_to_table(threat: Threat, model: TargetModel, table: Table) -> Threa
         )
     encoder = model.encoder
     numeric = [encoder.columns[name] for name, d in encoder.domains.items() if d.kind == "numeric"]
-    numbers = encoder.encode(table)[:, numeric]
     if ball.bounds is None or not numeric:
         return threat
+    numbers = encoder.encode(table)[:, numeric]
     lowest, highest = ball.bounds
     has_zeros = numbers.nnz < np.prod(numbers.shape)
     values = np.append(numbers.data, [0.0] if has_zeros else [])
@@ -143,30 +143,11 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
     has_arithmetic = not all(view.is_trees for view in setting.members)
     if has_arithmetic and 0 in setting.compiler.variables.n_values and _has_unlimited_moves(threat):
         notes.append(_IGNORES_OVERFLOW)
-    if rounded := _rounded_and_not_read_as_numbers(model, table):
-        reason = (
-            f"Nothing is proved, because {format_list(rounded)} holds integers that are too large "
-            "for float64, and the model may depend on their last digits."
-        )
-        return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
-    if threat.ball:
-        return replace(model, notes=(*model.notes, *notes))
     is_used = model.used_features()
     swappable = [
         n for n in encoder.domains if is_used[encoder.columns[n]] and is_swapped(n, threat)
     ]
-    if with_gaps := [name for name in swappable if encoder.domains[name].kind == "binary"]:
-        reason = (
-            f"Nothing is proved, because the threat swaps or rewrites {format_list(with_gaps)}, "
-            "which has missing values. If those mean that the feature is absent, give --absent."
-        )
-        return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
-    rewritten = (name for rule in threat.rewrite for name in rule.source + rule.target)
-    if rewritten_values := sorted(set(rewritten).intersection(encoder.domains)):
-        reason = (
-            f"Nothing is proved, because a rewrite names {format_list(rewritten_values)}, and "
-            "rewrites apply only to 0/1 features. Move other features with [[change]]."
-        )
+    if reason := _why_nothing_is_proved(model, threat, table, swappable):
         return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
     if swappable:
         notes.append(
@@ -174,6 +155,30 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
             f"{format_list(swappable)}."
         )
     return replace(model, notes=(*model.notes, *notes))
+
+
+def _why_nothing_is_proved(
+    model: TargetModel, threat: Threat, table: Table, swappable: list[str]
+) -> str | None:
+    """Return the note that rules out proofs, if the values or the threat's swaps give a reason."""
+    domains = model.encoder.domains
+    if rounded := _rounded_and_not_read_as_numbers(model, table):
+        return (
+            f"Nothing is proved, because {format_list(rounded)} holds integers that are too large "
+            "for float64, and the model may depend on their last digits."
+        )
+    if with_gaps := [name for name in swappable if domains[name].kind == "binary"]:
+        return (
+            f"Nothing is proved, because the threat swaps or rewrites {format_list(with_gaps)}, "
+            "which has missing values. If those mean that the feature is absent, give --absent."
+        )
+    rewritten = (name for rule in threat.rewrite for name in rule.source + rule.target)
+    if rewritten_values := sorted(set(rewritten).intersection(domains)):
+        return (
+            f"Nothing is proved, because a rewrite names {format_list(rewritten_values)}, and "
+            "rewrites apply only to 0/1 features. Move other features with [[change]]."
+        )
+    return None
 
 
 def _has_unlimited_moves(threat: Threat) -> bool:
