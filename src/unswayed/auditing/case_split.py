@@ -19,7 +19,8 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.auditing.chunks import AuditPass, Chunk
-from unswayed.auditing.discrete import STAGE_PASSES, DiscreteAuditor
+from unswayed.auditing.discrete import DiscreteAuditor
+from unswayed.auditing.stages import stage_passes
 from unswayed.auditing.values import ValueAuditor
 from unswayed.data.table import Table, table_from_names
 from unswayed.models.target import TargetModel
@@ -59,19 +60,16 @@ class RewriteAuditor:
 
     def passes(self) -> list[AuditPass]:
         """Return the passes of a whole audit. The split follows the two cheapest stages."""
-        passes = []
-        for stage, (title, chunk_size) in STAGE_PASSES.items():
-            passes.append(self._make_pass(title, chunk_size, partial(self._run_stage, stage)))
-            if stage is Stage.QUICK_SEARCH:
-                passes.append(self._make_pass("Applying rewrites", _SPLIT_CHUNK_SIZE, self._split))
-        return passes
+        bounds, quick_search, *costlier = stage_passes(self._run_stage)
+        split = AuditPass("Applying rewrites", _SPLIT_CHUNK_SIZE, self._split)
+        return [
+            replace(audit_pass, run=partial(self._run_and_check_witnesses, audit_pass.run))
+            for audit_pass in (bounds, quick_search, split, *costlier)
+        ]
 
     @property
     def _model(self) -> TargetModel:
         return self.plain.setting.model
-
-    def _make_pass(self, title: str, size: int, work: Callable[[Chunk], None]) -> AuditPass:
-        return AuditPass(title, size, run=partial(self._run_and_check_witnesses, work))
 
     def _run_and_check_witnesses(self, work: Callable[[Chunk], None], chunk: Chunk) -> None:
         """Do a pass's work, and then replay every witness as steps, also after an interruption."""

@@ -5,27 +5,18 @@ the threat keeps apart. Rewrites are dealt with in `case_split.py`, which builds
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from scipy.sparse import csr_matrix
 
 from unswayed.attacks.search.warm_start import DiscreteSearchSupport, WarmStartPool
 from unswayed.auditing.chunks import AuditPass, Chunk
 from unswayed.auditing.engine import Engine, Methods
+from unswayed.auditing.stages import stage_passes
 from unswayed.auditing.tracker import AuditTracker
 from unswayed.perturbations.compile import SparseDiscreteSet
 from unswayed.problems.base import Stage
 from unswayed.problems.discrete import DiscreteProblem, DiscreteSetting
 
-# The title and the chunk size of each stage's pass. Slower stages take smaller chunks, so that
-# the work spreads evenly over a cluster.
-STAGE_PASSES = {
-    Stage.BOUNDS: ("Computing bounds", 1024),
-    Stage.QUICK_SEARCH: ("Attacking", 256),
-    Stage.WIDE_SEARCH: ("Attacking from other starting points", 128),
-    Stage.SOLVER: ("Solving", 32),
-    Stage.FULL_SOLVER: ("Solving the hardest samples", 8),
-}
 _RAW_NAMES_CHUNK_SIZE = 64
 
 
@@ -39,12 +30,8 @@ class DiscreteAuditor:
 
     def passes(self) -> list[AuditPass]:
         """Return the passes of a whole audit."""
-        stages = [
-            AuditPass(title, chunk_size, run=partial(self._run_stage, stage))
-            for stage, (title, chunk_size) in STAGE_PASSES.items()
-        ]
         raw_names = AuditPass("Attacking merged names", _RAW_NAMES_CHUNK_SIZE, self._run_raw_names)
-        return [*stages, raw_names]
+        return [*stage_passes(self._run_stage), raw_names]
 
     def run_in_one_chunk(self, X: csr_matrix, tracker: AuditTracker) -> None:
         """Do a whole audit of the samples X at once, in this process."""

@@ -1,7 +1,6 @@
 """The passes of an audit under a threat that may move numbers and categories."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from math import inf
 
 import msgspec
@@ -11,8 +10,8 @@ from scipy.sparse import csr_matrix
 from unswayed.attacks.interface import ATTACKS
 from unswayed.attacks.values.shrinking import ValueShrinker
 from unswayed.auditing.chunks import AuditPass, Chunk
-from unswayed.auditing.discrete import STAGE_PASSES
 from unswayed.auditing.engine import Engine, Methods
+from unswayed.auditing.stages import stage_passes
 from unswayed.auditing.tracker import AuditTracker
 from unswayed.data.domains import is_swapped
 from unswayed.data.table import Table
@@ -50,10 +49,7 @@ class ValueAuditor:
 
     def passes(self) -> list[AuditPass]:
         """Return the passes of a whole audit."""
-        return [
-            AuditPass(title, chunk_size, run=partial(self._run_stage, stage))
-            for stage, (title, chunk_size) in STAGE_PASSES.items()
-        ]
+        return stage_passes(self._run_stage)
 
     def run_in_one_chunk(self, X: csr_matrix, tracker: AuditTracker) -> None:
         """Do a whole audit of the samples X at once, in this process."""
