@@ -249,6 +249,7 @@ def test_the_reports_show_new_values_and_domains(run):
     )
     assert result.status == 0, result.err
     assert "4 numeric features ('count', 'entropy', 'size', 'gui') and 1 categorical" in result.out
+    assert "To add a numeric feature is to raise it by any amount" in result.out
     assert re.search(r'"(size|count|entropy|gui) = [\d.-]+"', Path("a.html").read_text())
 
 

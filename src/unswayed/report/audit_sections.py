@@ -19,6 +19,10 @@ from unswayed.util.text import escape_unprintable, format_count, format_list, qu
 _TEXT_WIDTH = 100
 _MAX_FEATURES_IN_TEXT = 5
 _MAX_WITNESS_IMAGES = 8
+_RULES_ON_NUMBERS = (
+    "To add a numeric feature is to raise it by any amount, and to remove one is to move it "
+    "towards 0."
+)
 
 # What it says about a model that witnesses often make this kind of change, and what to do.
 _ADVICE: dict[Move, str] = {
@@ -349,10 +353,11 @@ def _describe_domains(domains: Mapping[str, str]) -> str:
             clauses.append(f"{format_count(len(names), f'{kind} feature')} ({format_list(names)})")
     if not clauses:
         return "Every feature was taken to be 0, 1 or missing."
-    return (
+    description = (
         f"The audit took the model to have {' and '.join(clauses)}. Any other is 0 or 1. "
         "The JSON report lists them all, under `domains`."
     )
+    return f"{description} {_RULES_ON_NUMBERS}" if "numeric" in domains.values() else description
 
 
 def _describe_edit(edit: Edit) -> str:
