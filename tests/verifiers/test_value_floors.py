@@ -146,6 +146,25 @@ def test_an_explanation_names_the_members_that_decide_an_or_feature(leaves, row,
     assert explanations(model, as_table([row], None, "the test", keep_values=True)) == [expected]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_an_explanation_suffices_under_a_rewrite(seed):
+    rng = random.Random(seed)
+    rows = rng.choices(ROWS, k=600)
+    labels = [3 * (row["a"] or row["b"]) + (row["n"] or 0) > 3 + seed % 2 for row in rows]
+    rules = {"rewrite": [{"from": ["a"], "to": ["b"]}]}
+    model = Detector(rules, free_share=0).fit(rows, labels)._model.model
+    assert model.core.or_features
+    scores = model.submodel_scores(model.encode(TABLE))["core"] - model.core.threshold
+    score_of = dict(zip((tuple(row.values()) for row in ROWS), scores, strict=True))
+    found = list(filter(None, explanations(model, TABLE[rng.sample(range(len(ROWS)), 20)])))
+    assert found
+    for row in ROWS:
+        entries = {described(*item) for item in row.items()}
+        if any(map(entries.issuperset, found)):
+            rewritten = row | {"a": 0, "b": 1} if row["a"] else row
+            assert min(score_of[tuple(each.values())] for each in (row, rewritten)) > 0
+
+
 def test_small_trees_that_are_called_monotone_are_never_lowered():
     n_monotone = 0
     for seed in range(150):

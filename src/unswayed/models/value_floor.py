@@ -150,13 +150,13 @@ class ValueFloor:
 
     def _unknown_inputs(self, bits: BoolArray, is_unknown: BoolArray) -> BoolArray:
         """Mark the trees' inputs that the known features do not decide."""
-        n_plain = self._conditions.start
-        plain, read = np.hsplit(is_unknown, [n_plain])
-        parts = [plain, read[:, self._values.sources]]
-        if self._or_features:
-            is_known_to_be_set = self._or_features.counts(bits[:, :n_plain] & ~plain) > 0
-            parts.append((self._or_features.counts(plain) > 0) & ~is_known_to_be_set)
-        return np.hstack(parts)
+        plain, read = np.hsplit(is_unknown, [self._conditions.start])
+        unknown = np.hstack([plain, read[:, self._values.sources]])
+        if not self._or_features:
+            return unknown
+        counts = self._or_features.counts
+        is_known_to_be_set = counts(bits[:, : self._conditions.stop] & ~unknown) > 0
+        return np.hstack([unknown, (counts(unknown) > 0) & ~is_known_to_be_set])
 
     def _flips(self, X: csr_matrix) -> _Flips:
         values = self._values
