@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from unswayed.data.domains import is_declared_numeric, table_domains
+from unswayed.data.domains import changed_codes, is_declared_numeric, table_domains
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
+from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.plain_flips import possible_flips
 from unswayed.models.target import TargetModel
 from unswayed.threats import Threat
@@ -48,6 +49,7 @@ def detector_target(
     """
     model = bundle.model
     threat = threat or model.threat
+    check_changed_codes(model.encoder, table, threat, numeric)
     # The threat can also move a feature that this table lacks.
     found = {
         name: NUMERIC
@@ -69,6 +71,20 @@ def detector_target(
             domains[model.features[column]] = _widened(name, BINARY_WITH_GAPS, domain, table)
     target = TargetModel.from_detector_model(model, threshold, bundle.history, domains)
     return replace(target, notes=(*target.notes, *_notes_on_changed_aliases(model, threat)))
+
+
+def check_changed_codes(
+    encoder: FeatureEncoder, table: Table, threat: Threat, numeric: Collection[str]
+) -> None:
+    """Refuse pandas categories that the threat changes, if the detector reads them as numbers."""
+    for name in changed_codes(table, threat, numeric):
+        is_categorical = encoder.domains.get(name, NUMERIC).kind == "categorical"
+        if encoder.column_of(name) is not None and not is_categorical:
+            raise UnswayedError(
+                f"The detector reads {quote(name)} as a number, but here it holds pandas "
+                "categories, which [[change]] may move to any other. Fit the detector on these "
+                "categories and under this threat, or declare the column a number with numeric=."
+            )
 
 
 def _notes_on_changed_aliases(model: DetectorModel, threat: Threat) -> list[str]:

@@ -32,6 +32,8 @@ class EncodedCells(NamedTuple):
     """The columns with a number that float64 cannot hold exactly."""
     first_objects: dict[int, int]
     """The first row that holds no number, in each column that is categorical for that reason."""
+    coded: Collection[int] = ()
+    """The columns of pandas categories that are all numbers, and so are encoded as numbers."""
 
 
 class _Column(NamedTuple):
@@ -39,6 +41,7 @@ class _Column(NamedTuple):
     categories: list[Any] | None = None
     is_rounded: bool = False
     first_object: int | None = None
+    is_coded: bool = False
 
 
 def encode_matrix(X: Any, caller: str) -> EncodedCells:
@@ -83,6 +86,12 @@ def encode_dicts(rows: Collection[Any]) -> tuple[list[str], EncodedCells]:
     return names, _stack(columns, (len(rows), len(names)))
 
 
+def encode_as_categories(cells: Iterable[Any]) -> tuple[NDArray[Any], list[Any]]:
+    """Return the codes and the categories of one column, even if it holds only numbers."""
+    column = _encode_categories(_plain_values(cells))
+    return column.cells, column.categories or []
+
+
 def _encode_pandas_frame(frame: Any, caller: str) -> EncodedCells:
     dtypes = set(frame.dtypes)
     if len(dtypes) == 1:
@@ -101,7 +110,8 @@ def _encode_series(series: Any) -> _Column:
         return _encode_objects(series.tolist())
     # Categories that no row has are kept too. The code -1 selects the None at the end.
     column = _encode_objects([*series.cat.categories.tolist(), None])
-    return column._replace(cells=column.cells[series.cat.codes.to_numpy()], first_object=None)
+    cells = column.cells[series.cat.codes.to_numpy()]
+    return column._replace(cells=cells, first_object=None, is_coded=not column.categories)
 
 
 def _encode_arrow_column(column: Any) -> _Column:
@@ -138,7 +148,7 @@ def _rounded_positions(numbers: NDArray[Any]) -> list[int]:
 
 def _encode_objects(cells: Iterable[Any]) -> _Column:
     """Encode a column of arbitrary objects, as numbers if all that are not missing are numbers."""
-    values = [None if _is_missing(cell) else _as_python_number(cell) for cell in cells]
+    values = _plain_values(cells)
     if not all(issubclass(kind, _NUMBER_OR_MISSING) for kind in set(map(type, values))):
         return _encode_categories(values)
     numbers = list(map(_as_float, values))
@@ -162,8 +172,12 @@ def _encode_categories(values: Sequence[Any]) -> _Column:
         if code == next_code:
             categories.append(value)
         codes.append(code)
-    first = next(i for i, value in enumerate(values) if not isinstance(value, _NUMBER_OR_MISSING))
-    return _Column(np.array(codes, np.float64), categories, first_object=first)
+    objects = (i for i, value in enumerate(values) if not isinstance(value, _NUMBER_OR_MISSING))
+    return _Column(np.array(codes, np.float64), categories, first_object=next(objects, None))
+
+
+def _plain_values(cells: Iterable[Any]) -> list[Any]:
+    return [None if _is_missing(cell) else _as_python_number(cell) for cell in cells]
 
 
 def _is_missing(cell: Any) -> bool:
@@ -200,6 +214,7 @@ def _stack(
     cells = [np.empty(0)]
     categories = {}
     rounded = set()
+    coded = set()
     first_objects = {}
     for position, (column_rows, column) in enumerate(columns):
         stored = np.flatnonzero(column.cells)
@@ -209,8 +224,10 @@ def _stack(
             categories[position] = column.categories
         if column.is_rounded:
             rounded.add(position)
+        if column.is_coded:
+            coded.add(position)
         if column.first_object is not None:
             first_objects[position] = int(column_rows[column.first_object])
     starts = np.cumsum(list(map(len, rows)))
     X = csc_matrix((np.concatenate(cells), np.concatenate(rows), starts), shape=shape)
-    return EncodedCells(X.tocsr(), categories, rounded, first_objects)
+    return EncodedCells(X.tocsr(), categories, rounded, first_objects, coded)

@@ -170,6 +170,7 @@ def _table_from_cells(names: list[str], cells: EncodedCells, *, has_header: bool
         provenance=Provenance(
             headers=(Header(source="X", columns=tuple(names)),) if has_header else (),
             rounded=frozenset(names[column] for column in cells.rounded),
+            coded=frozenset(names[column] for column in cells.coded),
         ),
         categories=categories or None,
     )

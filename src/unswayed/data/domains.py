@@ -39,6 +39,16 @@ def is_declared_numeric(name: str, threat: Threat, numeric: Collection[str]) -> 
     return any(matches(pattern, name) for pattern in numeric)
 
 
+def changed_codes(table: Table, threat: Threat, numeric: Collection[str]) -> list[str]:
+    """Return the pandas categories of numbers that `[[change]]` may move to any other category.
+
+    The table holds them as numbers. They count as such only if they are declared to be `numeric`.
+    """
+    coded = table.provenance.coded if table.provenance else ()
+    changed = filter(threat.changes_of, coded)
+    return sorted(name for name in changed if not any(matches(each, name) for each in numeric))
+
+
 def is_swapped(name: str, threat: Threat) -> bool:
     """Return whether a swap or a rewrite would apply to a feature, if it were 0 or 1."""
     if threat.ball:

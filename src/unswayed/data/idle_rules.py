@@ -26,7 +26,9 @@ def warn_of_idle_rules(threat: Threat, table: Table, domains: Domains) -> list[s
     if fixed := _unmoved_numbers(threat, table, domains):
         messages.append(
             f"The threat's [[change]] names {format_list(fixed)}, but lets no sample's number move "
-            "there. Give `up` or `down`, which are 0 by default, and check `range` and `integer`."
+            "there. Give `up` or `down`, which are 0 by default, and check `range` and `integer`. "
+            "If the numbers are codes of categories, give --categorical (in Python, a pandas "
+            "category)."
         )
     for message in messages:
         warn(message)

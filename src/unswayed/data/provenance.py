@@ -36,6 +36,8 @@ class Provenance:
     """The columns with a number, such as a huge integer, that float64 cannot hold exactly."""
     text_column: str | None = None
     """The column whose cells were kept as they are, because they are free text."""
+    coded: frozenset[str] = frozenset()
+    """The columns that the table holds as numbers, though their type is a pandas category."""
 
     @property
     def converted(self) -> frozenset[str]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from unswayed.data.domains import table_domains
+from unswayed.data.domains import changed_codes, table_domains
 from unswayed.data.table import Table, has_values
 from unswayed.errors import warn
 from unswayed.models.domain_check import check_categories
@@ -42,6 +42,8 @@ def fit_domains(
         kinds = [each[name].kind for each in found if name in each]
         domains[name] = Domain(max(kinds, key=_KINDS_BY_WIDTH.index))
     for table in tables:
+        codes = domains.keys() & changed_codes(table, threat, numeric)
+        domains |= dict.fromkeys(codes, Domain("categorical"))
         check_categories(table, domains)
     _keep_swappable_features_plain(domains, threat)
     if listed := sorted(domains.keys() & threat.listed_names):
