@@ -129,7 +129,7 @@ def test_a_category_that_a_csv_file_changes_allows_no_proof(category, run):
     model = LGBMClassifier(verbose=-1, min_data_per_group=1).fit(frame, (frame.a > 40).astype(int))
     model.booster_.save_model("m.txt")
     frame.assign(label=1).to_csv("rows.csv", index=False)
-    assert "a text file cannot hold" in run("audit", "m.txt", "rows.csv", "--threat", "add").out
+    assert "reading a file may change" in run("audit", "m.txt", "rows.csv", "--threat", "add").out
 
 
 def test_an_audit_needs_no_code_beyond_what_was_compiled_before_it_started():

@@ -1,9 +1,9 @@
 """Turning the cells of encoded samples back into the values and the types that a user has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,18 +21,18 @@ class ObjectStyle(NamedTuple):
 
     def restore(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return the values as objects, with each number in the user's type if that can hold it."""
+        return np.fromiter(map(self.restore_one, values.tolist()), object, len(values))
 
-        def restore_one(value: Any) -> Any:
-            if not isinstance(value, Real):
-                return value
-            if value != value:
-                return self.missing
-            with suppress(OverflowError, ValueError):
-                if (typed := self.number_type(value)) == value:
-                    return typed
+    def restore_one(self, value: Any) -> Any:
+        if not isinstance(value, Real):
             return value
-
-        return np.fromiter(map(restore_one, values.tolist()), object, len(values))
+        if value != value:
+            return self.missing
+        for number_type in self.number_type, int:
+            with suppress(OverflowError, ValueError):
+                if (typed := number_type(value)) == value:
+                    return typed
+        return value
 
 
 def holds_objects(domain: Domain) -> bool:
@@ -40,10 +40,15 @@ def holds_objects(domain: Domain) -> bool:
     return not all(isinstance(category, Real) for category in domain.categories)
 
 
+def has_large_integers(categories: Iterable[Any]) -> bool:
+    """Return whether some category is an integer that float64 would turn into another."""
+    return any(isinstance(each, Integral) and float(each) != int(each) for each in categories)
+
+
 def look_up(cells: FloatArray, table: Sequence[Any]) -> NDArray[Any]:
-    """Replace each code with its entry of `table`. The result is float64 if all are numbers."""
+    """Replace each code with its entry of `table`. The result is float64 if that holds them all."""
     entries = [*table, np.nan]
-    if all(isinstance(entry, Real) for entry in table):
+    if all(isinstance(entry, Real) for entry in table) and not has_large_integers(table):
         values: NDArray[Any] = np.array(entries, np.float64)
     else:
         values = np.fromiter(entries, object, len(entries))
@@ -57,6 +62,16 @@ def cast(numbers: FloatArray, dtype: Any, wider: Any = np.float64) -> NDArray[An
         if converted.dtype.kind in "fO" or np.array_equal(converted, numbers):
             return converted
         return numbers.astype(wider)
+
+
+def as_integers(objects: Any, dtype: Any) -> Any:
+    """Convert an array or a Series of objects to a type of integers, if that changes no value."""
+    if dtype.kind in "iu":
+        with suppress(TypeError, ValueError, OverflowError):
+            converted = objects.astype(dtype)
+            if np.all(converted.astype(object) == objects):
+                return converted
+    return objects
 
 
 def to_frame(
@@ -82,6 +97,9 @@ def to_frame(
         values = cells[:, column]
         if column in domains and domains[column].kind == "categorical":
             values = look_up(values, (0, *domains[column].categories))
+            if dtype == np.dtype(bool) and not np.isin(values, (0, 1)).all():
+                # Floats would change the other samples' categories too, and CatBoost refuses them.
+                values = ObjectStyle(number_type=bool).restore(values)
         if column in styles:
             values = styles[column].restore(values)
         columns[column] = _to_column(pandas, values, dtype, has_float32)
@@ -94,7 +112,7 @@ def _to_column(pandas: Any, values: NDArray[Any], dtype: Any, has_float32: bool)
         return _to_categorical(pandas, values, dtype)
     if values.dtype == object:
         column = pandas.Series(values, dtype=object)
-        return column if dtype.kind in "biuf" else column.astype(dtype)
+        return as_integers(column, dtype) if dtype.kind in "biuf" else column.astype(dtype)
     if isinstance(dtype, np.dtype) and dtype.kind in "biufO":
         keeps_float32 = has_float32 and dtype.kind != "O"
         return cast(values, dtype, np.result_type(dtype, np.float32) if keeps_float32 else float)
@@ -115,12 +133,11 @@ def _to_categorical(pandas: Any, values: NDArray[Any], dtype: Any) -> Any:
     known = dtype.categories.tolist()
     positions, distinct = pandas.factorize(values)
     codes = {category: code for code, category in enumerate(known)}
+    has_integers = bool(known) and isinstance(known[0], int)
+    style = ObjectStyle(number_type=type(known[0]) if has_integers else float)
     for value in distinct.tolist():
         if value not in codes:
-            keeps_type = known and isinstance(value, float) and isinstance(known[0], int)
-            codes[type(known[0])(value) if keeps_type and value.is_integer() else value] = len(
-                codes
-            )
+            codes[style.restore_one(value) if isinstance(value, float) else value] = len(codes)
     new_codes = np.array([*(codes[value] for value in distinct.tolist()), -1])[positions]
     categories = dtype.categories if len(codes) == len(known) else list(codes)
     return pandas.Categorical.from_codes(new_codes, categories, dtype.ordered)

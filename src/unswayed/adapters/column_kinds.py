@@ -18,5 +18,9 @@ class ColumnKinds:
     from an unseen one, as the user's samples spell them."""
     refuses_unseen: Collection[int] = frozenset()
     """The categorical columns in which an unseen category makes the model raise an error."""
+    objects: Collection[int] = frozenset()
+    """The categorical columns whose numbers the model takes only as Python objects."""
+    expects_none: Collection[int] = frozenset()
+    """The columns in which the model knows a missing value as None, and treats NaN otherwise."""
     text: Collection[int] = frozenset()
     """The columns that the model splits into words."""

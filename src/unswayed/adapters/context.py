@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_matrix
 
+from unswayed.adapters.cells import ObjectStyle
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.inputs import InputConverter
 from unswayed.threats.domains import Domain
@@ -79,13 +80,16 @@ class AdapterContext:
     """If set, the float type in which to give the model its input, whatever the form."""
     domains: Mapping[int, Domain] = field(default_factory=dict)
     """The domain of each column that is not a plain 0/1 feature."""
+    object_columns: Collection[int] = ()
+    """The columns whose numbers the model takes only as Python objects."""
 
     def converter(
         self, kind: Literal["dense", "sparse", "frame", "tensor"], names: Sequence[Any] = ()
     ) -> InputConverter:
         """Return a converter to this kind of input, in a float type that loses nothing."""
         dtype = np.float64 if self.domains else np.float32
-        return InputConverter(kind, names=names, dtype=dtype, domains=self.domains)
+        styles = dict.fromkeys(self.object_columns, ObjectStyle(number_type=int))
+        return InputConverter(kind, names=names, dtype=dtype, domains=self.domains, styles=styles)
 
     @property
     def n_features(self) -> int:

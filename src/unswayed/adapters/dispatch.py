@@ -9,7 +9,7 @@ production. `adapt` then builds a target for each possibility. The likeliest is 
 rest become its `alternatives`, for which every proof must hold too.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,9 +19,11 @@ from numpy.typing import DTypeLike
 
 from unswayed.adapters import columns, detectors, samples
 from unswayed.adapters.base import ADAPTERS, ModelAdapter
+from unswayed.adapters.cells import has_large_integers
 from unswayed.adapters.classes import Classes
 from unswayed.adapters.context import AdapterContext, ModelOptions, Wrappers
 from unswayed.adapters.description import ModelDescription
+from unswayed.adapters.detector_domains import check_changed_codes
 from unswayed.adapters.domains import are_bits, check_reads_presence, find_domains, unsettled_reason
 from unswayed.adapters.estimators.base import BoosterAdapter, EstimatorAdapter, boosters_by_adapter
 from unswayed.adapters.estimators.components import (
@@ -33,6 +35,7 @@ from unswayed.adapters.estimators.forms import check_booster_input, possible_inp
 from unswayed.adapters.estimators.wrappers import unwrap
 from unswayed.adapters.fidelity import validate_conversion
 from unswayed.adapters.inputs import InputConverter, tensor_to_array
+from unswayed.adapters.large_integers import with_exact_integers
 from unswayed.adapters.own_classes import is_detector
 from unswayed.adapters.precision import targets_in_each_precision
 from unswayed.adapters.probes import make_probes
@@ -62,6 +65,7 @@ class _ColumnMatch(NamedTuple):
     input_form: InputConverter | None
     notes: tuple[str, ...] = ()
     unverifiable_reason: str | None = None
+    object_columns: Collection[int] = ()
 
 
 def adapt(
@@ -102,7 +106,10 @@ def model_feature_names(model: Any) -> list[str]:
 
 
 def text_category_columns(model: Any, names: Sequence[str]) -> list[str]:
-    """Return those of the model's column `names` whose categories are text, such as "007"."""
+    """Return those of the model's column `names` that a file's reader must keep as text.
+
+    Their categories are text, such as "007", or integers that a float would round.
+    """
     with errors_as_refusals():
         adapter, model, wrappers = _find_adapter(model)
         if adapter is None or wrappers.normalizer is not None or not names:
@@ -115,7 +122,7 @@ def text_category_columns(model: Any, names: Sequence[str]) -> list[str]:
     return [
         names[column]
         for column, known in categories.items()
-        if any(isinstance(category, str) for category in known)
+        if (any(isinstance(category, str) for category in known) or has_large_integers(known))
         and not (codes_bits and are_bits(known))
     ]
 
@@ -155,8 +162,9 @@ def _adapt_through_adapter(
         )
         if exact is not None:
             check_reads_presence(exact.encoder, table, threat, options.numeric)
+            check_changed_codes(exact.encoder, table, threat, options.numeric)
             return exact, table
-    match = _with_domains(match, adapter, model, table, threat, wrappers, options)
+    match, table = _with_domains(match, adapter, model, X, table, threat, wrappers, options)
     encoder, *other_encoders = match.encoders
     encoded = encoder.encode(table)
     domains = {encoder.columns[name]: domain for name, domain in encoder.domains.items()}
@@ -172,6 +180,7 @@ def _adapt_through_adapter(
         probes=make_probes(encoded, encoder),
         input_form=match.input_form and replace(match.input_form, domains=domains),
         domains=domains,
+        object_columns=match.object_columns,
     )
     if (form := context.input_form) and form.styles and encoder.features == table.names:
         samples.check_scored_alike(wrappers.outer, X, lambda: form.convert(encoded))
@@ -277,18 +286,22 @@ def _with_domains(
     match: _ColumnMatch,
     adapter: ModelAdapter,
     model: Any,
+    X: Any,
     table: Table,
     threat: Threat,
     wrappers: Wrappers,
     options: ModelOptions,
-) -> _ColumnMatch:
-    """Give the encoders the domains of the model's columns."""
+) -> tuple[_ColumnMatch, Table]:
+    """Give the encoders the domains of the model's columns, and the table its exact categories."""
     form = match.input_form
     passes_names = form is not None and form.passes_names
     if passes_names or wrappers.normalizer is not None or adapter.encoder(model) is not None:
         check_reads_presence(match.encoders[0], table, threat, options.numeric)
-        return match
-    kinds = adapter.column_kinds(model, len(match.encoders[0].features), form)
+        return match, table
+    features = match.encoders[0].features
+    kinds = adapter.column_kinds(model, len(features), form)
+    known = {**(form.frame_categories if form else {}), **kinds.categories}
+    table = with_exact_integers(table, X, {features[j]: listed for j, listed in known.items()})
     codes_bits = isinstance(adapter, BoosterAdapter)
     encoders = []
     reason = match.unverifiable_reason
@@ -298,7 +311,8 @@ def _with_domains(
         )
         encoders.append(replace(encoder, domains=found.domains) if found.domains else encoder)
         reason = reason or found.unverifiable_reason
-    return match._replace(encoders=encoders, unverifiable_reason=reason)
+    match = match._replace(encoders=encoders, unverifiable_reason=reason)
+    return match._replace(object_columns=kinds.objects), table
 
 
 def _numbers_behind_preprocessing(

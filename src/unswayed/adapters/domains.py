@@ -57,7 +57,7 @@ def find_domains(
     table_columns = index_map(table.names)
     domains = {}
     incomplete = []
-    misread = []
+    misread = set()
     unsettled = []
     for column, name in enumerate(features):
         domain = in_data.get(name)
@@ -75,11 +75,14 @@ def find_domains(
         is_binary = are_bits(known) and (are_numbers or codes_bits)
         is_coded = bool(known) and not (is_number and are_numbers)
         is_coded &= is_named or domain is NUMERIC or not is_binary
+        table_column = table_columns.get(name)
+        if form is None and column in kinds.expects_none and _has_gaps(table, table_column):
+            misread.add(name)
         if holds_text or is_coded:
-            own = _values_held(table, table_columns.get(name), domain)
+            own = _values_held(table, table_column, domain)
             _check_spelling(name, own, known)
-            if form is None and _may_be_misread(table, table_columns.get(name), own, known):
-                misread.append(name)
+            if form is None and _may_be_misread(table, table_column, own, known):
+                misread.add(name)
             is_strict = column in kinds.refuses_unseen
             accepted = kinds.categories.get(column, ()) if is_strict else known
             categories = _joined(own, accepted)
@@ -98,8 +101,9 @@ def find_domains(
         return ModelDomains(domains, unsettled_reason(unsettled))
     if misread:
         reason = (
-            f"the model has categories of {format_list(misread)} that a text file cannot hold, "
-            "with spaces around them or spelt like a missing value. Use Parquet or a DataFrame"
+            f"the model has categories of {format_list(sorted(misread))} that reading a file may "
+            "change, such as None, a float32 number, or a text with spaces around it or spelt like "
+            "a missing value. Audit a DataFrame from Python"
         )
         return ModelDomains(domains, reason)
     return ModelDomains(domains, _why_unverifiable(features, table, threat, kinds, incomplete))
@@ -170,13 +174,25 @@ def _check_spelling(name: str, own: Sequence[Any], known: Sequence[Any]) -> None
 def _may_be_misread(
     table: Table, column: int | None, own: Sequence[Any], known: Sequence[Any]
 ) -> bool:
-    """Return whether a reader may have stripped a model's category, or taken it to be missing."""
-    has_gaps = bool(np.isnan(table.X.data[table.X.indices == column]).any())
+    """Return whether a reader may have turned a model's category into another value.
+
+    It may have stripped a text, taken it to be missing, or read a float32 number as a float64.
+    """
+    listed = set(_joined((), known))
+    fractions = [value for value in own if isinstance(value, float) and value not in listed]
+    with np.errstate(over="ignore"):
+        if not listed.isdisjoint(np.array(fractions, np.float32).tolist()):
+            return True
+    has_gaps = _has_gaps(table, column)
     unseen = (text for text in known if isinstance(text, str) and text not in own)
     return any(
         has_gaps if is_missing(text.strip()) else text.strip() in own and text.strip() not in known
         for text in unseen
     )
+
+
+def _has_gaps(table: Table, column: int | None) -> bool:
+    return bool(np.isnan(table.X.data[table.X.indices == column]).any())
 
 
 def _types(categories: Sequence[Any]) -> set[str]:

@@ -14,7 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.cells import ObjectStyle, cast, holds_objects, look_up, to_frame
+from unswayed.adapters.cells import (
+    ObjectStyle,
+    as_integers,
+    cast,
+    has_large_integers,
+    holds_objects,
+    look_up,
+    to_frame,
+)
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import Domain
@@ -131,7 +139,9 @@ class InputConverter:
             data = cast(X.data, self.dtype)
             return self.container(csr_matrix((data, X.indices.copy(), X.indptr.copy()), X.shape))
         cells = self._decoded(X)
-        return cells if cells.dtype == object else cast(cells, self.dtype)
+        if cells.dtype == object:
+            return as_integers(cells, np.dtype(self.dtype))
+        return cast(cells, self.dtype)
 
     def _lookup_tables(self) -> dict[int, Sequence[Any]]:
         """Return what the cells 0, 1, 2 and so on stand for, in each column that holds codes."""
@@ -147,7 +157,12 @@ class InputConverter:
         cells = X.toarray()
         tables = self._lookup_tables()
         is_of_objects = self.holds_objects or (
-            self.kind == "dense" and self.dtype == np.dtype(object)
+            self.kind == "dense"
+            and (
+                self.dtype == np.dtype(object)
+                or bool(self.styles)
+                or any(map(has_large_integers, tables.values()))
+            )
         )
         if not (tables or is_of_objects):
             return np.asarray(cells)

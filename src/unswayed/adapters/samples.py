@@ -127,7 +127,7 @@ def _object_styles(X: Any) -> dict[int, ObjectStyle]:
         types = {type(c) for c in cells if isinstance(c, Real | np.bool_) and not _is_missing(c)}
         styles[column] = ObjectStyle(
             missing=next(iter(markers.values()), np.nan),
-            number_type=types.pop() if len(types) == 1 else float,
+            number_type=float if len(types) > 1 else next(iter(types), int),
         )
     return styles
 

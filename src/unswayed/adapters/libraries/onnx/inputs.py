@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.cells import holds_objects, look_up
+from unswayed.adapters.cells import has_large_integers, holds_objects, look_up
 from unswayed.adapters.libraries.onnx.runtime import Feed
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import Domain, plain_number
@@ -69,7 +69,7 @@ class Feeder:
             elif graph_input.dtype == object:
                 values = np.column_stack([self._strings(cells, column) for column in columns])
             else:
-                values = _cast(self._numbers(cells, columns), graph_input.dtype)
+                values = self._numbers(cells, columns, graph_input.dtype)
             feed[graph_input.name] = values[:, 0] if graph_input.is_vector else values
         return feed
 
@@ -115,15 +115,22 @@ class Feeder:
 
     def _decoded(self, cells: FloatArray, column: int) -> FloatArray:
         categories = () if self.passes_codes else self.domains[column].categories
-        return look_up(cells, (0, *categories)) if categories else cells
+        return look_up(cells, (0, *categories)).astype(np.float64) if categories else cells
 
-    def _numbers(self, cells: FloatArray, columns: range) -> FloatArray:
+    def _numbers(self, cells: FloatArray, columns: range, dtype: np.dtype[Any]) -> NDArray[Any]:
         numbers = cells[:, columns.start : columns.stop]
         if categorical := self._categorical(columns):
             numbers = numbers.astype(np.float64)
             for column in categorical:
                 numbers[:, column - columns.start] = self._decoded(cells[:, column], column)
-        return numbers
+        values = _cast(numbers, dtype)
+        for column in categorical if dtype.kind in "iu" else ():
+            categories = self.domains[column].categories
+            if has_large_integers(categories):  # They were rounded on their way through floats.
+                position = column - columns.start
+                fits = values[:, position] == numbers[:, position]
+                values[fits, position] = look_up(cells[fits, column], (0, *categories))
+        return values
 
     def _strings(self, cells: FloatArray, column: int) -> NDArray[np.object_]:
         domain = self.domains.get(column)

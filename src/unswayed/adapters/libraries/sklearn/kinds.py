@@ -5,6 +5,7 @@ steps in between pass that column on unchanged.
 """
 
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,8 @@ def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> Co
     numeric: set[int] = set()
     refuses_unseen: set[int] = set()
     texts: set[int] = set()
+    objects: set[int] = set()
+    expects_none: set[int] = set()
     categories: dict[int, list[Any]] = {}
     markers: list[tuple[int, Any]] = []
     for part in _parts(_Part(model, Trace.of_identity(n_features))):
@@ -58,6 +61,8 @@ def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> Co
         numeric.update(source[j] for j in own.numeric if part.inputs.keeps_bits[j])
         refuses_unseen.update(source[j] for j in own.refuses_unseen if is_copy[j])
         texts.update(source[j] for j in own.text if is_copy[j])
+        objects.update(source[j] for j in own.objects if is_copy[j])
+        expects_none.update(source[j] for j in own.expects_none if is_copy[j])
         for j, listed in own.categories.items():
             if is_copy[j]:
                 categories.setdefault(source[j], []).extend(listed)
@@ -72,6 +77,8 @@ def column_kinds(model: Any, n_features: int, form: InputConverter | None) -> Co
         numeric=numeric,
         categories={column: list(dict.fromkeys(listed)) for column, listed in categories.items()},
         refuses_unseen=refuses_unseen,
+        objects=objects,
+        expects_none=expects_none,
         text=texts,
     )
 
@@ -123,20 +130,32 @@ def _own_kinds(part: _Part, form: InputConverter | None) -> ColumnKinds:
     if isinstance(model, _TEXT_VECTORIZERS):
         return ColumnKinds(text={0} if n_columns == 1 else set())
     if type(model) in ENCODERS:
-        categories = [
-            [category for category in listed.tolist() if not _is_missing(category)]
-            for listed in model.categories_
-        ]
-        is_strict = getattr(model, "handle_unknown", None) == "error"
-    elif type(model) is CategoricalNB:
+        return _encoder_kinds(model)
+    if type(model) is CategoricalNB:
         categories = [list(range(table.shape[1])) for table in model.feature_log_prob_]
-        is_strict = True
-    elif package_of(type(model)) == "sklearn":
+        return ColumnKinds(categories=dict(enumerate(categories)), refuses_unseen=range(n_columns))
+    if package_of(type(model)) == "sklearn":
         return ColumnKinds(numeric=clearly_numeric_columns(model, n_columns))
-    else:
-        return ColumnKinds()
-    refuses_unseen = set(range(n_columns)) if is_strict else set()
-    return ColumnKinds(categories=dict(enumerate(categories)), refuses_unseen=refuses_unseen)
+    return ColumnKinds()
+
+
+def _encoder_kinds(encoder: Any) -> ColumnKinds:
+    arrays = dict(enumerate(encoder.categories_))
+    categories = {
+        column: [category for category in listed.tolist() if not _is_missing(category)]
+        for column, listed in arrays.items()
+    }
+    is_strict = getattr(encoder, "handle_unknown", None) == "error"
+    return ColumnKinds(
+        categories=categories,
+        refuses_unseen=set(arrays) if is_strict else set(),
+        objects={
+            column
+            for column, listed in arrays.items()
+            if listed.dtype == object and all(isinstance(c, Real) for c in categories[column])
+        },
+        expects_none={column for column, listed in arrays.items() if None in listed.tolist()},
+    )
 
 
 def _form_of(inputs: Trace, form: InputConverter | None) -> InputConverter | None:
