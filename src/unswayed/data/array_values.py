@@ -17,10 +17,10 @@ from scipy.sparse import csc_matrix, csr_matrix, issparse
 from sklearn.utils import check_array
 
 from unswayed.errors import UnswayedError
+from unswayed.threats.domains import MAX_EXACT_INTEGER
 
 _NUMBER_KINDS = "buif"
 _NUMBER_OR_MISSING = Real | Decimal | None
-_MAX_EXACT_INTEGER = 2**53
 
 
 class EncodedCells(NamedTuple):
@@ -142,7 +142,7 @@ def _rounded_positions(numbers: NDArray[Any]) -> list[int]:
         return np.flatnonzero(is_changed).tolist()
     if numbers.dtype.kind == "f" or numbers.itemsize < 8:
         return []
-    large = np.flatnonzero(np.abs(numbers.astype(np.float64)) >= _MAX_EXACT_INTEGER).tolist()
+    large = np.flatnonzero(np.abs(numbers.astype(np.float64)) >= MAX_EXACT_INTEGER).tolist()
     return [position for position in large if float(numbers[position]) != int(numbers[position])]
 
 

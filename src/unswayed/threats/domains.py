@@ -65,10 +65,10 @@ Domains = Mapping[str, Domain]
 
 NUMERIC = Domain("numeric")
 BINARY_WITH_GAPS = Domain("binary")
-_MAX_EXACT_INTEGER = 2**53
+MAX_EXACT_INTEGER = 2**53
 
 
 def plain_number(number: float) -> float:
     """Return a whole number as an int, so that it is written as 3 and not as 3.0."""
     number = float(number)
-    return int(number) if number.is_integer() and abs(number) <= _MAX_EXACT_INTEGER else number
+    return int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number

@@ -12,7 +12,7 @@ from unswayed.data.table import Table, has_values
 from unswayed.errors import warn
 from unswayed.models.domain_check import check_categories
 from unswayed.threats import Threat
-from unswayed.threats.domains import Domain, Domains
+from unswayed.threats.domains import MAX_EXACT_INTEGER, Domain, Domains, Value
 from unswayed.threats.patterns import matches
 from unswayed.training.trees.boosting import MIN_SAMPLES_PER_LEAF
 from unswayed.util.text import format_list, quote
@@ -87,11 +87,15 @@ def _categorical_domains(table: Table, domains: Domains) -> dict[str, Domain]:
             own = Domain("categorical", tuple(table.categories[name]))
         categories = [own.value_of(code) for code in codes[counts >= MIN_SAMPLES_PER_LEAF].tolist()]
         listed[name] = Domain(
-            "categorical", tuple(sorted(filter(_is_not_zero, categories), key=repr))
+            "categorical", tuple(sorted(filter(_gets_code, categories), key=repr))
         )
     return listed
 
 
-def _is_not_zero(category: object) -> bool:
-    """Return whether a category needs a code. The number 0 always has the code 0."""
-    return category != 0
+def _gets_code(category: Value) -> bool:
+    """Return whether a category is listed. The number 0 always has the code 0.
+
+    A number that may have been rounded stays unlisted. Whether a table rounds it depends on the
+    other samples in it, and a sample's score must not.
+    """
+    return isinstance(category, str) or 0 < abs(category or 0) < MAX_EXACT_INTEGER
