@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.cells import holds_objects
+from unswayed.adapters.cells import ObjectStyle, holds_objects
 from unswayed.adapters.column_kinds import ColumnKinds
 from unswayed.adapters.context import AdapterContext
 from unswayed.adapters.inputs import InputConverter
@@ -40,12 +40,29 @@ def non_binary_columns(model: Any) -> list[int]:
 def choose_converter(model: Any, context: AdapterContext) -> InputConverter:
     """Return the user's form of input, or for a Table one that CatBoost accepts."""
     if context.input_form is not None:
-        return context.input_form
+        return _with_integer_categories(context.input_form, model.get_cat_feature_indices())
     not_numbers = {*model.get_cat_feature_indices(), *model.get_text_feature_indices()}
     if not not_numbers:
         return context.converter("dense")
     dtypes = [np.dtype(int if j in not_numbers else float) for j in range(context.n_features)]
     return replace(context.converter("frame", model.feature_names_), dtype=dtypes)
+
+
+def _with_integer_categories(form: InputConverter, columns: list[int]) -> InputConverter:
+    """Return a form in which categories that the user gave as integers never turn into floats.
+
+    They would if a value did not fit their type, as a fraction in another column of an array does.
+    """
+    if form.kind not in ("dense", "frame"):
+        return form
+    dtypes = form.dtype if form.kind == "frame" else dict.fromkeys(columns, np.dtype(form.dtype))
+    integers = [column for column in columns if dtypes[column].kind in "iu"]
+    if not (integers and form.domains):
+        return form
+    styles = {**form.styles, **dict.fromkeys(integers, ObjectStyle(number_type=int))}
+    if form.kind == "dense":
+        return replace(form, dtype=np.dtype(object), styles=styles)
+    return replace(form, styles=styles)
 
 
 def every_category(model: Any, context: AdapterContext) -> csr_matrix:
