@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.threats.domains import Domain
+from unswayed.threats.domains import MAX_EXACT_INTEGER, Domain
 from unswayed.util.arrays import FloatArray
 
 
@@ -41,8 +41,9 @@ def holds_objects(domain: Domain) -> bool:
 
 
 def has_large_integers(categories: Iterable[Any]) -> bool:
-    """Return whether some category is an integer that float64 would turn into another."""
-    return any(isinstance(each, Integral) and float(each) != int(each) for each in categories)
+    """Return whether some category is an integer that float64 cannot tell from a neighbour."""
+    integers = (int(each) for each in categories if isinstance(each, Integral))
+    return any(abs(integer) >= MAX_EXACT_INTEGER for integer in integers)
 
 
 def look_up(cells: FloatArray, table: Sequence[Any]) -> NDArray[Any]:
@@ -69,7 +70,8 @@ def as_integers(objects: Any, dtype: Any) -> Any:
     if dtype.kind in "iu":
         with suppress(TypeError, ValueError, OverflowError):
             converted = objects.astype(dtype)
-            if np.all(converted.astype(object) == objects):
+            is_present = np.asarray(objects == objects)  # A nullable type can hold the others.
+            if np.all(converted[is_present].astype(object) == objects[is_present]):
                 return converted
     return objects
 

@@ -182,7 +182,9 @@ def _adapt_through_adapter(
         domains=domains,
         object_columns=match.object_columns,
     )
-    if (form := context.input_form) and form.styles and encoder.features == table.names:
+    form = context.input_form
+    has_categories = any(domain.kind == "categorical" for domain in domains.values())
+    if form and (form.styles or has_categories) and encoder.features == table.names:
         samples.check_scored_alike(wrappers.outer, X, lambda: form.convert(encoded))
     shown = _numbers_behind_preprocessing(adapter, model, context, table)
     if shown and not any(is_swapped(name, threat) for name in shown):

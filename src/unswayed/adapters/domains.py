@@ -6,7 +6,7 @@ feature only if none of them says otherwise.
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import count
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from unswayed.util.arrays import index_map
 from unswayed.util.text import format_list, quote
 
 _MAX_EXACT_FLOAT32 = 2**24
+_TYPES_IN_FILES = str, Integral, float, np.bool_, type(None)
 
 
 class ModelDomains(NamedTuple):
@@ -69,6 +70,8 @@ def find_domains(
             # As a number it would escape the swaps, and as a 0/1 feature it could not rise above 1.
             unsettled.append(name)
             is_number = False
+        if known and threat.changes_of(name):
+            is_number = False  # As a category it can take any value, which covers both readings.
         is_number |= is_declared_numeric(name, Threat(), numeric)
         is_named = is_declared_numeric(name, threat, ())
         are_numbers = all(isinstance(category, Real) for category in known)
@@ -102,8 +105,8 @@ def find_domains(
     if misread:
         reason = (
             f"the model has categories of {format_list(sorted(misread))} that reading a file may "
-            "change, such as None, a float32 number, or a text with spaces around it or spelt like "
-            "a missing value. Audit a DataFrame from Python"
+            "change, such as None, a float32 number, a date, or a text with spaces around it or "
+            "spelt like a missing value. Audit a DataFrame from Python"
         )
         return ModelDomains(domains, reason)
     return ModelDomains(domains, _why_unverifiable(features, table, threat, kinds, incomplete))
@@ -176,13 +179,18 @@ def _may_be_misread(
 ) -> bool:
     """Return whether a reader may have turned a model's category into another value.
 
-    It may have stripped a text, taken it to be missing, or read a float32 number as a float64.
+    It may have stripped a text, taken it to be missing, or read a float32 number as a float64. No
+    reader keeps other types, such as bytes, so any new value could be a category of such a type.
     """
     listed = set(_joined((), known))
-    fractions = [value for value in own if isinstance(value, float) and value not in listed]
+    new = [value for value in own if not (isinstance(value, Hashable) and value in listed)]
+    if new and not all(isinstance(category, _TYPES_IN_FILES) for category in known):
+        return True
+    numbers = [value for value in new if isinstance(value, Real)]
     with np.errstate(over="ignore"):
-        if not listed.isdisjoint(np.array(fractions, np.float32).tolist()):
-            return True
+        narrowed = np.array(numbers, np.float32).tolist()
+    if not {category for category in listed if isinstance(category, float)}.isdisjoint(narrowed):
+        return True
     has_gaps = _has_gaps(table, column)
     unseen = (text for text in known if isinstance(text, str) and text not in own)
     return any(

@@ -5,6 +5,7 @@ is encoded again, with a code for each integer, from the user's own X or from a 
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +40,12 @@ def with_exact_integers(table: Table, X: Any, known: Mapping[str, Sequence[Any]]
                 "float64, and the samples lost their last digits when they were read. Give the "
                 "command a CSV or Parquet file, or audit a pandas DataFrame from Python."
             )
+        elif name in rounded and any(isinstance(category, str) for category in categories):
+            raise UnswayedError(
+                f"{quote(name)} holds integers that are too large for float64, and the model may "
+                "read their digits as text. Give the command a CSV or Parquet file, and name the "
+                "column with --categorical, or audit a pandas DataFrame from Python."
+            )
         elif name in (table.categories or ()) and has_large_integers(categories):
             table = _with_categories(table, name, _integers_from_text(table, name, categories))
     return table
@@ -47,16 +54,28 @@ def with_exact_integers(table: Table, X: Any, known: Mapping[str, Sequence[Any]]
 def _integers_from_text(table: Table, name: str, known: Sequence[Any]) -> list[Any]:
     """Return a categorical column's values, with each text that spells an integer converted."""
     assert table.categories is not None
+    listed = set(known)
     categories = [
-        int(text) if _spells_integer(text) and text not in known else text
-        for text in table.categories[name]
+        _parse_integer(name, each) if isinstance(each, str) and each not in listed else each
+        for each in table.categories[name]
     ]
     cells = table.X[:, table.names.index(name)].toarray().ravel()
     return list(map(Domain("categorical", tuple(categories)).value_of, cells))
 
 
-def _spells_integer(category: Any) -> bool:
-    return isinstance(category, str) and category.removeprefix("-").isdecimal()
+def _parse_integer(name: str, text: str) -> int | str:
+    """Return the integer that a text spells, or the text if it is no number at all."""
+    with suppress(ValueError):
+        return int(text)
+    try:
+        float(text)
+    except ValueError:
+        return text
+    raise UnswayedError(
+        f"The model's categories of {quote(name)} are integers that are too large for float64, but "
+        f"the data holds {quote(text)} there, so the column may have been rounded. Write it as "
+        "integers, for example with pandas' type Int64."
+    )
 
 
 def _with_categories(table: Table, name: str, values: Sequence[Any]) -> Table:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_extraction import text
 from sklearn.impute import SimpleImputer
@@ -141,10 +142,7 @@ def _own_kinds(part: _Part, form: InputConverter | None) -> ColumnKinds:
 
 def _encoder_kinds(encoder: Any) -> ColumnKinds:
     arrays = dict(enumerate(encoder.categories_))
-    categories = {
-        column: [category for category in listed.tolist() if not _is_missing(category)]
-        for column, listed in arrays.items()
-    }
+    categories = {column: _present_categories(listed) for column, listed in arrays.items()}
     is_strict = getattr(encoder, "handle_unknown", None) == "error"
     return ColumnKinds(
         categories=categories,
@@ -170,5 +168,11 @@ def _form_of(inputs: Trace, form: InputConverter | None) -> InputConverter | Non
     return InputConverter("frame", names=range(len(dtypes)), dtype=dtypes)
 
 
+def _present_categories(listed: NDArray[Any]) -> list[Any]:
+    """Return the categories that are not missing values. Short floats keep their own type."""
+    categories = list(listed) if listed.dtype in (np.float16, np.float32) else listed.tolist()
+    return [category for category in categories if not _is_missing(category)]
+
+
 def _is_missing(category: Any) -> bool:
-    return category is None or (isinstance(category, float) and np.isnan(category))
+    return category is None or (isinstance(category, float | np.floating) and np.isnan(category))
