@@ -9,13 +9,15 @@ it is the logit of the true class less the highest other logit.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from unswayed.models.target import TargetModel
-from unswayed.models.text.target import TextTarget
 from unswayed.perturbations.base import PerturbationSet
 from unswayed.util.arrays import BoolArray, IndexArray
 from unswayed.util.registry import DEFAULT_PRIORITY
+
+if TYPE_CHECKING:  # It loads scikit-learn, which the audit of a detector's file does not need.
+    from unswayed.models.text.target import TextTarget
 
 
 class Deadline(Protocol):
@@ -89,7 +91,7 @@ class AuditProblem(ABC):
 class ModelProblem(AuditProblem, ABC):
     """A problem whose `model` says whether proofs are allowed, and what margin they need."""
 
-    model: TargetModel | TextTarget
+    model: "TargetModel | TextTarget"
 
     @property
     def is_verifiable(self) -> bool:
