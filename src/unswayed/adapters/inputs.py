@@ -14,15 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.adapters.cells import (
-    ObjectStyle,
-    as_integers,
-    cast,
-    has_large_integers,
-    holds_objects,
-    look_up,
-    to_frame,
-)
+from unswayed.adapters.cells import ObjectStyle, as_integers, cast, holds_objects, look_up, to_frame
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import Domain
@@ -66,11 +58,6 @@ class InputConverter:
     def frame_categories(self) -> dict[int, list[Any]]:
         """The categories of each of those columns."""
         return {j: self.dtype[j].categories.tolist() for j in self.categorical_columns}
-
-    @property
-    def holds_objects(self) -> bool:
-        """Whether some category is not a number, so that a matrix of numbers cannot hold it."""
-        return any(holds_objects(self.domains[j]) for j in self.domains if j not in self.codes)
 
     def with_columns(self, current: Sequence[str], wanted: Sequence[str]) -> "InputConverter":
         """Return a converter whose DataFrames have the `wanted` columns, in that order.
@@ -155,20 +142,14 @@ class InputConverter:
     def _decoded(self, X: csr_matrix) -> NDArray[Any]:
         """Return a dense array in which each code is replaced by what it stands for."""
         cells = X.toarray()
-        tables = self._lookup_tables()
-        is_of_objects = self.holds_objects or (
-            self.kind == "dense"
-            and (
-                self.dtype == np.dtype(object)
-                or bool(self.styles)
-                or any(map(has_large_integers, tables.values()))
-            )
-        )
-        if not (tables or is_of_objects):
+        decoded = {j: look_up(cells[:, j], table) for j, table in self._lookup_tables().items()}
+        wants_objects = self.kind == "dense" and (self.dtype == np.dtype(object) or self.styles)
+        is_of_objects = wants_objects or any(each.dtype == object for each in decoded.values())
+        if not (decoded or is_of_objects):
             return np.asarray(cells)
         values: NDArray[Any] = cells.astype(object if is_of_objects else np.float64)
-        for column, table in tables.items():
-            values[:, column] = look_up(cells[:, column], table)
+        for column, entries in decoded.items():
+            values[:, column] = entries
         for column, style in self.styles.items() if is_of_objects else ():
             values[:, column] = style.restore(values[:, column])
         return values
