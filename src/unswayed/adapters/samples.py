@@ -93,13 +93,16 @@ def check_scored_alike(model: Any, X: Any, rebuild: Callable[[], Any]) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             own, copied = np.asarray(method(X)), np.asarray(method(rebuild()))
-            is_repeatable = np.array_equal(own, method(X))
     except Exception:  # The model may take X only once the audit has selected its columns.
         return
     is_alike = (
         np.allclose(own, copied, 1e-4, 1e-6) if own.dtype.kind == "f" else (own == copied).all()
     )
-    if is_repeatable and not is_alike:
+    if is_alike:
+        return
+    with warnings.catch_warnings(action="ignore"):
+        is_repeatable = np.array_equal(own, method(X))
+    if is_repeatable:
         raise UnswayedError(
             "The model scores X differently once the audit has read it and built it again, so "
             "something in X does not survive that. Give each column one plain type, such as float "
