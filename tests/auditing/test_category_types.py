@@ -179,7 +179,7 @@ def test_a_category_that_a_file_cannot_spell_allows_no_proof(categories, dtype, 
         ([False, True], "category"),
         ([1, 2, 255], np.uint8),
     ],
-    ids=["strings", "booleans", "boolean categories", "bytes"],
+    ids=["strings", "booleans", "boolean categories", "uint8"],
 )
 def test_catboost_is_never_given_a_float_for_a_category(categories, dtype, threat):
     frame, y = grid(categories, dtype)

@@ -24,6 +24,7 @@ class ObjectStyle(NamedTuple):
         return np.fromiter(map(self.restore_one, values.tolist()), object, len(values))
 
     def restore_one(self, value: Any) -> Any:
+        """Restore one value. A whole number that the user's type cannot hold becomes an int."""
         if not isinstance(value, Real):
             return value
         if value != value:

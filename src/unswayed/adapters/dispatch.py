@@ -313,8 +313,7 @@ def _with_domains(
         )
         encoders.append(replace(encoder, domains=found.domains) if found.domains else encoder)
         reason = reason or found.unverifiable_reason
-    match = match._replace(encoders=encoders, unverifiable_reason=reason)
-    return match._replace(object_columns=kinds.objects), table
+    return _ColumnMatch(encoders, form, match.notes, reason, kinds.objects), table
 
 
 def _numbers_behind_preprocessing(

@@ -42,11 +42,11 @@ def is_declared_numeric(name: str, threat: Threat, numeric: Collection[str]) -> 
 def changed_codes(table: Table, threat: Threat, numeric: Collection[str]) -> list[str]:
     """Return the pandas categories of numbers that `[[change]]` may move to any other category.
 
-    The table holds them as numbers. They count as such only if they are declared to be `numeric`.
+    The table holds them as plain numbers. Those that `numeric` declares to be numbers are left out.
     """
     coded = table.provenance.coded if table.provenance else ()
     changed = filter(threat.changes_of, coded)
-    return sorted(name for name in changed if not any(matches(each, name) for each in numeric))
+    return sorted(name for name in changed if not is_declared_numeric(name, Threat(), numeric))
 
 
 def is_swapped(name: str, threat: Threat) -> bool:
