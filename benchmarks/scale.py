@@ -11,7 +11,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from speed import UNSWAYED, interleaved_medians, link_corpus, measure
+from extract import link_corpus
+from speed import UNSWAYED, interleaved_medians, measure
 
 
 def compare_sizes(small, large, arguments_for):

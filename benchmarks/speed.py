@@ -3,12 +3,10 @@
 python benchmarks/speed.py help                           against starting Python
 python benchmarks/speed.py train ROWS.jsonl               against the LightGBM fits within it
 python benchmarks/speed.py scan SMALL.jsonl LARGE.jsonl   against only parsing the JSON
-python benchmarks/speed.py extract FOLDER...              against pefile
 
 The other benchmarks import their timing helpers from this file.
 """
 
-import itertools
 import os
 import statistics
 import subprocess
@@ -19,7 +17,6 @@ from pathlib import Path
 
 UNSWAYED = Path(sys.executable).with_name("unswayed")
 REPEATS = 3
-CORPUS_SIZE = 5000
 
 JSON_LOOP = """
 import json, sys
@@ -38,11 +35,6 @@ def timed(*arguments, **keywords):
 lightgbm.train = timed
 atexit.register(lambda: print(sum(spent)))
 unswayed.cli.main(sys.argv[1:])
-"""
-PEFILE_LOOP = """
-import sys, pefile
-for path in open(sys.argv[1], encoding="utf-8").read().splitlines():
-    pefile.PE(path, fast_load=True).parse_data_directories([1, 13])
 """
 
 
@@ -113,38 +105,8 @@ def scan(folder, small, large):
     print(f"Peak memory: {memory:.0f} MB on the large file, {small_memory:.0f} MB on the small one")
 
 
-def link_corpus(folder, paths, count):
-    """Fill a new folder with `count` links to the programs under `paths`, with repeats.
-
-    Each link is parsed separately. Returns the links, and the distinct files that they point to.
-    """
-    from unswayed.extractors.files import find_samples
-
-    distinct = [file.resolve() for path in paths for file in find_samples(Path(path))]
-    folder.mkdir()
-    links = [folder / f"{number:08}.exe" for number in range(count)]
-    for link, file in zip(links, itertools.cycle(distinct)):
-        link.symlink_to(file)
-    return links, distinct
-
-
-def extract(folder, *paths):
-    """Time `unswayed extract` and a loop over pefile, both on one CPU core."""
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    files, distinct = link_corpus(folder / "corpus", paths, CORPUS_SIZE)
-    (folder / "files").write_text("\n".join(map(str, files)), "utf-8")
-    (ours, _), (reference, _), (startup, _) = interleaved_medians(
-        lambda: measure(UNSWAYED, "extract", *files, "--jobs", 1, "-o", folder / "rows"),
-        lambda: measure(sys.executable, "-c", PEFILE_LOOP, folder / "files"),
-        lambda: measure(UNSWAYED, "extract", files[0], "-o", folder / "rows"),
-    )
-    print(f"{CORPUS_SIZE} files, {len(distinct)} of them distinct")
-    print(f"extract: {ours:.1f} s, including {startup:.1f} s to start; pefile: {reference:.1f} s")
-    print(f"extract is {reference / ours:.1f} times as fast as pefile.")
-
-
 if __name__ == "__main__":
-    benchmarks = {"help": help_, "train": train, "scan": scan, "extract": extract}
+    benchmarks = {"help": help_, "train": train, "scan": scan}
     if len(sys.argv) < 2 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
