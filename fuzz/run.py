@@ -15,7 +15,6 @@ import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +37,6 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.workflows.scan import scan
 
     # Importing these here, and not on first use, lets atheris instrument them.
-    import_module("unswayed.extractors.pe_parser.imports")
     list(EXTRACTORS)
     list(FORMATS)
 

@@ -30,7 +30,7 @@ import sys
 from unswayed.cli import app
 
 app(["train", "--help"], standalone_mode=False)
-print({"numpy", "sklearn", "lief", "torch", "rich", "tqdm"} & set(sys.modules))
+print({"numpy", "sklearn", "torch", "rich", "tqdm"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("\nset()\n")
 

@@ -5,11 +5,10 @@ import random
 import struct
 from pathlib import Path
 
-import lief
 import pefile
 import pip
 import pytest
-from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, build_pe, patched
+from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, SECTION_RVA, build_pe, patched
 
 from unswayed.extractors.base import UnreadableError
 from unswayed.extractors.files import extract_file, find_samples
@@ -28,12 +27,33 @@ NAMES = [
 ]
 SECTION_HEADER = OPTIONAL_HEADER + 240
 DIRECTORIES = SECTION_HEADER - 128  # Each of the 16 entries is an address and a size.
+NUMBER_OF_SECTIONS = OPTIONAL_HEADER - 18
+SIZE_OF_OPTIONAL_HEADER = OPTIONAL_HEADER - 4
+NUMBER_OF_RVA_AND_SIZES = DIRECTORIES - 4
+ORDINARY_NAMES = [name for name in NAMES if not name.startswith("user32")]
 # pip ships some real, harmless Windows programs.
 LAUNCHERS = sorted(Path(pip.__file__).parent.rglob("*.exe"))
 
 
 def read_program(path):
     return extract_file(path, [PeExtractor()])
+
+
+def with_optional_header_size(image, size):
+    """Return a 64-bit file whose section table has moved to the end of a header of this size."""
+    edited = bytearray(patched(image, SIZE_OF_OPTIONAL_HEADER, size, "<H"))
+    start = OPTIONAL_HEADER + size
+    edited[start : start + 40] = image[SECTION_HEADER : SECTION_HEADER + 40]
+    return bytes(edited)
+
+
+def with_sections(image, sections):
+    """Return a 64-bit file with a new section table, of (address, size, file offset) triples."""
+    table = b"".join(
+        struct.pack("<8x4I16x", size, address, size, offset) for address, size, offset in sections
+    )
+    image = patched(image, NUMBER_OF_SECTIONS, len(sections), "<H")
+    return patched(image, SIZE_OF_OPTIONAL_HEADER, len(image) - OPTIONAL_HEADER, "<H") + table
 
 
 @pytest.mark.parametrize(
@@ -44,15 +64,13 @@ def test_names_ordinals_and_delay_imports(layout):
 
 
 @pytest.mark.parametrize("path", LAUNCHERS, ids=lambda path: path.name)
-def test_real_programs_read_as_with_lief_and_pefile(path):
-    binary = lief.PE.parse(path)
-    by_lief = {f"{d.name.lower()}:{e.name}" for d in binary.imports for e in d.entries}
+def test_real_programs_read_as_with_pefile(path):
     by_pefile = {
         f"{d.dll.decode().lower()}:{e.name.decode()}"
         for d in pefile.PE(data=path.read_bytes()).DIRECTORY_ENTRY_IMPORT
         for e in d.imports
     }
-    assert set(read_program(path).features) == by_lief == by_pefile
+    assert set(read_program(path).features) == by_pefile
 
 
 @pytest.mark.parametrize(
@@ -78,6 +96,52 @@ def test_no_padding_hides_an_import(padding, count):
 def test_the_size_that_a_directory_claims_hides_nothing(size):
     image = patched(build_pe(IMPORTS, DELAYED), DIRECTORIES + 12, size)
     assert read_imports(patched(image, DIRECTORIES + 108, size)).names == NAMES
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("count", [0, 1, 2, 13, 14, 17, 0xFFFF_FFFF])
+def test_the_count_of_directories_alone_hides_nothing(count, bits):
+    field = NUMBER_OF_RVA_AND_SIZES - (16 if bits == 32 else 0)
+    assert read_imports(patched(build_pe(IMPORTS, DELAYED, bits=bits), field, count)).names == NAMES
+
+
+# At these sizes, the section table overwrites no field that the imports depend on.
+@pytest.mark.parametrize("size", [64, 128, 224, 300])
+def test_the_size_of_the_optional_header_alone_hides_nothing(size):
+    image = with_optional_header_size(build_pe(IMPORTS, DELAYED), size)
+    assert read_imports(image).names == NAMES
+
+
+@pytest.mark.parametrize(
+    ("count", "names"), [(0, []), (1, []), (2, ORDINARY_NAMES), (13, ORDINARY_NAMES), (14, NAMES)]
+)
+def test_a_directory_that_neither_field_includes_is_absent(count, names):
+    image = with_optional_header_size(build_pe(IMPORTS, DELAYED), 112 + 8 * count)
+    assert read_imports(patched(image, NUMBER_OF_RVA_AND_SIZES, count)).names == names
+
+
+def test_a_section_that_would_replace_the_directories_in_memory_is_unreadable():
+    image = build_pe(IMPORTS, DELAYED)
+
+    def with_directories_at(offset):
+        start = offset - (DIRECTORIES - 0x40)
+        return patched(image, 0x3C, start).ljust(start, b"\0") + image[0x40:SECTION_OFFSET]
+
+    assert read_imports(with_directories_at(SECTION_RVA - 128)).names == NAMES
+    with pytest.raises(UnreadableError, match="overlap"):
+        read_imports(with_directories_at(SECTION_RVA - 8))
+
+
+def test_tables_and_names_may_span_sections():
+    imports = [("a.dll", [f"{'F' * 40}{i}" for i in range(500)])]
+    image = build_pe(imports, imports)
+    body = image[SECTION_OFFSET:]
+    pages = [body[i : i + 0x1000].ljust(0x1000, b"\0") for i in range(0, len(body), 0x1000)]
+    # The pages are stored in reverse, so reading past the end of one gives the wrong bytes.
+    offsets = reversed(range(SECTION_OFFSET, len(image), 0x1000))
+    sections = [(SECTION_RVA + 0x1000 * i, 0x1000, offset) for i, offset in enumerate(offsets)]
+    split = with_sections(image[:SECTION_OFFSET] + b"".join(reversed(pages)), sections)
+    assert read_imports(split).names == sorted(f"a.dll:{name}" for name in imports[0][1])
 
 
 def test_a_decoy_lookup_table_hides_nothing():
@@ -125,7 +189,7 @@ def test_a_broken_table_is_unreadable(offset, value, reason):
 
 
 def test_overlapping_sections_are_unreadable():
-    image = bytearray(patched(build_pe(IMPORTS), 0x46, 2, "<H"))
+    image = bytearray(patched(build_pe(IMPORTS), NUMBER_OF_SECTIONS, 2, "<H"))
     image[SECTION_HEADER + 40 : SECTION_HEADER + 80] = image[SECTION_HEADER : SECTION_HEADER + 40]
     with pytest.raises(UnreadableError, match="overlap"):
         read_imports(bytes(image))
@@ -139,6 +203,29 @@ def test_overlapping_names_that_would_take_too_much_work_are_refused():
     struct.pack_into("<2000Q", image, start, *range(name, name + 2000))
     with pytest.raises(UnreadableError, match="too much"):
         read_imports(bytes(image))
+
+
+def test_descriptors_that_many_sections_repeat_count_as_work():
+    image = build_pe([("", [])] * 1024)
+    size = 20 * 1024
+    repeats = [(0x100_0000 + size * i, size, SECTION_OFFSET) for i in range(100)]
+    image = with_sections(image, [(SECTION_RVA, 2 * size, SECTION_OFFSET), *repeats])
+    with pytest.raises(UnreadableError, match="too much"):
+        read_imports(patched(image, DIRECTORIES + 8, 0x100_0000), work_limit=1 << 20)
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_an_extreme_value_anywhere_in_the_headers_gives_names_or_a_reason(bits):
+    image = build_pe(IMPORTS, DELAYED, bits=bits)
+    outcomes = set()
+    for offset in range(0, SECTION_OFFSET, 2):
+        for value in 0, 1, 0xFFFF, 0x8000_0000, 0xFFFF_FFFF:
+            try:
+                read_imports(patched(image, offset, value))
+                outcomes.add("names")
+            except UnreadableError:
+                outcomes.add("reason")
+    assert outcomes == {"names", "reason"}
 
 
 def test_random_damage_gives_names_or_a_reason():

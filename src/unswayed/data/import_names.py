@@ -10,12 +10,12 @@ from unswayed.threats.naming.windows_aliases import ordinals
 
 # Printable ASCII, less three characters. ":" ends the DLL's name in a feature, "@" starts the
 # features that are not imports, and "%" is the escape character.
-_UNESCAPED_BYTES = bytes(byte for byte in range(0x20, 0x7F) if byte not in b":@%")
+_UNESCAPED = "".join(chr(byte) for byte in range(0x20, 0x7F) if byte not in b":@%")
 
 
 def dll_name(raw_name: bytes) -> str:
     """Return a DLL's name in lower case, escaped so that it cannot imitate another feature."""
-    return quote_from_bytes(raw_name.lower(), _UNESCAPED_BYTES)
+    return quote_from_bytes(raw_name.lower(), _UNESCAPED)
 
 
 def ordinal_name(dll: str, ordinal: int) -> str:

@@ -1,6 +1,7 @@
 """The extractor for Windows programs (PE files), whose features are their imports."""
 
 from unswayed.extractors.base import EXTRACTORS, Buffer, Extraction, Extractor
+from unswayed.extractors.pe_parser.imports import read_imports
 from unswayed.util.text import format_count
 
 _DOS_HEADER_BYTES = 64
@@ -23,9 +24,6 @@ class PeExtractor(Extractor):
         return dos_header.startswith(b"MZ") and (b"\0" in dos_header or is_truncated)
 
     def extract(self, data: Buffer) -> Extraction:
-        # The parser imports LIEF, which is slow to load and is needed only in child processes.
-        from unswayed.extractors.pe_parser.imports import read_imports
-
         imports = read_imports(data)
         if len(imports.names) >= _MIN_RELIABLE_IMPORTS:
             return Extraction(features=imports.names)

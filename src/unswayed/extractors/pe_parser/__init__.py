@@ -1,4 +1,5 @@
-"""The parser behind `PeExtractor`.
+"""The parser behind `PeExtractor`, which follows Microsoft's "PE Format" specification.
 
-It is a subpackage because it needs LIEF, and the registry imports every module of the parent.
+`headers` reads the start of a file. `image` uses that to read the rest by address, and `imports`
+walks the import tables.
 """
