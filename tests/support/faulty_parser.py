@@ -7,12 +7,12 @@ import os
 import time
 
 from unswayed.data.rows import Row
-from unswayed.extractors import pool
+from unswayed.extractors.pool import processes
 
 
 def faulty_parser(path):
     """Crash, hang or raise if the file's name says so, and otherwise return an empty row."""
-    pool._MAX_SECONDS_PER_FILE = 1
+    processes._MAX_SECONDS_PER_FILE = 1
     if path.name == "crash":
         os._exit(1)
     if path.name == "hang":

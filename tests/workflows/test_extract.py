@@ -14,8 +14,10 @@ from unswayed.workflows import extract
 KILLED_MIDWAY = """
 import os, psutil, sys
 from unswayed.cli import main
+from unswayed.extractors import pool
 from unswayed.workflows import extract
 
+pool._MIN_WORK_FOR_POOL = 0
 extract._SECONDS_BETWEEN_COMMITS = 0
 make_entry = extract._make_entry
 def die_at_file_25(row, label):
@@ -33,8 +35,8 @@ def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monk
     Path("files").mkdir()
     for number in range(10, 40):
         Path(f"files/{number}.exe").write_bytes(build_pe([("a.dll", [f"F{number}"])]))
-    call = "extract", "files", "--jobs", "1", "-o"
-    # This returns only once the child process, which shares the pipe, has ended too.
+    call = "extract", "files", "--jobs", "2", "-o"
+    # This returns only once the child processes, which share the pipe, have ended too.
     killed = subprocess.run(
         [sys.executable, "-c", KILLED_MIDWAY, *call, "rows"], capture_output=True, timeout=60
     )

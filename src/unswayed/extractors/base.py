@@ -25,6 +25,10 @@ class UnreadableError(Exception):
     """
 
 
+class NeedsChildProcessError(Exception):
+    """A file may be read only in a child process, whose crash or hang would do no harm."""
+
+
 @dataclass(frozen=True)
 class Extraction:
     """What an extractor found in a file that it could read in full."""
@@ -40,7 +44,7 @@ class Extractor(ABC):
 
     This interface keeps knowledge of file formats out of the rest of Unswayed. Searching folders,
     parsing in child processes or on a cluster, and the commands `extract`, `train`, `calibrate`,
-    `diff` and `scan` know only these two methods, so a new kind of file needs no change to them.
+    `diff` and `scan` know only these methods, so a new kind of file needs no change to them.
 
     A certificate says that no allowed change to a sample's *features* overturns its verdict. That
     says something about the *file* only if its extractor keeps two promises:
@@ -88,6 +92,19 @@ class Extractor(ABC):
         UnreadableError
             If the file is damaged or ambiguous, or is not of this kind after all.
         """
+
+    def extract_in_main_process(self, data: Buffer) -> Extraction:
+        """Do what `extract` does, but with no time limit and no protection against a crash.
+
+        Overriding this is optional, and saves starting a child process for a few files. Do so only
+        if the parser runs no native code of its own, and can bound its time and memory.
+
+        Raises
+        ------
+        NeedsChildProcessError
+            If this file could take more than a second or so. `extract` is then called instead.
+        """
+        raise NeedsChildProcessError
 
 
 EXTRACTORS: Registry[Extractor] = Registry("extractor", "unswayed.extractors")

@@ -7,7 +7,9 @@ be read still gets a row, with the reason, so that it cannot drop out of a scan 
 import hashlib
 import mmap
 import os
-from collections.abc import Iterator, Sequence
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from unswayed.data.rows import Row
@@ -15,13 +17,20 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import (
     EXTRACTORS,
     HEADER_BYTES,
+    Buffer,
     Extractor,
+    NeedsChildProcessError,
     UnreadableError,
     describe_sample_kinds,
 )
 from unswayed.util.files import TEMP_FILE_PREFIX, path_to_text
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, MAX_PROGRAM_BYTES, format_size
 from unswayed.util.text import format_count
+
+FileReader = Callable[[Path], Row]
+"""A function that makes the row of one file. It must be picklable, since a child calls it."""
+
+_MAX_COPIED_BYTES = 64 << 20
 
 
 def find_samples(path: Path) -> Iterator[Path]:
@@ -80,19 +89,30 @@ def extract_file(path: Path, extractors: Sequence[Extractor]) -> Row:
     This parses the file in the calling process. Use `pool` for files that an attacker may have
     written. `extractors` are in order of priority.
     """
+    return _read_row(path, extractors, in_main_process=False)
+
+
+def try_in_main_process(path: Path, extractors: Sequence[Extractor]) -> Row | None:
+    """Return what `extract_file` would, or None if the file has to be read in a child process.
+
+    That is so if the file is too large to copy into memory, or if its extractor cannot promise to
+    finish quickly and without a crash.
+    """
     try:
-        if path.exists() and not path.is_file() and not path.is_dir():
-            raise UnreadableError("it is not a regular file")  # Opening a pipe could wait for ever.
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if not size:
-                raise UnreadableError("the file is empty")
-            if size > MAX_PROGRAM_BYTES:
-                raise UnreadableError(f"it has over {format_size(MAX_PROGRAM_BYTES)}, the limit")
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                extractor = _choose_extractor(path, data[:HEADER_BYTES], extractors)
-                extraction = extractor.extract(data)
-                sha256 = hashlib.sha256(data).hexdigest()
+        return _read_row(path, extractors, in_main_process=True)
+    except NeedsChildProcessError:
+        return None
+    except Exception as error:
+        return failed_row(path, error)
+
+
+def _read_row(path: Path, extractors: Sequence[Extractor], in_main_process: bool) -> Row:
+    try:
+        with _open_contents(path, may_map=not in_main_process) as data:
+            extractor = _choose_extractor(path, data[:HEADER_BYTES], extractors)
+            extract = extractor.extract_in_main_process if in_main_process else extractor.extract
+            extraction = extract(data)
+            sha256 = hashlib.sha256(data).hexdigest()
     except UnreadableError as error:
         return unreadable_row(path, str(error))
     except OSError as error:
@@ -107,6 +127,35 @@ def extract_file(path: Path, extractors: Sequence[Extractor]) -> Row:
 def unreadable_row(path: Path, reason: str) -> Row:
     """Return the row of a file that could not be read. Its verdict will be `unreadable`."""
     return Row(id=path_to_text(path), unreadable=reason)
+
+
+def failed_row(path: Path, error: Exception) -> Row:
+    """Return the row of a file on which an extractor raised an unexpected exception."""
+    return unreadable_row(path, f"the parser failed on it: {error!r}")
+
+
+def _open_contents(path: Path, may_map: bool) -> AbstractContextManager[Buffer]:
+    """Return a copy of a file's bytes, or a memory map of them if the file is large.
+
+    A map kills its process with SIGBUS if the file is truncated meanwhile, or its disk fails.
+    """
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+        raise UnreadableError("it is not a regular file")  # Opening a pipe could wait for ever.
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if not size:
+            raise UnreadableError("the file is empty")
+        if size > MAX_PROGRAM_BYTES:
+            raise UnreadableError(f"it has over {format_size(MAX_PROGRAM_BYTES)}, the limit")
+        if size > _MAX_COPIED_BYTES:
+            if not may_map:
+                raise NeedsChildProcessError
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = file.read(size)
+    if len(data) < size:
+        raise UnreadableError("it became shorter while it was read")
+    return nullcontext(data)
 
 
 def _choose_extractor(path: Path, header: bytes, extractors: Sequence[Extractor]) -> Extractor:

@@ -47,16 +47,18 @@ def read_imports(data: Buffer, work_limit: int | None = None) -> Imports:
     """
     image = PeImage(data, work_limit)
     names: list[str] = []
+    dlls: dict[int, str] = {}
     table_lengths: dict[tuple[int, int, int], int] = {}
 
     def read_table(dll_address: int, table_address: int, base: int = 0) -> int:
         """Add the imports in one table to `names`, and return the table's length in bytes."""
         key = dll_address, table_address, base
         if key not in table_lengths:  # Many descriptors may point to the same table.
-            [dll] = image.read_strings([dll_address])
+            if dll_address not in dlls:
+                dlls[dll_address] = dll_name(*image.read_strings([dll_address]))
             thunks = image.thunks(table_address)
             if thunks:
-                names.extend(_import_names(image, dll_name(dll), thunks, base))
+                names.extend(_import_names(image, dlls[dll_address], thunks, base))
             table_lengths[key] = len(thunks) * image.thunk_size
         return table_lengths[key]
 
