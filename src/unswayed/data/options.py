@@ -34,6 +34,8 @@ class ReadOptions:
     categorical: Collection[str] = ()
     is_categorical: dict[str, bool] = field(default_factory=dict, compare=False)
     """The type that each column was found to have, which it keeps in the command's later files."""
+    group_column: str | None = None
+    """The column or key that gives each row its `group`, and is not a feature."""
 
     @classmethod
     def from_arguments(

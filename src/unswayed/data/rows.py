@@ -33,6 +33,8 @@ class Row(Struct, omit_defaults=True, gc=False):
     values : dict or None
         The features whose value is neither 0 nor 1: a number, a string for a category, or None if
         it is missing. A name in `features` has the value 1, and a name in neither place has 0.
+    group : object
+        The sample's source, such as its package. It is read only for a calibration by group.
     """
 
     id: str
@@ -43,6 +45,7 @@ class Row(Struct, omit_defaults=True, gc=False):
     unreadable: str | None = None
     time: Any = None
     values: dict[str, int | float | str | None] | None = None
+    group: Any = None
 
 
 def default_id(path: Path, row_number: int) -> str:

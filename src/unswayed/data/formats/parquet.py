@@ -194,6 +194,7 @@ class _ParquetReader:
         """Return whether the rows are for models, and neither they nor an option name a column."""
         options = self._context.options
         named = options.label_column, options.id_column, options.text_column, *options.categorical
+        named += (options.group_column,)
         is_named = fold_name(name) in map(fold_name, filter(None, named))
         return not is_named and self._context.is_read_by_no_model(name)
 

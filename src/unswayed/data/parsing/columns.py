@@ -57,6 +57,7 @@ class ColumnRoles:
     sha256: int | None
     time: int | None
     text: int | None
+    group: int | None
     features: list[int]
     cells_are_names: bool
     """Whether each feature cell holds a name, as in lists of API calls, in place of a value."""
@@ -109,6 +110,7 @@ class _RoleFinder:
         self._ignored = set(map(self._position, options.ignore_columns))
         self._given_ids = [self._position(options.id_column)] if options.id_column else []
         self._texts = [self._position(options.text_column)] if options.text_column else []
+        self._groups = [self._position(options.group_column)] if options.group_column else []
         self._known = known
         for name in options.categorical:
             if name not in header:
@@ -126,7 +128,7 @@ class _RoleFinder:
         """Decide which columns hold the label, the id and the features."""
         labels = self._label_columns()
         ids = self._id_columns()
-        non_features = {*labels, *ids, *self._texts, *self._ignored}
+        non_features = {*labels, *ids, *self._texts, *self._groups, *self._ignored}
         non_features.update(
             column
             for column, name in self._candidates.items()
@@ -144,6 +146,7 @@ class _RoleFinder:
             sha256=_first(digests),
             time=_first(times),
             text=_first(self._texts),
+            group=_first(self._groups),
             features=features,
             cells_are_names=cells_are_names,
         )
@@ -307,6 +310,7 @@ def report_column_roles(
 ) -> None:
     """Say which columns are not features, and warn if the label is missing or in doubt."""
     column_of = {"label": roles.label, "id": roles.id, "time": roles.time, "text": roles.text}
+    column_of["group"] = roles.group
     clauses = [
         f"the {role} column is {quote(header[column])}"
         for role, column in column_of.items()
@@ -341,7 +345,7 @@ def warn_of_numbers_left_out(
 ) -> None:
     """Warn of a column that was left out for its name, though its numbers look like a feature's."""
     named = {options.id_column, *options.ignore_columns}
-    settled = {*roles.features, roles.label, roles.text}
+    settled = {*roles.features, roles.label, roles.text, roles.group}
     for column, name in enumerate(header):
         folded = "" if column in settled or name in named else fold_name(name)
         if not folded or not (folded in _AMBIGUOUS_METADATA_NAMES or is_index_name(name)):

@@ -179,6 +179,7 @@ class _RowReader:
             features=features,
             time=_optional_cell(cells, roles.time),
             values=values or None,
+            group=_optional_cell(cells, roles.group),
         )
 
     def _listed_names(self, cells: list[str]) -> list[str]:

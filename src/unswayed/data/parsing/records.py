@@ -43,6 +43,9 @@ def match_keys(keys: Sequence[str], options: ReadOptions) -> dict[str, str]:
     by_name = {fold_name(key): key for key in keys if fold_name(key) not in ignored}
     text_key = by_name.pop(fold_name(options.text_column), None) if options.text_column else None
     key_of = {field: by_name[field] for field in Row.__struct_fields__ if field in by_name}
+    key_of.pop("group", None)  # No key is taken for the group unless an option names it.
+    if options.group_column and fold_name(options.group_column) in by_name:
+        key_of["group"] = by_name[fold_name(options.group_column)]
     if text_key is not None:
         key_of["text"] = text_key
     if "id" not in key_of and "sha256" in key_of:
