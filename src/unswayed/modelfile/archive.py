@@ -32,7 +32,8 @@ FORMAT_NAME: Final = "unswayed-model"
 #   6  `min_count`
 #   7  the fingerprints of the training samples
 #   8  [[change]] rules, and detectors on numbers and categories
-FORMAT_VERSION = 8
+#   9  the groups of a calibration
+FORMAT_VERSION = 9
 
 _DOCUMENT_MEMBER = "model.json"
 _WEIGHTS_MEMBER = "weights.safetensors"

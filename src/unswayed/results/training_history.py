@@ -4,7 +4,9 @@ A model file stores these records. They let later commands describe the model, w
 that are unlike its training data, and tell what a new threshold would miss without that data.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from unswayed.results.detection import Rate
 
@@ -108,6 +110,23 @@ class History(Struct, frozen=True):
     seen: tuple[Fingerprints, Fingerprints] | None = None
 
 
+class CalibrationGroups(Struct, frozen=True):
+    """The groups of a calibration that treated each source of samples as one independent draw.
+
+    Attributes
+    ----------
+    count : int
+        The number of groups.
+    fpr_before, fpr : float
+        The share of a group's samples that is flagged, averaged over the groups, with the old and
+        with the new thresholds.
+    """
+
+    count: Annotated[int, Meta(ge=1)]
+    fpr_before: float
+    fpr: float
+
+
 class Calibration(Struct, frozen=True):
     """The result of setting a detector's thresholds again, on the user's own benign samples.
 
@@ -132,6 +151,9 @@ class Calibration(Struct, frozen=True):
     on_seen_rows : bool
         Whether the model was trained or validated on many of these samples, in which case
         `confidence` does not hold.
+    groups : CalibrationGroups or None
+        The groups, if the samples were grouped. `target_fpr` and `confidence` then refer to the
+        mean FPR per group, and not to the rate over all samples that `fpr` gives.
     """
 
     target_fpr: float
@@ -144,3 +166,4 @@ class Calibration(Struct, frozen=True):
     fnr: Rate | None
     certified_fnr: Rate | None
     on_seen_rows: bool = False
+    groups: CalibrationGroups | None = None
