@@ -45,6 +45,7 @@ def test_the_effect_of_a_flip_equals_that_of_scoring_the_flipped_row(seed):
         Tree([0, 0, LEAF, LEAF, LEAF], [1, 2, 3]),
         Tree([N_FEATURES, LEAF, LEAF], [1, 2]),
         Tree([-2, LEAF, LEAF], [1, 2]),
+        Tree([2**70, LEAF, LEAF], [1, 2]),
         Tree([LEAF], [float("nan")]),
         Tree([LEAF], [1e300]),
     ],

@@ -8,9 +8,9 @@ import random
 from itertools import product
 from math import inf
 
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.conditions import Condition, ValueInputs
 from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.threats import Threat
 from unswayed.threats.domains import BINARY_WITH_GAPS, NUMERIC, Domain

@@ -17,9 +17,9 @@ from support.value_grid import (
 from unswayed import Detector, Threat
 from unswayed.data.arrays import as_table
 from unswayed.data.table import table_rows
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.conditions import ValueInputs
 from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.scanner import Scanner

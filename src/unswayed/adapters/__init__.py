@@ -48,7 +48,7 @@ network of one layer.
 from unswayed.adapters.base import ModelAdapter, register_adapter, unregister_adapter
 from unswayed.adapters.description import ModelDescription
 from unswayed.errors import UnsupportedModelError
-from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 

@@ -4,6 +4,8 @@ Training and audits work on tables. The functions here convert between a table a
 and derive the matrices that models are given.
 """
 
+from __future__ import annotations
+
 import hashlib
 from array import array
 from collections import defaultdict
@@ -11,12 +13,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from itertools import chain, count
 from math import isnan
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
@@ -24,10 +25,13 @@ from unswayed.data.value_cells import ValueCells
 from unswayed.threats.domains import plain_number
 from unswayed.util.arrays import binary_csr, index_map
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
 UNLABELLED = -1
 """The label of a sample that is not known to be benign or malicious."""
 
-LabelledMatrix = tuple[csr_matrix, NDArray[np.int64]]
+LabelledMatrix = tuple["csr_matrix", NDArray[np.int64]]
 """A 0/1 matrix of shape (n_samples, n_features), and a label for each of its rows."""
 
 
@@ -96,7 +100,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: Any) -> "Table":
+    def __getitem__(self, rows: Any) -> Table:
         """Select samples. This is what lets scikit-learn's splitters divide a table.
 
         Parameters

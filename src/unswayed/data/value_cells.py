@@ -1,14 +1,19 @@
 """Collecting the numbers, categories and missing values of rows into the cells of a matrix."""
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Iterable
 from math import isnan, nan
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from unswayed.threats.domains import Value, plain_number
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class ValueCells:
@@ -38,6 +43,8 @@ class ValueCells:
         `final_columns` renumbers the recorded columns. In a column that holds a category, every
         number but 0 becomes a category too.
         """
+        from scipy.sparse import csr_matrix
+
         if not self._numbers:
             return bits, {}
         ones = bits.tocoo()

@@ -1,17 +1,21 @@
 """Moving the numbers and categories of a table into the columns and the codes of one model."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import NUMERIC, Domain, Domains
 from unswayed.util.arrays import FloatArray
 from unswayed.util.text import quote
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 def value_columns(table: Table, domains: Domains, columns: Mapping[str, int]) -> csr_matrix:
@@ -24,6 +28,8 @@ def value_columns(table: Table, domains: Domains, columns: Mapping[str, int]) ->
     UnswayedError
         If a feature holds text where its domain has only numbers.
     """
+    from scipy.sparse import csr_matrix
+
     names = [name for name in table.names if name in domains]
     selected = table.X[:, [name in domains for name in table.names]].astype(np.float64).tocsc()
     own_categories = table.categories or {}

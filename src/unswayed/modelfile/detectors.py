@@ -35,6 +35,7 @@ from unswayed.results.detection import Validation
 from unswayed.results.training_history import Calibration, History, ValidationScores
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domain
+from unswayed.threats.many_names import normal_forms
 from unswayed.threats.naming import NAMING_VERSION
 from unswayed.util.arrays import FloatArray
 from unswayed.util.files import StrPath
@@ -274,7 +275,7 @@ def _check_features(model: DetectorModel) -> None:
     """
     features = model.plain_features
     has_duplicates = len(set(model.features)) < len(model.features)
-    if has_duplicates or list(map(model.encoder.canonicalizer.normal_form, features)) != features:
+    if has_duplicates or normal_forms(model.encoder.canonicalizer, features) != features:
         raise UnswayedError("its features are not distinct normal forms of its threat")
 
 

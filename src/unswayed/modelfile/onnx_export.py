@@ -17,9 +17,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from unswayed.errors import UnswayedError
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.detector_conversion import InputTest, input_tests
 from unswayed.models.detector_model import DetectorModel, Submodel
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.sensitivity import BudgetSensitivity

@@ -5,15 +5,14 @@ samples that reach it, as a bit set with one bit for each sample. A split then t
 operations, and one NumPy call performs all the splits at one depth, in all the trees.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
-LEAF = -1
-"""Marks a leaf in a tree's list of nodes. Any other entry is the feature that a split tests."""
+from unswayed.models.flat_trees import LEAF, FlatTrees
+from unswayed.util.binary_rows import BinaryMatrix, row_of_entries
 
 _BATCH_SIZE = 256
 _BITS_PER_WORD = 64
@@ -27,6 +26,7 @@ class _Level(NamedTuple):
 
     slots: _Indices
     features: _Indices
+    """Positions in the list of the features that some split tests."""
     first_child_slot: int
 
 
@@ -40,23 +40,41 @@ class _LeafNumberBit(NamedTuple):
 class BitsetTraversal:
     """Finds the leaf that each sample reaches in each tree.
 
-    Each tree is given as its nodes in preorder, with the "feature absent" branch first.
+    `selected` lists the trees to traverse, in ascending order.
 
     Every node has a slot, which is its row in the array of bit sets. The roots come first, then
     the other nodes level by level. Within a level all the "absent" children precede all the
     "present" children, so that each half can be written as one contiguous block.
     """
 
-    def __init__(self, trees: Sequence[Sequence[int]]) -> None:
-        nodes = np.concatenate(trees)
-        tree_sizes = list(map(len, trees))
-        roots = np.cumsum([0, *tree_sizes[:-1]])
-        self._n_trees = len(trees)
-        self._n_nodes = len(nodes)
-        slot_of_node, self._levels = _assign_slots(nodes, roots)
-        self._leaf_number_bits, self._leaf_dtype = _group_leaves_by_bit(nodes, roots, slot_of_node)
+    def __init__(self, trees: FlatTrees, selected: _Indices, n_features: int) -> None:
+        by_level = list(trees.levels(selected))
+        node_of_slot = np.concatenate(by_level)
+        self._n_trees = len(selected)
+        self._n_nodes = len(node_of_slot)
 
-    def leaves(self, X: csr_matrix) -> Iterator[tuple[slice, NDArray[np.integer]]]:
+        # Trees test few of a model's features. All the others share one bit set, the last.
+        features = trees.nodes[node_of_slot]
+        tested = np.flatnonzero(np.bincount(features[features != LEAF]))
+        self._n_tested = len(tested)
+        self._position_of_feature = np.full(n_features, len(tested))
+        self._position_of_feature[tested] = np.arange(len(tested))
+
+        self._levels = []
+        first_slot = 0
+        for level in by_level:
+            slots = first_slot + np.flatnonzero(trees.nodes[level] != LEAF)
+            first_slot += len(level)
+            positions = self._position_of_feature[features[slots]]
+            self._levels.append(_Level(slots, positions, first_child_slot=first_slot))
+
+        slots_in_preorder = node_of_slot.argsort()
+        leaf_slots = slots_in_preorder[features[slots_in_preorder] == LEAF]
+        self._leaf_number_bits, self._leaf_dtype = _group_leaves_by_bit(
+            leaf_slots, trees.n_leaves[selected], empty_slot=self._n_nodes
+        )
+
+    def leaves(self, X: BinaryMatrix) -> Iterator[tuple[slice, NDArray[np.integer]]]:
         """Yield each batch of rows of X, with the number of the leaf reached in each tree.
 
         The leaf numbers have the shape (n_trees, batch size), and start from 0 in every tree.
@@ -67,8 +85,18 @@ class BitsetTraversal:
         for start in range(0, X.shape[0], _BATCH_SIZE):
             row_starts = X.indptr[start : start + _BATCH_SIZE + 1]
             n_samples = len(row_starts) - 1
-            self._descend(reached, _feature_bitsets(X, row_starts))
+            self._descend(reached, self._feature_bitsets(X, row_starts))
             yield slice(start, start + n_samples), self._leaf_numbers(reached, n_samples)
+
+    def _feature_bitsets(self, X: BinaryMatrix, row_starts: NDArray[np.integer]) -> _Bitsets:
+        """Return, for each tested feature, the samples of one batch that have it.
+
+        `row_starts` is the batch's part of `X.indptr`.
+        """
+        bits = np.zeros((self._n_tested + 1, _BATCH_SIZE), bool)
+        positions = self._position_of_feature.take(X.indices[row_starts[0] : row_starts[-1]])
+        bits.ravel()[positions * _BATCH_SIZE + row_of_entries(row_starts)] = True
+        return np.packbits(bits, axis=1).view(np.uint64)
 
     def _descend(self, reached: _Bitsets, has_feature: _Bitsets) -> None:
         """Fill in the samples that reach each node below the roots."""
@@ -89,41 +117,8 @@ class BitsetTraversal:
         return numbers
 
 
-def present_children(nodes: _Indices) -> _Indices:
-    """Return the position of each split's "present" child. Its "absent" child directly follows it.
-
-    In preorder, the node after a leaf is the "present" child of the latest split that lacks one.
-    """
-    children = np.zeros(len(nodes), np.intp)
-    open_splits = []
-    for position, feature in enumerate(nodes.tolist()):
-        if feature != LEAF:
-            open_splits.append(position)
-        elif open_splits:
-            children[open_splits.pop()] = position + 1
-    return children
-
-
-def _assign_slots(nodes: _Indices, roots: _Indices) -> tuple[_Indices, list[_Level]]:
-    """Assign slots level by level, and return each node's slot and each level's splits."""
-    present_child = present_children(nodes)
-    slot_of_node = np.empty(len(nodes), np.intp)
-    levels = []
-    next_slot = 0
-    level = roots
-    while len(level):
-        slot_of_node[level] = next_slot + np.arange(len(level))
-        next_slot += len(level)
-        splits = level[nodes[level] != LEAF]
-        levels.append(
-            _Level(slots=slot_of_node[splits], features=nodes[splits], first_child_slot=next_slot)
-        )
-        level = np.concatenate([splits + 1, present_child[splits]])
-    return slot_of_node, levels
-
-
 def _group_leaves_by_bit(
-    nodes: _Indices, roots: _Indices, slot_of_node: _Indices
+    leaf_slots: _Indices, n_leaves: _Indices, empty_slot: int
 ) -> tuple[list[_LeafNumberBit], np.dtype[np.integer]]:
     """List the leaves that have each bit of a leaf number, and return the dtype of such a number.
 
@@ -131,27 +126,12 @@ def _group_leaves_by_bit(
     tree's group starts with the empty slot in place of leaf 0, whose number has no bit set, because
     `reduceat` cannot handle a group without members.
     """
-    leaves = np.flatnonzero(nodes == LEAF)
-    tree_of_leaf = np.searchsorted(roots, leaves, "right") - 1
-    leaf_number = np.arange(len(leaves)) - np.searchsorted(leaves, roots)[tree_of_leaf]
+    leaf_number = np.arange(len(leaf_slots)) - (n_leaves.cumsum() - n_leaves).repeat(n_leaves)
     is_first = leaf_number == 0
-    empty_slot = len(nodes)
-    slots = np.where(is_first, empty_slot, slot_of_node[leaves])
+    slots = np.where(is_first, empty_slot, leaf_slots)
     groups = []
     for bit in range(int(leaf_number.max()).bit_length()):
         is_listed = is_first | ((leaf_number >> bit) & 1 == 1)
         tree_starts = np.flatnonzero(is_first[is_listed])
         groups.append(_LeafNumberBit(slots=slots[is_listed], tree_starts=tree_starts))
     return groups, np.min_scalar_type(leaf_number.max())
-
-
-def _feature_bitsets(X: csr_matrix, row_starts: NDArray[np.integer]) -> _Bitsets:
-    """Return, for each feature, the samples of one batch that have it.
-
-    `row_starts` is the batch's part of `X.indptr`.
-    """
-    bits = np.zeros((X.shape[1], _BATCH_SIZE), bool)
-    offsets = X.indices[row_starts[0] : row_starts[-1]].astype(np.intp) * _BATCH_SIZE
-    samples = np.repeat(np.arange(len(row_starts) - 1), np.diff(row_starts))
-    bits.ravel()[offsets + samples] = True
-    return np.packbits(bits, axis=1).view(np.uint64)

@@ -4,18 +4,22 @@ A tree only asks questions such as "is x at least t". Each distinct question bec
 so a detector on values is still a `TreeEnsemble`, with the same exact sums and fast traversal.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from math import isfinite
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from msgspec import Struct
-from scipy.sparse import csr_matrix, hstack, vstack
 
 from unswayed.errors import UnswayedError
 from unswayed.threats.domains import Domains
 from unswayed.threats.ranges import Range
 from unswayed.util.arrays import BoolArray, FloatArray, index_map, to_sparse
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _MAX_CELLS_PER_BATCH = 1 << 22
 
@@ -66,6 +70,8 @@ class ValueInputs:
 
     def to_bits(self, X: csr_matrix) -> csr_matrix:
         """Convert encoded samples to the submodels' input. A plain feature is set if above 0."""
+        from scipy.sparse import hstack, vstack
+
         batch_size = max(1, _MAX_CELLS_PER_BATCH // max(1, len(self.conditions)))
         answers = [
             to_sparse(self.answers(self.read_values(X[start : start + batch_size])))

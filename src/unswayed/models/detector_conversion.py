@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.bitset_traversal import LEAF, present_children
 from unswayed.models.conditions import Condition
 from unswayed.models.detector_model import DetectorModel
+from unswayed.models.flat_trees import LEAF, present_children
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.models.values.model import Member, ValueModel
 from unswayed.models.values.preprocessor import Preprocessor

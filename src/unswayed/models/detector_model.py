@@ -11,14 +11,15 @@ A sample is flagged if either submodel's score is above its threshold. Numbers a
 the submodels as further 0/1 columns, which `conditions.py` describes.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.table import Table
@@ -39,6 +40,10 @@ from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
 from unswayed.threats.domains import Domains
 from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.util.binary_rows import BinaryMatrix
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 Method = Literal[
     "certified", "natural", "normalized", "additive", "adversarial", "unified", "trades"
@@ -68,11 +73,11 @@ class Submodel:
     or_features: OrFeatures | None = None
     """Derived columns that `model` reads after the ordinary features."""
 
-    def score(self, X: csr_matrix) -> FloatArray:
+    def score(self, X: BinaryMatrix) -> FloatArray:
         """Return the raw scores, from which the threshold has not been subtracted."""
         return self.model.score(self.or_features.append_columns(X) if self.or_features else X)
 
-    def score_above_threshold(self, X: csr_matrix) -> FloatArray:
+    def score_above_threshold(self, X: BinaryMatrix) -> FloatArray:
         """Return the scores minus the threshold. A sample is flagged if the result is above 0."""
         return self.score(X) - self.threshold
 
@@ -86,7 +91,7 @@ class Submodel:
             return None
         return BudgetSensitivity.from_trees(self.model, features, threat) or None
 
-    def floor(self, X: csr_matrix, sensitivity: BudgetSensitivity | None) -> FloatArray:
+    def floor(self, X: BinaryMatrix, sensitivity: BudgetSensitivity | None) -> FloatArray:
         """Bound `score_above_threshold` under attack, given that this is a certified core."""
         decrease = sensitivity.worst_case_decrease(X) if sensitivity else 0
         return self.score(X) - decrease - self.threshold
@@ -108,10 +113,10 @@ class Submodel:
             is_used = np.ones(self.model.n_features, bool)
         else:
             is_used = np.zeros(self.model.n_features, bool)
-            is_used[self.model.conditions.indices] = True
+            is_used[self.model.flat.paths.features] = True
         if self.or_features:
-            members = self.or_features.matrix[is_used[n_features:]].indices
-            is_used[members] = True
+            for members in compress(self.or_features.members, is_used[n_features:]):
+                is_used[members] = True
         return is_used[:n_features]
 
     def _with_or_features(self, rows: BoolArray) -> BoolArray:
@@ -233,7 +238,7 @@ class DetectorModel:
             return is_monotone(self.value_floor)
         return self.core is not None and not self.sensitivity
 
-    def with_thresholds(self, thresholds: Mapping[str, float]) -> "DetectorModel":
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> DetectorModel:
         """Return a copy with new thresholds. A submodel that is given none is left out."""
         submodels = {
             name: replace(self.named_submodels[name], threshold=threshold)
@@ -267,12 +272,12 @@ class DetectorModel:
         """Return the detector's score for each row of a table."""
         return self._combined_score(self.submodel_scores(self.encode(table)))
 
-    def submodel_scores(self, X: csr_matrix) -> dict[str, FloatArray]:
+    def submodel_scores(self, X: BinaryMatrix) -> dict[str, FloatArray]:
         """Return each submodel's raw scores, which do not depend on the thresholds."""
-        bits = self.values.to_bits(X) if self.values else X
+        bits = self.values.to_bits(X.tocsr()) if self.values else X
         return {name: submodel.score(bits) for name, submodel in self.named_submodels.items()}
 
-    def scores_and_floors(self, X: csr_matrix) -> tuple[FloatArray, FloatArray | None]:
+    def scores_and_floors(self, X: BinaryMatrix) -> tuple[FloatArray, FloatArray | None]:
         """Return the detector's scores and their certified lower bounds (None without a core)."""
         raw_scores = self.submodel_scores(X)
         scores = self._combined_score(raw_scores)
@@ -280,13 +285,13 @@ class DetectorModel:
             return scores, None
         return scores, self.lowest_core_scores(X, raw_scores["core"]) - self.core.threshold
 
-    def lowest_core_scores(self, X: csr_matrix, core_scores: FloatArray) -> FloatArray:
+    def lowest_core_scores(self, X: BinaryMatrix, core_scores: FloatArray) -> FloatArray:
         """Bound the core's raw scores under attack, given what they are without one."""
         if self.value_floor and not self.is_monotone:
-            return self.value_floor.lowest_scores(X)
+            return self.value_floor.lowest_scores(X.tocsr())
         return core_scores - (self.sensitivity.worst_case_decrease(X) if self.sensitivity else 0.0)
 
-    def radii(self, X: csr_matrix, floors: FloatArray | None) -> FloatArray:
+    def radii(self, X: BinaryMatrix, floors: FloatArray | None) -> FloatArray:
         """Return how many additions and removals each sample is proved to stay flagged under.
 
         `floors` comes from `scores_and_floors`, with -inf for the rows outside the domains. A
@@ -299,7 +304,7 @@ class DetectorModel:
         if self.value_floor:
             if self.is_monotone or budgets_of(self.threat) == (np.inf, np.inf):
                 return np.where(floors > 0, np.inf, 0)
-            radii = self.value_floor.radii(X, core.threshold)
+            radii = self.value_floor.radii(X.tocsr(), core.threshold)
             return np.where(floors > -np.inf, radii, 0)
         # Under a budget of 0, the certificate check does not examine how a first change would
         # affect a network or an OR-feature, and `sensitivity` does not cover them either.

@@ -5,15 +5,16 @@ both set the same column. Prediction, scanning and audits therefore all encode t
 a `FeatureEncoder`, whether they hold a whole table or a stream of rows.
 """
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.rows import Row
@@ -22,8 +23,12 @@ from unswayed.data.value_columns import value_columns
 from unswayed.errors import warn
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
+from unswayed.threats.many_names import normal_forms
 from unswayed.util.arrays import BoolArray, binary_csr, index_map
 from unswayed.util.text import format_list
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 # These limits keep the memory use of a scan constant, however long its input is.
 _MAX_BATCH_ROWS = 4096
@@ -61,7 +66,7 @@ class FeatureEncoder:
     @classmethod
     def from_columns(
         cls, canonicalizer: Threat, vocabulary: list[str], columns: dict[str, int]
-    ) -> "FeatureEncoder":
+    ) -> FeatureEncoder:
         """Create an encoder from an existing `index_map` of the features, without rebuilding it."""
         encoder = cls(canonicalizer=canonicalizer, vocabulary=vocabulary, features=list(columns))
         vars(encoder)["columns"] = columns  # This is where `cached_property` keeps its value.
@@ -75,7 +80,7 @@ class FeatureEncoder:
     @cached_property
     def known(self) -> frozenset[str]:
         """The normal forms of the vocabulary, including those that the model has no column for."""
-        return frozenset(map(self.canonicalizer.normal_form, self.vocabulary))
+        return frozenset(normal_forms(self.canonicalizer, self.vocabulary))
 
     def column_of(self, name: str) -> int | None:
         """Return the column that a name sets, or None if the model ignores the name."""
@@ -170,7 +175,7 @@ class FeatureEncoder:
         return {name: column for name, column in self.columns.items() if name not in self.domains}
 
     @cached_property
-    def _column_cache(self) -> "_ColumnCache":
+    def _column_cache(self) -> _ColumnCache:
         return _ColumnCache(self.canonicalizer, self.columns)
 
 

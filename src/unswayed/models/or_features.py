@@ -5,13 +5,20 @@ It can still rely on "this feature, or one that it is rewritten to", which no re
 `threats/or_features.py` chooses such sets of features, and this module computes their columns.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_matrix, hstack
 
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.util.binary_rows import BinaryMatrix, BinaryRows, row_of_entries
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class OrFeatures:
@@ -30,16 +37,26 @@ class OrFeatures:
         for columns in self.members:
             if not columns or columns[0] < 0 or columns[-1] >= n_features:
                 raise UnswayedError("an OR-feature refers to a feature that the model lacks")
-        all_columns = [column for columns in self.members for column in columns]
-        row_starts = np.cumsum([0, *map(len, self.members)])
-        self.matrix = csr_matrix(
-            (np.ones(len(all_columns), np.float32), all_columns, row_starts),
-            shape=(len(members), n_features),
-        )
+        self._n_features = n_features
 
-    def append_columns(self, X: csr_matrix) -> csr_matrix:
-        """Return a sparse matrix with the OR-features' columns appended."""
-        return hstack([X, (X @ self.matrix.T > 0).astype(np.float32)], format="csr")
+    @cached_property
+    def matrix(self) -> csr_matrix:
+        """The members as a 0/1 matrix of shape (n_or_features, n_features)."""
+        return self._member_rows(self._n_features).tocsr()
+
+    def append_columns(self, X: BinaryMatrix) -> BinaryRows:
+        """Return sparse rows with the OR-features' columns appended."""
+        n_features = X.shape[1]
+        members = self._member_rows(n_features)
+        by_member = members.indices.argsort()
+        # Row f of `sets` has the columns that feature f sets: its own, and its OR-features'.
+        features = np.arange(n_features + 1)
+        starts = members.indices[by_member].searchsorted(features)
+        or_columns = n_features + row_of_entries(members.indptr)[by_member]
+        columns = np.insert(or_columns, starts[:-1], features[:-1]).astype(np.int32)
+        sets = BinaryRows(columns, starts + features, n_features + len(self.members))
+        entries = sets[X.indices]
+        return BinaryRows.from_columns(entries.indices, entries.indptr[X.indptr], sets.n_columns)
 
     def append_dense_columns(self, rows: BoolArray) -> BoolArray:
         """Return dense rows with the OR-features' columns appended."""
@@ -64,3 +81,8 @@ class OrFeatures:
         on_remove = (or_changes * (counts == 1)) @ self.matrix
         total: FloatArray = feature_changes + np.where(rows, on_remove, on_add)
         return total
+
+    def _member_rows(self, n_features: int) -> BinaryRows:
+        columns = [column for columns in self.members for column in columns]
+        row_starts = np.cumsum([0, *map(len, self.members)])
+        return BinaryRows(np.array(columns, np.int32), row_starts, n_features)

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import BoolArray, FloatArray, flip_deltas
+from unswayed.util.binary_rows import BinaryMatrix
 
 _MAX_ACTIVATION = 1e30  # Well below the largest float32, which is about 3e38.
 _BATCH_SIZE = 1024
@@ -48,6 +48,7 @@ class ReLUNetwork:
     --------
     A network with one layer is a linear model.
 
+    >>> from scipy.sparse import csr_matrix
     >>> from unswayed.adapters import ReLUNetwork
     >>> linear = ReLUNetwork([(np.array([[2.0], [-1.0]]), np.array([0.5]))])
     >>> linear.score(csr_matrix([[1, 0], [1, 1]])).tolist()
@@ -74,12 +75,15 @@ class ReLUNetwork:
             if not np.all(max_activations < _MAX_ACTIVATION):
                 raise UnswayedError("the network's weights are not finite, or could overflow")
 
-    def score(self, X: csr_matrix) -> FloatArray:
+    def score(self, X: BinaryMatrix) -> FloatArray:
         """Return the score of each row of X, reproducibly and in float64."""
+        from scipy.sparse import csr_matrix
+
+        matrix = X.tocsr()
         scores: FloatArray = np.empty(X.shape[0])
         for start in range(0, X.shape[0], _BATCH_SIZE):
             batch = slice(start, start + _BATCH_SIZE)
-            activations = X[batch].sorted_indices()
+            activations = matrix[batch].sorted_indices()
             for weight, bias in self.layers[:-1]:
                 activations = csr_matrix(np.maximum(activations @ weight + bias, 0))
             weight, bias = self.layers[-1]

@@ -8,16 +8,18 @@ sample. The bound is exact for linear models and conservative for trees.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of, with_budgets
-from unswayed.util.arrays import BoolArray, FloatArray
+from unswayed.threats.many_names import can_add_each, can_remove_each
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.util.binary_rows import BinaryMatrix, renumber_columns, row_of_entries
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,9 @@ class BudgetSensitivity:
         other allowed change lowers the score.
         """
         unlimited = with_budgets(threat, np.inf, np.inf)
-        any_addition, any_removal = trees.max_decrease
-        decreases = [
-            _keep_allowed(any_addition, features, unlimited.can_add),
-            _keep_allowed(any_removal, features, unlimited.can_remove),
-        ]
+        is_allowed = [can_add_each(unlimited, features), can_remove_each(unlimited, features)]
+        # Any columns after those of `features` are OR-features.
+        decreases = np.where(is_allowed, np.array(trees.max_decrease)[:, : len(features)], 0.0)
         # Round up to a grid on which every sum of decreases is exact in float64. If their total is
         # under 2^20, the rounding of the trees' leaves has already put them on that grid.
         grid = 8 * np.spacing(np.sum(decreases) + 1)
@@ -58,42 +58,40 @@ class BudgetSensitivity:
     def __bool__(self) -> bool:
         return bool(self.on_add.any() or self.on_remove.any())
 
-    def worst_case_decrease(self, X: csr_matrix) -> FloatArray:
+    def worst_case_decrease(self, X: BinaryMatrix) -> FloatArray:
         """Return the most that changes within the budgets can lower each sample's score."""
         max_additions, max_removals = self.budgets
-        zeros = np.zeros_like(self.on_add)
-        additions = _RankedChanges(on_add=self.on_add, on_remove=zeros).longest_prefix(
-            X, lambda count, _: count <= max_additions
-        )
-        removals = _RankedChanges(on_add=zeros, on_remove=self.on_remove).longest_prefix(
-            X, lambda count, _: count <= max_removals
-        )
+        additions = self._additions.longest_prefix(X, lambda count, _: count <= max_additions)
+        removals = self._removals.longest_prefix(X, lambda count, _: count <= max_removals)
         return additions.decrease + removals.decrease
 
-    def radius(self, X: csr_matrix, scores: FloatArray, threshold: float) -> FloatArray:
+    def radius(self, X: BinaryMatrix, scores: FloatArray, threshold: float) -> FloatArray:
         """Return how many changes of either kind leave each score above the threshold.
 
         The budgets play no part in this. The radius is inf if all the changes together are too few.
         """
-        changes = _RankedChanges(on_add=self.on_add, on_remove=self.on_remove)
-        withstood = changes.longest_prefix(X, lambda _, decrease: scores - decrease > threshold)
+        withstood = self._changes.longest_prefix(
+            X, lambda _, decrease: scores - decrease > threshold
+        )
         return np.where(withstood.is_complete, np.inf, withstood.n_changes)
 
+    @cached_property
+    def _additions(self) -> "_RankedChanges":
+        return _RankedChanges(on_add=self.on_add, on_remove=np.zeros_like(self.on_remove))
 
-def _keep_allowed(
-    decreases: FloatArray, features: Sequence[str], is_allowed: Callable[[str], bool]
-) -> FloatArray:
-    """Return the decreases of the ordinary features, with 0 where the change is not allowed."""
-    kept = decreases[: len(features)].copy()  # Any further columns are OR-features.
-    harmful = np.flatnonzero(kept).tolist()
-    kept[[column for column in harmful if not is_allowed(features[column])]] = 0
-    return kept
+    @cached_property
+    def _removals(self) -> "_RankedChanges":
+        return _RankedChanges(on_add=np.zeros_like(self.on_add), on_remove=self.on_remove)
+
+    @cached_property
+    def _changes(self) -> "_RankedChanges":
+        return _RankedChanges(on_add=self.on_add, on_remove=self.on_remove)
 
 
 class _Prefix(NamedTuple):
     """For each sample, the changes that apply to it among the first few of a ranking."""
 
-    n_changes: FloatArray
+    n_changes: IndexArray
     decrease: FloatArray
     """The sum of those changes' decreases."""
     is_complete: BoolArray
@@ -108,34 +106,53 @@ class _RankedChanges:
 
     def __init__(self, on_add: FloatArray, on_remove: FloatArray) -> None:
         decreases = np.concatenate([on_add, on_remove])
-        ranking = np.argsort(-decreases, kind="stable")[: np.count_nonzero(decreases)]
-        self._features = ranking % max(len(on_add), 1)
-        self._decreases = decreases[ranking]
-        self._is_addition = ranking < len(on_add)
+        harmful = np.flatnonzero(decreases)
+        ranking = harmful[np.argsort(-decreases[harmful], kind="stable")]
+        self._n_ranked = len(ranking)
+        ranks = np.full(len(decreases), -1, np.int32)
+        ranks[ranking] = np.arange(len(ranking))
+        addition_ranks, removal_ranks = np.split(ranks, 2)
+        # Decreases are added up as whole multiples of a unit, so that running totals are exact.
+        # Those of `BudgetSensitivity.from_trees` are such multiples already.
+        self._unit = np.spacing(decreases.sum() + 1)
+        self._units = np.ceil(decreases[ranking] / self._unit).astype(np.int64)
+
+        # Every addition applies to a sample without features. Having a feature rules out its
+        # addition, and makes its removal possible.
+        is_addition = ranking < len(on_add)
+        self._counts_if_empty = _running_totals(is_addition)
+        self._units_if_empty = _running_totals(np.where(is_addition, self._units, 0))
+        self._signed_ranks = [
+            (sign, ranks)
+            for sign, ranks in ((-1, addition_ranks), (1, removal_ranks))
+            if (ranks >= 0).any()
+        ]
 
     def longest_prefix(
-        self, X: csr_matrix, is_acceptable: Callable[[FloatArray, FloatArray], BoolArray]
+        self, X: BinaryMatrix, is_acceptable: Callable[[IndexArray, FloatArray], BoolArray]
     ) -> _Prefix:
         """Find each sample's longest prefix for which `is_acceptable(n_changes, decrease)` holds.
 
         This is a binary search for all the samples at once, so the test must not turn true again
-        once it has failed. X stays sparse: we compute the totals for a sample without features, to
-        which every addition applies, and correct them for each feature that a sample has.
+        once it has failed. X stays sparse: we compute the totals for a sample without features, and
+        correct them for each feature that a sample has.
         """
-        n_samples = X.shape[0]
-        n_ranked = len(self._decreases)
-        counts_if_empty = np.cumsum([0, *self._is_addition.astype(np.float64)])
-        decreases_if_empty = np.cumsum([0, *np.where(self._is_addition, self._decreases, 0.0)])
-        # Having a feature rules out its addition, and makes its removal possible.
-        present = X[:, self._features].tocoo()
-        count_corrections = np.where(self._is_addition, -1.0, 1.0)[present.col]
-        decrease_corrections = count_corrections * self._decreases[present.col]
+        n_samples, n_ranked = X.shape[0], self._n_ranked
+        row_keys = np.arange(n_samples) * n_ranked
+        corrections = []
+        for sign, ranks in self._signed_ranks:
+            present = renumber_columns(X, ranks, n_ranked)
+            keys = row_of_entries(present.indptr) * n_ranked + present.indices
+            running_units = _running_totals(self._units.take(present.indices))
+            corrections.append((sign, present.indptr[:-1], keys, running_units))
 
-        def totals(lengths: NDArray[np.intp]) -> tuple[FloatArray, FloatArray]:
-            in_prefix = present.col < lengths[present.row]
-            counts = np.bincount(present.row, count_corrections * in_prefix, n_samples)
-            decreases = np.bincount(present.row, decrease_corrections * in_prefix, n_samples)
-            return counts_if_empty[lengths] + counts, decreases_if_empty[lengths] + decreases
+        def totals(lengths: IndexArray) -> tuple[IndexArray, FloatArray]:
+            counts, units = self._counts_if_empty[lengths], self._units_if_empty[lengths]
+            for sign, starts, keys, running_units in corrections:
+                ends = keys.searchsorted(row_keys + lengths)
+                counts += sign * (ends - starts)
+                units += sign * (running_units[ends] - running_units[starts])
+            return counts, units * self._unit
 
         lengths = np.zeros(n_samples, np.intp)
         for bit in reversed(range(n_ranked.bit_length())):
@@ -143,3 +160,10 @@ class _RankedChanges:
             lengths = np.where(is_acceptable(*totals(longer)), longer, lengths)
         n_changes, decrease = totals(lengths)
         return _Prefix(n_changes=n_changes, decrease=decrease, is_complete=lengths == n_ranked)
+
+
+def _running_totals(numbers: NDArray[np.int64] | BoolArray) -> NDArray[np.int64]:
+    """Return the sum of each prefix. A sum may wrap around, which a difference of two undoes."""
+    totals = np.zeros(len(numbers) + 1, np.int64)
+    np.cumsum(numbers, out=totals[1:])
+    return totals

@@ -9,18 +9,25 @@ them exact in float64. A score therefore does not depend on the order of its ter
 error can take it below a certified lower bound.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 from unswayed.errors import UnswayedError
-from unswayed.models.bitset_traversal import LEAF, BitsetTraversal
-from unswayed.util.arrays import BoolArray, FloatArray, to_sparse
+from unswayed.models.bitset_traversal import BitsetTraversal
+from unswayed.models.flat_trees import LEAF, FlatTrees
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray, to_sparse
+from unswayed.util.binary_rows import BinaryMatrix
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 MAX_LEAVES_COMPARED = 1024
 """Comparing a tree's leaves in pairs takes quadratic memory, so larger trees get a looser bound."""
@@ -82,20 +89,9 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
         Returns three arrays, `before`, `after` and `features`: adding `features[i]` takes some
         sample from the leaf `before[i]` to the leaf `after[i]`.
         """
-        tested = sorted(set(self.nodes) - {LEAF})
-        column_of = {feature: column for column, feature in enumerate(tested)}
-        needs_absent = np.zeros((len(self.leaves), len(tested)))
-        needs_present = np.zeros_like(needs_absent)
-        for leaf, path in enumerate(self.paths()):
-            for feature, is_present in path.items():
-                requirements = needs_present if is_present else needs_absent
-                requirements[leaf, column_of[feature]] = 1
-        # The entry (i, j) counts the features that must be added to get from leaf i to leaf j.
-        additions = needs_absent @ needs_present.T
-        before, after = np.nonzero((additions == 1) & (additions.T == 0))
-        # Where only one feature is added, the sum of the added features' numbers is that feature.
-        features = ((needs_absent * tested) @ needs_present.T)[before, after]
-        return before, after, features.astype(np.intp)
+        no_pairs = np.empty(0, np.intp)
+        pairs = FlatTrees([self.nodes]).adjacent_leaves(np.array([0]))
+        return next(pairs, (no_pairs, no_pairs, no_pairs))
 
 
 class TreeEnsemble:
@@ -130,6 +126,7 @@ class TreeEnsemble:
     --------
     This ensemble counts how many of two features a sample has.
 
+    >>> from scipy.sparse import csr_matrix
     >>> from unswayed.adapters import LEAF, Tree, TreeEnsemble
     >>> stumps = [Tree([feature, LEAF, LEAF], [0.0, 1.0]) for feature in (0, 1)]
     >>> TreeEnsemble(stumps, n_features=2).score(csr_matrix([[1, 0], [1, 1]])).tolist()
@@ -139,19 +136,38 @@ class TreeEnsemble:
     def __init__(self, trees: Sequence[Tree], n_features: int) -> None:
         self.trees = list(trees) or [Tree(nodes=[LEAF], leaves=[0.0])]
         self.n_features = n_features
-        _check_trees(self.trees, n_features)
-        leaf_counts = [len(tree.leaves) for tree in self.trees]
-        self.first_leaf = np.cumsum([0, *leaf_counts[:-1]])
-        self.tree_of_leaf = np.repeat(np.arange(len(self.trees)), leaf_counts)
-        leaves = np.concatenate([tree.leaves for tree in self.trees])
+        self.first_leaf = self.flat.first_leaf
+        self.tree_of_leaf = self.flat.tree_of_leaf
+        leaves_by_tree = [tree.leaves for tree in self.trees]
+        if list(map(len, leaves_by_tree)) != self.flat.n_leaves.tolist():
+            raise UnswayedError("a tree is malformed")
+        leaves = np.fromiter(chain.from_iterable(leaves_by_tree), np.float64)
+        if not np.maximum.reduceat(np.abs(leaves), self.first_leaf).sum() < MAX_ABSOLUTE_SCORE:
+            raise UnswayedError("the leaves are too large to add up exactly")
         self.values: FloatArray = np.round(leaves / LEAF_GRID) * LEAF_GRID
-        self.conditions = _condition_matrix(self.trees, n_features)
 
-    def score(self, X: csr_matrix) -> FloatArray:
+    @cached_property
+    def flat(self) -> FlatTrees:
+        """The structure of the trees as arrays. Building it checks that structure."""
+        return FlatTrees([tree.nodes for tree in self.trees], self.n_features)
+
+    @cached_property
+    def conditions(self) -> csr_matrix:
+        """For each leaf, +1 where its path needs a feature to be present, and -1 where absent."""
+        from scipy.sparse import csr_matrix
+
+        paths = self.flat.paths
+        signs = np.where(paths.is_present, 1, -1)
+        return csr_matrix(
+            (signs, paths.features.astype(np.int32), paths.starts.copy()),
+            shape=(len(self.values), self.n_features),
+        )
+
+    def score(self, X: BinaryMatrix) -> FloatArray:
         """Return the exact score of each row of X."""
-        weights, offset = self._stumps_as_linear_model
+        weights, offset = self.stumps_as_linear_model
         scores: FloatArray = X @ weights + offset
-        first_leaf = self.first_leaf[~self._is_stump, None]
+        first_leaf = self.first_leaf[self.deep_trees, None]
         if len(first_leaf):
             for batch, leaf_numbers in self._traversal.leaves(X):
                 scores[batch] += self.values.take(leaf_numbers + first_leaf).sum(axis=0)
@@ -182,25 +198,26 @@ class TreeEnsemble:
         of the trees are added up. We compare only the leaves that one flip can connect. Comparing
         whole subtrees would report decreases in trees that are in fact monotone.
         """
-        weights, _ = self._stumps_as_linear_model
+        weights, _ = self.stumps_as_linear_model
         on_add = np.maximum(-weights, 0)
         on_remove = np.maximum(weights, 0)
-        for index in np.flatnonzero(~self._is_stump):
-            tree = self.trees[index]
-            start = self.first_leaf[index]
-            values = self.values[start : start + len(tree.leaves)]
-            if len(values) > MAX_LEAVES_COMPARED:
-                tested = np.array(list(set(tree.nodes) - {LEAF}))
-                tree_on_add = tree_on_remove = np.full(len(tested), np.ptp(values))
-            else:
-                before, after, features = tree.adjacent_leaves()
-                tested, positions = np.unique(features, return_inverse=True)
-                tree_on_add = np.zeros(len(tested))
-                tree_on_remove = np.zeros(len(tested))
-                np.maximum.at(tree_on_add, positions, values[before] - values[after])
-                np.maximum.at(tree_on_remove, positions, values[after] - values[before])
-            on_add[tested] += tree_on_add
-            on_remove[tested] += tree_on_remove
+        deep = self.deep_trees
+        is_compared = self.flat.n_leaves[deep] <= MAX_LEAVES_COMPARED
+        for before, after, features in self.flat.adjacent_leaves(deep[is_compared]):
+            # Take the worst pair of each tree and feature, and add those up by feature.
+            keys = self.tree_of_leaf[before] * self.n_features + features
+            keys, positions = np.unique(keys, return_inverse=True)
+            change = self.values[after] - self.values[before]
+            for total, decreases in (on_add, -change), (on_remove, change):
+                worst = np.zeros(len(keys))
+                np.maximum.at(worst, positions, decreases)
+                np.add.at(total, keys % self.n_features, worst)
+        for index in deep[~is_compared]:
+            tree, start = self.trees[index], self.first_leaf[index]
+            tested = list(set(tree.nodes) - {LEAF})
+            spread = np.ptp(self.values[start : start + len(tree.leaves)])
+            on_add[tested] += spread
+            on_remove[tested] += spread
         return on_add, on_remove
 
     @cached_property
@@ -248,49 +265,25 @@ class TreeEnsemble:
         return weights, np.asarray(-weights.minimum(0).sum(axis=1))
 
     @cached_property
-    def _is_stump(self) -> BoolArray:
-        """Marks the trees that have a single split."""
-        return np.array([len(tree.leaves) == 2 for tree in self.trees])
+    def deep_trees(self) -> IndexArray:
+        """The numbers of the trees that have more than one split."""
+        return np.flatnonzero(self.flat.n_leaves > 2)
 
     @cached_property
-    def _stumps_as_linear_model(self) -> tuple[FloatArray, float]:
-        """The weights and offset of the linear model that equals the sum of the stumps.
+    def stumps_as_linear_model(self) -> tuple[FloatArray, float]:
+        """The weights and offset of the linear model that equals the sum of all the other trees.
 
         A linear model is stored as one stump for each feature, and traversing thousands of stumps
         would be much slower than one matrix product.
         """
-        features = np.array([tree.nodes[0] for tree in self.trees])[self._is_stump]
-        first_leaf = self.first_leaf[self._is_stump]
-        if_absent = self.values[first_leaf]
-        if_present = self.values[first_leaf + 1]
-        weights = np.bincount(features, weights=if_present - if_absent, minlength=self.n_features)
-        return weights.astype(np.float64, copy=False), float(if_absent.sum())
+        is_stump = self.flat.n_leaves == 2
+        features = self.flat.nodes[self.flat.roots[is_stump]]
+        first_leaf = self.first_leaf[is_stump]
+        effects = self.values[first_leaf + 1] - self.values[first_leaf]
+        weights = np.bincount(features, weights=effects, minlength=self.n_features)
+        offset = self.values[self.first_leaf[self.flat.n_leaves <= 2]].sum()
+        return weights.astype(np.float64, copy=False), float(offset)
 
     @cached_property
     def _traversal(self) -> BitsetTraversal:
-        """The traversal of all the trees that are not stumps."""
-        return BitsetTraversal([tree.nodes for tree in compress(self.trees, ~self._is_stump)])
-
-
-def _check_trees(trees: Sequence[Tree], n_features: int) -> None:
-    """Refuse wrong numbers of leaves, unknown features, and leaves that are too large or NaN."""
-    for tree in trees:
-        if len(tree.leaves) == 0 or tree.nodes.count(LEAF) != len(tree.leaves):
-            raise UnswayedError("a tree is malformed")
-        if not all(LEAF <= feature < n_features for feature in tree.nodes):
-            raise UnswayedError("a tree tests a feature that the model lacks")
-    max_absolute_score = sum(np.abs(tree.leaves).max() for tree in trees)
-    if not max_absolute_score < MAX_ABSOLUTE_SCORE:
-        raise UnswayedError("the leaves are too large to add up exactly")
-
-
-def _condition_matrix(trees: Sequence[Tree], n_features: int) -> csr_matrix:
-    """Build `TreeEnsemble.conditions`, which also checks the structure of every tree."""
-    paths = [path for tree in trees for path in tree.paths()]
-    signs = [1 if is_present else -1 for path in paths for is_present in path.values()]
-    features = [feature for path in paths for feature in path]
-    row_starts = np.cumsum([0, *map(len, paths)])
-    return csr_matrix(
-        (np.array(signs, np.int64), np.array(features, np.int32), row_starts),
-        shape=(len(paths), n_features),
-    )
+        return BitsetTraversal(self.flat, self.deep_trees, self.n_features)

@@ -11,13 +11,14 @@ trained. It has two parts.
    changes. So k changes lose at most the k largest costs, each summed over the trees.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from itertools import compress
 from math import inf
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix, hstack
 
 from unswayed.models.conditions import Condition, ValueInputs
 from unswayed.models.or_features import OrFeatures
@@ -27,6 +28,9 @@ from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of, with_budgets, without_budgeted_rules
 from unswayed.threats.ranges import numeric_ranges
 from unswayed.util.arrays import BoolArray, FloatArray, to_dense
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class _Flips(NamedTuple):
@@ -65,6 +69,8 @@ class ValueFloor:
         or_features: OrFeatures | None,
         threat: Threat,
     ) -> None:
+        from scipy.sparse import hstack
+
         self.trees = trees
         self._values = values
         self._or_features = or_features

@@ -13,10 +13,11 @@ cannot tell whether a feature can change, it says that it can.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, count
 
 from unswayed.models.plain_flips import flip_predicate
 from unswayed.threats.budgets import without_budgeted_rules
+from unswayed.threats.many_names import can_add_each, can_remove_each
 from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.threats.rules import Rule
 from unswayed.threats.threat import Threat
@@ -41,8 +42,17 @@ class AllowedDirections:
         No swap can change such a feature. Each OR-feature is a list of indices into `features`. The
         result has an entry for each feature, followed by one for each OR-feature.
         """
-        single_features = [[feature] for feature in features]
-        return cls._from_groups(threat, single_features + _members(or_features, features))
+        can_increase = can_add_each(threat, features)
+        can_decrease = can_remove_each(threat, features)
+        # Only a feature that a rewrite mentions can change in any further way.
+        rewritten = set(threat.touched_groups)
+        columns = list(compress(count(), map(rewritten.__contains__, features)))
+        by_rewrites = cls._from_groups(threat, [[features[column]] for column in columns])
+        for position, column in enumerate(columns):
+            can_increase[column] = by_rewrites.can_increase[position]
+            can_decrease[column] = by_rewrites.can_decrease[position]
+        unions = cls._from_groups(threat, _members(or_features, features))
+        return cls(can_increase + unions.can_increase, can_decrease + unions.can_decrease)
 
     @classmethod
     def _from_groups(cls, threat: Threat, inputs: Sequence[list[str]]) -> "AllowedDirections":

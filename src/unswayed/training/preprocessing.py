@@ -79,7 +79,7 @@ class TrainingMatrices:
         """Append a column for each OR-feature, which gives the certified submodel's input."""
         X, y = rows
         encoder = self.or_feature_encoder()
-        return (encoder.append_columns(X), y) if encoder else rows
+        return (encoder.append_columns(X).tocsr(), y) if encoder else rows
 
     def allowed_directions(self, threat: Threat) -> AllowedDirections:
         """Return the directions in which each input of the certified submodel can change."""

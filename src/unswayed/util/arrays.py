@@ -4,11 +4,18 @@ Such a matrix has a row for each sample and a column for each feature. It is a s
 when it is stored or scored, and a dense Boolean array while an attack changes it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
+
+from unswayed.util.binary_rows import BinaryRows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 BoolArray = NDArray[np.bool_]
 FloatArray = NDArray[np.float64]
@@ -30,7 +37,7 @@ def to_sparse(rows: BoolArray) -> csr_matrix:
     """Convert a Boolean array to a CSR matrix of float32 ones."""
     row, column = np.divmod(np.flatnonzero(rows), max(rows.shape[1], 1))
     row_starts = np.searchsorted(row, np.arange(len(rows) + 1))
-    return csr_matrix((np.ones(len(row), np.float32), column, row_starts), shape=rows.shape)
+    return BinaryRows(column.astype(np.int32), row_starts, rows.shape[1]).tocsr()
 
 
 def binary_csr(columns: NDArray[np.int32], starts: Sequence[int], n_features: int) -> csr_matrix:
@@ -39,15 +46,9 @@ def binary_csr(columns: NDArray[np.int32], starts: Sequence[int], n_features: in
     Row i has the columns `columns[starts[i]:starts[i + 1]]`. Negative indices are dropped, and an
     index that is repeated within a row counts once.
     """
-    # The values stay one byte each until the end, because a corpus has a hundred million of them.
-    matrix = csr_matrix(
-        (columns >= 0, np.maximum(columns, 0), np.array(starts)),
-        shape=(len(starts) - 1, n_features),
-    )
-    matrix.eliminate_zeros()
-    matrix.sum_duplicates()
-    matrix.data = np.ones(matrix.nnz, np.float32)
-    return matrix
+    return BinaryRows.from_columns(
+        np.array(columns, np.int32), np.array(starts), n_features
+    ).tocsr()
 
 
 def flip_deltas(rows: BoolArray) -> NDArray[np.int8]:

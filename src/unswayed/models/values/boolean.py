@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from unswayed.models.bitset_traversal import LEAF, present_children
+from unswayed.models.flat_trees import LEAF, present_children
 from unswayed.models.relu_network import ReLUNetwork
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 from unswayed.models.values.additive import AdditiveModel
