@@ -22,7 +22,7 @@ NAMES = ["k.dll:OpenA", "k.dll:OpenW", "k.dll:Send", "n.dll:NtRead", "k.dll:Copy
 @pytest.fixture
 def small_batches(monkeypatch):
     """Make batches short, and the cache of names so small that it is emptied all the time."""
-    monkeypatch.setattr("unswayed.models.encoder._MAX_BATCH_ROWS", 16)
+    monkeypatch.setattr("unswayed.data.row_batch.MAX_BATCH_ROWS", 16)
     monkeypatch.setattr("unswayed.models.encoder._MAX_CACHED_NAMES", 5)
 
 
@@ -55,15 +55,11 @@ def test_an_unreadable_row_is_never_called_benign(model_file):
     assert (verdict.verdict, verdict.reason, verdict.score) == ("unreadable", "truncated", None)
 
 
-def test_rows_keep_their_names_unless_the_caller_gives_them_up(model_file):
-    scanner = Scanner(read_model(model_file).model)
+def test_scanning_leaves_the_rows_as_they_were(model_file):
     rows = synthetic_rows(20, seed=2)
-    explained = scan(scanner, rows, explain=True, keep_names=False)
+    explained = scan(Scanner(read_model(model_file).model), rows, explain=True)
     assert any(verdict.explanation for verdict in explained)
-    verdicts = scan(scanner, rows)
     assert rows == synthetic_rows(20, seed=2)
-    assert scan(scanner, rows, keep_names=False) == verdicts
-    assert all(row.features is None for row in rows)
 
 
 @pytest.mark.usefixtures("small_batches")

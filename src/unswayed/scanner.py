@@ -1,7 +1,7 @@
 """Runs a loaded detector over streams of rows, for `scan`, `diff` and `calibrate`.
 
 Rows are encoded and scored a batch at a time, so memory use does not grow with the input. This
-module does not import scikit-learn, which would slow down the start of those commands.
+module imports neither scikit-learn nor SciPy, which would slow down the start of those commands.
 """
 
 from array import array
@@ -11,31 +11,33 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
+from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row
-from unswayed.data.table import table_from_rows
+from unswayed.data.table import table_from_batches, table_from_rows
 from unswayed.errors import warn
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
-from unswayed.models.encoder import row_batches
 from unswayed.results.detection import Verdict
 from unswayed.threats.domains import plain_number
 from unswayed.training.drift import DriftMonitor
 from unswayed.training.seen_rows import fingerprint_of
 from unswayed.util.arrays import FloatArray
+from unswayed.util.binary_rows import BinaryMatrix
 from unswayed.util.checks import check_fraction
 from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count, quote
-from unswayed.verifiers.explanation import sufficient_features, sufficient_values
 
 
 class ScoredBatch(NamedTuple):
     """Consecutive rows with their scores. The numbers of an unreadable row mean nothing."""
 
     rows: list[Row]
-    X: csr_matrix
+    """As in `RowBatch`: they are whole only if they were given whole."""
+    X: BinaryMatrix
+    raw_scores: dict[str, FloatArray]
+    """Each submodel's scores, before its threshold applies."""
     scores: FloatArray
     """A sample is flagged if its score is above 0."""
     floors: FloatArray | None
@@ -58,74 +60,83 @@ class Scanner:
 
     model: DetectorModel
 
-    def scan_rows(
-        self, rows: Iterable[Row], *, explain: bool = False, keep_names: bool = True
-    ) -> Iterator[list[Verdict]]:
+    def scan_rows(self, rows: Iterable[Row], *, explain: bool = False) -> Iterator[list[Verdict]]:
         """Yield a verdict for each row, in order and a batch at a time.
 
         With `explain`, each certified verdict names a few features that are enough to certify it.
-        A caller that has no further use for the rows can pass `keep_names=False`, which is faster
-        but may set their `features` to None.
         """
-        for batch in self.score_rows(rows, keep_names=keep_names or explain):
-            radii = self.model.radii(batch.X, batch.floors)
-            floors = [None] * len(batch.rows) if batch.floors is None else batch.floors.tolist()
-            verdicts = list(
-                map(_make_verdict, batch.rows, batch.scores.tolist(), floors, radii.tolist())
-            )
-            for index, note in batch.outside.items():
-                verdict = verdicts[index]
-                verdict.floor = None
-                verdict.note = f"{verdict.note} {note}" if verdict.note else note
-            if explain:
-                self._add_explanations(batch, verdicts)
-            yield verdicts
+        return (self.scan_batch(batch, explain=explain) for batch in row_batches(rows))
 
-    def score_rows(self, rows: Iterable[Row], *, keep_names: bool = True) -> Iterator[ScoredBatch]:
+    def scan_batch(self, batch: RowBatch, *, explain: bool = False) -> list[Verdict]:
+        """Return a verdict for each row of one batch."""
+        scored = self._score(batch)
+        radii = self.model.radii(scored.X, scored.floors, scored.raw_scores)
+        floors = [None] * len(batch.rows) if scored.floors is None else scored.floors.tolist()
+        verdicts = list(
+            map(_make_verdict, batch.rows, scored.scores.tolist(), floors, radii.tolist())
+        )
+        for index, note in scored.outside.items():
+            verdict = verdicts[index]
+            verdict.floor = None
+            verdict.note = f"{verdict.note} {note}" if verdict.note else note
+        if explain:
+            self._add_explanations(batch, scored.X, verdicts)
+        return verdicts
+
+    def score_rows(self, rows: Iterable[Row]) -> Iterator[ScoredBatch]:
         """Yield the rows in batches, with their scores and floors."""
-        for batch, X, outside in self._encode(rows, keep_names):
-            scores, floors = self.model.scores_and_floors(X)
-            if floors is not None:
-                floors[list(outside)] = -inf
-            yield ScoredBatch(rows=batch, X=X, scores=scores, floors=floors, outside=outside)
+        return map(self._score, row_batches(rows))
 
     def submodel_scores(
         self, rows: Iterable[Row]
     ) -> Iterator[tuple[list[Row], dict[str, FloatArray]]]:
         """Yield the rows in batches, with each submodel's scores before its threshold applies."""
-        for batch, X, _ in self._encode(rows, keep_names=True):
-            yield batch, self.model.submodel_scores(X)
+        for batch in row_batches(rows):
+            X, _ = self._encode(batch)
+            yield batch.rows, self.model.submodel_scores(X)
 
-    def _encode(
-        self, rows: Iterable[Row], keep_names: bool
-    ) -> Iterator[tuple[list[Row], csr_matrix, dict[int, str]]]:
-        """Yield the rows in batches, each with its encoding and its rows outside the domains."""
+    def _score(self, batch: RowBatch) -> ScoredBatch:
+        X, outside = self._encode(batch)
+        raw_scores = self.model.submodel_scores(X)
+        scores, floors = self.model.scores_and_floors(X, raw_scores)
+        if floors is not None:
+            floors[list(outside)] = -inf
+        return ScoredBatch(
+            rows=batch.rows,
+            X=X,
+            raw_scores=raw_scores,
+            scores=scores,
+            floors=floors,
+            outside=outside,
+        )
+
+    def _encode(self, batch: RowBatch) -> tuple[BinaryMatrix, dict[int, str]]:
+        """Return the encoding of a batch, and its rows that are outside the domains."""
         model = self.model
         if model.values:
-            for batch in row_batches(rows):
-                table = table_from_rows(batch)
-                yield batch, model.encode(table), model.rows_outside(table)
-            return
-        for batch, X in model.encoder.encode_rows(rows, keep_names=keep_names):
-            with_values = [index for index, row in enumerate(batch) if row.values]
-            outside = {}
-            if with_values:
-                outside = model.rows_outside(table_from_rows(batch[i] for i in with_values))
-            yield batch, X, {with_values[row]: note for row, note in outside.items()}
+            table = table_from_batches([batch])
+            return model.encode(table), model.rows_outside(table)
+        outside = {}
+        if with_values := [index for index, row in enumerate(batch.rows) if row.values]:
+            outside = model.rows_outside(table_from_rows(map(batch.row, with_values)))
+        notes = {with_values[row]: note for row, note in outside.items()}
+        return model.encoder.encode_batch(batch), notes
 
-    def _add_explanations(self, batch: ScoredBatch, verdicts: list[Verdict]) -> None:
+    def _add_explanations(self, batch: RowBatch, X: BinaryMatrix, verdicts: list[Verdict]) -> None:
         """Fill in each certified verdict's `explanation`, with names as its row spells them."""
+        from unswayed.verifiers.explanation import sufficient_features, sufficient_values
+
         model = self.model
-        if not model.core:
-            return
         certified = [index for index, verdict in enumerate(verdicts) if verdict.certified]
+        if not model.core or not certified:
+            return
         if model.values:
-            explanations = sufficient_values(model, batch.X[certified])
+            explanations = sufficient_values(model, X.tocsr()[certified])
         else:
-            explanations = sufficient_features(model.core, batch.X[certified], model.sensitivity)
+            explanations = sufficient_features(model.core, X.tocsr()[certified], model.sensitivity)
         for index, columns in zip(certified, explanations, strict=True):
             # Going backwards, the row's first name for a column is the one that is kept.
-            row = batch.rows[index]
+            row = batch.row(index)
             names = reversed([*(row.features or ()), *(row.values or ())])
             name_of_column = {model.encoder.column_of(name): name for name in names}
             evidence = [name_of_column.get(column, model.features[column]) for column in columns]

@@ -13,9 +13,10 @@ from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.base import FORMATS, TableFile, TableFormat, format_by_suffix
 from unswayed.data.options import OneOrMore, ReadOptions
+from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row
 from unswayed.data.stray_text import warn_of_stray_text
-from unswayed.data.table import Table, table_from_rows
+from unswayed.data.table import Table, table_from_batches
 from unswayed.errors import UnswayedError
 from unswayed.util.files import COMPRESSION_SUFFIXES, StrPath
 from unswayed.util.limits import MAX_TABLE_BYTES, check_file_size
@@ -137,17 +138,16 @@ def read_tables(
     context = ReadContext(options, expected)
     n_unreadable = 0
 
-    def all_rows() -> Iterator[Row]:
+    def all_batches() -> Iterator[RowBatch]:
         nonlocal n_unreadable
         with progress_bar("Reading", "rows") as advance:
-            file_rows = chain.from_iterable(read_rows(Path(path), context) for path in paths)
-            for row in chain(file_rows, extra_rows(context) if extra_rows else ()):
-                advance(1)
-                if row.unreadable:
-                    n_unreadable += 1
-                yield row
+            from_files = chain.from_iterable(read_batches(Path(path), context) for path in paths)
+            for batch in chain(from_files, row_batches(extra_rows(context) if extra_rows else ())):
+                advance(len(batch.rows))
+                n_unreadable += sum(bool(row.unreadable) for row in batch.rows)
+                yield batch
 
-    table = table_from_rows(all_rows(), context.declared_columns)
+    table = table_from_batches(all_batches(), context.declared_columns)
     if table.categories:
         warn_of_stray_text(table.categories, _places_of_strings(table.categories, context))
     return replace(table, provenance=context.provenance), n_unreadable
@@ -171,6 +171,13 @@ def read_rows(path: Path, context: ReadContext) -> Iterator[Row]:
     for file_path in file_paths:
         file = TableFile(file_path)
         yield from detect_format(file).read(file, context)
+
+
+def read_batches(path: Path, context: ReadContext) -> Iterator[RowBatch]:
+    """Yield the rows of `read_rows` in batches, which is faster for JSON Lines."""
+    context.label_reader.start_file()
+    for file in map(TableFile, _parquet_files(path) if path.is_dir() else [path]):
+        yield from detect_format(file).read_batches(file, context)
 
 
 def detect_format(file: TableFile) -> TableFormat:

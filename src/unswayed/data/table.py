@@ -20,13 +20,17 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from unswayed.data.provenance import Header, Provenance
+from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row
 from unswayed.data.value_cells import ValueCells
 from unswayed.threats.domains import plain_number
 from unswayed.util.arrays import binary_csr, index_map
+from unswayed.util.binary_rows import BinaryRows
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
+
+_RENUMBERED_AT_ONCE = 1 << 16
 
 UNLABELLED = -1
 """The label of a sample that is not known to be benign or malicious."""
@@ -211,35 +215,44 @@ def table_rows(table: Table) -> Iterator[Row]:
 
 
 def table_from_rows(rows: Iterable[Row], declared: Iterable[str] = ()) -> Table:
-    """Collect rows into a table.
+    """Collect rows into a table, as `table_from_batches` does."""
+    return table_from_batches(row_batches(rows), declared)
+
+
+def table_from_batches(batches: Iterable[RowBatch], declared: Iterable[str] = ()) -> Table:
+    """Collect batches of rows into a table, in little more memory than the table takes.
 
     The first columns are the `declared` names, and all other names follow in sorted order.
-    `declared` is not iterated until `rows` is exhausted, so a reader can add to it as it goes.
+    `declared` is not iterated until `batches` is exhausted, so a reader can add to it as it goes.
     """
     # Each name gets a provisional number when it is first seen, so that one pass is enough.
     provisional: dict[str, int] = defaultdict(count().__next__)
-    columns = array("i")
-    row_starts = [0]
+    all_columns = array("i")
+    row_starts = [np.zeros(1, np.intp)]
     ids: list[str] = []
     labels = []
     details: list[Row | None] = []
     cells = ValueCells()
-    for row in rows:
-        if row.values:
-            cells.add_row(len(ids), map(provisional.__getitem__, row.values), row.values.values())
-        columns.fromlist(list(map(provisional.__getitem__, row.features or ())))
-        row_starts.append(len(columns))
-        ids.append(row.id)
-        has_details = row.sha256 or row.unreadable or row.time is not None
-        details.append(replace(row, features=None, values=None) if has_details else None)
-        labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
+    for batch in batches:
+        numbers = np.fromiter(map(provisional.__getitem__, batch.names), np.int32)
+        row_starts.append(len(all_columns) + batch.starts[1:])
+        all_columns.frombytes(numbers.take(batch.codes).tobytes())
+        for row in batch.rows:
+            if values := row.values:
+                cells.add_row(len(ids), map(provisional.__getitem__, values), values.values())
+            ids.append(row.id)
+            has_details = row.sha256 or row.unreadable or row.time is not None
+            details.append(replace(row, features=None, values=None) if has_details else None)
+            labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
 
     names = list(dict.fromkeys(chain(declared, sorted(provisional))))
-    column_of = index_map(names)
-    final_columns = np.array([column_of[name] for name in provisional], np.int32)
-    X, categories = cells.merge_into(
-        binary_csr(final_columns[columns], row_starts, len(names)), final_columns
-    )
+    final_columns = np.fromiter(map(index_map(names).__getitem__, provisional), np.int32)
+    columns = np.asarray(all_columns)
+    for start in range(0, len(columns), _RENUMBERED_AT_ONCE):
+        part = columns[start : start + _RENUMBERED_AT_ONCE]
+        part[:] = final_columns.take(part)
+    bits = BinaryRows.from_columns(columns, np.concatenate(row_starts), len(names))
+    X, categories = cells.merge_into(bits.tocsr(), final_columns)
     return Table(
         X=X,
         y=np.array(labels, np.int64),
@@ -272,7 +285,7 @@ def merge_columns(
     width = len(groups) if n_columns is None else n_columns
     columns = new_columns[table.X.indices]
     columns[~(table.X.data > 0)] = -1
-    return binary_csr(columns, table.X.indptr, width)
+    return BinaryRows.from_columns(columns, table.X.indptr, width).tocsr()
 
 
 def fingerprint(task: bytes, *datasets: LabelledMatrix) -> bytes:

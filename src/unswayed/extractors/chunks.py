@@ -13,8 +13,9 @@ from typing import TypeVar
 from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.formats.base import TableFile
-from unswayed.data.formats.jsonl import JsonLinesFormat, parse_json_lines
+from unswayed.data.formats.jsonl import JsonLinesFormat
 from unswayed.data.options import ReadOptions
+from unswayed.data.parsing.json_lines import LineParser
 from unswayed.data.readers import detect_format, read_rows
 from unswayed.data.rows import Row
 from unswayed.extractors.inputs import group_inputs
@@ -79,8 +80,7 @@ def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[ChunkRe
 
     row_number = 1
     for lines in _batch_by_size(file.lines, size, _CHARACTERS_PER_CHUNK):
-        context = ReadContext(options)
-        yield partial(parse_json_lines, file.path, lines, context, first_row_number=row_number)
+        yield partial(LineParser(file.path, ReadContext(options)).rows, lines, row_number)
         row_number += len(lines)
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from unswayed.data.context import ReadContext
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.options import ReadOptions
-from unswayed.data.readers import format_name, is_parquet, read_rows
+from unswayed.data.readers import format_name, is_parquet, read_batches, read_rows
+from unswayed.data.row_batch import RowBatch, join_small_batches, row_batches
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.files import find_samples, may_be_sample
@@ -56,6 +57,27 @@ def read_inputs_in_context(
                 yield from read_rows(path, context)
         else:
             yield from extract_files(group.paths, jobs)
+
+
+def read_input_batches(
+    inputs: Sequence[Path],
+    options: ReadOptions,
+    jobs: int | None,
+    expected: Sequence[ExpectedColumns] = (),
+) -> Iterator[RowBatch]:
+    """Yield the rows of `read_inputs` in batches, which is faster for JSON Lines."""
+    context = ReadContext(options, expected)
+    context.warn_if_unlabelled = False
+
+    def batches() -> Iterator[RowBatch]:
+        for group in group_inputs(inputs, options):
+            if group.are_tables:
+                for path in group.paths:
+                    yield from read_batches(path, context)
+            else:
+                yield from row_batches(extract_files(group.paths, jobs))
+
+    return join_small_batches(batches())
 
 
 def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[InputGroup]:

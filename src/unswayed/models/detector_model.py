@@ -277,9 +277,14 @@ class DetectorModel:
         bits = self.values.to_bits(X.tocsr()) if self.values else X
         return {name: submodel.score(bits) for name, submodel in self.named_submodels.items()}
 
-    def scores_and_floors(self, X: BinaryMatrix) -> tuple[FloatArray, FloatArray | None]:
-        """Return the detector's scores and their certified lower bounds (None without a core)."""
-        raw_scores = self.submodel_scores(X)
+    def scores_and_floors(
+        self, X: BinaryMatrix, raw_scores: Mapping[str, FloatArray] | None = None
+    ) -> tuple[FloatArray, FloatArray | None]:
+        """Return the detector's scores and their certified lower bounds (None without a core).
+
+        A caller that already has the `submodel_scores` of X gives them as `raw_scores`.
+        """
+        raw_scores = raw_scores or self.submodel_scores(X)
         scores = self._combined_score(raw_scores)
         if not self.core:
             return scores, None
@@ -291,11 +296,16 @@ class DetectorModel:
             return self.value_floor.lowest_scores(X.tocsr())
         return core_scores - (self.sensitivity.worst_case_decrease(X) if self.sensitivity else 0.0)
 
-    def radii(self, X: BinaryMatrix, floors: FloatArray | None) -> FloatArray:
+    def radii(
+        self,
+        X: BinaryMatrix,
+        floors: FloatArray | None,
+        raw_scores: Mapping[str, FloatArray] | None = None,
+    ) -> FloatArray:
         """Return how many additions and removals each sample is proved to stay flagged under.
 
         `floors` comes from `scores_and_floors`, with -inf for the rows outside the domains. A
-        radius is inf if there is no limit, and 0 if nothing is proved.
+        radius is inf if there is no limit, and 0 if nothing is proved. `raw_scores` is as there.
         """
         radii = np.zeros(X.shape[0])
         core = self.core
@@ -313,7 +323,7 @@ class DetectorModel:
             return radii
         if not self.sensitivity:
             return np.where(floors > 0, np.inf, 0)
-        scores = core.score(X)
+        scores = raw_scores["core"] if raw_scores else core.score(X)
         flagged = (scores > core.threshold) & (floors > -np.inf)
         radii[flagged] = self.sensitivity.radius(X[flagged], scores[flagged], core.threshold)
         return radii

@@ -7,16 +7,17 @@ a `FeatureEncoder`, whether they hold a whole table or a stream of rows.
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import compress, repeat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unswayed.data.expected import ExpectedColumns
+from unswayed.data.row_batch import RowBatch
 from unswayed.data.rows import Row
 from unswayed.data.table import Table, merge_columns
 from unswayed.data.value_columns import value_columns
@@ -24,25 +25,17 @@ from unswayed.errors import warn
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
 from unswayed.threats.many_names import normal_forms
-from unswayed.util.arrays import BoolArray, binary_csr, index_map
+from unswayed.util.arrays import BoolArray, index_map
+from unswayed.util.binary_rows import BinaryRows
 from unswayed.util.text import format_list
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
-# These limits keep the memory use of a scan constant, however long its input is.
-_MAX_BATCH_ROWS = 4096
-_MAX_BATCH_NAMES = 500_000
+# This limit keeps the memory use of a scan constant, however many names its input has.
 _MAX_CACHED_NAMES = 1 << 17
 
-_NO_COLUMN = -1  # `binary_csr` drops negative columns.
-
-
-class EncodedBatch(NamedTuple):
-    """Consecutive rows of a stream, and their encoding of shape (len(rows), n_features)."""
-
-    rows: list[Row]
-    X: csr_matrix
+_NO_COLUMN = -1  # `BinaryRows.from_columns` drops negative columns.
 
 
 @dataclass(frozen=True)
@@ -97,35 +90,22 @@ class FeatureEncoder:
         bits = merge_columns(table, str, known, len(self.features))
         return bits + value_columns(table, self.domains, self.columns)
 
-    def encode_rows(self, rows: Iterable[Row], *, keep_names: bool) -> Iterator[EncodedBatch]:
-        """Convert a stream of rows batch by batch. An unreadable row is encoded as all zeros.
+    def encode_batch(self, batch: RowBatch) -> BinaryRows:
+        """Convert a batch of rows. An unreadable row is encoded as all zeros.
 
         This is for an encoder without `domains`, and reads values as `present_names` does.
-
-        Without `keep_names`, each row's `features` is set to None once it has been encoded. That
-        makes a scan faster: the next row's names reuse the freed memory, and so stay in the CPU's
-        cache.
         """
-        # This is the innermost loop of `scan`. A cached name must not cost any Python-level call.
-        look_up = self._column_cache.__getitem__
-        remaining = iter(rows)
-        while True:
-            batch = []
-            row_starts = [0]
-            columns = array("i")
-            for row in remaining:
-                names = present_names(row) if row.values else row.features or ()
-                columns.fromlist(list(map(look_up, names)))
-                row_starts.append(len(columns))
-                batch.append(row)
-                if not (keep_names or row.values):
-                    row.features = None
-                if len(batch) == _MAX_BATCH_ROWS or len(columns) >= _MAX_BATCH_NAMES:
-                    break
-            if not batch:
-                return
-            X = binary_csr(np.asarray(columns), row_starts, len(self.features))
-            yield EncodedBatch(rows=batch, X=X)
+        if any(row.values for row in batch.rows):
+            whole_rows = map(batch.row, range(len(batch.rows)))
+            batch = RowBatch.from_rows(Row("", features=present_names(row)) for row in whole_rows)
+        columns = self.columns_of(batch.names).take(batch.codes)
+        return BinaryRows.from_columns(columns, batch.starts, len(self.features))
+
+    def columns_of(self, names: Iterable[str]) -> NDArray[np.int32]:
+        """Return `column_of` for each name, with -1 in place of None."""
+        if self.canonicalizer.naming or self.canonicalizer.swap:
+            return np.fromiter(map(self._column_cache.__getitem__, names), np.int32)
+        return np.fromiter(map(self.columns.get, names, repeat(_NO_COLUMN)), np.int32)
 
     def expected_columns(self, is_used: BoolArray | None = None) -> ExpectedColumns:
         """Return the columns that a table must have.
@@ -176,7 +156,7 @@ class FeatureEncoder:
 
     @cached_property
     def _column_cache(self) -> _ColumnCache:
-        return _ColumnCache(self.canonicalizer, self.columns)
+        return _ColumnCache(self.column_of)
 
 
 def present_names(row: Row) -> list[str]:
@@ -186,20 +166,6 @@ def present_names(row: Row) -> list[str]:
     return [*(row.features or ()), *valued]
 
 
-def row_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Divide a stream of rows into batches of a limited size."""
-    batch: list[Row] = []
-    n_names = 0
-    for row in rows:
-        batch.append(row)
-        n_names += len(row.features or ()) + len(row.values or ())
-        if len(batch) == _MAX_BATCH_ROWS or n_names >= _MAX_BATCH_NAMES:
-            yield batch
-            batch, n_names = [], 0
-    if batch:
-        yield batch
-
-
 class _ColumnCache(dict[str, int]):
     """The columns of recently seen names. Looking up any other name computes its column.
 
@@ -207,13 +173,12 @@ class _ColumnCache(dict[str, int]):
     that a race between threads can cause is a repeated computation.
     """
 
-    def __init__(self, canonicalizer: Threat, columns: dict[str, int]) -> None:
-        self._canonicalizer = canonicalizer
-        self._columns = columns
+    def __init__(self, column_of: Callable[[str], int | None]) -> None:
+        self._column_of = column_of
 
     def __missing__(self, name: str) -> int:
         if len(self) >= _MAX_CACHED_NAMES:
             self.clear()
-        column = self._columns.get(self._canonicalizer.normal_form(name), _NO_COLUMN)
-        self[name] = column
+        column = self._column_of(name)
+        self[name] = column = _NO_COLUMN if column is None else column
         return column

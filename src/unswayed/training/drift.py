@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unswayed.data.row_batch import RowBatch
 from unswayed.data.rows import Row
 from unswayed.errors import warn
 from unswayed.models.bundle import ModelBundle
@@ -74,17 +75,16 @@ class DriftMonitor:
 
     def observe(self, row: Row) -> None:
         """Take one row into account. Unreadable rows are ignored."""
-        if row.features is None:
-            return
-        self._n_observed += 1
-        if self._n_observed <= _RESERVOIR_SIZE:
-            self._reservoir.append(self._count(row))
-            if len(self.first_names) < _MAX_FIRST_NAMES:
-                self.first_names.update(row.features, row.values or ())
-            return
-        position = int(self._random.random() * self._n_observed)
-        if position < _RESERVOIR_SIZE:
-            self._reservoir[position] = self._count(row)
+        if row.features is not None and (position := self._draw()) < _RESERVOIR_SIZE:
+            self._keep(row, position)
+
+    def watch_batches(self, batches: Iterable[RowBatch]) -> Iterator[RowBatch]:
+        """Yield the batches unchanged, and observe the rows of each on its way."""
+        for batch in batches:
+            for index, row in enumerate(batch.rows):
+                if row.features is not None and (position := self._draw()) < _RESERVOIR_SIZE:
+                    self._keep(batch.row(index), position)
+            yield batch
 
     @property
     def profile(self) -> InputProfile:
@@ -105,6 +105,21 @@ class DriftMonitor:
         findings = [*self._unknown_feature_findings(), *self._size_findings()]
         if findings:
             warn(f"The inputs are unlike the training rows: {'; '.join(findings)}. {advice}")
+
+    def _draw(self) -> int:
+        """Return the next row's position in the reservoir, which is too high if it is not kept."""
+        self._n_observed += 1
+        if self._n_observed <= _RESERVOIR_SIZE:
+            return self._n_observed - 1
+        return int(self._random.random() * self._n_observed)
+
+    def _keep(self, row: Row, position: int) -> None:
+        if position < len(self._reservoir):
+            self._reservoir[position] = self._count(row)
+            return
+        self._reservoir.append(self._count(row))
+        if len(self.first_names) < _MAX_FIRST_NAMES:
+            self.first_names.update(row.features or (), row.values or ())
 
     def _count(self, row: Row) -> _RowCounts:
         forms = set(map(self._encoder.canonicalizer.normal_form, present_names(row)))

@@ -4,7 +4,6 @@ This module reads the inputs, passes them to a `Scanner`, and warns if they do n
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.chunks import ChunkReader, split_inputs
-from unswayed.extractors.inputs import read_inputs
+from unswayed.extractors.inputs import read_input_batches
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
@@ -45,8 +44,10 @@ def scan(
     warn_if_binarized(bundle.model, options)
     expected = bundle.model.expected_columns
     if cluster is None:
-        rows = drift.watch(read_inputs(inputs, options, jobs, [expected]))
-        batches = scanner.scan_rows(rows, explain=explain, keep_names=False)
+        row_batches = drift.watch_batches(read_input_batches(inputs, options, jobs, [expected]))
+        batches: Iterator[list[Verdict]] = (
+            scanner.scan_batch(batch, explain=explain) for batch in row_batches
+        )
     else:
         scan_on_workers = distributed_map(partial(_scan_chunk, scanner, explain=explain), cluster)
         batches = _collect(scan_on_workers(split_inputs(inputs, options, [expected])), drift)
@@ -94,10 +95,9 @@ def _scan_chunk(scanner: Scanner, read_chunk: ChunkReader, *, explain: bool) -> 
     """Read and scan one chunk. This runs on a Dask worker."""
     rows = list(read_chunk())
     step = 1 + len(rows) // _MAX_DRIFT_ROWS_PER_CHUNK
-    drift_rows = [copy(row) for row in rows[::step]]  # Scanning drops the names of the originals.
-    batches = scanner.scan_rows(rows, explain=explain, keep_names=False)
+    batches = scanner.scan_rows(rows, explain=explain)
     verdicts = [verdict for batch in batches for verdict in batch]
-    return _ChunkResult(verdicts=verdicts, drift_rows=drift_rows)
+    return _ChunkResult(verdicts=verdicts, drift_rows=rows[::step])
 
 
 def _collect(results: Iterable[_ChunkResult], drift: DriftMonitor) -> Iterator[list[Verdict]]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from unswayed.data.context import ReadContext
 from unswayed.data.options import ReadOptions
+from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
@@ -91,6 +92,10 @@ class TableFormat(ABC):
     @abstractmethod
     def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         """Yield a file's rows, honouring every option in `context` or raising UnswayedError."""
+
+    def read_batches(self, file: TableFile, context: ReadContext) -> Iterator[RowBatch]:
+        """Yield the rows of `read` in batches. A format overrides this if it has a faster way."""
+        return row_batches(self.read(file, context))
 
 
 class RowFormat(TableFormat):
