@@ -16,6 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from unswayed.data.arrays import as_table, binary_classes, has_names, with_labels
+from unswayed.data.groups import GroupCollector, with_groups
 from unswayed.data.table import Table, table_headers, table_rows
 from unswayed.errors import UnswayedError, warn
 from unswayed.modelfile import (
@@ -297,7 +298,9 @@ class Detector(ClassifierMixin, BaseEstimator):
         table = self._to_table(X)
         return model.radii(model.encode(table), model.table_floors(table))
 
-    def calibrate(self, X: Any, fpr: float, confidence: float | None = None) -> "Detector":
+    def calibrate(
+        self, X: Any, fpr: float, confidence: float | None = None, *, groups: Any = None
+    ) -> "Detector":
         """Return a copy whose thresholds are set on your own benign samples. Nothing is trained.
 
         Parameters
@@ -310,6 +313,10 @@ class Detector(ClassifierMixin, BaseEstimator):
         confidence : float, optional
             If given, such as 0.95, the thresholds are raised until the true false-positive rate is
             under `fpr` with this probability. That assumes that the samples are independent draws.
+        groups : array-like of shape (n_samples,), optional
+            The source of each sample, such as its software package. The groups are then taken as
+            the independent draws, and `fpr` limits the share of a group's samples that is flagged,
+            averaged over groups. A repeated file counts once in each group that holds it.
 
         Returns
         -------
@@ -319,10 +326,16 @@ class Detector(ClassifierMixin, BaseEstimator):
         Raises
         ------
         UnswayedError
-            If `fpr` or `confidence` is not between 0 and 1, if there are too few samples for the
-            confidence, or if most samples have no feature that the model knows.
+            If `fpr` or `confidence` is not between 0 and 1, if there are too few samples or groups
+            for the confidence, if a sample's group is missing, or if most samples have no feature
+            that the model knows.
         """
-        result = calibrate_on_rows(self._fitted(), table_rows(self._to_table(X)), fpr, confidence)
+        bundle = self._fitted()
+        table = self._to_table(X)
+        rows, collector = table_rows(table), None
+        if groups is not None:
+            rows, collector = with_groups(rows, groups, len(table)), GroupCollector()
+        result = calibrate_on_rows(bundle, rows, fpr, confidence, collector=collector)
         calibrated: Detector = clone(self).set_params(fpr=fpr)
         return calibrated._set_bundle(result.bundle)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unswayed.data.groups import GroupCollector
 from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row
 from unswayed.data.table import table_from_batches, table_from_rows
@@ -186,11 +187,13 @@ def calibrate_on_rows(
     fpr: float,
     confidence: float | None,
     files: Sequence[str] = (),
+    collector: GroupCollector | None = None,
 ) -> CalibrationResult:
     """Score the benign rows of a stream, and set a detector's thresholds on those scores.
 
     Both the `calibrate` command and `Detector.calibrate` come here. `training/calibration.py` has
     the statistics, and explains `fpr` and `confidence`. `files` are names for the model's record.
+    With a `collector`, the calibration is by the groups that it forms.
     """
     # Imported here because it loads scipy.special, which a scan should not have to wait for.
     from unswayed.training.calibration import BenignScores, calibrate
@@ -199,9 +202,10 @@ def calibrate_on_rows(
     if confidence is not None:
         check_fraction("confidence", confidence)
 
-    benign_filter = _BenignFilter()
+    benign_filter = _BenignFilter(keeps_copies=collector is not None)
     drift = DriftMonitor(bundle)
-    benign_rows = drift.watch(benign_filter.apply(rows))
+    benign_rows = benign_filter.apply(rows)
+    benign_rows = drift.watch(collector.watch(benign_rows) if collector else benign_rows)
     score_batches = {name: [np.empty(0)] for name in bundle.model.named_submodels}
     fingerprints = array("q")
     with progress_bar("Scoring", "inputs") as advance:
@@ -220,6 +224,8 @@ def calibrate_on_rows(
         files=list(files),
         n_repeats=benign_filter.n_repeats,
     )
+    if collector:
+        benign = benign.grouped(collector.groups())
     return CalibrationResult(
         bundle=calibrate(bundle, benign, fpr, confidence), n_unreadable=benign_filter.n_unreadable
     )
@@ -229,6 +235,8 @@ def calibrate_on_rows(
 class _BenignFilter:
     """Selects the rows that calibration may use, and counts the others."""
 
+    keeps_copies: bool
+    """Whether copies of a file pass, because they are sorted out once their groups are known."""
     n_unreadable: int = 0
     n_malicious: int = 0
     n_repeats: int = 0
@@ -241,7 +249,7 @@ class _BenignFilter:
         """
         seen_digests: set[str] = set()
         for row in rows:
-            digest = (row.sha256 or "").strip().lower()
+            digest = "" if self.keeps_copies else row.digest
             if row.unreadable:
                 warn_if_unreadable(row)
                 self.n_unreadable += 1

@@ -16,6 +16,8 @@ EXAMPLES = r"""
 unswayed calibrate m.unswayed our-software/ --fpr 0.01 -o ours.unswayed
 unswayed calibrate m.unswayed benign.jsonl --fpr 0.001 --confidence 0.95 \
     -o ours.unswayed
+unswayed calibrate m.unswayed packages/ --fpr 0.05 --confidence 0.95 \
+    --group-by 1 -o ours.unswayed
 """
 
 
@@ -41,6 +43,16 @@ def calibrate(
             rich_help_panel=Heading.THRESHOLD,
         ),
     ] = None,
+    group_by: Annotated[
+        str | None,
+        Option(
+            metavar="LEVEL|NAME",
+            help="Treat the samples of one source, such as a package, as one group, and apply "
+            "--fpr to the mean rate per group. Give 1 if each subfolder is a source, 2 for the "
+            "folders below those, 0 for the folders that you name, or a table's column.",
+            rich_help_panel=Heading.THRESHOLD,
+        ),
+    ] = None,
     jobs: shared.Jobs = None,
     allow_missing_columns: shared.AllowMissingColumns = False,
     *,
@@ -58,7 +70,14 @@ def calibrate(
     from unswayed.workflows.calibrate import calibrate
 
     result = calibrate(
-        model, benign, output, fpr=fpr, confidence=confidence, options=options, jobs=jobs
+        model,
+        benign,
+        output,
+        fpr=fpr,
+        confidence=confidence,
+        group_by=group_by,
+        options=options,
+        jobs=jobs,
     )
     assert result.bundle.calibration
     print(calibration_text(result.bundle.calibration))

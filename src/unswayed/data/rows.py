@@ -47,6 +47,11 @@ class Row(Struct, omit_defaults=True, gc=False):
     values: dict[str, int | float | str | None] | None = None
     group: Any = None
 
+    @property
+    def digest(self) -> str:
+        """The `sha256` in a form that is equal for copies of a file, or "" if there is none."""
+        return (self.sha256 or "").strip().lower()
+
 
 def default_id(path: Path, row_number: int) -> str:
     """Return the id of a row that has none of its own, such as "train.csv:17"."""

@@ -1,7 +1,8 @@
 """Describe a saved model as text: how it was trained and calibrated, and what it guarantees."""
 
-from unswayed.report.rates import fnr_lines, rate_line
+from unswayed.report.rates import fnr_lines, rate_line, titled_line
 from unswayed.report.training import fit_text, validation_lines
+from unswayed.results.detection import Rate
 from unswayed.results.info import DetectorInfo, ImageInfo
 from unswayed.results.training_history import Calibration, DatasetSummary
 from unswayed.util.text import escape_unprintable, format_count, format_list, format_percent
@@ -109,14 +110,15 @@ def _describe_dataset(dataset: DatasetSummary) -> str:
 
 def _calibration_lines(calibration: Calibration) -> list[str]:
     samples = format_count(calibration.fpr.total, "benign sample")
+    if calibration.groups:
+        samples += f" in {format_count(calibration.groups.count, 'group')}"
     if calibration.files:
         samples += f" from {format_list(calibration.files)}"
     if calibration.repeats:
         samples += f", not counting {format_count(calibration.repeats, 'repeated file')}"
     lines = [
         f"Calibrated to an FPR of {format_percent(calibration.target_fpr)} on {samples}:",
-        rate_line("FPR before", calibration.fpr_before),
-        rate_line("FPR", calibration.fpr),
+        *_fpr_lines(calibration),
     ]
     if calibration.fnr:
         lines.append("On the model's malicious validation samples, at the new threshold:")
@@ -127,6 +129,22 @@ def _calibration_lines(calibration: Calibration) -> list[str]:
             "Run `unswayed audit` to measure it."
         )
     return [*lines, *_true_fpr_lines(calibration)]
+
+
+def _fpr_lines(calibration: Calibration) -> list[str]:
+    groups = calibration.groups
+    if not groups:
+        return [rate_line("FPR before", calibration.fpr_before), rate_line("FPR", calibration.fpr)]
+    return [
+        _group_rate_line("FPR before", groups.fpr_before, calibration.fpr_before),
+        _group_rate_line("FPR", groups.fpr, calibration.fpr),
+    ]
+
+
+def _group_rate_line(title: str, mean: float, overall: Rate) -> str:
+    """Give no confidence interval for the overall rate, as that would assume independent files."""
+    counts = f"{overall.count:,} of all {overall.total:,} samples"
+    return titled_line(title, f"{mean:>6.2%}  (the mean per group; {counts})")
 
 
 def _true_fpr_lines(calibration: Calibration) -> list[str]:
@@ -142,9 +160,17 @@ def _true_fpr_lines(calibration: Calibration) -> list[str]:
             f"The true FPR on new files may exceed {target}. Use --confidence to keep it under "
             "that with a chosen probability."
         ]
+    confidence = format_percent(calibration.confidence)
+    if calibration.groups:
+        return [
+            f"With {confidence} confidence the mean FPR per group is under {target} on new groups.",
+            "Each group counts equally, so a single group, or all files together, may be above it.",
+            "That assumes independent groups, drawn from the sources that you will scan, none of "
+            "which the model was trained on.",
+        ]
     return [
-        f"With {format_percent(calibration.confidence)} confidence the true FPR is under {target}.",
+        f"With {confidence} confidence the true FPR is under {target}.",
         "That assumes independent draws from the files that you will scan, none of which the model "
         "was trained on.",
-        "Files from one package or author are not independent.",
+        "Files from one package or author are not independent. Use --group-by to allow for that.",
     ]

@@ -14,11 +14,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from unswayed.data.groups import Groups
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.bundle import ModelBundle
 from unswayed.results.detection import Rate
-from unswayed.results.training_history import Calibration, ValidationScores
+from unswayed.results.training_history import Calibration, CalibrationGroups, ValidationScores
 from unswayed.training.drift import DriftMonitor
+from unswayed.training.group_thresholds import choose_group_thresholds, group_rates
 from unswayed.training.seen_rows import were_seen
 from unswayed.training.thresholds import (
     benign_samples_needed,
@@ -49,10 +51,27 @@ class BenignScores:
     """The base names of the files that the samples came from."""
     n_repeats: int
     """How many copies of the same file were left out."""
+    groups: NDArray[np.intp] | None = None
+    """The number of each sample's group, if the groups are the independent draws."""
 
     @property
     def n_samples(self) -> int:
         return len(self.fingerprints)
+
+    @property
+    def n_draws(self) -> int:
+        """The number of groups, or of samples if they are not grouped."""
+        return self.n_samples if self.groups is None else int(self.groups.max()) + 1
+
+    def grouped(self, groups: Groups) -> "BenignScores":
+        """Return the samples that count in their groups."""
+        return replace(
+            self,
+            scores={name: scores[groups.is_counted] for name, scores in self.scores.items()},
+            fingerprints=self.fingerprints[groups.is_counted],
+            n_repeats=self.n_repeats + self.n_samples - len(groups.numbers),
+            groups=groups.numbers,
+        )
 
 
 def calibrate(
@@ -61,10 +80,11 @@ def calibrate(
     """Return a copy of a detector whose thresholds flag at most `fpr` of the benign samples.
 
     With `confidence`, the thresholds are raised until the true FPR is under `fpr` with that
-    probability, provided that the samples are independent draws.
+    probability, provided that the samples are independent draws. If the samples have groups, those
+    are the draws, and `fpr` limits the mean FPR per group.
 
-    Raises UnswayedError if there are too few samples, or if the model knows too few of their
-    features.
+    Raises UnswayedError if there are too few samples or groups, or if the model knows too few of
+    the samples' features.
     """
     if not benign.n_samples:
         raise UnswayedError("There is no benign row or readable file to calibrate on.")
@@ -83,9 +103,10 @@ def calibrate(
     old_thresholds = {name: sub.threshold for name, sub in bundle.model.named_submodels.items()}
     thresholds = _choose_new_thresholds(bundle, benign, fpr, confidence)
     is_lowered = any(threshold < old_thresholds[name] for name, threshold in thresholds.items())
-    if is_lowered and benign.n_samples < benign_samples_needed(fpr):
+    if is_lowered and benign.n_draws < benign_samples_needed(fpr):
+        draws = "samples" if benign.groups is None else "groups"
         warn(
-            "The threshold was lowered on too few samples, so the new model may flag far more "
+            f"The threshold was lowered on too few {draws}, so the new model may flag far more "
             "benign files than the old one. Test it on other benign files before you deploy it."
         )
     fnr = certified_fnr = None
@@ -96,17 +117,27 @@ def calibrate(
                 f"At the new threshold the model misses {fnr.value:.0%} of its validation malware. "
                 "Check that these rows are benign, and that their labels were not read in reverse."
             )
+    was_flagged = _is_flagged(benign.scores, old_thresholds)
+    is_flagged = _is_flagged(benign.scores, thresholds)
+    groups = None
+    if benign.groups is not None:
+        groups = CalibrationGroups(
+            count=benign.n_draws,
+            fpr_before=float(group_rates(was_flagged, benign.groups).mean()),
+            fpr=float(group_rates(is_flagged, benign.groups).mean()),
+        )
     record = Calibration(
         target_fpr=float(fpr),
         confidence=None if confidence is None else float(confidence),
         files=benign.files,
         repeats=benign.n_repeats,
         usual=benign.drift.profile,
-        fpr_before=Rate.from_flags(_is_flagged(benign.scores, old_thresholds)),
-        fpr=Rate.from_flags(_is_flagged(benign.scores, thresholds)),
+        fpr_before=Rate.from_flags(was_flagged),
+        fpr=Rate.from_flags(is_flagged),
         fnr=fnr,
         certified_fnr=certified_fnr,
         on_seen_rows=on_seen_rows,
+        groups=groups,
     )
     return replace(bundle, model=bundle.model.with_thresholds(thresholds), calibration=record)
 
@@ -148,9 +179,11 @@ def _choose_new_thresholds(
     elif not bundle.model.free:
         free_share = 0.0
     else:
-        free_share = supported_free_share(
-            bundle.config.free_share, fpr, benign.n_samples, "calibration"
-        )
+        free_share = bundle.config.free_share
+    if benign.groups is not None:
+        return choose_group_thresholds(benign.scores, benign.groups, fpr, free_share, confidence)
+    if bundle.model.core:
+        free_share = supported_free_share(free_share, fpr, benign.n_samples, "calibration")
     if confidence is None:
         warn_if_too_few(fpr, benign.n_samples, "calibration")
     allowed = false_positives_by_submodel(fpr, free_share, benign.n_samples, confidence)

@@ -36,13 +36,18 @@ def false_positives_with_confidence(fpr: float, n_benign: int, confidence: float
     counts = np.arange(min(n_benign, 2 * false_positives_allowed(fpr, n_benign) + 50))
     is_unlikely = bdtr(counts, n_benign, fpr) <= 1 - confidence  # bdtr is the binomial CDF.
     if not is_unlikely.any():
-        needed = math.ceil(math.log1p(-confidence) / math.log1p(-fpr))
+        needed = draws_needed(fpr, confidence)
         raise UnswayedError(
             f"A false-positive rate under {format_percent(fpr)} at {format_percent(confidence)} "
             f"confidence takes {needed:,} distinct benign samples, and there are {n_benign:,}. "
             "Give more, or ask for a higher rate or a lower confidence."
         )
     return int(np.sum(is_unlikely)) - 1
+
+
+def draws_needed(fpr: float, confidence: float) -> int:
+    """Return how many independent draws without a false positive show a rate with `confidence`."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-fpr))
 
 
 def benign_samples_needed(fpr: float) -> int:
@@ -79,6 +84,12 @@ def supported_free_share(free_share: float, fpr: float, n_benign: int, role: str
     return free_share
 
 
+def submodel_shares(free_share: float) -> dict[str, float]:
+    """Return the shares of the FPR of "core" and "free", in that order, leaving out one of 0."""
+    shares = {"core": 1 - free_share, "free": free_share}
+    return {name: share for name, share in shares.items() if share}
+
+
 def false_positives_by_submodel(
     fpr: float, free_share: float, n_benign: int, confidence: float | None = None
 ) -> dict[str, int]:
@@ -87,8 +98,7 @@ def false_positives_by_submodel(
     A submodel without a share is left out of the result. With `confidence`, the total is lowered
     until the true rate, and not only the observed one, is within `fpr`.
     """
-    shares = {"core": 1 - free_share, "free": free_share}
-    shares = {name: share for name, share in shares.items() if share}
+    shares = submodel_shares(free_share)
     if confidence is None:
         return {
             name: false_positives_allowed(fpr * share, n_benign) for name, share in shares.items()

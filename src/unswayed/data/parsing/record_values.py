@@ -28,6 +28,8 @@ def take_values(fields: dict[str, Any], context: ReadContext) -> dict[str, Any] 
             raise UnswayedError(f"{problem} Give each value a name of its own.")
         context.warn_once(f"The key `values` is ignored where {problem}", topic="nested values")
         values = None
+    if values and (column := context.options.group_column) in values:
+        fields.setdefault("group", values.pop(column))
     if "text" in fields:
         values = {**(values or {}), str(context.options.text_column): fields.pop("text")}
     return values
