@@ -111,11 +111,9 @@ class PeImage:
             last = data.find(b"\0", first, end + shift)
             if last < 0:
                 strings.append(self._read_string_across_regions(address))
-                continue
-            self._work_left -= last - first  # This is `charge_work`, without the cost of a call.
-            if self._work_left < 0:
-                raise WorkLimitError
-            strings.append(data[first:last])
+            else:
+                self.charge_work(last - first)
+                strings.append(data[first:last])
         return strings
 
     def charge_work(self, work: int) -> None:

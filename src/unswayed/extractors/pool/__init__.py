@@ -1,6 +1,6 @@
 """Extracting the features of many files, in child processes if that is quicker or safer.
 
-A child takes as long to start as about a thousand programs take to read. So the calling process
+A child takes as long to start as hundreds of programs take to read. So the calling process
 reads the files itself if there is little work, or only one core. It does so only for as long as
 that is safe, which `files.try_in_main_process` decides for each file. The pool in `processes` is
 slow to import, and is loaded only when it is needed.
