@@ -16,8 +16,9 @@ unswayed extract malware/ --label 1 -o malicious.jsonl
 
 
 def extract(
+    # A shell may pass thousands of these, and Typer is slow to make a Path of each.
     paths: Annotated[
-        list[Path],
+        list[str],
         Argument(metavar="PATH", help="Windows programs, or folders to search for them."),
     ],
     output: Annotated[
@@ -54,7 +55,7 @@ def extract(
     from unswayed.workflows.extract import extract
 
     with connect_cluster(scheduler, jobs) as cluster:
-        counts = extract(paths, output, label, jobs, cluster)
+        counts = extract(list(map(Path, paths)), output, label, jobs, cluster)
     read = format_count(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")
     if counts["unreadable"]:
