@@ -65,3 +65,13 @@ def test_the_warning_about_few_features_names_the_field_that_gives_the_cause(run
     result = run("extract", "small.exe", "--jobs", "1", "-o", "rows.jsonl")
     assert "The `note` in each such row" in result.err
     assert json.loads(Path("rows.jsonl").read_text())["note"]
+
+
+def test_a_damaged_sample_is_not_overwritten(run):
+    Path("files").mkdir()
+    Path("files/damaged.exe").write_text("not a program")
+    Path("link").symlink_to("files/damaged.exe")
+    result = run("extract", "files", "-o", "link")
+    assert result.status == 2
+    assert "this is also an input" in result.err
+    assert Path("files/damaged.exe").read_text() == "not a program"

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from unswayed.data.formats.base import may_use_companion_files
@@ -19,15 +20,22 @@ from unswayed.extractors.files import sample_suffixes, sniff_file
 from unswayed.util.files import STANDARD_STREAM, StrPath, check_writable
 
 
-def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    """Refuse a path that cannot be written, or whose file is one of `inputs` or a sample."""
+def check_output(
+    path: StrPath, inputs: Iterable[StrPath] = (), sample_files: Iterable[Path] = ()
+) -> None:
+    """Refuse a path that cannot be written, or whose file is an input or a sample.
+
+    `sample_files` are further inputs that are known not to be tables, and are quicker to check.
+    """
     output = Path(path)
     if output.is_dir():
         raise UnswayedError(f"{path}: this is a folder. Name a file to write.")
     if not output.parent.is_dir():
         raise UnswayedError(f"{path}: the folder {output.parent} does not exist. Create it first.")
     if output.is_file():
-        if any(_input_includes(Path(source), output) for source in inputs):
+        files = chain(sample_files, *(_files_of_input(Path(source)) for source in inputs))
+        status = output.stat()
+        if any(_is_same_file(file, status) for file in files):
             raise UnswayedError(f"{path}: this is also an input. Name another file to write.")
         with suppress(OSError):  # A file that cannot be read is not an input, and may be replaced.
             if extractor := sniff_file(output):
@@ -38,17 +46,20 @@ def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
     check_writable(path)
 
 
-def _input_includes(source: Path, file: Path) -> bool:
-    """Return whether reading the input `source` would read the existing `file`."""
-    if source == STANDARD_STREAM:
-        with suppress(OSError):  # Standard input need not have a file descriptor.
-            return os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
-    return any(path.exists() and file.samefile(path) for path in _files_of_input(source))
+def _is_same_file(source: Path, status: os.stat_result) -> bool:
+    """Return whether an input is the file that has this status."""
+    try:
+        is_stdin = source == STANDARD_STREAM
+        return os.path.samestat(os.fstat(sys.stdin.fileno()) if is_stdin else source.stat(), status)
+    except OSError:  # The file need not exist, and standard input need not have a descriptor.
+        return False
 
 
 def _files_of_input(source: Path) -> Iterator[Path]:
     """Yield the files that an input stands for, except samples known only by their content."""
-    if source.is_dir():
+    if source == STANDARD_STREAM:
+        yield source
+    elif source.is_dir():
         is_table = is_parquet(source)
         suffixes = sample_suffixes()
         for folder, _, names in os.walk(source):

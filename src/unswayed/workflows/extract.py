@@ -59,7 +59,7 @@ def extract(
     files = [file for path in paths for file in find_samples(path)]
     if not files:
         raise UnswayedError(f"There are no {describe_sample_kinds()} in the folders given.")
-    check_output(output, files)
+    check_output(output, sample_files=files)
     if format_name(output) not in (None, "jsonl"):
         warn(f"{output} will hold JSON Lines. `unswayed convert` writes other formats.")
     keys = [_checkpoint_key(file, label) for file in files]
