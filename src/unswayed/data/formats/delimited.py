@@ -8,12 +8,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from unswayed.data.context import ReadContext
 from unswayed.data.formats.base import FORMATS, MatrixFormat, TableFile
 from unswayed.data.parsing.column_types import GridDialect, NumberedCells
-from unswayed.data.parsing.grid import read_grid
+from unswayed.data.parsing.grid import PREVIEW_ROWS, read_grid
 from unswayed.data.parsing.grid_writer import table_to_grid
 from unswayed.data.parsing.separators import split_into_cells
 from unswayed.data.rows import Row
@@ -38,6 +39,7 @@ class CsvFormat(MatrixFormat):
     def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         split = split_into_cells(file.path, file.lines, context.options.text_column)
         records = map(_unescape_record, split.records) if split.is_quoted else split.records
+        records = chain(map(_share_equal_cells, islice(records, PREVIEW_ROWS)), records)
         dialect = GridDialect(decimal_comma=split.separator == ";")
         return read_grid(file.path, records, context, dialect=dialect)
 
@@ -79,3 +81,10 @@ def unescape_formulas(text: str) -> str:
 def _unescape_record(record: NumberedCells) -> NumberedCells:
     row_number, cells = record
     return (row_number, list(map(unescape_formulas, cells))) if "'" in "".join(cells) else record
+
+
+def _share_equal_cells(record: NumberedCells) -> NumberedCells:
+    """Keep one string for each text. The first rows are held together, and may be very wide."""
+    row_number, cells = record
+    first_seen: dict[str, str] = {}
+    return row_number, list(map(first_seen.setdefault, cells, cells))

@@ -102,7 +102,7 @@ def _header_position(first_rows: list[Sequence[str]], options: ReadOptions) -> i
     """Find the header. The rows above it are titles, which fill too few cells to name columns."""
     if not first_rows:
         raise UnswayedError("the table is empty.")
-    filled_counts = [sum(bool(cell.strip()) for cell in cells) for cells in first_rows]
+    filled_counts = [len(list(filter(str.strip, cells))) for cells in first_rows]
     median = sorted(filled_counts)[len(filled_counts) // 2]
     min_filled = min(median, max(2, median - 1))  # An index column may have no name.
     return next(

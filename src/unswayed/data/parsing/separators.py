@@ -1,7 +1,7 @@
 """Splitting the lines of a CSV or TSV file into cells.
 
-DuckDB detects the separator from the first lines, whatever the file's suffix. Python's `csv` module
-then reads the rows one at a time.
+DuckDB detects the separator from the first lines, whatever the file's suffix, unless they are so
+wide that counting settles it. Python's `csv` module then reads the rows one at a time.
 """
 
 import csv
@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from unswayed.data.column_names import fold_name
@@ -28,6 +29,9 @@ _SEPARATOR_QUERY = """
         quote = '"', escape = '"', comment = '', max_line_size = 16000000
     )
 """
+_SEPARATORS = ",\t;|"
+_WIDE_LINE_SEPARATORS = 1000
+_QUOTED_TEXT = re.compile(r'"[^"]*+"')
 _QUOTING_SAMPLE_CHARACTERS = 4 << 20
 # Cells as a program that quotes them would write them. The last may be cut off.
 _QUOTED_TSV = re.compile(r'(?:(?:"(?:[^"]++|"")*+(?:"|\Z)|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
@@ -101,7 +105,7 @@ def _take_characters(lines: Iterable[str], n_characters: int) -> Iterator[str]:
 def _separator_beside(path: Path, column_name: str, lines: list[str]) -> str | None:
     """Return the separator of the first line that has a cell with this name, if there is one."""
     # If the name is alone on its line, any separator fits, and the first one is taken.
-    separators = "\t,;|" if ".tsv" in path.suffixes else ",\t;|"
+    separators = "\t,;|" if ".tsv" in path.suffixes else _SEPARATORS
     for line in lines:
         for separator in separators:
             names = (fold_name(cell.strip().strip('"')) for cell in line.split(separator))
@@ -116,15 +120,38 @@ def _detect_separator(path: Path, lines: list[str]) -> str:
     DuckDB prefers the separator that gives the most cells, so categories such as "a|b|c" mislead
     it.
     """
-    sniffed = _sniff_separator(path, lines)
+    sniffed = _separator_of_wide_lines(lines) or _sniff_separator(path, lines)
     if sniffed in lines[0]:
         return sniffed
-    for separator in ",\t;|":
+    for separator in _SEPARATORS:
         with suppress(csv.Error):
             widths = set(map(len, csv.reader(lines, delimiter=separator)))
             if len(widths) == 1 and widths != {1}:
                 return separator
     return sniffed
+
+
+def _separator_of_wide_lines(lines: list[str]) -> str | None:
+    """Return the separator of a table with very many columns, if no other one comes close.
+
+    DuckDB needs kilobytes for each column. A separator is credited only as often as both the first
+    wide line and a typical line have it, so one in the names or in the numbers alone gets nothing.
+    """
+    if max(map(len, lines)) < _WIDE_LINE_SEPARATORS:
+        return None
+    unquoted = _QUOTED_TEXT.sub("", "".join(lines))
+    if '"' in unquoted:
+        return None
+    counts = [list(map(line.count, _SEPARATORS)) for line in unquoted.split("\n") if line]
+    start = next((i for i, row in enumerate(counts) if max(row) >= _WIDE_LINE_SEPARATORS), None)
+    if start is None:
+        return None
+    credits = [min(found[0], median_low(found)) for found in zip(*counts[start:], strict=True)]
+    runner_up, best = sorted(credits)[-2:]
+    position = credits.index(best)
+    # The lines above are titles, unless they are the header of a table with another separator.
+    titles_agree = all(sum(row) == row[position] for row in counts[:start])
+    return _SEPARATORS[position] if best > 2 * runner_up and titles_agree else None
 
 
 def _sniff_separator(path: Path, lines: list[str]) -> str:
