@@ -5,6 +5,7 @@ reports what it finds to one `ReadContext`, which checks it and keeps the table'
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from unswayed.data.column_names import fold_name, similar_names
@@ -43,7 +44,7 @@ class ReadContext:
         self._headers: dict[tuple[str, ...], Header] = {}
         _warn_if_labels_may_be_inverted(options)
 
-    @property
+    @cached_property
     def known_columns(self) -> KnownColumns:
         """The columns that the models or the options show to be features."""
         return KnownColumns(
@@ -73,9 +74,7 @@ class ReadContext:
     def is_read_by_no_model(self, name: str) -> bool:
         """Return whether the rows are for models, none of which has a column with such a name."""
         return bool(self._expected) and all(
-            expected.known_names
-            and fold_name(expected.normal_form(name))
-            not in {fold_name(expected.normal_form(known)) for known in expected.known_names}
+            expected.known_names and not expected.resembles_a_known_name(name)
             for expected in self._expected
         )
 

@@ -6,8 +6,9 @@ would lose detections without any sign.
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from unswayed.data.column_names import similar_names
+from unswayed.data.column_names import fold_name, similar_names
 from unswayed.data.provenance import Header
 from unswayed.data.table import Table, table_headers
 from unswayed.errors import UnswayedError, warn
@@ -36,6 +37,14 @@ class ExpectedColumns:
     def possibly_numeric(self) -> Collection[str]:
         """The `numeric` columns, or all columns of a model of which only the names are known."""
         return self.numeric if self.used_features else self.known_names
+
+    def resembles_a_known_name(self, name: str) -> bool:
+        """Return whether the model has a column with this normal form, in any letter case."""
+        return fold_name(self.normal_form(name)) in self._folded_forms
+
+    @cached_property
+    def _folded_forms(self) -> set[str]:
+        return {fold_name(self.normal_form(name)) for name in self.known_names}
 
     def check_table(self, table: Table) -> list[str]:
         """Check each header of a table, and return the warnings that were given."""

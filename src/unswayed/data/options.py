@@ -61,13 +61,13 @@ class ReadOptions:
             positive=_as_strings(positive),
             negative=_as_strings(negative),
             absent=_as_strings(absent),
-            ignore_columns=_as_strings(ignore_column),
+            ignore_columns=_as_ordered_set(ignore_column),
             binarize=binarize,
             feature_names=Path(feature_names) if feature_names else None,
             label_file=Path(labels) if labels else None,
             allow_missing_columns=allow_missing_columns,
             text_column=text_column,
-            categorical=_as_strings(categorical),
+            categorical=_as_ordered_set(categorical),
         )
 
     @property
@@ -80,3 +80,8 @@ def _as_strings(values: OneOrMore) -> list[str]:
     if isinstance(values, str | int):
         return [str(values)]
     return list(map(str, values or ()))
+
+
+def _as_ordered_set(values: OneOrMore) -> Collection[str]:
+    """Return names that are quick to look up, since a wide table may need thousands of them."""
+    return dict.fromkeys(_as_strings(values))

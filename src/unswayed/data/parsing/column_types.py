@@ -47,6 +47,13 @@ class GridDialect(NamedTuple):
     """The columns that the file itself declares to hold strings."""
 
 
+class SparseCells(list[str]):
+    """The cells of a row whose reader knows which of them are 0, so that those can be skipped."""
+
+    not_zero: list[int]
+    """The positions of all cells that may be anything but 0, in ascending order."""
+
+
 def take_sample(records: Iterator[NumberedCells]) -> list[NumberedCells]:
     """Take as many rows as decide the columns' types. They need a bounded amount of memory."""
     sample = []

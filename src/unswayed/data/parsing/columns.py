@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from unswayed.data.column_names import TIME_NAMES, fold_name
@@ -36,6 +37,7 @@ _AMBIGUOUS_ID_NAMES = [
     "filename", "file_name", "file", "path", "name", "sample", "apk", "apk_name", "app", "package",
 ]  # fmt: skip
 _AMBIGUOUS_METADATA_NAMES = {*_AMBIGUOUS_ID_NAMES, *TIME_NAMES, "row", "no", "no."}
+_ROLE_NAMES = {*LABEL_NAMES, *_ID_NAMES, *_AMBIGUOUS_METADATA_NAMES}
 # The names under which pandas and others save the row numbers. The empty name is one of them.
 _INDEX_NAME = re.compile(r"|#|index|idx|level_0|unnamed:_\d+(\.\d+)*|__index_level_\d+__")
 # A name such as "17" or "api_17", or none.
@@ -66,6 +68,11 @@ class ColumnRoles:
 def is_index_name(name: str) -> bool:
     """Return whether a column is named like one that only numbers the rows."""
     return bool(_INDEX_NAME.fullmatch(fold_name(name)))
+
+
+def may_have_a_role(name: str) -> bool:
+    """Return whether a column could be taken for the label, the id or the like by its name."""
+    return fold_name(name) in _ROLE_NAMES or is_index_name(name)
 
 
 def has_label_name(cells: Sequence[str], options: ReadOptions) -> bool:
@@ -113,7 +120,7 @@ class _RoleFinder:
         self._groups = [self._position(options.group_column)] if options.group_column else []
         self._known = known
         for name in options.categorical:
-            if name not in header:
+            if name not in self._first_of_name:
                 raise NoSuchColumnError(_no_such_column(name, header))
         # The columns whose names may give them a role other than that of a feature.
         self._candidates = {
@@ -136,7 +143,8 @@ class _RoleFinder:
         )
         features, cells_are_names = self._feature_columns(non_features)
 
-        ids = [column for column in ids if column not in {*labels, *self._texts, *self._ignored}]
+        taken = {*labels, *self._texts, *self._ignored}
+        ids = [column for column in ids if column not in taken]
         digests = [column for column in ids if self._holds_digests(column)]
         metadata = non_features.difference(self._ignored, self._texts)
         times = [column for column in self._columns_named(TIME_NAMES) if column in metadata]
@@ -241,20 +249,24 @@ class _RoleFinder:
 
     def _position(self, name: str) -> int:
         """Return the column that an option names. An exact match comes before a folded one."""
-        if name in self._header:
-            return self._header.index(name)
-        if fold_name(name) not in self._folded:
+        column = self._first_of_name.get(name, self._first_of_folded.get(fold_name(name)))
+        if column is None:
             raise NoSuchColumnError(_no_such_column(name, self._header))
-        return self._folded.index(fold_name(name))
+        return column
+
+    @cached_property
+    def _first_of_name(self) -> dict[str, int]:
+        return _first_positions(self._header)
+
+    @cached_property
+    def _first_of_folded(self) -> dict[str, int]:
+        return _first_positions(self._folded)
 
     def _columns_named(self, folded_names: Sequence[str]) -> list[int]:
         """Return the columns that have any of these names, in the order of the names."""
-        return [
-            column
-            for wanted in folded_names
-            for column, name in enumerate(self._folded)
-            if name == wanted
-        ]
+        rank = _first_positions(folded_names)
+        columns = [column for column, name in enumerate(self._folded) if name in rank]
+        return sorted(columns, key=lambda column: rank[self._folded[column]])
 
     def _distinct_cells(self, column: int) -> set[str]:
         return set(_filled_cells(self._first_rows, column, self._options))
@@ -280,6 +292,10 @@ def _no_such_column(name: str, header: list[str]) -> str:
 def _filled_cells(rows: Sequence[Sequence[str]], column: int, options: ReadOptions) -> list[str]:
     cells = (row[column].strip() for row in rows if column < len(row))
     return [cell for cell in cells if not is_missing(cell) and cell not in options.absent]
+
+
+def _first_positions(names: Sequence[str]) -> dict[str, int]:
+    return {name: position for position, name in reversed(list(enumerate(names)))}
 
 
 def _first(columns: list[int]) -> int | None:

@@ -11,7 +11,7 @@ from unswayed.data.expected import KnownColumns
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.cells import is_missing
 from unswayed.data.parsing.column_types import ColumnSample, take_sample
-from unswayed.data.parsing.columns import find_column_roles
+from unswayed.data.parsing.columns import find_column_roles, may_have_a_role
 from unswayed.data.parsing.grid import PREVIEW_ROWS
 from unswayed.data.table import Table, has_values, table_rows
 from unswayed.errors import UnswayedError
@@ -80,12 +80,13 @@ def _refuse_features(names: list[str]) -> None:
 def _reads_back_as_feature(name: str, fields: list[str]) -> bool:
     """Return whether a 0/1 column with this name, after `fields`, would be read as that feature."""
     header = [*fields, name]
-    is_feature = len(fields) in _feature_columns(header, [["1"] * len(header)])
-    return is_feature and name == name.strip() and name.isprintable()
+    if may_have_a_role(name) and len(fields) not in _feature_columns(header, [["1"] * len(header)]):
+        return False
+    return name == name.strip() and name.isprintable()
 
 
 def _feature_columns(
-    header: list[str], first_rows: list[list[str]], text_column: str | None = None
+    header: list[str], first_rows: Sequence[Sequence[str]], text_column: str | None = None
 ) -> set[int | None]:
     """Return the columns that a reader would take as features or as the text."""
     try:
@@ -99,10 +100,13 @@ def _feature_columns(
 def _check_values(table: Table, fields: list[str], text_column: str | None) -> None:
     """Try the reader's decisions on the first rows, and refuse the table if one would be wrong."""
     header = [*fields, *table.names]
-    records = enumerate(list(map(str, cells)) for cells in _rows(table, fields))
+    # Most cells of a wide table are zeros, which share one string.
+    records = enumerate(
+        ["0" if cell == 0 else str(cell) for cell in cells] for cells in _rows(table, fields)
+    )
     # The reader counts the header among the rows of its preview.
     numbered = [*islice(records, PREVIEW_ROWS - 1), *take_sample(records)]
-    sample = [list(cells) for _, cells in numbered]
+    sample = [cells for _, cells in numbered]
     kept = _feature_columns(header, sample[: PREVIEW_ROWS - 1], text_column)
     _refuse_features([header[i] for i in range(len(fields), len(header)) if i not in kept])
 
