@@ -167,8 +167,7 @@ def _places_of_strings(
 def read_rows(path: Path, context: ReadContext) -> Iterator[Row]:
     """Yield the rows of one file, or of one folder of Parquet files, as they are read."""
     context.label_reader.start_file()
-    file_paths = _parquet_files(path) if path.is_dir() else [path]
-    for file_path in file_paths:
+    for file_path in table_files(path):
         file = TableFile(file_path)
         yield from detect_format(file).read(file, context)
 
@@ -216,17 +215,22 @@ def is_parquet(path: Path) -> bool:
     return format_name(path) == "parquet"
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """Return the files of a Parquet table that is a folder, as Spark and Dask write it."""
-    if not is_parquet(folder):
+def table_files(path: Path) -> list[Path]:
+    """Return the files that a table's path stands for, in the order of their rows.
+
+    That is the path itself, or the parts of a Parquet folder as Spark and Dask write it.
+    """
+    if not path.is_dir():
+        return [path]
+    if not is_parquet(path):
         raise UnswayedError(
-            f"{folder}: this is a folder, not a table. To turn its files into a table, run "
+            f"{path}: this is a folder, not a table. To turn its files into a table, run "
             "`unswayed extract`."
         )
-    files = [file for file in folder.iterdir() if not file.name.startswith(("_", "."))]
+    files = [file for file in path.iterdir() if not file.name.startswith(("_", "."))]
     if not files or not all(file.is_file() and is_parquet(file) for file in files):
         raise UnswayedError(
-            f"{folder}: a Parquet folder must hold .parquet files and nothing else. Give the "
+            f"{path}: a Parquet folder must hold .parquet files and nothing else. Give the "
             "files themselves instead."
         )
     # Sorting by length first puts part.9.parquet before part.10.parquet.

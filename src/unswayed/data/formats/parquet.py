@@ -1,15 +1,21 @@
-"""Parquet, which is read and written through DuckDB.
+"""Parquet.
 
 A file can have one column that lists the features of each sample, which is how it is written here.
 A map has one type of value, so numbers and missing values are then in a map `values`, and strings
 in a map `categories`. A file can also have a column for each feature, and is then read like CSV.
+
+Arrow reads the schema and the plain columns of such a grid, since DuckDB is slow on many columns.
+DuckDB reads lists, maps, dates and all other types, and writes the files.
 """
 
 import glob
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +29,12 @@ from unswayed.data.parsing.column_types import GridDialect
 from unswayed.data.parsing.columns import is_index_name
 from unswayed.data.parsing.database import DuckDBError, duckdb_connection
 from unswayed.data.parsing.grid import read_grid
+from unswayed.data.parsing.parquet_columns import (
+    UNEQUAL_LENGTHS,
+    ArrowError,
+    ParquetColumns,
+    open_columns,
+)
 from unswayed.data.parsing.records import match_keys, report_keys, row_from_fields
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.errors import UnswayedError
@@ -39,11 +51,6 @@ from unswayed.util.text import format_list, quote
 
 _FROM_FILE = "from read_parquet($1, binary_as_string = true, hive_partitioning = false)"
 _FROM_FILE_WITH_BYTES = "from read_parquet($1, hive_partitioning = false)"
-_UNPACKED_SIZE_QUERY = """
-    select coalesce(sum(greatest(total_uncompressed_size, num_values // 8)), 0)
-    from parquet_metadata($1)
-"""
-_SCHEMA_QUERY = "select name, coalesce(num_children, 0) from parquet_schema($1)"
 _WRITE_QUERY = f"""
     copy (from read_json($1, format = 'newline_delimited',
         maximum_object_size = {2 * MAX_LINE_BYTES}, columns = $3
@@ -57,7 +64,6 @@ _VALUE_COLUMNS = {"values": "map(varchar, double)", "categories": "map(varchar, 
 _FEATURE_FIELDS = "features", *_VALUE_COLUMNS
 _STRING_MAP_TYPE = "MAP(VARCHAR, VARCHAR)"
 _NUMERIC_TYPE = re.compile(r"BOOLEAN|FLOAT|DOUBLE|U?[A-Z]*INT(EGER)?|DECIMAL\(.*\)")
-_NESTED_TYPE = re.compile(r"(STRUCT|MAP)\(.*|.*\]", re.S)
 _FETCH_BATCH_SIZE = 64
 
 
@@ -71,9 +77,9 @@ class ParquetFormat(RowFormat):
 
     def read(self, file: TableFile, context: ReadContext) -> Iterator[Row]:
         try:
-            with duckdb_connection() as connection:
-                yield from _ParquetReader(connection, file.path, context).rows()
-        except DuckDBError as error:
+            with open_columns(file.path) as columns, ExitStack() as stack:
+                yield from _ParquetReader(columns, stack, file.path, context).rows()
+        except (ArrowError, DuckDBError) as error:
             raise UnswayedError(
                 f"{file.path}: this is not a Parquet file, or it is damaged: {error}."
             ) from error
@@ -117,23 +123,34 @@ def _with_maps(row: Row) -> dict[str, Any]:
 
 
 class _ParquetReader:
-    """The queries that read one file.
+    """The steps that read one file.
 
-    They refer to a column by its position, as `#1`, so no name from the file becomes part of SQL.
+    Queries refer to a column by its position, as `#1`, so no name from the file becomes part of
+    SQL. `stack` closes the connection to DuckDB, which is opened only if it is needed.
     """
 
-    def __init__(self, connection: Any, path: Path, context: ReadContext) -> None:
-        self._connection = connection
+    def __init__(
+        self, columns: ParquetColumns, stack: ExitStack, path: Path, context: ReadContext
+    ) -> None:
+        self._columns = columns
+        self._stack = stack
         self._path = path
         self._context = context
         self._pattern = glob.escape(str(path.absolute()))  # DuckDB expands wildcards in a path.
+        options = context.options
+        named = options.label_column, options.id_column, options.text_column, *options.categorical
+        named += (options.group_column,)
+        self._named_by_options = set(map(fold_name, filter(None, named)))
 
     def rows(self) -> Iterator[Row]:
         """Yield the file's rows, in whichever of the two layouts it has."""
-        unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
+        unpacked_size = self._columns.unpacked_size()
         check_compression_ratio(self._path, unpacked_size, self._path.stat().st_size)
-        names = self._column_names()
-        types = self._column_types(_FROM_FILE)
+        names = self._columns.names
+        plain = self._columns.plain_types
+        others = [column for column in range(len(names)) if column not in plain]
+        type_of = plain | self._describe(others, _FROM_FILE)
+        types = [type_of[column] for column in range(len(names))]
         try:
             is_grid = self._has_columns_of_models(names, types)
             column_of = None if is_grid else _match_columns(names, types, self._context.options)
@@ -142,7 +159,7 @@ class _ParquetReader:
         if column_of is None:
             yield from self._grid_rows(names, types)
         else:
-            undecodable = self._undecodable(column_of.values())
+            undecodable = self._undecodable(list(column_of.values()), types)
             for field, column in list(column_of.items()):
                 if column not in undecodable:
                     continue
@@ -155,62 +172,88 @@ class _ParquetReader:
     def _grid_rows(self, names: list[str], types: list[str]) -> Iterator[Row]:
         """Read a file with a column for each feature, as cells of text."""
         ignored = set(map(fold_name, self._context.options.ignore_columns))
-        undecodable = self._undecodable(range(len(names)))
+        undecodable = self._undecodable(range(len(names)), types)
         header: list[str] = []
-        cells = []
+        place_of = {}
         left_out = []
         strings = set()
         for column, (name, kind) in enumerate(zip(names, types, strict=True)):
-            # The shortest text of a 32-bit float would be read as another 64-bit number.
-            cast = "::double::varchar" if kind == "FLOAT" else "::varchar"
-            cell = f"coalesce(#{column + 1}{cast}, '')"
-            if fold_name(name) in ignored:
-                cell = "''" if column in undecodable else cell
-            elif (column in undecodable or _NESTED_TYPE.fullmatch(kind)) and self._is_unused(name):
-                left_out.append(name)
-                continue
-            elif column in undecodable:
-                raise self._bytes_error(name)
+            is_ignored = ignored and fold_name(name) in ignored
+            if not is_ignored and (column in undecodable or _is_nested(kind)):
+                if self._is_unused(name):
+                    left_out.append(name)
+                    continue
+                if column in undecodable:
+                    raise self._bytes_error(name)
             if kind == "VARCHAR":
                 strings.add(len(header))
+            if column not in undecodable:
+                place_of[column] = len(header)
             header.append(name)
-            cells.append(cell)
         if not header:
             raise UnswayedError(f"{self._path}: the model reads none of {format_list(names)}.")
         if left_out:
             print_status(f"{self._path}: left out, as no model reads it: {format_list(left_out)}.")
-        non_empty = ((number, row) for number, row in self._select(cells) if any(row))
+        rows = self._text_rows(place_of, len(header), types)
+        non_empty = ((number, row) for number, row in enumerate(rows, 1) if any(row))
         dialect = GridDialect(string_columns=strings)
         return read_grid(self._path, non_empty, self._context, header, dialect)
+
+    def _text_rows(
+        self, place_of: dict[int, int], width: int, types: list[str]
+    ) -> Iterator[list[str]]:
+        """Yield each row as `width` cells, with the text of some columns in their places."""
+        plain = self._columns.plain_types
+        others = {column: place for column, place in place_of.items() if column not in plain}
+        plain_places = {column: place for column, place in place_of.items() if column in plain}
+        rows = self._columns.text_rows(plain_places, width)
+        if not others:
+            yield from rows
+            return
+        # The shortest text of a 32-bit float would be read as another 64-bit number.
+        expressions = [
+            f"coalesce(#{column + 1}{'::double' if types[column] == 'FLOAT' else ''}::varchar, '')"
+            for column in others
+        ]
+        for row, numbered in zip_longest(rows, self._select(expressions)):
+            if row is None or numbered is None:
+                raise ArrowError(UNEQUAL_LENGTHS)
+            for place, cell in zip(others.values(), numbered[1], strict=True):
+                row[place] = cell
+            yield row
 
     def _has_columns_of_models(self, names: list[str], types: list[str]) -> bool:
         """Return whether the rows are for models, each of whose features has a column here."""
         wanted = set(map(fold_name, self._context.known_columns.binary))
         columns = zip(names, types, strict=False)
-        plain = (fold_name(name) for name, kind in columns if not _NESTED_TYPE.fullmatch(kind))
+        plain = (fold_name(name) for name, kind in columns if not _is_nested(kind))
         return bool(wanted) and wanted.issubset(plain)
 
     def _is_unused(self, name: str) -> bool:
         """Return whether the rows are for models, and neither they nor an option name a column."""
-        options = self._context.options
-        named = options.label_column, options.id_column, options.text_column, *options.categorical
-        named += (options.group_column,)
-        is_named = fold_name(name) in map(fold_name, filter(None, named))
+        is_named = fold_name(name) in self._named_by_options
         return not is_named and self._context.is_read_by_no_model(name)
 
-    def _undecodable(self, columns: Iterable[int]) -> set[int]:
+    def _undecodable(self, columns: Sequence[int], types: list[str]) -> set[int]:
         """Return those of the columns that hold bytes which are not UTF-8."""
-        import duckdb
-
-        types = self._column_types(_FROM_FILE_WITH_BYTES)
-        undecodable = set()
-        for column in columns:
-            try:
-                if "BLOB" in types[column]:
-                    self._execute(f"select max(hash(#{column + 1})) {_FROM_FILE}").fetchall()
-            except duckdb.InvalidInputException:
+        plain = self._columns.plain_types
+        undecodable = self._columns.undecodable(column for column in columns if column in plain)
+        others = [
+            column for column in columns if column not in plain and "VARCHAR" in types[column]
+        ]
+        for column, kind in self._describe(others, _FROM_FILE_WITH_BYTES).items():
+            if "BLOB" in kind and not self._is_text(column):
                 undecodable.add(column)
         return undecodable
+
+    def _is_text(self, column: int) -> bool:
+        import duckdb
+
+        try:
+            self._execute(f"select max(hash(#{column + 1})) {_FROM_FILE}").fetchall()
+        except duckdb.InvalidInputException:
+            return False
+        return True
 
     def _bytes_error(self, name: str) -> UnswayedError:
         return UnswayedError(
@@ -218,8 +261,13 @@ class _ParquetReader:
             f"as text, or leave it out with --ignore-column {quote(name)}."
         )
 
-    def _column_types(self, source: str) -> list[str]:
-        return [column[1] for column in self._execute(f"describe {source}").fetchall()]
+    def _describe(self, columns: list[int], source: str) -> dict[int, str]:
+        """Return the type that DuckDB gives each of the columns."""
+        if not columns:
+            return {}
+        selection = ", ".join(f"#{column + 1}" for column in columns)
+        described = self._execute(f"describe select {selection} {source}").fetchall()
+        return {column: row[1] for column, row in zip(columns, described, strict=True)}
 
     def _listed_rows(self, column_of: dict[str, int], types: list[str]) -> Iterator[Row]:
         """Read a file in which one column lists the features, or maps their names to values."""
@@ -264,22 +312,6 @@ class _ParquetReader:
             self._context.note_strings(self._path, row_number, row)
         return row
 
-    def _column_names(self) -> list[str]:
-        """Return the names of the top-level columns, exactly as the file has them.
-
-        A query's result would not do: DuckDB renames a column that repeats another's name in any
-        letter case. The schema lists its root, and then each column followed by its descendants.
-        """
-        names = []
-        descendants_left = 0
-        for name, n_children in self._execute(_SCHEMA_QUERY).fetchall()[1:]:
-            if descendants_left:
-                descendants_left -= 1
-            else:
-                names.append(name)
-            descendants_left += n_children
-        return names
-
     def _select(self, expressions: list[str]) -> Iterator[tuple[int, Any]]:
         """Yield each row's number, counted from 1, with the values of some SQL expressions."""
         result = self._execute(f"select {', '.join(expressions)} {_FROM_FILE}")
@@ -291,11 +323,21 @@ class _ParquetReader:
     def _execute(self, query: str) -> Any:
         return self._connection.execute(query, [self._pattern])
 
+    @cached_property
+    def _connection(self) -> Any:
+        return self._stack.enter_context(duckdb_connection())
+
+
+def _is_nested(column_type: str) -> bool:
+    return column_type.startswith(("STRUCT(", "MAP(")) or column_type.endswith("]")
+
 
 def _match_columns(
     names: list[str], types: list[str], options: ReadOptions
 ) -> dict[str, int] | None:
     """Return the column that holds each field of a `Row`, or None if the file is a grid."""
+    if not any(map(_is_nested, types)):
+        return None
     ignored = set(map(fold_name, options.ignore_columns))
     type_of = {
         name: column_type
