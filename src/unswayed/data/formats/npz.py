@@ -8,7 +8,7 @@ companion files, or from --feature-names and --labels.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from scipy.sparse import csr_matrix, load_npz
@@ -31,6 +31,7 @@ from unswayed.data.parsing.companions import (
     ignored_columns,
     without_header,
 )
+from unswayed.data.parsing.string_arrays import as_strings, read_strings, write_strings
 from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
@@ -118,19 +119,21 @@ class NpzFormat(MatrixFormat):
         refuse_categories(table)
         _check_storable(table.names)
         _check_storable(table.ids)
-        with atomic_write(path) as stream:
-            np.savez_compressed(
-                stream,
-                data=table.X.data,
-                unlabelled=UNLABELLED,
-                format=b"csr",
-                shape=table.X.shape,
-                indices=table.X.indices,
-                indptr=table.X.indptr,
-                names=np.array(table.names, str),
-                ids=np.array(table.ids, str),
-                y=table.y,
-            )
+        arrays = {
+            "data": table.X.data,
+            "unlabelled": UNLABELLED,
+            "format": b"csr",
+            "shape": table.X.shape,
+            "indices": table.X.indices,
+            "indptr": table.X.indptr,
+            "y": table.y,
+        }
+        with atomic_write(path) as stream, ZipFile(stream, "w", ZIP_DEFLATED) as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+            write_strings(archive, "names", table.names)
+            write_strings(archive, "ids", table.ids)
 
 
 FORMATS.register(NpzFormat())
@@ -144,11 +147,11 @@ def _load(path: Path) -> _Contents:
             for key in arrays:
                 folded_key = fold_name(key)
                 if folded_key in ("names", "feature_names"):
-                    contents.names = _as_strings(arrays[key])
+                    contents.names = read_strings(arrays, key)
                 elif folded_key in LABEL_NAMES:
-                    contents.labels = _as_strings(arrays[key])
+                    contents.labels = read_strings(arrays, key)
                 elif folded_key in ("ids", "id"):
-                    contents.ids = _as_strings(arrays[key])
+                    contents.ids = read_strings(arrays, key)
     return contents
 
 
@@ -206,7 +209,7 @@ def _read_label_file(path: Path, options: ReadOptions) -> list[str] | None:
     check_file_size(source, MAX_LIST_BYTES, "a list")
     if source.suffix.lower() == ".npy":
         with translate_parse_errors(source, "a plain array from numpy.save"):
-            return _as_strings(np.load(source))
+            return as_strings(np.load(source))
     labels = list(filter(None, map(str.strip, read_lines(source, MAX_LIST_BYTES))))
     has_header = labels and fold_name(labels[0]) in LABEL_NAMES
     return labels[1:] if has_header else labels
@@ -219,15 +222,6 @@ def _check_length(path: Path, values: list[str] | None, noun: str, size: int, ax
             f"{path}: it has {size:,} {axis}, and there are {len(values):,} {noun}. Give the "
             f"{noun} that belong to this matrix."
         )
-
-
-def _as_strings(values: Any) -> list[str]:
-    if values.dtype.kind not in "buifSU" or not values.itemsize:
-        raise ValueError("a list holds neither text nor numbers")
-    return [
-        value.decode() if isinstance(value, bytes) else str(value)
-        for value in values.ravel().tolist()
-    ]
 
 
 def _check_storable(texts: list[str]) -> None:
