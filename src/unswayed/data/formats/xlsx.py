@@ -90,6 +90,9 @@ def _read_fullest_sheet(path: Path) -> Iterator[NumberedCells]:
             workbook = load_workbook(stream, read_only=True, data_only=True, keep_links=False)
         with closing(workbook):
             visible = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
+            if len(visible) == 1:  # Counting would parse the first rows a second time.
+                yield from _sheet_rows(visible[0])
+                return
             cell_counts = {sheet: _count_preview_cells(sheet) for sheet in visible}
             non_empty = [sheet for sheet in visible if cell_counts[sheet]]
             if not non_empty:
