@@ -106,6 +106,11 @@ def _encode_pandas_frame(frame: Any, caller: str) -> EncodedCells:
 def _encode_series(series: Any) -> _Column:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in _NUMBER_KINDS:
         return _encode_number_column(series.to_numpy())
+    if series.dtype.kind in _NUMBER_KINDS and hasattr(series.dtype, "numpy_dtype"):
+        array = series.array  # It holds nullable numbers, such as Int64.
+        is_present = ~array.isna()
+        numbers = array[is_present].to_numpy(series.dtype.numpy_dtype)
+        return _encode_nullable_numbers(numbers, is_present)
     if series.dtype.name != "category":
         return _encode_objects(series.tolist())
     # Categories that no row has are kept too. The code -1 selects the None at the end.
@@ -115,10 +120,16 @@ def _encode_series(series: Any) -> _Column:
 
 
 def _encode_arrow_column(column: Any) -> _Column:
+    from pyarrow import types
+
     if not column.null_count:  # With a null, Arrow would round integers to floats.
         cells = np.asarray(column)
         if cells.dtype.kind in _NUMBER_KINDS:
             return _encode_number_column(cells)
+    elif types.is_primitive(column.type):
+        numbers = np.asarray(column.drop_null())
+        if numbers.dtype.kind in _NUMBER_KINDS:
+            return _encode_nullable_numbers(numbers, np.asarray(column.is_valid()))
     return _encode_objects(column.to_pylist())
 
 
@@ -133,6 +144,13 @@ def _encode_numbers(matrix: Any) -> EncodedCells:
 
 def _encode_number_column(cells: NDArray[Any]) -> _Column:
     return _Column(cells, is_rounded=bool(_rounded_positions(cells)))
+
+
+def _encode_nullable_numbers(numbers: NDArray[Any], is_present: NDArray[np.bool_]) -> _Column:
+    """Encode a column from the numbers that it has, and a mask of the rows that have them."""
+    cells = np.full(len(is_present), nan)
+    cells[is_present] = numbers
+    return _Column(cells, is_rounded=bool(_rounded_positions(numbers)))
 
 
 def _rounded_positions(numbers: NDArray[Any]) -> list[int]:
