@@ -175,7 +175,7 @@ def read_rows(path: Path, context: ReadContext) -> Iterator[Row]:
 def read_batches(path: Path, context: ReadContext) -> Iterator[RowBatch]:
     """Yield the rows of `read_rows` in batches, which is faster for JSON Lines."""
     context.label_reader.start_file()
-    for file in map(TableFile, _parquet_files(path) if path.is_dir() else [path]):
+    for file in map(TableFile, table_files(path)):
         yield from detect_format(file).read_batches(file, context)
 
 

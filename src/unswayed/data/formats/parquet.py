@@ -51,6 +51,10 @@ from unswayed.util.text import format_list, quote
 
 _FROM_FILE = "from read_parquet($1, binary_as_string = true, hive_partitioning = false)"
 _FROM_FILE_WITH_BYTES = "from read_parquet($1, hive_partitioning = false)"
+_UNPACKED_SIZE_QUERY = """
+    select coalesce(sum(greatest(total_uncompressed_size, num_values // 8)), 0)
+    from parquet_metadata($1)
+"""
 _WRITE_QUERY = f"""
     copy (from read_json($1, format = 'newline_delimited',
         maximum_object_size = {2 * MAX_LINE_BYTES}, columns = $3
@@ -144,13 +148,16 @@ class _ParquetReader:
 
     def rows(self) -> Iterator[Row]:
         """Yield the file's rows, in whichever of the two layouts it has."""
-        unpacked_size = self._columns.unpacked_size()
-        check_compression_ratio(self._path, unpacked_size, self._path.stat().st_size)
         names = self._columns.names
         plain = self._columns.plain_types
         others = [column for column in range(len(names)) if column not in plain]
         type_of = plain | self._describe(others, _FROM_FILE)
         types = [type_of[column] for column in range(len(names))]
+        if any(map(_is_nested, types)):  # One cell can then hold any number of values.
+            unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
+        else:
+            unpacked_size = self._columns.unpacked_size()
+        check_compression_ratio(self._path, unpacked_size, self._path.stat().st_size)
         try:
             is_grid = self._has_columns_of_models(names, types)
             column_of = None if is_grid else _match_columns(names, types, self._context.options)

@@ -98,11 +98,11 @@ class ParquetColumns:
             n_leaves += 1 if plain_type else _count_leaves(kind)
 
     def unpacked_size(self) -> int:
-        """Return the bytes that the data takes without compression, with at least a bit a value."""
+        """Return the bytes that the data takes without compression, with at least a bit a cell."""
+        # Arrow ends the process if it is asked for the damaged metadata of a single column.
         return sum(
-            max(chunk.total_uncompressed_size, chunk.num_values // 8)
+            max(group.total_byte_size, group.num_rows * group.num_columns // 8)
             for group in self._groups
-            for chunk in map(group.column, range(group.num_columns))
         )
 
     def undecodable(self, columns: Iterable[int]) -> set[int]:
