@@ -101,7 +101,7 @@ def calibrate(
         )
 
     old_thresholds = {name: sub.threshold for name, sub in bundle.model.named_submodels.items()}
-    thresholds = _choose_new_thresholds(bundle, benign, fpr, confidence)
+    thresholds = choose_new_thresholds(bundle, benign, fpr, confidence)
     is_lowered = any(threshold < old_thresholds[name] for name, threshold in thresholds.items())
     if is_lowered and benign.n_draws < benign_samples_needed(fpr):
         draws = "samples" if benign.groups is None else "groups"
@@ -111,7 +111,7 @@ def calibrate(
         )
     fnr = certified_fnr = None
     if bundle.history:
-        fnr, certified_fnr = _false_negative_rates(bundle.history.malware, thresholds)
+        fnr, certified_fnr = false_negative_rates(bundle.history.malware, thresholds)
         if fnr.value > _MAX_PLAUSIBLE_FNR:
             warn(
                 f"At the new threshold the model misses {fnr.value:.0%} of its validation malware. "
@@ -166,7 +166,7 @@ def _was_trained_on(bundle: ModelBundle, benign: BenignScores) -> bool:
     return were_seen(seen_benign, benign.fingerprints)
 
 
-def _choose_new_thresholds(
+def choose_new_thresholds(
     bundle: ModelBundle, benign: BenignScores, fpr: float, confidence: float | None
 ) -> dict[str, float]:
     """Divide the allowed false positives between the submodels, and set a threshold for each.
@@ -197,7 +197,7 @@ def _is_flagged(scores: Mapping[str, ArrayLike], thresholds: Mapping[str, float]
     return is_flagged
 
 
-def _false_negative_rates(
+def false_negative_rates(
     malware: ValidationScores, thresholds: Mapping[str, float]
 ) -> tuple[Rate, Rate | None]:
     """Return the FNR and the certified FNR (None without a core) of the validation malware."""
