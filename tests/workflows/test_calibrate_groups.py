@@ -149,6 +149,12 @@ def test_the_order_of_rows_does_not_matter_when_groups_share_files(detector, row
     assert first.calibration_.fpr.total == len(set(zip(table.ids, groups, strict=True))) < 600
 
 
+def test_letter_case_and_spacing_do_not_split_a_group(detector, rows):
+    groups = ["Acme Inc", "ACME\N{NO-BREAK SPACE}Inc", " acme  inc", "Other"] * 75
+    calibrated = detector.calibrate(table_from_rows(rows), 0.5, groups=groups)
+    assert calibrated.calibration_.groups.count == 2
+
+
 def test_rows_that_are_left_out_need_no_group_and_form_none(detector, rows):
     table = table_from_rows([Row("m", 1, features=["a"]), Row("u", unreadable="torn"), *rows])
     calibrated = detector.calibrate(table, 0.2, groups=[None, "other", *PACKAGES])

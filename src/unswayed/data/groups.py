@@ -117,8 +117,9 @@ class GroupCollector:
             yield row
 
     def _group_of(self, row: Row) -> str:
-        name = "" if row.group is None else str(row.group).strip()
-        if name.casefold() in MISSING_WORDS or isinstance(row.group, list | dict):
+        """Return a row's group, in a form that ignores letter case and differences in spacing."""
+        name = "" if row.group is None else " ".join(str(row.group).casefold().split())
+        if name in MISSING_WORDS or isinstance(row.group, list | dict):
             place = f"the column or key {quote(self._column)}" if self._column else "groups"
             raise UnswayedError(
                 f"The sample {quote(row.id)} has no name or number in {place}. Give every benign "
