@@ -1,6 +1,8 @@
 """The exceptions that Unswayed raises, and the category of its warnings."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UnswayedError(ValueError):
@@ -55,3 +57,12 @@ class UnsupportedModelError(Exception):
 def warn(message: str) -> None:
     """Issue an `UnswayedWarning`, attributed to the caller of the function that calls this one."""
     warnings.warn(message, UnswayedWarning, stacklevel=3)
+
+
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Hold back the warnings of a block. When it ends, the list has those that are our own."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        yield messages
+    messages += [str(each.message) for each in caught if issubclass(each.category, UnswayedWarning)]

@@ -11,16 +11,16 @@ import pickle
 import secrets
 import signal
 import tempfile
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from typing import Any, TypeVar
 
-from unswayed.errors import UnswayedError, UnswayedWarning, warn
+from unswayed.errors import UnswayedError, recorded_warnings, warn
 from unswayed.util.extras import require_extra
 from unswayed.util.progress import print_status
 from unswayed.util.text import format_count, quote
@@ -80,7 +80,6 @@ def connect_cluster(address: str | None, jobs: int | None) -> Iterator[Cluster |
     require_extra("distributed", "Clusters", "dask")
     import dask.config
     from distributed import KilledWorker
-    from distributed.client import FutureCancelledError
     from distributed.comm.core import CommClosedError
 
     for logger_name in "distributed", "asyncio":
@@ -94,7 +93,7 @@ def connect_cluster(address: str | None, jobs: int | None) -> Iterator[Cluster |
         try:
             _check_workers(client)
             yield client
-        except (KilledWorker, FutureCancelledError, CommClosedError) as error:
+        except (KilledWorker, CancelledError, CommClosedError) as error:
             raise UnswayedError(
                 f"The cluster at {quote(address)} lost its scheduler, or a worker whose task "
                 "cannot be repeated. Check their logs, above all for a lack of memory."
@@ -154,11 +153,8 @@ def _run_task(token: str, pickled_function: bytes, pickled_task: bytes) -> bytes
         _function_cache.clear()
         function = pickle.loads(pickled_function)
         _function_cache[token] = function
-    with warnings.catch_warnings(record=True) as caught:
+    with recorded_warnings() as messages:
         result = function(pickle.loads(pickled_task))
-    messages = [
-        str(warning.message) for warning in caught if issubclass(warning.category, UnswayedWarning)
-    ]
     return pickle.dumps((result, messages))
 
 
