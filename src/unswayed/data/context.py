@@ -30,6 +30,8 @@ class ReadContext:
         self.label_reader = LabelReader(options.positive, options.negative)
         self.warn_if_unlabelled = True
         """False where labels are read if there are any, but a table without them is usual."""
+        self.compares_headers = True
+        """False for a part of the files, whose headers are compared with all the others later."""
         self.declared_columns: dict[str, None] = {}
         """The feature columns of all headers, even those that no row sets, as an ordered set."""
         # The cell readers fill these four. `Provenance` says what they mean.
@@ -116,7 +118,7 @@ class ReadContext:
             return
         for expected in self._expected:
             expected.check(header, self.options.allow_missing_columns)
-        if self._headers and not self._expected:
+        if self._headers and self.compares_headers and not self._expected:
             self._warn_if_columns_differ(path, header.columns)
         self._headers[header.columns] = header
         self.declared_columns |= dict.fromkeys(header.columns)

@@ -71,6 +71,8 @@ class LabelReader:
             raise UnswayedError(
                 f"{format_list(in_both)} is given as both --positive and --negative."
             )
+        self.cells_by_file: list[list[object]] = []
+        """For each file that was started, its distinct labels as they were written."""
         self._file_labels: dict[str, int | None] = {}
         """The label of each word that the current file has used."""
         self._spelling = {label_word(label): label for label in positive}
@@ -83,6 +85,7 @@ class LabelReader:
     def start_file(self) -> None:
         """Begin a new file. One file may write benign as `B` and the next as `0`, but not both."""
         self._file_labels = {}
+        self.cells_by_file.append([])
 
     def read(self, cell: object) -> int | None:
         """Return the label that a cell stands for, or raise UnswayedError if that is unclear."""
@@ -90,6 +93,8 @@ class LabelReader:
         if word not in self._file_labels:
             self._spelling[word] = str(cell).strip()
             self._file_labels[word] = self._interpret(word)
+            if self.cells_by_file:
+                self.cells_by_file[-1].append(cell)
         return self._file_labels[word]
 
     def is_named(self, word: str) -> bool:

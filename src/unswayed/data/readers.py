@@ -20,7 +20,7 @@ from unswayed.data.table import Table, table_from_batches
 from unswayed.errors import UnswayedError
 from unswayed.util.files import COMPRESSION_SUFFIXES, StrPath
 from unswayed.util.limits import MAX_TABLE_BYTES, check_file_size
-from unswayed.util.progress import progress_bar
+from unswayed.util.progress import ProgressCallback, progress_bar
 
 
 def read_table(
@@ -135,17 +135,26 @@ def read_tables(
     `extra_rows` gives rows to append, and shares the context of the files. Each file's header is
     checked against the models' columns in `expected`.
     """
-    context = ReadContext(options, expected)
+    with progress_bar("Reading", "rows") as advance:
+        return read_in_context(paths, ReadContext(options, expected), advance, extra_rows)
+
+
+def read_in_context(
+    paths: Iterable[StrPath],
+    context: ReadContext,
+    advance: ProgressCallback,
+    extra_rows: Callable[[ReadContext], Iterable[Row]] | None = None,
+) -> tuple[Table, int]:
+    """Do the work of `read_tables`, and report the rows that were read to `advance`."""
     n_unreadable = 0
 
     def all_batches() -> Iterator[RowBatch]:
         nonlocal n_unreadable
-        with progress_bar("Reading", "rows") as advance:
-            from_files = chain.from_iterable(read_batches(Path(path), context) for path in paths)
-            for batch in chain(from_files, row_batches(extra_rows(context) if extra_rows else ())):
-                advance(len(batch.rows))
-                n_unreadable += sum(bool(row.unreadable) for row in batch.rows)
-                yield batch
+        from_files = chain.from_iterable(read_batches(Path(path), context) for path in paths)
+        for batch in chain(from_files, row_batches(extra_rows(context) if extra_rows else ())):
+            advance(len(batch.rows))
+            n_unreadable += sum(bool(row.unreadable) for row in batch.rows)
+            yield batch
 
     table = table_from_batches(all_batches(), context.declared_columns)
     if table.categories:
