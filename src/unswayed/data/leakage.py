@@ -1,11 +1,14 @@
 """Detecting a copy of the label among the features, which would make any model look perfect."""
 
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 from numpy.typing import NDArray
 
 from unswayed.data.table import Table, has_values
 from unswayed.errors import warn
-from unswayed.util.arrays import BoolArray
+from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.text import format_list
 
 # With fewer labelled samples, a real feature can equal the label by chance.
@@ -17,26 +20,34 @@ _MIN_SAMPLES_FOR_EACH_CATEGORY = 5
 
 def warn_of_label_among_features(table: Table) -> None:
     """Warn of each feature that tells the classes apart in every labelled sample."""
-    is_benign = table.y == 0
-    is_malicious = table.y == 1
-    n_benign = int(is_benign.sum())
-    n_malicious = int(is_malicious.sum())
+    class_sizes = [int(np.sum(table.y == label)) for label in (0, 1)]
+    is_value_column = _value_columns(table)
+    warn_of_label_copies(table.names, np.where(is_value_column, 0, class_sums(table)), class_sizes)
+    if is_value_column.any() and min(class_sizes) >= _MIN_SAMPLES_OF_EACH_CLASS:
+        _warn_of_separating_values(table[table.y >= 0], np.flatnonzero(is_value_column))
+
+
+def class_sums(table: Table) -> FloatArray:
+    """Return the sum of each column over the benign samples, and in a second row over malware."""
+    return np.array([(table.y == label).astype(np.float32) @ table.X for label in (0, 1)], float)
+
+
+def warn_of_label_copies(
+    names: Sequence[str], sums: FloatArray, class_sizes: Sequence[int]
+) -> None:
+    """Warn of each 0/1 feature that is the label or its opposite, given the `class_sums`."""
+    n_benign, n_malicious = class_sizes
     if not n_benign or not n_malicious or n_benign + n_malicious < _MIN_LABELLED_SAMPLES:
         return
-    is_value_column = _value_columns(table)
-    benign_counts = is_benign.astype(np.float32) @ table.X
-    malicious_counts = is_malicious.astype(np.float32) @ table.X
+    benign_counts, malicious_counts = sums
     equals_label = (malicious_counts == n_malicious) & (benign_counts == 0)
     equals_opposite = (benign_counts == n_benign) & (malicious_counts == 0)
-    copies = np.flatnonzero((equals_label | equals_opposite) & ~is_value_column)
-    if names := [table.names[column] for column in copies]:
+    if copies := list(compress(names, equals_label | equals_opposite)):
         warn(
-            f"The feature {format_list(names)} equals the label, or its opposite, in every row. "
+            f"The feature {format_list(copies)} equals the label, or its opposite, in every row. "
             "If it is a copy of the label, the error rates are meaningless. In that case, leave "
             "it out with --ignore-column."
         )
-    if is_value_column.any() and min(n_benign, n_malicious) >= _MIN_SAMPLES_OF_EACH_CLASS:
-        _warn_of_separating_values(table[is_benign | is_malicious], np.flatnonzero(is_value_column))
 
 
 def _value_columns(table: Table) -> BoolArray:
