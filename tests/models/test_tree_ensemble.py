@@ -21,7 +21,8 @@ def test_scores_equal_lightgbms_and_do_not_depend_on_the_batch(leaves):
     matrix = csr_matrix(X, dtype=np.float32)
     settings = boosting.SETTINGS | {"num_leaves": leaves, "num_threads": 1}
     booster = lightgbm.train(settings, lightgbm.Dataset(matrix, y), 20)
-    trees = TreeEnsemble(boosting.read_booster(booster, np.arange(40)), 40)
+    roots = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+    trees = TreeEnsemble(boosting.read_trees(roots, np.arange(40)), 40)
     np.testing.assert_allclose(score(trees, X), booster.predict(matrix, raw_score=True), atol=1e-7)
     assert [score(trees, X[i : i + 1])[0] for i in range(50)] == list(score(trees, X)[:50])
 

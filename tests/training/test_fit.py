@@ -11,7 +11,7 @@ from unswayed.models.tree_ensemble import LEAF, Tree
 from unswayed.results.detection import Rate
 from unswayed.training.splits import split_for_validation
 from unswayed.training.thresholds import choose_threshold, false_positives_allowed
-from unswayed.training.trees import boosting
+from unswayed.training.trees import boosting, model_selection
 from unswayed.workflows.synthetic import synthetic_rows
 
 
@@ -89,11 +89,10 @@ def test_a_core_ignores_features_that_can_be_both_added_and_removed(table):
 
 
 def test_trees_that_break_their_constraints_never_become_a_detector(table, monkeypatch):
-    read_booster = boosting.read_booster
-    falling_tree = Tree([0, LEAF, LEAF], [1.0, 0.0])
-    monkeypatch.setattr(
-        boosting, "read_booster", lambda *args: [*read_booster(*args), falling_tree]
-    )
+    read_trees = boosting.read_trees
+    falling_tree = Tree([0, LEAF, LEAF], [100.0, 0.0])
+    monkeypatch.setattr(model_selection, "select_shares", lambda each, _: (np.ones(len(each)), 0))
+    monkeypatch.setattr(boosting, "read_trees", lambda *args: [*read_trees(*args), falling_tree])
     assert (Detector(free_share=0).fit(table).floor(table) > 0).any()
     monkeypatch.setattr(boosting, "enforce_monotonicity", lambda tree, *_: tree)
     with pytest.raises(UnswayedError, match="certificate does not hold"):

@@ -16,8 +16,7 @@ from unswayed.data.table import table_from_names, table_from_rows
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.tree_ensemble import LEAF, Tree, TreeEnsemble
-from unswayed.training.trees import boosting
-from unswayed.training.trees.model_selection import CoreSelector
+from unswayed.training.trees import boosting, model_selection
 from unswayed.verifiers.monotone import non_monotone_features
 
 FEATURES = list("abcde")
@@ -108,13 +107,16 @@ def check_against_the_oracle(model, threat, rng):
 @pytest.mark.parametrize("draw", [random_threat, random_mixed_threat])
 def test_a_fitted_non_monotone_core_has_sound_floors_and_radii(draw, monkeypatch):
     monkeypatch.setattr(boosting, "MAX_TREES", 6)
+    # Mix all candidates, and prefer the larger set, which has the non-monotone ones.
+    monkeypatch.setattr(
+        model_selection,
+        "select_shares",
+        lambda candidates, _: (np.full(len(candidates), 0.25), -len(candidates)),
+    )
     seen = Counter()
     for seed in range(40):
         with noting_seed(seed):
             rng = random.Random(seed)
-            monkeypatch.setattr(
-                CoreSelector, "_mean_uncertified", lambda s, core, _: core is s.monotone
-            )
             threat, (rows, labels) = random_budgeted_threat(rng, draw), random_rows(rng)
             detector = Detector(threat, fpr=0.45, free_share=0)
             detector.fit(rows, labels, validation=(rows, labels))

@@ -14,7 +14,7 @@ from unswayed.models.domain_check import check_categories
 from unswayed.threats import Threat
 from unswayed.threats.domains import MAX_EXACT_INTEGER, Domain, Domains, Value
 from unswayed.threats.patterns import matches
-from unswayed.training.trees.boosting import MIN_SAMPLES_PER_LEAF
+from unswayed.training.trees.screening import MIN_SAMPLES_PER_LEAF
 from unswayed.util.text import format_list, quote
 
 _KINDS_BY_WIDTH = ("binary", "numeric", "categorical")

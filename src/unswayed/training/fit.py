@@ -9,33 +9,41 @@ has. "free" is an ordinary model without a guarantee.
 
 import time
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from unswayed.data.binary import check_has_only_bits
 from unswayed.data.expected import ExpectedColumns
 from unswayed.data.idle_rules import warn_of_idle_rules
-from unswayed.data.leakage import warn_of_label_among_features
-from unswayed.data.table import Table, merge_columns, table_headers
+from unswayed.data.labels import CLASSES
+from unswayed.data.leakage import class_sums, warn_of_label_among_features, warn_of_label_copies
+from unswayed.data.table import LabelledMatrix, Table
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig
-from unswayed.models.detector_model import DetectorModel, Submodel, canonicalizer_for
+from unswayed.models.detector_model import DetectorModel, canonicalizer_for
 from unswayed.results.detection import ValidationSource
 from unswayed.results.training_history import History, InputProfile
 from unswayed.threats import Threat
+from unswayed.threats.domains import Domains
 from unswayed.threats.lint import warn_of_unmatched_entries
 from unswayed.training.domains import fit_domains
 from unswayed.training.drift import input_profile
-from unswayed.training.measurements import measure_rates, summarize_dataset, validation_scores
+from unswayed.training.measurements import (
+    RawScores,
+    measure_rates,
+    summarize_dataset,
+    validation_scores,
+)
 from unswayed.training.preprocessing import (
     TrainingMatrices,
+    count_normal_forms,
     labelled_rows,
-    normal_form_matrix,
     normal_forms,
 )
 from unswayed.training.runtime import Runtime
-from unswayed.training.seen_rows import fingerprints_by_class
+from unswayed.training.seen_rows import fingerprints_by_class, fingerprints_of
+from unswayed.training.sharded_table import ShardedTable, as_sharded
 from unswayed.training.splits import VALIDATION_SHARE, split_by_time, split_for_validation
 from unswayed.training.thresholds import (
     choose_thresholds,
@@ -43,10 +51,10 @@ from unswayed.training.thresholds import (
     supported_free_share,
     warn_if_too_few,
 )
-from unswayed.training.trees.boosting import fit_unconstrained_trees
-from unswayed.training.trees.model_selection import CoreSelector
-from unswayed.training.trees.pruning import prune_unused_features, warn_of_constant_submodels
+from unswayed.training.trees.bit_selection import BitFitter
+from unswayed.training.trees.pruning import warn_of_constant_submodels
 from unswayed.training.trees.value_selection import ValueFitter
+from unswayed.util.arrays import FloatArray, index_map
 from unswayed.util.cluster import Cluster
 from unswayed.util.extras import require_torch
 from unswayed.verifiers.monotone import check_certificate
@@ -63,9 +71,9 @@ def fit_model(
     numeric: Collection[str] = (),
 ) -> ModelBundle:
     """Train a detector. Without `validation`, a quarter of `table` is held out."""
-    return DetectorTrainer(table, validation, threat, config, numeric=numeric).fit(
-        runtime or Runtime()
-    )
+    given = None if validation is None else as_sharded(validation)
+    trainer = DetectorTrainer(as_sharded(table), given, threat, config, numeric=numeric)
+    return trainer.fit(runtime or Runtime())
 
 
 class DetectorTrainer:
@@ -75,14 +83,17 @@ class DetectorTrainer:
     budgets on the same split.
 
     Without `validation`, a quarter of `table` is held out: the latest samples if `by_time` is set,
-    and otherwise random ones. With a `cluster`, trees are fitted on its Dask workers. `numeric`
-    holds the names and patterns of features that are numeric even if the data has only 0 and 1.
+    and otherwise random ones. `numeric` holds the names and patterns of features that are numeric
+    even if the data has only 0 and 1.
+
+    With a `cluster`, trees and linear models are fitted on its Dask workers. The tables may be
+    there already if they hold only 0/1 features, and nothing is declared or changed as a number.
     """
 
     def __init__(
         self,
-        table: Table,
-        validation: Table | None,
+        table: ShardedTable,
+        validation: ShardedTable | None,
         threat: Threat,
         config: DetectorConfig,
         by_time: bool = False,
@@ -91,17 +102,22 @@ class DetectorTrainer:
     ) -> None:
         table = labelled_rows(table, "training")
         warn_of_unmatched_entries(threat, table.names)
-        warn_of_label_among_features(table)
+        _warn_of_leakage(table)
         if validation is not None:
             validation = labelled_rows(validation, "validation")
             _check_validation_columns(table, validation, threat)
-        tables = [table] if validation is None else [table, validation]
-        if config.kind == "mlp":
-            for each in tables:
-                check_has_only_bits(each, threat, "A network", numeric, _TREES_ADVICE)
-        self.domains = fit_domains(tables, threat, numeric)
-        warn_of_idle_rules(threat, table, self.domains)
+        self.domains: Domains = {}
+        if table.is_local:
+            tables = [table.whole] if validation is None else [table.whole, validation.whole]
+            if config.kind == "mlp":
+                for each in tables:
+                    check_has_only_bits(each, threat, "A network", numeric, _TREES_ADVICE)
+            self.domains = fit_domains(tables, threat, numeric)
+            warn_of_idle_rules(threat, table.whole, self.domains)
         self.is_on_values = bool(self.domains or threat.change)
+        if cluster is not None and not self.is_on_values:
+            table = table.spread(cluster)
+            validation = None if validation is None else validation.spread(cluster)
         source: ValidationSource
         if validation is not None:
             source = "given"
@@ -117,29 +133,19 @@ class DetectorTrainer:
         self.validation = validation
         self.source: ValidationSource = source
         self._cluster = cluster
+        self._canonicalizer = canonicalizer_for(config.method, threat)
         self._matrices = TrainingMatrices.from_tables(
             table, validation, threat, config, self.domains
         )
 
     @cached_property
-    def value_fitter(self) -> ValueFitter:
-        """The object that fits all the trees, if `is_on_values`."""
+    def tree_fitter(self) -> BitFitter | ValueFitter:
+        """The object that fits all the trees."""
+        if not self.is_on_values:
+            return BitFitter(self._matrices, self.config)
+        train, validation = self.table.whole, self.validation.whole
         return ValueFitter(
-            self._matrices, self.table, self.validation, self.domains, self.config, self._cluster
-        )
-
-    @cached_property
-    def core_selector(self) -> CoreSelector:
-        """The object that fits tree ensembles for the certified submodel on this data."""
-        matrices = self._matrices
-        return CoreSelector(
-            train=matrices.with_or_features(matrices.train),
-            validation=matrices.with_or_features(matrices.validation),
-            features=matrices.features,
-            or_features=matrices.or_features,
-            directions=matrices.allowed_directions(self.threat),
-            fpr=self.config.fpr,
-            cluster=self._cluster,
+            self._matrices, train, validation, self.domains, self.config, self._cluster
         )
 
     @cached_property
@@ -154,14 +160,14 @@ class DetectorTrainer:
 
         Raises UnswayedError if the certificate does not hold for the fitted model.
         """
-        is_benign = self.validation.y == 0
-        false_positives = self._allowed_false_positives(int(is_benign.sum()))
+        false_positives = self._allowed_false_positives(int(np.sum(self.validation.y == 0)))
 
-        fit_submodels = self._fit_on_values if self.is_on_values else self._fit_on_bits
+        fit_submodels = self._fit_networks if self.config.kind == "mlp" else self._fit_trees
         model = fit_submodels(list(false_positives), runtime)
         warn_of_constant_submodels(model.named_submodels)
 
-        benign_scores = model.submodel_scores(model.encode(self.validation)[is_benign])
+        scores = RawScores.from_table(model, self.validation)
+        benign_scores = scores.of_class(0).by_submodel
         model = model.with_thresholds(choose_thresholds(benign_scores, false_positives))
         check_certificate(model)
 
@@ -171,10 +177,13 @@ class DetectorTrainer:
             training=summarize_dataset(self.table, files, with_period),
             validation=summarize_dataset(self.validation, validation_files, with_period),
             usual=self._input_profile(),
-            malware=validation_scores(model, self.validation[~is_benign]),
-            seen=fingerprints_by_class(tables),
+            malware=validation_scores(scores.of_class(1)),
+            seen=fingerprints_by_class(
+                np.concatenate([table.collect(fingerprints_of) for table in tables]),
+                np.concatenate([table.y for table in tables]),
+            ),
         )
-        rates = measure_rates(model, self.validation, self.source, len(self.table))
+        rates = measure_rates(model, scores, self.source, len(self.table))
         return ModelBundle(model=model, config=self.config, validation=rates, history=history)
 
     def _allowed_false_positives(self, n_benign: int) -> dict[str, int]:
@@ -187,23 +196,10 @@ class DetectorTrainer:
             free_share = 1.0
         return false_positives_by_submodel(config.fpr, free_share, n_benign)
 
-    def _fit_on_bits(self, names: list[str], runtime: Runtime) -> DetectorModel:
-        """Fit the named submodels on 0/1 features. Their thresholds are yet to be set."""
-        fit_submodels = {"trees": self._fit_trees, "mlp": self._fit_networks}[self.config.kind]
-        submodels, columns = fit_submodels(names, runtime)
-        return DetectorModel(
-            method=self.config.method,
-            threat=self.threat,
-            vocabulary=self._vocabulary(),
-            features=[self._matrices.features[column] for column in columns],
-            core=submodels.get("core"),
-            free=submodels.get("free"),
-        )
-
-    def _fit_on_values(self, names: list[str], runtime: Runtime) -> DetectorModel:
-        """Fit the named submodels on a mixed table. Their thresholds are yet to be set."""
-        fitter = self.value_fitter
+    def _fit_trees(self, names: list[str], runtime: Runtime) -> DetectorModel:
+        """Fit the named submodels as trees. Their thresholds are yet to be set."""
         started = time.perf_counter()
+        fitter = self.tree_fitter
         trees = {
             name: fitter.best_core(self.threat) if name == "core" else fitter.free_trees()
             for name in names
@@ -211,26 +207,8 @@ class DetectorTrainer:
         runtime.seconds += time.perf_counter() - started
         return fitter.assemble(trees, self.threat, self._vocabulary())
 
-    def _fit_trees(
-        self, names: list[str], runtime: Runtime
-    ) -> tuple[dict[str, Submodel], list[int]]:
-        """Fit the named submodels as trees. Return them, and the columns that they read."""
-        matrices = self._matrices
-        started = time.perf_counter()
-        trees = {}
-        if "core" in names:
-            trees["core"] = self.core_selector.best(self.threat).trees
-        if "free" in names:
-            trees["free"] = fit_unconstrained_trees(
-                matrices.train, matrices.validation, self._cluster
-            )
-        runtime.seconds += time.perf_counter() - started
-        return prune_unused_features(trees, len(matrices.features), matrices.or_features)
-
-    def _fit_networks(
-        self, names: list[str], runtime: Runtime
-    ) -> tuple[dict[str, Submodel], list[int]]:
-        """Fit the named submodels as networks. Return them, and the columns that they read."""
+    def _fit_networks(self, names: list[str], runtime: Runtime) -> DetectorModel:
+        """Fit the named submodels as networks. Their thresholds are yet to be set."""
         require_torch()
         from unswayed.training.neural.discrete.fit import fit_network
 
@@ -238,7 +216,14 @@ class DetectorTrainer:
             name: fit_network(name, self._matrices, self.threat, self.config, runtime)
             for name in names
         }
-        return submodels, list(range(len(self._matrices.features)))
+        return DetectorModel(
+            method=self.config.method,
+            threat=self.threat,
+            vocabulary=self._vocabulary(),
+            features=self._matrices.features,
+            core=submodels.get("core"),
+            free=submodels.get("free"),
+        )
 
     def _vocabulary(self) -> list[str]:
         """Return the training table's feature names that the model file lists.
@@ -253,33 +238,56 @@ class DetectorTrainer:
 
     def _input_profile(self) -> InputProfile:
         """Summarise how large samples are, and what share of a new sample's features is unknown."""
-        X_train, _ = self._matrices.train
-        X_validation, _ = self._matrices.validation
+        matrices = self._matrices
         if self.domains:
-            canonicalizer = canonicalizer_for(self.config.method, self.threat)
-            known = normal_forms(self.table, canonicalizer, self.config.min_count)
-            X_validation = merge_columns(self.validation, canonicalizer.normal_form, known)
+            known = normal_forms(self.table, self._canonicalizer, self.config.min_count)
+            count_known = partial(count_normal_forms, self._canonicalizer, columns=known)
+            n_known = self.validation.collect(count_known)
+        else:
+            n_known = np.concatenate(matrices.validation.map(_row_sizes))
         if self.config.min_count == 1 and not self.domains:
-            train_sizes = np.diff(X_train.indptr)  # The matrix lacks none of the features.
+            # The matrix lacks none of the features.
+            train_sizes = np.concatenate(matrices.train.map(_row_sizes))
         else:
             train_sizes = self._sample_sizes(self.table)
         sizes = self.validation_sizes
-        n_known = np.diff(X_validation.indptr)
         unknown_shares = 1 - n_known[sizes > 0] / sizes[sizes > 0]
         return input_profile(np.concatenate([train_sizes, sizes]), unknown_shares)
 
-    def _sample_sizes(self, table: Table) -> np.ndarray:
+    def _sample_sizes(self, table: ShardedTable) -> np.ndarray:
         """Count the normal forms of each sample, including those that the model lacks."""
-        canonicalizer = canonicalizer_for(self.config.method, self.threat)
-        sizes: np.ndarray = normal_form_matrix(table, canonicalizer).getnnz(axis=1)
-        return sizes
+        return table.collect(partial(count_normal_forms, self._canonicalizer))
 
 
-def _check_validation_columns(table: Table, validation: Table, threat: Threat) -> None:
+def _row_sizes(rows: LabelledMatrix) -> np.ndarray:
+    X, _ = rows
+    sizes: np.ndarray = X.getnnz(axis=1)
+    return sizes
+
+
+def _warn_of_leakage(table: ShardedTable) -> None:
+    """Warn of features that give the label away. On a cluster, all features are 0/1."""
+    if table.is_local:
+        warn_of_label_among_features(table.whole)
+        return
+    columns = index_map(table.names)
+    sums = np.zeros((len(CLASSES), len(columns)))
+    for names, shard_sums in table.shards.map(_named_class_sums):
+        sums[:, [columns[name] for name in names]] += shard_sums
+    warn_of_label_copies(table.names, sums, [int(np.sum(table.y == label)) for label in (0, 1)])
+
+
+def _named_class_sums(table: Table) -> tuple[list[str], FloatArray]:
+    return table.names, class_sums(table)
+
+
+def _check_validation_columns(
+    table: ShardedTable, validation: ShardedTable, threat: Threat
+) -> None:
     """Compare the columns of each validation file with those of the training data.
 
     If the validation data lacked a column, the thresholds would be set on the wrong scores.
     """
-    for header in table_headers(validation):
+    for header in validation.headers:
         expected = ExpectedColumns(table.names, normal_forms(table, threat), threat.normal_form)
         expected.check(header, allow_missing=True)

@@ -4,12 +4,12 @@ A model's columns are normal forms: names that an attacker can exchange share on
 columns are sorted, so that the order of a table's columns cannot change the fitted model.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.data.labels import CLASSES
 from unswayed.data.table import LabelledMatrix, Table, merge_columns
@@ -19,9 +19,11 @@ from unswayed.models.detector_model import canonicalizer_for
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.or_features import OrFeatures
 from unswayed.perturbations.directions import AllowedDirections
-from unswayed.threats import Threat
+from unswayed.threats import Threat, many_names
 from unswayed.threats.or_features import monotone_or_features
-from unswayed.util.arrays import index_map
+from unswayed.training.sharded_table import AnyTable, ShardedTable, as_sharded
+from unswayed.util.arrays import IndexArray, index_map
+from unswayed.util.shards import Shards
 from unswayed.util.text import format_count, quote
 
 # Above this many features, we suggest --min-count.
@@ -32,18 +34,20 @@ _MANY_FEATURES = 200_000
 class TrainingMatrices:
     """The 0/1 features of the training and validation samples, as two labelled matrices."""
 
+    canonicalizer: Threat
+    """Gives each name its normal form."""
     features: list[str]
     """The normal form that each column stands for."""
     or_features: list[list[int]]
     """For each OR-feature, the columns of its members. Only the certified submodel reads them."""
-    train: LabelledMatrix
-    validation: LabelledMatrix
+    train: Shards[LabelledMatrix]
+    validation: Shards[LabelledMatrix]
 
     @classmethod
     def from_tables(
         cls,
-        train: Table,
-        validation: Table,
+        train: ShardedTable,
+        validation: ShardedTable,
         threat: Threat,
         config: DetectorConfig,
         value_features: Collection[str] = (),
@@ -53,8 +57,9 @@ class TrainingMatrices:
         `value_features` are left out, and so is any swap group that would have the name of one.
         """
         canonicalizer = canonicalizer_for(config.method, threat)
-        train = without_columns(train, value_features)
-        validation = without_columns(validation, value_features)
+        if value_features:
+            train = as_sharded(without_columns(train.whole, value_features))
+            validation = as_sharded(without_columns(validation.whole, value_features))
         all_forms = normal_forms(train, canonicalizer, config.min_count)
         forms = [form for form in all_forms if form not in value_features]
         _check_feature_count(len(forms) + len(value_features), config.min_count)
@@ -63,23 +68,23 @@ class TrainingMatrices:
         # A member of an OR-feature needs a column even if no training sample has it.
         columns = index_map(sorted(set(forms).union(*or_sets)))
 
-        encoder = FeatureEncoder(canonicalizer, vocabulary=train.names, features=list(columns))
+        encode = partial(_encode, FeatureEncoder.from_columns(canonicalizer, train.names, columns))
         return cls(
+            canonicalizer=canonicalizer,
             features=list(columns),
             or_features=[[columns[form] for form in members] for members in or_sets],
-            train=(encoder.encode(train), train.y),
-            validation=(encoder.encode(validation), validation.y),
+            train=train.shards.derive(encode),
+            validation=validation.shards.derive(encode),
         )
 
     def or_feature_encoder(self) -> OrFeatures | None:
         """Return the object that computes the OR-features, or None if there are none."""
         return OrFeatures(self.or_features, len(self.features)) if self.or_features else None
 
-    def with_or_features(self, rows: LabelledMatrix) -> LabelledMatrix:
+    def with_or_features(self, rows: Shards[LabelledMatrix]) -> Shards[LabelledMatrix]:
         """Append a column for each OR-feature, which gives the certified submodel's input."""
-        X, y = rows
         encoder = self.or_feature_encoder()
-        return (encoder.append_columns(X).tocsr(), y) if encoder else rows
+        return rows.derive(partial(_append_or_features, encoder)) if encoder else rows
 
     def allowed_directions(self, threat: Threat) -> AllowedDirections:
         """Return the directions in which each input of the certified submodel can change."""
@@ -97,13 +102,13 @@ def refuse_raw_text(table: Table) -> None:
         )
 
 
-def labelled_rows(table: Table, role: str) -> Table:
+def labelled_rows(table: AnyTable, role: str) -> AnyTable:
     """Return the rows that have a label, and warn of any that were left out.
 
     `role` says in messages what the table is for, such as "training". Raises UnswayedError unless
     both classes occur, or if the table holds raw text.
     """
-    refuse_raw_text(table)
+    as_sharded(table).shards.map(refuse_raw_text)
     labelled = table if np.all(table.y >= 0) else table[table.y >= 0]
     if not len(labelled):
         raise UnswayedError(
@@ -121,20 +126,24 @@ def labelled_rows(table: Table, role: str) -> Table:
     return labelled
 
 
-def normal_forms(table: Table, canonicalizer: Threat, min_count: int = 1) -> dict[str, int]:
+def normal_forms(table: ShardedTable, canonicalizer: Threat, min_count: int = 1) -> dict[str, int]:
     """Give a column number to each normal form that at least `min_count` samples have."""
-    occurring = np.flatnonzero(table.X.getnnz(axis=0))
-    forms = {canonicalizer.normal_form(table.names[column]) for column in occurring}
+    forms: set[str] = set().union(*table.shards.map(partial(_forms_that_occur, canonicalizer)))
     columns = index_map(sorted(forms))
     if min_count == 1:
         return columns
-    counts = merge_columns(table, canonicalizer.normal_form, columns).getnnz(axis=0)
+    counts = np.sum(table.shards.map(partial(_count_samples, canonicalizer, columns)), axis=0)
     return index_map(compress(columns, counts >= min_count))
 
 
-def normal_form_matrix(table: Table, canonicalizer: Threat) -> csr_matrix:
-    """Encode a table with one column for every normal form that occurs in it."""
-    return merge_columns(table, canonicalizer.normal_form, normal_forms(table, canonicalizer))
+def count_normal_forms(
+    canonicalizer: Threat, table: Table, columns: Mapping[str, int] | None = None
+) -> IndexArray:
+    """Return how many normal forms each sample has, or how many of those in `columns`."""
+    if columns is None:
+        columns = index_map(_forms_that_occur(canonicalizer, table))
+    sizes: IndexArray = merge_columns(table, canonicalizer.normal_form, columns).getnnz(axis=1)
+    return sizes
 
 
 def without_columns(table: Table, names: Collection[str]) -> Table:
@@ -153,5 +162,24 @@ def _check_feature_count(n_features: int, min_count: int) -> None:
     if min_count == 1 and n_features > _MANY_FEATURES:
         warn(
             f"The training data has {n_features:,} features, and the model will list them all. "
-            "Use --min-count 5 to leave out the rare ones."
+            "Use --min-count 2 to leave out those that only one sample has."
         )
+
+
+def _forms_that_occur(canonicalizer: Threat, table: Table) -> set[str]:
+    names = compress(table.names, table.X.getnnz(axis=0).tolist())
+    return set(many_names.normal_forms(canonicalizer, names))
+
+
+def _count_samples(canonicalizer: Threat, columns: Mapping[str, int], table: Table) -> IndexArray:
+    counts: IndexArray = merge_columns(table, canonicalizer.normal_form, columns).getnnz(axis=0)
+    return counts
+
+
+def _encode(encoder: FeatureEncoder, table: Table) -> LabelledMatrix:
+    return encoder.encode(table), table.y
+
+
+def _append_or_features(encoder: OrFeatures, rows: LabelledMatrix) -> LabelledMatrix:
+    X, y = rows
+    return encoder.append_columns(X).tocsr(), y

@@ -6,7 +6,7 @@ half of them, so one match means nothing: we test whether more samples match tha
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -52,10 +52,10 @@ def fingerprints_of(table: Table) -> NDArray[np.int64]:
     return sums.astype(np.int64) % _MODULUS
 
 
-def fingerprints_by_class(tables: Sequence[Table]) -> tuple[Fingerprints, Fingerprints]:
+def fingerprints_by_class(
+    fingerprints: NDArray[np.int64], labels: NDArray[np.int8]
+) -> tuple[Fingerprints, Fingerprints]:
     """Return the fingerprints to store for the benign samples, and those for the malicious ones."""
-    fingerprints = np.concatenate([fingerprints_of(table) for table in tables])
-    labels = np.concatenate([table.y for table in tables])
     return _summarize(fingerprints[labels == 0]), _summarize(fingerprints[labels == 1])
 
 

@@ -9,21 +9,23 @@ training nor for setting thresholds.
 """
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unswayed.data.labels import CLASSES
-from unswayed.data.table import Table, has_values
+from unswayed.data.table import Table, has_values, merge_columns
 from unswayed.data.times import parse_times, time_text
 from unswayed.errors import UnswayedError, warn
 from unswayed.results.detection import ValidationSource
 from unswayed.threats import Threat
-from unswayed.training.preprocessing import normal_form_matrix
+from unswayed.training.preprocessing import normal_forms
 from unswayed.training.seen_rows import value_words
+from unswayed.training.sharded_table import AnyTable, as_sharded
 from unswayed.util.arrays import BoolArray, seeded_rng
 from unswayed.util.text import quote
 
@@ -39,8 +41,8 @@ class Split(NamedTuple):
 
 
 def split_for_validation(
-    table: Table, threat: Threat, seed: int
-) -> tuple[Table, Table, ValidationSource]:
+    table: AnyTable, threat: Threat, seed: int
+) -> tuple[AnyTable, AnyTable, ValidationSource]:
     """Return the training samples, the validation samples, and where the latter came from.
 
     If too few samples are distinct to hold out both classes, the whole table serves as both.
@@ -55,40 +57,15 @@ def split_for_validation(
     return table, table, "training"
 
 
-def split_by_time(table: Table, shares: Sequence[float]) -> list[Table]:
+def split_by_time(table: AnyTable, shares: Sequence[float]) -> list[AnyTable]:
     """Divide a table into consecutive periods, one more than there are `shares`.
 
     Period i ends as near as possible to `shares[i]` of all samples, and samples with equal times
     stay together. A sample that repeats an earlier one is kept, because a deployed detector meets
     such repeats too. Raises UnswayedError unless every period has both classes.
     """
-    _, time_index, counts = np.unique(parse_times(table), return_inverse=True, return_counts=True)
-    n_times = len(counts)
-    if n_times <= len(shares):
-        raise UnswayedError(
-            f"A split by time needs {len(shares) + 1} different times, and the rows have {n_times}."
-        )
-    cumulative_share = counts.cumsum() / len(table)
-    starts = [0]
-    for period_number, share in enumerate(shares):
-        # Leave at least one time for each later period.
-        n_later_periods = len(shares) - period_number
-        possible_ends = cumulative_share[starts[-1] : -n_later_periods]
-        starts.append(starts[-1] + 1 + int(np.abs(possible_ends - share).argmin()))
-
-    periods = []
-    for start, end in pairwise([*starts, n_times]):
-        period = table[(start <= time_index) & (time_index < end)]
-        for label, class_name in enumerate(CLASSES):
-            if label not in period.y:
-                first = time_text(table, int(np.argmax(time_index == start)))
-                last = time_text(table, int(np.argmax(time_index == end - 1)))
-                raise UnswayedError(
-                    f"No row from {quote(first)} to {quote(last)} is {class_name}. A split by "
-                    "time needs both classes in each period: collect them over the same span."
-                )
-        periods.append(period)
-    return periods
+    [periods] = as_sharded(table).without_features().map(partial(_period_masks, shares=shares))
+    return [table[is_in_period] for is_in_period in periods]
 
 
 def by_normal_form(table: Table, threat: Threat, seed: int) -> Split:
@@ -122,36 +99,81 @@ def by_time(table: Table, threat: Threat, seed: int) -> Split:
 SPLITTERS = {"normal_form": by_normal_form, "balanced": balanced, "time": by_time}
 
 
-def _held_out_mask(table: Table, threat: Threat, seed: int, share: float) -> BoolArray:
+def _period_masks(table: Table, shares: Sequence[float]) -> list[BoolArray]:
+    _, time_index, counts = np.unique(parse_times(table), return_inverse=True, return_counts=True)
+    n_times = len(counts)
+    if n_times <= len(shares):
+        raise UnswayedError(
+            f"A split by time needs {len(shares) + 1} different times, and the rows have {n_times}."
+        )
+    cumulative_share = counts.cumsum() / len(table)
+    starts = [0]
+    for period_number, share in enumerate(shares):
+        # Leave at least one time for each later period.
+        n_later_periods = len(shares) - period_number
+        possible_ends = cumulative_share[starts[-1] : -n_later_periods]
+        starts.append(starts[-1] + 1 + int(np.abs(possible_ends - share).argmin()))
+
+    periods = []
+    for start, end in pairwise([*starts, n_times]):
+        period = (start <= time_index) & (time_index < end)
+        for label, class_name in enumerate(CLASSES):
+            if label not in table.y[period]:
+                first = time_text(table, int(np.argmax(time_index == start)))
+                last = time_text(table, int(np.argmax(time_index == end - 1)))
+                raise UnswayedError(
+                    f"No row from {quote(first)} to {quote(last)} is {class_name}. A split by "
+                    "time needs both classes in each period: collect them over the same span."
+                )
+        periods.append(period)
+    return periods
+
+
+def _held_out_mask(table: AnyTable, threat: Threat, seed: int, share: float) -> BoolArray:
     """Mark the samples to hold out: `share` of each class's distinct normal forms.
 
     The normal forms are shuffled by a seeded hash, so the order of the rows does not matter.
     Normal forms that occur with both labels count as a third class.
     """
-    X = normal_form_matrix(table, threat)
-    with_values = has_values(table)
-    rows_by_hash = defaultdict(list)
-    for row, (start, end) in enumerate(pairwise(X.indptr)):
-        columns = X.indices[start:end].astype("<i4").tobytes()
-        if with_values:
-            columns += ascii(sorted(value_words(table.values(row)))).encode()
-        rows_by_hash[hashlib.sha256(b"%d:%b" % (seed, columns)).digest()].append(row)
+    sharded = as_sharded(table)
+    hashes = sharded.collect(partial(_row_hashes, threat, normal_forms(sharded, threat), seed))
+    # In the order of the hashes, the copies of a normal form are next to each other.
+    order = np.argsort(hashes)
+    hashes.sort()
+    is_first_copy = np.append(True, hashes[1:] != hashes[:-1])
+    del hashes
+    label_bits = (1 << (table.y[order] + 1)).astype(np.uint8)
+    strata = np.bitwise_or.reduceat(label_bits, np.flatnonzero(is_first_copy))
 
-    labels = table.y.tolist()
-    strata = defaultdict(list)
-    for _, rows in sorted(rows_by_hash.items()):
-        strata[frozenset(labels[row] for row in rows)].append(rows)
-
-    is_held_out = np.zeros(len(labels), bool)
-    for stratum in strata.values():
+    is_form_held_out = np.zeros(len(strata), bool)
+    for stratum in np.unique(strata):
+        forms = np.flatnonzero(strata == stratum)
         # Hold out at least one normal form, but never the last one that is left for training.
-        count = min(max(round(share * len(stratum)), 1), len(stratum) - 1)
-        is_held_out[[row for rows in stratum[:count] for row in rows]] = True
+        count = min(max(round(share * len(forms)), 1), len(forms) - 1)
+        is_form_held_out[forms[:count]] = True
+    is_held_out = np.empty(len(order), bool)
+    is_held_out[order] = is_form_held_out[is_first_copy.cumsum() - 1]
     return is_held_out
 
 
+def _row_hashes(
+    threat: Threat, columns: Mapping[str, int], seed: int, table: Table
+) -> NDArray[np.uint64]:
+    """Return a seeded 64-bit hash of each sample's normal form and values."""
+    X = merge_columns(table, threat.normal_form, columns)
+    indices = X.indices.astype("<i4", copy=False)
+    with_values = has_values(table)
+    digests = bytearray()
+    for row, (start, end) in enumerate(pairwise(X.indptr.tolist())):
+        content = indices[start:end].tobytes()
+        if with_values:
+            content += ascii(sorted(value_words(table.values(row)))).encode()
+        digests += hashlib.sha256(b"%d:%b" % (seed, content)).digest()[:8]
+    return np.frombuffer(digests, ">u8").astype(np.uint64)
+
+
 def _has_both_classes(labels: np.ndarray) -> bool:
-    return len(set(labels)) >= len(CLASSES)
+    return len(np.unique(labels)) >= len(CLASSES)
 
 
 def _checked(tables: Split) -> Split:

@@ -6,20 +6,17 @@ budgets, which needs one more fit of the certified submodel (the core) for each.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import inf
 
 import numpy as np
 
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.detector_model import DetectorModel, Submodel
-from unswayed.models.or_features import OrFeatures
-from unswayed.perturbations.directions import AllowedDirections
 from unswayed.results.detection import Rate
 from unswayed.results.roc import Curve, RocReport, SizeBand
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of, with_budgets
 from unswayed.training.fit import DetectorTrainer
+from unswayed.training.measurements import RawScores
 from unswayed.training.thresholds import RULE_OF_THREE, false_positives_allowed
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.progress import print_status
@@ -40,38 +37,36 @@ _N_SIZE_BANDS = 6
 def roc_curves(training: DetectorTrainer, bundle: ModelBundle) -> RocReport:
     """Measure the detector that `training` produced, and its variants, on the validation data."""
     model = bundle.model
-    X = model.encode(training.validation)
+    own_scores = RawScores.from_table(model, training.validation)
     is_benign = training.validation.y == 0
     n_benign = int(is_benign.sum())
     rates = _measurable_rates(bundle.validation.fpr.value, n_benign)
     n_false_positives = np.array([false_positives_allowed(rate, n_benign) for rate in rates])
 
-    def measure_curve(title: str, variant: DetectorModel) -> Curve:
-        inputs = variant.encode(training.validation)
-        scores, *_ = variant.submodel_scores(inputs).values()  # the core's, if there is one
-        floors = variant.lowest_core_scores(inputs, scores)
-        floors[list(variant.rows_outside(training.validation))] = -inf
+    def measure_curve(title: str, raw: RawScores) -> Curve:
+        scores, *_ = raw.by_submodel.values()  # the core's, if there is one
+        floors = raw.floors
         thresholds = np.sort(scores[is_benign])[-1 - n_false_positives]
         return Curve(
             title=title,
-            is_saved=variant is model,
+            is_saved=raw is own_scores,
             flagged=_shares_above(scores[~is_benign], thresholds),
-            certified=_shares_above(floors[~is_benign], thresholds) if model.core else None,
+            certified=None if floors is None else _shares_above(floors[~is_benign], thresholds),
         )
 
     curves = []
     for title, threat in _threats_to_compare(training):
         if threat == model.threat:
-            curves.append(measure_curve(title, model))
+            curves.append(measure_curve(title, own_scores))
         else:
             print_status(f"Training a further certified model for the HTML page, against {title}.")
-            curves.append(measure_curve(title, _fit_core(training, threat)))
+            curves.append(measure_curve(title, _score_new_core(training, threat)))
 
     sizes = []
     # Among numbers and categories, the count of those that are not 0 says little about a sample.
     if all(domain.kind == "binary" for domain in model.domains.values()):
-        benign_scores, _ = model.scores_and_floors(X[is_benign])
-        sizes = list(_fpr_by_size(training.validation_sizes[is_benign], benign_scores > 0))
+        is_flagged = own_scores.flags(model)
+        sizes = list(_fpr_by_size(training.validation_sizes[is_benign], is_flagged[is_benign]))
     return RocReport(
         threat=model.threat.describe(),
         validation=bundle.validation,
@@ -120,23 +115,11 @@ def _budget_title(budget: float, noun: str) -> str:
     return f"unlimited {noun}s" if budget == inf else format_count(int(budget), noun)
 
 
-def _fit_core(training: DetectorTrainer, threat: Threat) -> DetectorModel:
-    """Fit a certified submodel alone to the training data, under a threat with another budget."""
-    vocabulary = training.table.names
-    if training.is_on_values:
-        fitter = training.value_fitter
-        return fitter.assemble({"core": fitter.best_core(threat)}, threat, vocabulary)
-    selector = training.core_selector
-    directions = AllowedDirections.from_normal_forms(
-        threat, selector.features, selector.or_features
-    )
-    # They differ if the detector's own budget is 0, since that allows no change of this kind.
-    if directions != selector.directions:
-        selector = replace(selector, directions=directions)
-    features = list(selector.features)
-    or_features = OrFeatures(selector.or_features, len(features)) if selector.or_features else None
-    core = Submodel(selector.best(threat), threshold=0.0, or_features=or_features)
-    return DetectorModel("certified", threat, vocabulary, features, core, free=None)
+def _score_new_core(training: DetectorTrainer, threat: Threat) -> RawScores:
+    """Fit a certified submodel alone under another budget, and score the validation data."""
+    fitter = training.tree_fitter
+    model = fitter.assemble({"core": fitter.best_core(threat)}, threat, training.table.names)
+    return RawScores.from_table(model, training.validation)
 
 
 def _shares_above(scores: FloatArray, thresholds: FloatArray) -> list[float]:

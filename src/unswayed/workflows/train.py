@@ -28,6 +28,8 @@ from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
 from unswayed.training.fit import DetectorTrainer
 from unswayed.training.runtime import Runtime
+from unswayed.training.sharded_reading import NotReadableOnWorkers, read_on_workers
+from unswayed.training.sharded_table import ShardedTable, as_sharded
 from unswayed.util.cluster import Cluster, connect_cluster
 from unswayed.util.extras import require_torch
 from unswayed.util.files import base_names
@@ -72,6 +74,12 @@ class TrainRequest:
     @property
     def training_paths(self) -> list[Path]:
         return [*self.data, *self.benign, *self.malicious]
+
+
+class _Data(NamedTuple):
+    table: ShardedTable
+    validation: ShardedTable | None
+    n_unreadable: int
 
 
 class _FittedDetector(NamedTuple):
@@ -193,13 +201,7 @@ def _fit_detector(
     if config.kind == "mlp":
         require_torch()  # before the data is read, which can take long
     check_inputs([*request.benign, *request.malicious])
-    options = request.read_options
-    table, n_unreadable = read_tables(request.data, options, partial(_read_by_class, request))
-    validation = None
-    if request.validation:
-        validation, n_unreadable_in_validation = read_tables(request.validation, options)
-        n_unreadable += n_unreadable_in_validation
-
+    table, validation, n_unreadable = _read_data(request, threat, cluster)
     training = DetectorTrainer(
         table, validation, threat, config, request.by_time, cluster, request.numeric
     )
@@ -207,6 +209,36 @@ def _fit_detector(
     file_names = base_names(request.training_paths)
     bundle = training.fit(runtime, file_names, base_names(request.validation) or file_names)
     return _FittedDetector(training=training, bundle=bundle, n_unreadable=n_unreadable)
+
+
+def _read_data(request: TrainRequest, threat: Threat, cluster: Cluster | None) -> _Data:
+    """Read the data on the cluster's workers if that is possible, and otherwise in this process."""
+    if cluster is not None:
+        try:
+            return _read_on_workers(request, threat, cluster)
+        except NotReadableOnWorkers as reason:
+            print_status(f"Reading all the data in this process, because {reason}.")
+    options = request.read_options
+    table, n_unreadable = read_tables(request.data, options, partial(_read_by_class, request))
+    if not request.validation:
+        return _Data(as_sharded(table), None, n_unreadable)
+    validation, n_more = read_tables(request.validation, options)
+    return _Data(as_sharded(table), as_sharded(validation), n_unreadable + n_more)
+
+
+def _read_on_workers(request: TrainRequest, threat: Threat, cluster: Cluster) -> _Data:
+    options = request.read_options
+    if request.benign or request.malicious or options.files:
+        raise NotReadableOnWorkers(
+            "workers do not take --benign, --malicious, --feature-names or --labels"
+        )
+    if threat.change or request.numeric:
+        raise NotReadableOnWorkers("some features are numbers or categories")
+    table, n_unreadable = read_on_workers(request.data, options, cluster)
+    if not request.validation:
+        return _Data(table, None, n_unreadable)
+    validation, n_more = read_on_workers(request.validation, options, cluster)
+    return _Data(table, validation, n_unreadable + n_more)
 
 
 def _read_by_class(request: TrainRequest, reading: ReadContext) -> Iterator[Row]:

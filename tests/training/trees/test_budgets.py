@@ -18,8 +18,10 @@ from unswayed.data.table import table_from_rows
 from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.training.trees import boosting
-from unswayed.training.trees.linear import fit_linear
+from unswayed.training.trees.counts import FeatureCounts
+from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear
 from unswayed.util.json_encoding import json_lines
+from unswayed.util.shards import Shards
 from unswayed.verifiers.monotone import non_monotone_tree_inputs
 
 
@@ -64,9 +66,12 @@ def test_negative_weights_shrink_as_the_budget_grows_and_monotone_features_have_
     is_monotone = np.zeros_like(is_budgeted)
     is_budgeted[0, ::2] = False
     is_monotone[0, ::2] = True
+    samples = Shards.place([(table.X, table.y)])
+    counts = FeatureCounts.from_shards(samples)
     caps = []
     for budget in 1, 5, 30:
-        weights = fit_linear((table.X, table.y), 1, is_monotone, is_budgeted, np.array([budget, 0]))
+        limits = WeightLimits(is_monotone, is_budgeted, np.array([budget, 0]))
+        [weights] = fit_linear(samples, counts, limits, [Regularization.uniform(counts, 0.15, 1)])
         assert weights[::2].min() >= 0
         caps.append(-weights.min())
     assert caps[0] > caps[1] > 2 * caps[2]

@@ -1,9 +1,10 @@
 """Tree ensembles and linear models for detectors.
 
-`model_selection` fits the candidates for the certified submodel and picks one. It uses `boosting`
-for trees, and `linear` for a linear model that is stored as trees of depth one. `pruning` then
-drops the features that no tree tests.
+`model_selection` decides which candidates are fitted for the certified submodel, and `mixture`
+combines them. A candidate is a `linear` model, which is stored as trees of depth one, or trees from
+`boosting`, which are fitted on the rows and columns that `screening` picks. `pruning` then drops
+the features that no tree tests.
 
-On a table with numbers or categories, `value_selection` takes the place of `model_selection`. It
-uses `value_views` to lay out the columns, and `value_boosting` to fit trees on them.
+`bit_selection` carries this out on a table of 0/1 features. On a table with numbers or categories,
+`value_selection` does, with `value_views` to lay out the columns and `value_boosting` to fit trees.
 """

@@ -4,25 +4,23 @@ After the conversion a model no longer needs LightGBM. Nothing here is trusted f
 the fit checks the converted trees with `check_certificate`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import lightgbm
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
+from scipy.sparse import vstack
 
 from unswayed.data.table import LabelledMatrix
-from unswayed.models.bitset_traversal import LEAF
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.tree_ensemble import Tree
-from unswayed.perturbations.directions import AllowedDirections
-from unswayed.training.trees.lightgbm_runner import BoostingData, run_locally, run_on_cluster
-from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.cluster import Cluster
-from unswayed.util.progress import progress_bar
+from unswayed.training.trees.lightgbm_runner import BoostingData, BoostingOptions, LightGBMRunner
+from unswayed.training.trees.screening import MIN_SAMPLES_PER_LEAF, RowSample
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.util.shards import Shards
 
 MAX_TREES = 1000
-MIN_SAMPLES_PER_LEAF = 3
 SETTINGS = {
     "objective": "binary",
     "min_data_in_leaf": MIN_SAMPLES_PER_LEAF,
@@ -31,68 +29,57 @@ SETTINGS = {
     "force_row_wise": True,
     "verbose": -1,
 }
-# With fewer non-zero cells than this, threads cost more time than they save.
-_MIN_CELLS_FOR_THREADS = 1_000_000
-_ALL_THREADS = 0  # LightGBM's code for as many threads as the machine offers
 
 
-def fit_unconstrained_trees(
-    train: LabelledMatrix, validation: LabelledMatrix, cluster: Cluster | None = None
-) -> list[Tree]:
-    """Fit ordinary trees, for the uncertified submodel."""
-    X_train, _ = train
-    return _boost(
-        "Fitting trees",
-        BoostingData.from_rows(train),
-        BoostingData.from_rows(validation),
-        columns=np.flatnonzero(is_splittable(X_train)),
-        overrides={},
-        cluster=cluster,
-    )
-
-
-def fit_monotone_trees(
-    train: LabelledMatrix,
-    validation: LabelledMatrix,
-    directions: AllowedDirections,
-    cluster: Cluster | None = None,
-    *,
-    benign_weight: float = 1,
-    train_offsets: FloatArray | None = None,
-    validation_offsets: FloatArray | None = None,
-    overrides: Mapping[str, object] | None = None,
-) -> list[Tree]:
-    """Fit trees whose score no allowed change can lower.
+class BitBooster:
+    """Fits trees on some 0/1 columns, such that no allowed change can lower their score.
 
     The score rises with features that can be added, and falls with features that can be removed.
-    Features that can be both added and removed are not used.
+    `is_allowed` has a row for additions and one for removals.
 
-    The offsets are the scores of an earlier model, on top of which the trees are fitted.
-    `overrides` are further LightGBM parameters.
+    On a cluster, one worker collects these columns and runs LightGBM. So LightGBM opens no port.
     """
-    X_train, _ = train
-    can_increase = np.array(directions.can_increase, bool)
-    can_decrease = np.array(directions.can_decrease, bool)
-    columns = np.flatnonzero(~(can_increase & can_decrease) & is_splittable(X_train))
-    constraints = can_increase.astype(int) - can_decrease.astype(int)
-    trees = _boost(
-        "Fitting monotone trees",
-        BoostingData.from_rows(train, benign_weight, train_offsets),
-        BoostingData.from_rows(validation, benign_weight, validation_offsets),
-        columns=columns,
-        overrides={**monotone_settings(constraints[columns].tolist()), **(overrides or {})},
-        cluster=cluster,
-    )
-    return [enforce_monotonicity(tree, can_increase, can_decrease) for tree in trees]
+
+    def __init__(
+        self, train: RowSample, validation: RowSample, columns: IndexArray, is_allowed: BoolArray
+    ) -> None:
+        self._columns = columns
+        self._is_allowed = is_allowed
+        train_parts, validation_parts = (
+            sample.shards.derive(partial(_boosting_data, columns, sample.class_weights))
+            for sample in (train, validation)
+        )
+        self._runner = train_parts.join(_runner_from_parts, validation_parts)
+
+    def fit(self, options: BoostingOptions) -> list[Tree]:
+        if not len(self._columns):
+            return []
+        can_increase, can_decrease = self._is_allowed
+        signs = (can_increase.astype(int) - can_decrease)[self._columns].tolist()
+        roots = fit_booster(self._runner, options, signs if self._is_allowed.any() else None)
+        trees = read_trees(roots, self._columns)
+        return [enforce_monotonicity(tree, can_increase, can_decrease) for tree in trees]
 
 
-def monotone_settings(constraints: list[int]) -> dict[str, object]:
-    """Return LightGBM's parameters for a core, given 1, -1 or 0 as the direction of each column."""
-    return {
-        "monotone_constraints": constraints,
-        "monotone_constraints_method": "intermediate",
-        "path_smooth": 10,
-    }
+def fit_booster(
+    runner: Shards[LightGBMRunner], options: BoostingOptions, signs: list[int] | None
+) -> list[dict[str, Any]]:
+    """Run LightGBM with our settings, and return the root of each tree as LightGBM gives it.
+
+    For a core, `signs` has 1, -1 or 0 as the direction of each column. Otherwise it is None.
+    """
+    parameters = {**SETTINGS, "num_iterations": MAX_TREES}
+    if signs is not None:
+        parameters |= {
+            "monotone_constraints": signs,
+            "monotone_constraints_method": "intermediate",
+            "path_smooth": 10,
+        }
+    options = replace(options, parameters={**parameters, **options.parameters})
+    title = "Fitting trees" if signs is None else "Fitting certified trees"
+    with runner.progress_bar(title, "trees") as advance:
+        [roots] = runner.map(partial(LightGBMRunner.fit, options=options, advance=advance))
+    return roots
 
 
 def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: BoolArray) -> Tree:
@@ -112,20 +99,13 @@ def enforce_monotonicity(tree: Tree, can_increase: BoolArray, can_decrease: Bool
     return Tree(tree.nodes, values.tolist())
 
 
-def is_splittable(X: csr_matrix) -> BoolArray:
-    """Mark the features that enough samples have, and enough lack, to fill two leaves."""
-    counts = X.getnnz(axis=0)
-    splittable: BoolArray = np.minimum(counts, X.shape[0] - counts) >= MIN_SAMPLES_PER_LEAF
-    return splittable
-
-
-def read_booster(booster: lightgbm.Booster, columns: NDArray[np.intp]) -> list[Tree]:
-    """Convert a booster that was fitted on 0/1 features. Its feature i is our `columns[i]`."""
+def read_trees(roots: Sequence[dict[str, Any]], columns: IndexArray) -> list[Tree]:
+    """Convert trees that were fitted on 0/1 features. Their feature i is our `columns[i]`."""
     trees = []
-    for entry in booster.dump_model()["tree_info"]:
+    for root in roots:
         nodes = []
         leaves = []
-        for node in _preorder(entry["tree_structure"]):
+        for node in _preorder(root):
             if "split_feature" in node:
                 nodes.append(int(columns[node["split_feature"]]))
             else:
@@ -135,37 +115,21 @@ def read_booster(booster: lightgbm.Booster, columns: NDArray[np.intp]) -> list[T
     return trees
 
 
-def fit_booster(
-    title: str,
-    train: BoostingData,
-    validation: BoostingData,
-    overrides: Mapping[str, object],
-    cluster: Cluster | None,
-) -> lightgbm.Booster:
-    """Run LightGBM with our settings and these overrides, under a progress bar with this title."""
-    n_threads = 1 if train.X.nnz < _MIN_CELLS_FOR_THREADS else _ALL_THREADS
-    parameters = {**SETTINGS, "num_iterations": MAX_TREES, "num_threads": n_threads, **overrides}
-    with progress_bar(title, "trees") as advance:
-        if cluster is None:
-            return run_locally(parameters, train, validation, advance)
-        return run_on_cluster(cluster, parameters, train, validation, advance)
+def _boosting_data(
+    columns: IndexArray, class_weights: FloatArray, rows: LabelledMatrix
+) -> BoostingData:
+    X, y = rows
+    return BoostingData(X[:, columns], y, class_weights[y])
 
 
-def _boost(
-    title: str,
-    train: BoostingData,
-    validation: BoostingData,
-    *,
-    columns: NDArray[np.intp],
-    overrides: Mapping[str, object],
-    cluster: Cluster | None,
-) -> list[Tree]:
-    """Fit trees on the given 0/1 columns alone."""
-    if not len(columns):
-        return []
-    train = train.select_columns(columns)
-    booster = fit_booster(title, train, validation.select_columns(columns), overrides, cluster)
-    return read_booster(booster, columns)
+def _runner_from_parts(train: list[BoostingData], validation: list[BoostingData]) -> LightGBMRunner:
+    def concatenate(parts: list[BoostingData]) -> BoostingData:
+        matrices, labels, weights = zip(*parts, strict=True)
+        return BoostingData(
+            vstack(matrices, "csr"), np.concatenate(labels), np.concatenate(weights)
+        )
+
+    return LightGBMRunner(concatenate(train), concatenate(validation))
 
 
 def _preorder(node: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -1,159 +1,131 @@
-"""Run LightGBM once, either in this process or on the workers of a Dask cluster.
+"""Run LightGBM on one data set, which is binned once however many models are fitted on it.
 
-Both ways stop early when the validation loss no longer improves, and report each finished tree to
-a progress bar. What is fitted, and with which parameters, is decided in `boosting`.
+A fit stops when the validation loss no longer improves, or when it cannot catch up with a rival.
+What is fitted, and with which parameters, is decided by the callers of `boosting`.
 """
 
-import io
-import secrets
-import warnings
-from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import log2
+from typing import Any, NamedTuple
 
-import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from unswayed.data.table import LabelledMatrix
-from unswayed.errors import UnswayedError
+from unswayed.training.trees.mixture import Criterion
 from unswayed.util.arrays import FloatArray
-from unswayed.util.cluster import Cluster
+from unswayed.util.cluster import available_cpu_count
 from unswayed.util.progress import ProgressCallback
 
 EARLY_STOPPING_ROUNDS = 50
-# How long one worker waits for another.
-_PEER_TIMEOUT_MINUTES = 30
+# A thread pays for itself only if it has this many non-zero cells to work on.
+_CELLS_PER_THREAD = 2_000_000
+# A fit is compared with its rival at this number of trees, and each time that the number doubles.
+_FIRST_COMPARISON = 32
+# A model that leaves up to this multiple of the rival's malware uncertified can still improve a
+# mixture with it.
+_USEFUL_MULTIPLE = 1.2
 
 
-@dataclass(frozen=True)
-class BoostingData:
-    """Labelled samples, each with a weight and optionally a score from which boosting starts."""
+class BoostingData(NamedTuple):
+    """Labelled samples, each with a weight."""
 
     X: csr_matrix
     y: NDArray[np.int64]
     weights: FloatArray
-    offsets: FloatArray | None
-
-    @classmethod
-    def from_rows(
-        cls, rows: LabelledMatrix, benign_weight: float = 1, offsets: FloatArray | None = None
-    ) -> "BoostingData":
-        """Give malicious samples a weight of 1, and benign samples `benign_weight`."""
-        X, y = rows
-        return cls(X=X, y=y, weights=np.where(y, 1.0, benign_weight), offsets=offsets)
-
-    def select_columns(self, columns: NDArray[np.intp]) -> "BoostingData":
-        return replace(self, X=self.X[:, columns])
-
-    def to_dataset(self, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
-        """Convert to LightGBM's type, with the bins and parameters of `reference` if given."""
-        return lightgbm.Dataset(
-            self.X,
-            self.y,
-            weight=self.weights,
-            init_score=self.offsets,
-            reference=reference,
-            params=reference.get_params() if reference else None,
-        )
 
 
-def run_locally(
-    parameters: dict[str, Any],
-    train: BoostingData,
-    validation: BoostingData,
-    advance: ProgressCallback,
-) -> lightgbm.Booster:
-    """Fit a booster in this process."""
-    callbacks: Any = [
-        lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False),
-        lambda _: advance(1),
-    ]
-    return lightgbm.train(
-        parameters, train.to_dataset(), valid_sets=[validation.to_dataset()], callbacks=callbacks
-    )
+class Rival(NamedTuple):
+    """The best figure that another model has reached, from `Criterion.uncertified_share`."""
+
+    uncertified_share: float
+    fpr: float
 
 
-def run_on_cluster(
-    cluster: Cluster,
-    parameters: dict[str, Any],
-    train: BoostingData,
-    validation: BoostingData,
-    advance: ProgressCallback,
-) -> lightgbm.Booster:
-    """Fit a booster with one shard of the training samples on each worker.
+@dataclass(frozen=True)
+class BoostingOptions:
+    """How one ensemble is fitted."""
 
-    Raises UnswayedError if LightGBM fails, as it does when a worker is lost.
-    """
-    workers = sorted(cluster.nthreads())[: len(train.y)]  # No shard may be empty.
-    progress_topic = secrets.token_hex()
-    # LightGBM's Dask interface takes the number of threads from each worker.
-    parameters = {key: value for key, value in parameters.items() if key != "num_threads"}
-    max_trees = parameters.pop("num_iterations")
-    model = lightgbm.DaskLGBMRegressor(
-        client=cluster, n_estimators=max_trees, time_out=_PEER_TIMEOUT_MINUTES, **parameters
-    )
-    X = _scatter_rows(cluster, workers, train.X)
-    y = _scatter_rows(cluster, workers, train.y)
-    weights = _scatter_rows(cluster, workers, train.weights)
-    offsets = None if train.offsets is None else _scatter_rows(cluster, workers, train.offsets)
-    callbacks = [
-        cluster.scatter(_AddValidationSet(validation), broadcast=True, hash=False),
-        lightgbm.early_stopping(EARLY_STOPPING_ROUNDS, verbose=False),
-        partial(_report_tree, workers[0], progress_topic),
-    ]
-    cluster.subscribe_topic(progress_topic, lambda _: advance(1))
-    try:
-        # Hide LightGBM's remarks about ports and threads, which the user has not chosen.
-        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            model.fit(X, y, sample_weight=weights, init_score=offsets, callbacks=callbacks)
-    except lightgbm.basic.LightGBMError as error:
-        cause = str(error).partition("\n")[0].rstrip(". ")
-        raise UnswayedError(
-            f"LightGBM stopped on the cluster: {cause}. Its workers must all stay up, and reach "
-            "each other on any port. No model was written."
-        ) from error
-    finally:
-        cluster.unsubscribe_topic(progress_topic)
-    return model.booster_
+    benign_weight: float = 1
+    offsets: tuple[FloatArray, FloatArray] | None = None
+    """An earlier model's training and validation scores, on top of which the trees are fitted."""
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    """LightGBM's parameters."""
+    rival: Rival | None = None
 
 
-@dataclass(eq=False)  # LightGBM keeps its callbacks in a set, so they must be hashable.
-class _AddValidationSet:
-    """A LightGBM callback that gives a worker all validation samples before its first tree.
+class LightGBMRunner:
+    """Fits boosted trees. The parameters of the first fit decide how the data is binned."""
 
-    Every worker then sees the same validation loss, so they all stop at the same tree.
+    def __init__(self, train: BoostingData, validation: BoostingData) -> None:
+        self._data = train, validation
+        self._datasets: list[Any] = []
+
+    def fit(self, options: BoostingOptions, advance: ProgressCallback) -> list[dict[str, Any]]:
+        """Return the root of each tree, as LightGBM's `dump_model` gives it."""
+        import lightgbm
+
+        train, validation = self._data
+        n_threads = min(max(train.X.nnz // _CELLS_PER_THREAD, 1), available_cpu_count())
+        parameters: dict[str, Any] = {"num_threads": n_threads, **options.parameters}
+        train_set, validation_set = self._prepare_datasets(parameters, options)
+        booster = lightgbm.Booster(parameters, train_set)
+        booster.add_valid(validation_set, "validation")
+        max_trees = parameters["num_iterations"]
+        race = _Race(options.rival, validation.y, max_trees) if options.rival else None
+
+        best_loss, best_size = np.inf, 0
+        for size in range(1, max_trees + 1):
+            has_no_split = booster.update()
+            advance(1)
+            loss = booster.eval_valid()[0][2]
+            if loss < best_loss:
+                best_loss, best_size = loss, size
+            is_stuck = has_no_split or size - best_size >= EARLY_STOPPING_ROUNDS
+            if is_stuck or (race and race.is_lost(booster, size)):
+                break
+        return [tree["tree_structure"] for tree in booster.dump_model(best_size)["tree_info"]]
+
+    def _prepare_datasets(self, parameters: dict[str, Any], options: BoostingOptions) -> list[Any]:
+        import lightgbm
+
+        if not self._datasets:
+            train, validation = self._data
+            train_set = lightgbm.Dataset(train.X, train.y, params=parameters).construct()
+            validation_set = train_set.create_valid(validation.X, validation.y, params=parameters)
+            self._datasets = [train_set, validation_set.construct()]
+        all_offsets = options.offsets or (None, None)
+        for dataset, data, offsets in zip(self._datasets, self._data, all_offsets, strict=True):
+            dataset.set_field("weight", data.weights * np.where(data.y, 1, options.benign_weight))
+            dataset.set_field("init_score", offsets)
+        return self._datasets
+
+
+class _Race:
+    """Tells when a fit can no longer come close to its rival.
+
+    We assume, generously, that each further doubling of the number of trees will shrink the share
+    of uncertified malware by the same factor as the last one did.
     """
 
-    validation: BoostingData
-    before_iteration = True
+    def __init__(self, rival: Rival, labels: NDArray[np.int64], max_trees: int) -> None:
+        self._target = _USEFUL_MULTIPLE * rival.uncertified_share
+        self._criterion = Criterion(labels, rival.fpr)
+        self._max_trees = max_trees
+        self._next_size = _FIRST_COMPARISON
+        self._last_share = 0.0
 
-    def __call__(self, env: Any) -> None:
-        if env.iteration == env.begin_iteration:
-            env.model.add_valid(self.validation.to_dataset(env.model.train_set), "validation")
+    def is_lost(self, booster: Any, size: int) -> bool:
+        if size < self._next_size:
+            return False
+        self._next_size *= 2
+        share = booster.eval_valid(self._measure)[-1][2]
+        last_share, self._last_share = self._last_share, share
+        if not last_share:
+            return False
+        factor = min(share / last_share, 1)
+        return bool(share * factor ** log2(self._max_trees / size) > self._target)
 
-
-def _report_tree(reporting_worker: str, topic: str, env: object) -> None:
-    """Tell the client that a tree is finished. Every worker calls this, but only one reports."""
-    from distributed import get_worker
-
-    worker = get_worker()
-    if worker.address == reporting_worker:
-        worker.log_event(topic, None)
-
-
-def _scatter_rows(cluster: Cluster, workers: list[str], values: Any) -> Any:
-    """Return a Dask array with one shard of the rows on each worker.
-
-    The rows are assigned round-robin, so that every shard of a sorted table is mixed.
-    """
-    import dask.array
-
-    blocks = []
-    for index, worker in enumerate(workers):
-        shard = values[index :: len(workers)].copy()
-        [future] = cluster.scatter([shard], workers=[worker], hash=False)
-        blocks.append(dask.array.from_delayed(future, shard.shape, meta=shard[:0]))
-    return dask.array.concatenate(blocks)
+    def _measure(self, probabilities: FloatArray, _: Any) -> tuple[str, float, bool]:
+        return "uncertified share", self._criterion.uncertified_share(probabilities), False

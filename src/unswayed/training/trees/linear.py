@@ -1,116 +1,294 @@
-"""Fit a linear model against the worst that an attacker with a budget can do to it.
+"""Fit a linear model against the worst that an attacker can do to it.
 
-If no addition lowers the score by more than a cap c, then k additions lower it by at most k * c.
-So we fit a logistic regression whose weights are at least -c, and in which every malicious sample
-has already lost k * c. Removals have a cap of their own.
+A change that the attacker can make without limit must not lower the score, which fixes the sign of
+its feature's weight. A change under a budget may lower it a little: if no addition lowers the score
+by more than a cap c, then k additions lower it by at most k * c. So we fit a logistic regression
+whose weights are at least -c, and in which every malicious sample has already lost k * c. That
+spreads the evidence of being benign thinly over many features. Removals have a cap of their own.
 
 The loss is convex in the weights and the caps together. We alternate between the two: a few steps
-of L-BFGS-B on the weights, and then one step on the caps.
+of L-BFGS-B on the weights, and then one step on the caps. Each shard of the samples computes its
+own part of the loss and the gradient.
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, OptimizeResult, minimize
+from scipy.sparse import csr_matrix
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 from unswayed.data.table import LabelledMatrix
-from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.progress import progress_bar
+from unswayed.training.trees.counts import FeatureCounts
+from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
+from unswayed.util.progress import ProgressCallback, progress_bar
+from unswayed.util.shards import Shards
 
-# The L2 penalty is this times the mean number of features in a sample, so that the prior on a score
-# does not grow with the number of terms in it.
-_RIDGE_PER_FEATURE = 0.15
+# A feature of a single sample would only memorise that sample.
+_MIN_SAMPLES_WITH_FEATURE = 2
+# This leaves out the weights that would be barely above 0, on features that must be monotone.
+_L1_PENALTY = 0.02
 # The caps start where a whole budget lowers the score by this much.
 _INITIAL_DECREASE = 0.5
-_ROUNDS = 8
-_LBFGS_STEPS_PER_ROUND = 20
+# Each pair is for a first fit, and for a further one that starts from the result of the last.
+_STEPS_WITHOUT_CAPS = 50, 40
+_ROUNDS_WITH_CAPS = 7, 4
+_STEPS_PER_ROUND = 15
+_LBFGS_MEMORY = 6
+# A typical value of p * (1 - p) for a sample, which is its part of the loss's curvature.
+_TYPICAL_CURVATURE = 0.02
+# Each sample's loss and slope are rounded to this grid, on which their sums are exact. The model
+# then does not depend on the order of the samples, or on how they are divided into shards.
+_GRID = 2.0**-28
+
+
+@dataclass(frozen=True)
+class WeightLimits:
+    """What an attacker can do to each feature. Index 0 is for additions, and 1 for removals."""
+
+    is_monotone: BoolArray
+    """An array of shape (2, n_features), which marks changes that must not lower the score."""
+    is_budgeted: BoolArray
+    """The same for the changes that use up one unit of their budget, and are capped."""
+    budgets: FloatArray
+    """The two budgets. One that covers no feature is 0."""
+
+    @classmethod
+    def monotone(cls, is_allowed: BoolArray) -> "WeightLimits":
+        return cls(is_allowed, np.zeros_like(is_allowed), np.zeros(2))
+
+    @classmethod
+    def under_budgets(
+        cls,
+        is_allowed: BoolArray,
+        is_unlimited: BoolArray,
+        budgets: tuple[float, float],
+        counts: FeatureCounts,
+    ) -> "WeightLimits":
+        """Take masks of all allowed changes, and of those that use no budget."""
+        is_budgeted = is_allowed & ~is_unlimited & counts.varies_in(_MIN_SAMPLES_WITH_FEATURE)
+        # A budget that is enough to change all of its features is no limit.
+        is_budgeted[np.array(budgets) >= is_budgeted.sum(axis=1)] = False
+        return cls(
+            is_monotone=is_allowed & ~is_budgeted,
+            is_budgeted=is_budgeted,
+            budgets=np.where(is_budgeted.any(axis=1), budgets, 0),
+        )
+
+    def select(self, columns: IndexArray) -> "WeightLimits":
+        return WeightLimits(
+            self.is_monotone[:, columns], self.is_budgeted[:, columns], self.budgets
+        )
+
+    def bounds(self, caps: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the lower and the upper bounds on the weights."""
+        capped = np.where(self.is_budgeted, caps[:, None], np.inf)
+        by_addition, by_removal = np.where(self.is_monotone, 0, capped)
+        return -by_addition, by_removal
+
+
+class Regularization(NamedTuple):
+    """An L2 penalty for each feature's weight, and the weight of a benign sample in the loss."""
+
+    penalties: FloatArray
+    benign_weight: float = 1
+
+    @classmethod
+    def informed(cls, counts: FeatureCounts, strength: float) -> "Regularization":
+        """Penalise a feature less if it is rare, and if it is much more common in one class.
+
+        The second part follows NBSVM (Wang and Manning, 2012), which scales each feature by its
+        log-count ratio. On wide, sparse data this does far better than one penalty for all.
+        """
+        evidence = np.abs(counts.log_ratios()) + 0.1
+        return cls(strength * counts.totals**0.4 / evidence**0.7)
+
+    @classmethod
+    def uniform(
+        cls, counts: FeatureCounts, strength: float, benign_weight: float
+    ) -> "Regularization":
+        """Give all features one penalty, in proportion to the number of features in a sample.
+
+        The prior on a score then does not grow with the number of terms in it.
+        """
+        mean_size = counts.totals.sum() / counts.n_samples
+        return cls(np.full(len(counts.totals), strength * mean_size), benign_weight)
 
 
 def fit_linear(
-    rows: LabelledMatrix,
-    benign_weight: float,
-    is_monotone: BoolArray,
-    is_budgeted: BoolArray,
-    budgets: FloatArray,
-) -> FloatArray:
-    """Return one weight for each feature. The intercept is left to the threshold.
+    samples: Shards[LabelledMatrix],
+    counts: FeatureCounts,
+    limits: WeightLimits,
+    regularizations: Sequence[Regularization],
+) -> list[FloatArray]:
+    """Fit a weight for each feature, once under each regularization. No intercept is returned.
 
-    Both masks have the shape (2, n_features), and `budgets` has the shape (2,). Index 0 is for
-    additions and index 1 for removals. A change marked in `is_monotone` must not lower the score at
-    all. A change marked in `is_budgeted` uses up one unit of its budget, and is capped.
+    Each fit starts from the result of the one before, so the strongest penalty should come first.
     """
-    loss = _RobustLogisticLoss(rows, benign_weight)
-    parameters = np.zeros(loss.n_parameters)
-    caps = _INITIAL_DECREASE / np.maximum(budgets, 1)
-    log_step_sizes = np.ones(2)
-    last_directions = np.zeros(2)
-    with progress_bar("Fitting the weights", "rounds", _ROUNDS) as advance:
-        for _ in range(_ROUNDS):
-            lower, upper = _parameter_bounds(is_monotone, is_budgeted, caps)
-            result = minimize(
-                loss,
-                parameters,
-                args=(float(budgets @ caps),),
-                method="L-BFGS-B",
-                jac=True,
-                bounds=Bounds(lower, upper),
-                options={"maxiter": _LBFGS_STEPS_PER_ROUND},
-            )
-            parameters = result.x
+    columns = np.flatnonzero(_can_have_weight(counts, limits))
+    weights = np.zeros((len(regularizations), len(counts.totals)))
+    if not len(columns):
+        return list(weights)
+    # Threads only slow down the optimizer's short vector operations.
+    with threadpool_limits(1, "blas"), progress_bar("Fitting linear models", "steps") as advance:
+        solver = _Solver(
+            samples.derive(partial(_select_columns, columns)),
+            counts.select(columns),
+            limits.select(columns),
+            advance,
+        )
+        path = (each._replace(penalties=each.penalties[columns]) for each in regularizations)
+        weights[:, columns] = list(solver.follow(path))
+    return list(weights)
 
+
+def _can_have_weight(counts: FeatureCounts, limits: WeightLimits) -> BoolArray:
+    """Mark the features whose best weight may differ from 0. On wide data, that is a small part."""
+    must_not_be_negative, must_not_be_positive = limits.is_monotone
+    in_benign, in_malicious = counts.by_class > 0
+    is_useful = (in_malicious & ~must_not_be_positive) | (in_benign & ~must_not_be_negative)
+    can_have: BoolArray = is_useful & counts.varies_in(_MIN_SAMPLES_WITH_FEATURE)
+    return can_have
+
+
+def _select_columns(columns: IndexArray, rows: LabelledMatrix) -> LabelledMatrix:
+    X, y = rows
+    X = X[:, columns]
+    return csr_matrix((np.ones(X.nnz), X.indices, X.indptr), shape=X.shape), y
+
+
+class _Solver:
+    """Minimises the penalised logistic loss, with every malicious score lowered by an attack.
+
+    The features and the labels are centred, so that the intercept need not follow every change in
+    a weight or a cap.
+    """
+
+    def __init__(
+        self,
+        samples: Shards[LabelledMatrix],
+        counts: FeatureCounts,
+        limits: WeightLimits,
+        advance: ProgressCallback,
+    ) -> None:
+        self._samples = samples
+        self._counts = counts
+        self._limits = limits
+        self._advance = advance
+        self._feature_means = counts.totals / counts.n_samples
+        must_not_be_negative, must_not_be_positive = limits.is_monotone
+        self._l1_slopes = _L1_PENALTY * (must_not_be_negative.astype(int) - must_not_be_positive)
+        self._parameters = np.zeros(len(counts.totals) + 1)
+        """The weights, followed by the intercept."""
+        self._caps = _INITIAL_DECREASE / np.maximum(limits.budgets, 1)
+        self._slope_in_decrease = 0.0
+        """The derivative of the loss in the attack's decrease, at the last evaluation."""
+
+    def follow(self, path: Iterator[Regularization]) -> Iterator[FloatArray]:
+        """Yield the weights under each regularization in turn."""
+        for index, regularization in enumerate(path):
+            stage = min(index, 1)
+            if self._limits.is_budgeted.any():
+                self._fit_weights_and_caps(regularization, _ROUNDS_WITH_CAPS[stage])
+            else:
+                self._fit_weights(regularization, _STEPS_WITHOUT_CAPS[stage])
+            yield self._parameters[:-1]
+
+    def _fit_weights_and_caps(self, regularization: Regularization, n_rounds: int) -> None:
+        log_step_sizes = np.ones(2)
+        last_directions = np.zeros(2)
+        for _ in range(n_rounds - 1):
+            outward_pulls = self._fit_weights(regularization, _STEPS_PER_ROUND)
             # A larger cap frees the weights that sit at it, but costs every malicious sample more.
             # The cap grows while the first effect outweighs the second.
-            at_bound = [parameters == lower, parameters == upper]
-            outward_pull = np.where(at_bound, [result.jac, -result.jac], 0)[:, 1:]
-            gain = (np.maximum(outward_pull, 0) * is_budgeted).sum(axis=1)
-            directions = np.sign(gain - budgets * loss.slope_in_decrease())
+            gains = (outward_pulls * self._limits.is_budgeted).sum(axis=1)
+            directions = np.sign(gains - self._limits.budgets * self._slope_in_decrease)
             # A cap is doubled or halved at first, and takes a smaller step after each reversal.
-            is_reversed = directions * last_directions < 0
-            log_step_sizes = np.where(is_reversed, log_step_sizes / 2, log_step_sizes)
-            caps = caps * 2 ** (directions * log_step_sizes)
+            log_step_sizes[directions * last_directions < 0] /= 2
+            self._caps = self._caps * 2 ** (directions * log_step_sizes)
             last_directions = directions
-            advance(1)
-    return parameters[1:]
+        self._fit_weights(regularization, _STEPS_PER_ROUND)
+
+    def _fit_weights(self, regularization: Regularization, n_steps: int) -> FloatArray:
+        """Improve the weights, and return how hard each pulls at its lower and its upper bound."""
+        # L-BFGS needs far fewer steps if the loss is about equally curved in every parameter.
+        scales = self._square_roots_of_curvature(regularization)
+        lower, upper = self._limits.bounds(self._caps)
+        lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
+
+        def scaled_loss(point: FloatArray) -> tuple[float, FloatArray]:
+            loss, gradient = self._loss(point / scales, regularization)
+            return loss, gradient / scales
+
+        result: OptimizeResult = minimize(
+            scaled_loss,
+            self._parameters * scales,
+            method="L-BFGS-B",
+            jac=True,
+            bounds=Bounds(lower * scales, upper * scales),
+            options={"maxiter": n_steps, "maxcor": _LBFGS_MEMORY},
+        )
+        self._parameters = np.clip(result.x / scales, lower, upper)
+        gradient = result.jac * scales
+        is_at_bound = [result.x == lower * scales, result.x == upper * scales]
+        pulls: FloatArray = np.maximum(np.where(is_at_bound, [gradient, -gradient], 0), 0)
+        return pulls[:, :-1]
+
+    def _square_roots_of_curvature(self, regularization: Regularization) -> FloatArray:
+        counts = self._counts
+        benign, malicious = np.column_stack([counts.by_class, counts.class_sizes])
+        # If one class is rare, most samples are far from the boundary and add little curvature.
+        minority_share = min(counts.malicious_share, 1 - counts.malicious_share)
+        per_sample = _TYPICAL_CURVATURE * min(1, 4 * minority_share)
+        curvatures = per_sample * (regularization.benign_weight * benign + malicious)
+        roots: FloatArray = np.sqrt(curvatures + np.append(regularization.penalties, 0))
+        return roots
+
+    def _loss(
+        self, parameters: FloatArray, regularization: Regularization
+    ) -> tuple[float, FloatArray]:
+        """Return the loss and its gradient."""
+        weights = parameters[:-1]
+        malicious_share = self._counts.malicious_share
+        decrease = float(self._limits.budgets @ self._caps)
+        intercept = parameters[-1] - self._feature_means @ weights + decrease * malicious_share
+        parts = self._samples.map(
+            partial(_shard_loss, weights, intercept, decrease, regularization.benign_weight)
+        )
+        loss, gradient, slope, malicious_slope = (sum(terms) for terms in zip(*parts, strict=True))
+        self._slope_in_decrease = malicious_share * slope - malicious_slope
+        self._advance(1)
+
+        l2_slopes = regularization.penalties * weights
+        loss += (l2_slopes / 2 + self._l1_slopes) @ weights
+        gradient += l2_slopes + self._l1_slopes - self._feature_means * slope
+        return loss, np.append(gradient, slope)
 
 
-def _parameter_bounds(
-    is_monotone: BoolArray, is_budgeted: BoolArray, caps: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """Return the lower and the upper bounds on the intercept, which has none, and the weights."""
-    max_decrease = np.where(is_monotone, 0, np.where(is_budgeted, caps[:, None], np.inf))
-    by_addition, by_removal = np.pad(max_decrease, ((0, 0), (1, 0)), constant_values=np.inf)
-    return -by_addition, by_removal
+def _shard_loss(
+    weights: FloatArray,
+    intercept: float,
+    decrease: float,
+    benign_weight: float,
+    rows: LabelledMatrix,
+) -> tuple[float, FloatArray, float, float]:
+    """Return one shard's loss, and its derivatives.
 
-
-class _RobustLogisticLoss:
-    """The weighted, L2-penalised logistic loss, with every malicious score lowered by an attack.
-
-    Its parameters are the intercept followed by the weights. The features and the labels are
-    centred, so that the intercept need not follow every change in a weight or a cap.
+    These are taken in the weights, in all scores at once, and in all malicious scores at once.
     """
+    X, y = rows
+    is_malicious = y == 1
+    scores = X @ weights + intercept
+    margins = np.where(is_malicious, scores - decrease, -scores)
+    signed_weights = np.where(is_malicious, -1, benign_weight)
+    losses = _on_grid(np.abs(signed_weights) * np.logaddexp(0, -margins))
+    slopes = _on_grid(signed_weights * expit(-margins))
+    return losses.sum(), X.T @ slopes, slopes.sum(), slopes[is_malicious].sum()
 
-    def __init__(self, rows: LabelledMatrix, benign_weight: float) -> None:
-        X, y = rows
-        self.n_parameters: int = X.shape[1] + 1
-        self._X = X.astype(np.float64)
-        self._sample_weights = np.where(y == 1, 1, benign_weight)
-        self._signs = 2 * y - 1
-        self._feature_means = np.asarray(self._X.mean(axis=0)).ravel()
-        self._centred_labels = y - y.mean()
-        self._ridge = _RIDGE_PER_FEATURE * self._feature_means.sum()
-        # The derivative of the loss in each sample's score, at the last call.
-        self._slopes = np.zeros(len(y))
 
-    def __call__(self, parameters: FloatArray, decrease: float) -> tuple[float, FloatArray]:
-        """Return the loss and its gradient, if the attack lowers a score by `decrease`."""
-        weights = parameters[1:]
-        intercept = parameters[0] - self._feature_means @ weights
-        margins = self._signs * (self._X @ weights + intercept - decrease * self._centred_labels)
-        self._slopes = slopes = -self._signs * self._sample_weights * expit(-margins)
-        gradient = self._X.T @ slopes - self._feature_means * slopes.sum() + self._ridge * weights
-        penalty = self._ridge / 2 * weights @ weights
-        value = self._sample_weights @ np.logaddexp(0, -margins) + penalty
-        return value, np.append(slopes.sum(), gradient)
-
-    def slope_in_decrease(self) -> float:
-        """Return the derivative of the loss in `decrease`, at the last call."""
-        return -float(self._slopes @ self._centred_labels)
+def _on_grid(values: FloatArray) -> FloatArray:
+    return np.rint(values / _GRID) * _GRID

@@ -1,228 +1,224 @@
-"""Fit the candidates for the certified submodel ("the core"), and pick the best.
+"""Fit the candidates for the certified submodel ("the core"), and return their best mixture.
 
-Without a budget the only candidate is an ensemble of monotone trees. With a budget the core need
-not be monotone, which gives two more candidates: a linear model, and that model plus monotone
-trees. We keep the one that certifies the most validation malware. See docs/budgets.md.
+The candidates are monotone linear models and monotone trees. With a budget the core need not be
+monotone, which adds linear models with capped weights, and one of those plus monotone trees. The
+linear models are cheap and come first, so that trees which cannot catch up are stopped early. Only
+validation samples decide the mixture. See docs/training.md.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from math import prod
+from math import inf
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from unswayed.data.table import LabelledMatrix
-from unswayed.models.bitset_traversal import LEAF
-from unswayed.models.sensitivity import BudgetSensitivity
-from unswayed.models.tree_ensemble import Tree, TreeEnsemble
+from unswayed.models.flat_trees import LEAF
+from unswayed.models.tree_ensemble import Tree
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
-from unswayed.threats.budgets import budgets_of
+from unswayed.threats.budgets import budgets_of, with_budgets
 from unswayed.training.trees import boosting
-from unswayed.training.trees.linear import fit_linear
+from unswayed.training.trees.counts import FeatureCounts
+from unswayed.training.trees.lightgbm_runner import BoostingOptions, Rival
+from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear
+from unswayed.training.trees.mixture import Candidate, Criterion, select_shares, weighted_sum
 from unswayed.util.arrays import BoolArray, FloatArray
-from unswayed.util.cluster import Cluster
+from unswayed.util.shards import Shards
 
+# The strengths of the linear models' L2 penalties, with the strongest first.
+_MONOTONE_STRENGTHS = 2.0, 0.4, 0.08
+_CAPPED_STRENGTHS = 1.25, 0.25
+_UNIFORM_STRENGTH = 0.15
 # A larger weight on benign samples gained nothing in our experiments.
 _MAX_BENIGN_WEIGHT = 5
-# To sample features for each tree, LightGBM copies the table, at a cost of rows times columns. On
-# tables with more cells than this, we sample features for each split instead.
-_MAX_CELLS_TO_COPY = 200_000_000
-# When trees are added to the linear model, it keeps this share of each weight whose evidence
+# When trees are added to a linear model, it keeps this share of each weight whose evidence
 # monotone trees could learn too.
 _LINEAR_SHARE = 0.5
 _LEAF_L2_PENALTY = 3.0
-# Candidates are compared at every threshold up to this multiple of the target FPR.
-_COMPARED_FPR_MULTIPLE = 3
-_MIN_COMPARED_THRESHOLDS = 30
 # The sigmoid is as good as 0 or 1 beyond a logit of this size.
 _SATURATING_LOGIT = 50
 
-_FitTrees = Callable[..., list[Tree]]
-"""Fits monotone trees, given the keywords of `boosting.fit_monotone_trees`."""
+Samples = TypeVar("Samples")
+FitTrees = Callable[[BoostingOptions], list[Tree]]
 
 
 @dataclass(frozen=True)
-class CoreSelector:
+class LinearProblem:
+    """The training samples as a linear model reads them, with one 0/1 column for each weight."""
+
+    samples: Shards[LabelledMatrix]
+    counts: FeatureCounts
+    inputs: Sequence[int]
+    """The trees' input that each column stands for."""
+    is_allowed: BoolArray
+    """The changes that an attacker can make, as `as_mask` gives them."""
+
+    def stumps(self, weights: FloatArray) -> list[Tree]:
+        """Express a linear model as trees, with one single-split tree for each non-zero weight."""
+        return [
+            Tree([self.inputs[column], LEAF, LEAF], [0.0, float(weights[column])])
+            for column in np.flatnonzero(weights).tolist()
+        ]
+
+
+class _MonotoneFits(NamedTuple):
+    """What is fitted only once for all threats that differ in their budgets alone."""
+
+    problem: LinearProblem
+    fit_trees: FitTrees
+    candidates: list[Candidate]
+
+
+class CoreSelector(ABC, Generic[Samples]):
     """Fits cores on one data set, for threats that may differ in their budgets.
 
-    The matrices have a column for each normal form, and then one for each OR-feature.
+    A subclass says how its kind of samples is laid out and scored.
     """
 
-    train: LabelledMatrix
-    validation: LabelledMatrix
-    features: Sequence[str]
-    """The normal forms."""
-    or_features: Sequence[Sequence[int]]
-    """For each OR-feature, the columns of its members."""
-    directions: AllowedDirections
-    """The directions in which an attacker can change each column, whatever the budget."""
-    fpr: float
-    cluster: Cluster | None = None
+    def __init__(
+        self,
+        *,
+        train: Samples,
+        validation: Samples,
+        unfamiliar: Samples,
+        train_labels: NDArray[np.int64],
+        criterion: Criterion,
+    ) -> None:
+        self._train = train
+        self._validation = validation
+        self._unfamiliar = unfamiliar
+        self._train_labels = train_labels
+        self._criterion = criterion
+        # The lower the FPR, the more a false positive costs.
+        self._benign_weight = float(np.clip(np.sqrt(0.5 / criterion.fpr), 1, _MAX_BENIGN_WEIGHT))
+        self._monotone_fits: dict[Threat, _MonotoneFits] = {}
 
-    def best(self, threat: Threat) -> TreeEnsemble:
-        """Return the best core for a threat that allows no change outside our directions."""
-        candidates = [self.monotone, *self._budget_bounded_candidates(threat)]
-        if len(candidates) == 1:
-            return self.monotone
-        return min(candidates, key=lambda core: self._mean_uncertified(core, threat))
+    def best_core(self, threat: Threat) -> list[Tree]:
+        """Return the trees of the best core for this threat."""
+        unlimited = without_limits(threat)
+        if unlimited not in self._monotone_fits:
+            self._monotone_fits[unlimited] = self._fit_monotone(unlimited)
+        fits = self._monotone_fits[unlimited]
+        candidates = [*fits.candidates, *self._further_candidates(threat)]
+        shares, cost = select_shares(candidates, self._criterion)
+        if capped := self._capped_candidates(threat, fits):
+            # The search is greedy, so more candidates alone would not rule out a worse result.
+            all_shares, lower_cost = select_shares(candidates + capped, self._criterion)
+            if lower_cost < cost:
+                return weighted_sum(candidates + capped, all_shares)
+        return weighted_sum(candidates, shares)
 
-    @cached_property
-    def monotone(self) -> TreeEnsemble:
-        """The monotone candidate, which is the same for every budget."""
-        X, _ = self.train
-        return self._ensemble(averaged_trees(self._fit, self._benign_weight, prod(X.shape)))
+    @abstractmethod
+    def free_trees(self) -> list[Tree]:
+        """Fit ordinary trees, for the uncertified submodel."""
 
-    def _budget_bounded_candidates(self, threat: Threat) -> list[TreeEnsemble]:
-        """Fit the non-monotone candidates. There are none unless a budget limits the attacker."""
-        if np.isinf(budgets_of(threat)).all():
-            return []
-        is_allowed = as_mask(self.directions)
-        is_unlimited = as_mask(
-            AllowedDirections.without_budget(threat, self.features, self.or_features)
-        )
-        weights = budget_weights(self.train, self._benign_weight, is_allowed, is_unlimited, threat)
-        if weights is None:
-            return []
-        linear = stumps(weights_beside_trees(weights, is_allowed))
-        ensemble = self._ensemble(linear)
-        _, y_train = self.train
-        trees = trees_on_top(
-            self._fit,
-            self._worst_case_scores(ensemble, threat, self.train),
-            self._worst_case_scores(ensemble, threat, self.validation),
-            y_train,
-            self._benign_weight,
-        )
-        return [self._ensemble(linear + trees), self._ensemble(stumps(weights))]
+    @abstractmethod
+    def _linear_problem(self, threat: Threat) -> LinearProblem:
+        """Lay out the training samples for a linear model, under a threat without budgets."""
 
+    @abstractmethod
+    def _unlimited_changes(self, threat: Threat) -> BoolArray:
+        """Mark the changes to the columns of `_linear_problem` that use no budget."""
+
+    @abstractmethod
+    def _tree_fitter(self, threat: Threat, problem: LinearProblem, weights: FloatArray) -> FitTrees:
+        """Return a function that fits monotone trees. A linear model's weights guide screening."""
+
+    @abstractmethod
     def _worst_case_scores(
-        self, core: TreeEnsemble, threat: Threat, rows: LabelledMatrix
-    ) -> FloatArray:
+        self, trees: list[Tree], threat: Threat, *sample_sets: Samples
+    ) -> list[FloatArray]:
         """Return the score of each benign sample, and the lower bound of each malicious one."""
-        X, y = rows
-        scores = core.score(X)
-        sensitivity = BudgetSensitivity.from_trees(core, self.features, threat)
-        scores[y == 1] -= sensitivity.worst_case_decrease(X[y == 1])
-        return scores
 
-    def _mean_uncertified(self, core: TreeEnsemble, threat: Threat) -> float:
-        _, y = self.validation
-        return mean_uncertified(self._worst_case_scores(core, threat, self.validation), y, self.fpr)
+    def _further_candidates(self, threat: Threat) -> list[Candidate]:
+        """Fit any candidates that only this kind of samples has."""
+        return []
 
-    @property
-    def _fit(self) -> _FitTrees:
-        return partial(
-            boosting.fit_monotone_trees, self.train, self.validation, self.directions, self.cluster
+    def _fit_monotone(self, threat: Threat) -> _MonotoneFits:
+        problem = self._linear_problem(threat)
+        path = [Regularization.informed(problem.counts, each) for each in _MONOTONE_STRENGTHS]
+        limits = WeightLimits.monotone(problem.is_allowed)
+        all_weights = fit_linear(problem.samples, problem.counts, limits, path)
+        candidates = [self._candidate(problem.stumps(weights), threat) for weights in all_weights]
+
+        fit_trees = self._tree_fitter(threat, problem, np.mean(all_weights, axis=0))
+        rival = self._rival(candidates)
+        # The two ensembles err differently: one fears false positives more, and the other uses a
+        # random half of the features in each tree.
+        trees = fit_trees(BoostingOptions(benign_weight=2 * self._benign_weight, rival=rival))
+        candidates.append(self._candidate(trees, threat))
+        # A model that needs more trees than this gains more from them than from a second ensemble.
+        if len(trees) <= boosting.MAX_TREES // 2:
+            parameters = {
+                "feature_fraction": 0.5,
+                "num_iterations": boosting.MAX_TREES - len(trees),
+            }
+            trees = fit_trees(BoostingOptions(parameters=parameters, rival=rival))
+            candidates.append(self._candidate(trees, threat))
+        return _MonotoneFits(problem, fit_trees, candidates)
+
+    def _capped_candidates(self, threat: Threat, fits: _MonotoneFits) -> list[Candidate]:
+        """Fit the non-monotone candidates. There are none unless a budget limits the attacker."""
+        budgets = budgets_of(threat)
+        if budgets == (inf, inf):
+            return []
+        problem, counts = fits.problem, fits.problem.counts
+        is_unlimited = self._unlimited_changes(threat)
+        limits = WeightLimits.under_budgets(problem.is_allowed, is_unlimited, budgets, counts)
+        if not limits.is_budgeted.any():
+            return []
+        path = [
+            Regularization.uniform(counts, _UNIFORM_STRENGTH, self._benign_weight),
+            *(Regularization.informed(counts, strength) for strength in _CAPPED_STRENGTHS),
+        ]
+        all_weights = fit_linear(problem.samples, counts, limits, path)
+        candidates = [self._candidate(problem.stumps(weights), threat) for weights in all_weights]
+        rival = self._rival(fits.candidates + candidates)
+        return [*candidates, self._with_trees_on_top(all_weights[0], threat, fits, rival)]
+
+    def _with_trees_on_top(
+        self, weights: FloatArray, threat: Threat, fits: _MonotoneFits, rival: Rival
+    ) -> Candidate:
+        """Fit monotone trees on top of the worst-case scores of a linear model."""
+        can_increase, can_decrease = fits.problem.is_allowed
+        # Monotone trees cannot learn a weight that the attacker can exploit, so those stay whole.
+        is_exploitable = np.where(weights > 0, can_decrease, can_increase)
+        linear = fits.problem.stumps(np.where(is_exploitable, 1, _LINEAR_SHARE) * weights)
+        train, validation = self._worst_case_scores(linear, threat, self._train, self._validation)
+        intercept = _best_intercept(train, self._train_labels, self._benign_weight)
+        options = BoostingOptions(
+            benign_weight=self._benign_weight,
+            offsets=(train + intercept, validation + intercept),
+            parameters={"lambda_l2": _LEAF_L2_PENALTY},
+            rival=rival,
         )
+        return self._candidate(linear + fits.fit_trees(options), threat)
 
-    @property
-    def _benign_weight(self) -> float:
-        return benign_weight_for(self.fpr)
+    def _candidate(self, trees: list[Tree], threat: Threat) -> Candidate:
+        validation, unfamiliar = self._worst_case_scores(
+            trees, threat, self._validation, self._unfamiliar
+        )
+        return Candidate(trees=trees, validation=validation, unfamiliar=unfamiliar)
 
-    def _ensemble(self, trees: list[Tree]) -> TreeEnsemble:
-        X, _ = self.train
-        return TreeEnsemble(trees, X.shape[1])
-
-
-def benign_weight_for(fpr: float) -> float:
-    """Return the weight of a benign sample: the lower the FPR, the more a false positive costs."""
-    return float(np.clip(np.sqrt(0.5 / fpr), 1, _MAX_BENIGN_WEIGHT))
+    def _rival(self, candidates: Sequence[Candidate]) -> Rival:
+        best = min(self._criterion.uncertified_share(each.validation) for each in candidates)
+        return Rival(uncertified_share=best, fpr=self._criterion.fpr)
 
 
-def averaged_trees(fit: _FitTrees, benign_weight: float, n_cells: int) -> list[Tree]:
-    """Fit the mean of two monotone models, on a table with `n_cells` cells.
-
-    The first gives more weight to benign samples, and the second uses a random half of the features
-    at a time. No other monotone model did clearly better (docs/benchmarks.md).
-    """
-    trees = fit(benign_weight=2 * benign_weight)
-    # A model that needs this many trees gains more from them than from averaging.
-    if len(trees) > boosting.MAX_TREES // 2:
-        return trees
-    sampling = "feature_fraction_bynode" if n_cells > _MAX_CELLS_TO_COPY else "feature_fraction"
-    trees += fit(overrides={sampling: 0.5, "num_iterations": boosting.MAX_TREES - len(trees)})
-    return [Tree(tree.nodes, [leaf / 2 for leaf in tree.leaves]) for tree in trees]
-
-
-def budget_weights(
-    rows: LabelledMatrix,
-    benign_weight: float,
-    is_allowed: BoolArray,
-    is_unlimited: BoolArray,
-    threat: Threat,
-) -> FloatArray | None:
-    """Fit a linear model under the threat's budgets, or return None if they limit nothing.
-
-    The masks come from `as_mask`. They mark all allowed changes, and those that use no budget.
-    """
-    X, _ = rows
-    budgets = np.array(budgets_of(threat))
-    is_usable = boosting.is_splittable(X)
-    is_budgeted = is_allowed & ~is_unlimited & is_usable
-    # A budget that is enough to change all of its features is no limit.
-    is_budgeted[budgets >= is_budgeted.sum(axis=1)] = False
-    if not is_budgeted.any():
-        return None
-    return fit_linear(
-        rows,
-        benign_weight,
-        # A feature that must be monotone in both directions gets a weight of 0.
-        is_monotone=(is_allowed & ~is_budgeted) | ~is_usable,
-        is_budgeted=is_budgeted,
-        budgets=np.where(is_budgeted.any(axis=1), budgets, 0),
-    )
-
-
-def weights_beside_trees(weights: FloatArray, is_allowed: BoolArray) -> FloatArray:
-    """Return the part of a linear model that is kept when monotone trees are added to it."""
-    can_increase, can_decrease = is_allowed
-    # Monotone trees cannot learn a weight that the attacker can exploit, so those stay whole.
-    is_exploitable = np.where(weights > 0, can_decrease, can_increase)
-    return np.where(is_exploitable, 1, _LINEAR_SHARE) * weights
-
-
-def trees_on_top(
-    fit: _FitTrees,
-    train_scores: FloatArray,
-    validation_scores: FloatArray,
-    y_train: np.ndarray,
-    benign_weight: float,
-) -> list[Tree]:
-    """Fit monotone trees on top of the worst-case scores of a linear model."""
-    intercept = _best_intercept(train_scores, y_train, benign_weight)
-    return fit(
-        benign_weight=benign_weight,
-        train_offsets=train_scores + intercept,
-        validation_offsets=validation_scores + intercept,
-        overrides={"lambda_l2": _LEAF_L2_PENALTY},
-    )
-
-
-def mean_uncertified(worst_case_scores: FloatArray, y: np.ndarray, fpr: float) -> float:
-    """Count the uncertified malicious samples, averaged over many thresholds.
-
-    The count at the target FPR alone is too noisy to choose by.
-    """
-    n_thresholds = max(_MIN_COMPARED_THRESHOLDS, int(_COMPARED_FPR_MULTIPLE * fpr * np.sum(y == 0)))
-    thresholds = np.sort(worst_case_scores[y == 0])[-n_thresholds:]
-    return float(np.searchsorted(np.sort(worst_case_scores[y == 1]), thresholds, "right").mean())
+def without_limits(threat: Threat) -> Threat:
+    """Return the threat with no budgets, except those of 0, which forbid a kind of change."""
+    return with_budgets(threat, *(inf if budget else 0 for budget in budgets_of(threat)))
 
 
 def as_mask(directions: AllowedDirections) -> BoolArray:
     """Return an array of shape (2, n_columns): one row for additions, and one for removals."""
     return np.array([directions.can_increase, directions.can_decrease], bool).reshape(2, -1)
-
-
-def stumps(weights: FloatArray) -> list[Tree]:
-    """Express a linear model as trees, with one single-split tree for each non-zero weight."""
-    return [
-        Tree([int(feature), LEAF, LEAF], [0.0, float(weights[feature])])
-        for feature in np.flatnonzero(weights)
-    ]
 
 
 def _best_intercept(scores: FloatArray, y: np.ndarray, benign_weight: float) -> float:

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from unswayed.errors import warn
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.detector_model import Submodel
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
 

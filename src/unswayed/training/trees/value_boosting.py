@@ -3,7 +3,7 @@
 Nothing here is trusted: a `ValueFloor` holds for whatever trees come out.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, nextafter
 from typing import Any, NamedTuple
@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.conditions import Condition
+from unswayed.models.flat_trees import LEAF
 from unswayed.models.tree_ensemble import Tree
 from unswayed.threats import Threat
 from unswayed.training.trees import boosting
-from unswayed.training.trees.lightgbm_runner import BoostingData
+from unswayed.training.trees.lightgbm_runner import BoostingData, BoostingOptions, LightGBMRunner
 from unswayed.training.trees.value_views import View, column_values
 from unswayed.util.arrays import FloatArray, IndexArray
 from unswayed.util.cluster import Cluster
+from unswayed.util.shards import Shards
 
 _Box = dict[int, tuple[float, float, bool]]
 """For each column on the way to a leaf: `low <= x < high`, and whether a missing value passes."""
@@ -56,9 +57,7 @@ class Design:
         """The monotone constraint of every column."""
         return [*self.bit_signs.tolist(), *(view.sign for view in self.views)]
 
-    def boosting_data(
-        self, samples: MixedSamples, benign_weight: float, offsets: FloatArray | None
-    ) -> BoostingData:
+    def boosting_data(self, samples: MixedSamples) -> BoostingData:
         """Lay out samples for LightGBM."""
         malicious = np.flatnonzero(samples.y == 1)
         n_copies = 2 if self.scatters else 0
@@ -87,42 +86,36 @@ class Design:
         return BoostingData(
             X=hstack([samples.bits[rows][:, self.bit_columns], views], "csr", np.float64),
             y=y,
-            weights=np.where(y, 1 / (1 + n_copies), benign_weight),
-            offsets=None if offsets is None else offsets[rows],
+            weights=np.where(y, 1 / (1 + n_copies), 1),
         )
 
 
-def fit_trees(
-    design: Design,
-    train: MixedSamples,
-    validation: MixedSamples,
-    input_of: Callable[[Condition], int],
-    cluster: Cluster | None,
-    *,
-    benign_weight: float = 1,
-    train_offsets: FloatArray | None = None,
-    validation_offsets: FloatArray | None = None,
-    overrides: Mapping[str, object] | None = None,
-) -> list[Tree]:
-    """Fit trees that follow the design's signs. `input_of` gives each condition its column.
+class ValueBooster:
+    """Fits trees that follow a design's signs. `input_of` gives each condition its column.
 
-    The keywords are those of `boosting.fit_monotone_trees`.
+    On a cluster, one worker runs LightGBM.
     """
-    if not design.signs:
-        return []
-    settings = boosting.monotone_settings(design.signs) if design.threat else {}
-    booster = boosting.fit_booster(
-        "Fitting certified trees" if design.threat else "Fitting trees",
-        design.boosting_data(train, benign_weight, train_offsets),
-        design.boosting_data(validation, benign_weight, validation_offsets),
-        {**settings, **(overrides or {})},
-        cluster,
-    )
-    signs = np.array(design.signs)
-    return [
-        _read_tree(entry["tree_structure"], design, signs, input_of)
-        for entry in booster.dump_model()["tree_info"]
-    ]
+
+    def __init__(
+        self,
+        design: Design,
+        train: MixedSamples,
+        validation: MixedSamples,
+        input_of: Callable[[Condition], int],
+        cluster: Cluster | None,
+    ) -> None:
+        self._design = design
+        self._input_of = input_of
+        runner = LightGBMRunner(design.boosting_data(train), design.boosting_data(validation))
+        self._runner = Shards.place([runner], cluster)
+
+    def fit(self, options: BoostingOptions) -> list[Tree]:
+        design = self._design
+        if not design.signs:
+            return []
+        roots = boosting.fit_booster(self._runner, options, design.signs if design.threat else None)
+        signs = np.array(design.signs)
+        return [_read_tree(root, design, signs, self._input_of) for root in roots]
 
 
 def _read_tree(

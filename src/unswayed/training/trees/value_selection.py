@@ -1,21 +1,19 @@
-"""Fit the submodels of a detector on numbers and categories, and pick the best core.
+"""Fit the submodels of a detector on numbers and categories.
 
-The first candidate for the core is monotone in every feature that moves, and free in the others.
-Where a move is bounded, it is trained on malicious samples that have made the worst such move. A
-second candidate is free in those features too. A budget adds the two candidates with a linear model
-that `model_selection.py` describes. We keep the one that certifies the most validation malware.
+The candidates for the core are those of `model_selection.py`. Its trees are monotone in every
+feature that moves, and free in the others. Where a move is bounded, they are trained on malicious
+samples that have made the worst such move. One further candidate is free in those features too.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from math import inf
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 
 from unswayed.data.table import LabelledMatrix, Table
 from unswayed.data.value_columns import value_columns
-from unswayed.models.bitset_traversal import LEAF
 from unswayed.models.conditions import Condition, ValueInputs
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel
@@ -23,23 +21,32 @@ from unswayed.models.plain_flips import possible_flips
 from unswayed.models.tree_ensemble import Tree
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
-from unswayed.threats.budgets import budgets_of, with_budgets
 from unswayed.threats.domains import Domains
 from unswayed.training.preprocessing import TrainingMatrices
-from unswayed.training.trees import model_selection
-from unswayed.training.trees.boosting import is_splittable
+from unswayed.training.trees.counts import FeatureCounts
+from unswayed.training.trees.lightgbm_runner import BoostingOptions
+from unswayed.training.trees.mixture import Candidate, Criterion, cleared_columns
+from unswayed.training.trees.model_selection import (
+    CoreSelector,
+    FitTrees,
+    LinearProblem,
+    as_mask,
+    without_limits,
+)
 from unswayed.training.trees.pruning import prune_unused_features
-from unswayed.training.trees.value_boosting import Design, MixedSamples, fit_trees
+from unswayed.training.trees.screening import screen_columns
+from unswayed.training.trees.value_boosting import Design, MixedSamples, ValueBooster
 from unswayed.training.trees.value_views import View, column_values, usable_views
 from unswayed.util.arrays import BoolArray, FloatArray, index_map
 from unswayed.util.cluster import Cluster
+from unswayed.util.shards import Shards
 
 # The bound for trees that are free in a moving feature loosens with every distinct threshold.
 _SCATTERED_SETTINGS = {"max_bin": 31, "num_leaves": 15}
 
 
-class ValueFitter:
-    """Fits trees on one mixed data set, for threats that may differ in their budgets.
+class ValueFitter(CoreSelector[Table]):
+    """Fits trees on one mixed data set, which must be in this process.
 
     The trees test the plain features, then the OR-features, and then the conditions in the order in
     which any fit first used them. `assemble` turns such trees into a detector.
@@ -54,63 +61,38 @@ class ValueFitter:
         config: DetectorConfig,
         cluster: Cluster | None = None,
     ) -> None:
-        def mixed(rows: LabelledMatrix, table: Table) -> MixedSamples:
-            bits, y = matrices.with_or_features(rows)
+        def mixed(rows: Shards[LabelledMatrix], table: Table) -> MixedSamples:
+            bits, y = matrices.with_or_features(rows).whole
             return MixedSamples(bits, value_columns(table, domains, index_map(domains)).tocsc(), y)
 
         self._matrices = matrices
         self._domains = domains
         self._config = config
-        self._tables = train, validation
-        self._train = mixed(matrices.train, train)
-        self._validation = mixed(matrices.validation, validation)
-        self._benign_weight = model_selection.benign_weight_for(config.fpr)
+        self._cluster = cluster
+        self._mixed_train = mixed(matrices.train, train)
+        self._mixed_validation = mixed(matrices.validation, validation)
+        self._bit_counts = FeatureCounts.from_rows((self._mixed_train.bits, train.y))
         self._conditions: dict[Condition, int] = {}
-        self._fit = partial(
-            fit_trees,
-            train=self._train,
-            validation=self._validation,
-            input_of=self._input_of,
-            cluster=cluster,
+        super().__init__(
+            train=train,
+            validation=validation,
+            unfamiliar=self._without_benign_evidence(validation[validation.y == 0]),
+            train_labels=train.y,
+            criterion=Criterion(validation.y, config.fpr),
         )
 
     def free_trees(self) -> list[Tree]:
-        """Fit ordinary trees, for the uncertified submodel."""
-        X, _ = self._matrices.train
-        columns = np.flatnonzero(is_splittable(X))
-        return self._fit(Design(columns, np.zeros_like(columns), self._views(Threat())))
-
-    def best_core(self, threat: Threat) -> list[Tree]:
-        """Fit the candidates for the certified submodel, and return the best."""
-        monotone = self._design(threat, signs_bounded_moves=True)
-        candidates = [
-            model_selection.averaged_trees(
-                partial(self._fit, monotone), self._benign_weight, self._n_cells(monotone)
-            )
-        ]
-        scattered = self._design(threat, signs_bounded_moves=False)
-        if scattered.signs != monotone.signs:
-            candidates.append(
-                self._fit(
-                    scattered, benign_weight=self._benign_weight, overrides=_SCATTERED_SETTINGS
-                )
-            )
-        candidates += self._budget_bounded_candidates(threat, monotone)
-        if len(candidates) == 1:
-            return candidates[0]
-
-        def mean_uncertified(trees: list[Tree]) -> float:
-            scores = self._worst_case_scores(trees, threat, self._tables[1])
-            return model_selection.mean_uncertified(scores, self._validation.y, self._config.fpr)
-
-        return min(candidates, key=mean_uncertified)
+        plain = self._bit_counts.select(np.arange(len(self._matrices.features)))
+        columns = screen_columns(plain, np.zeros_like(plain.by_class, bool))
+        design = Design(columns, np.zeros_like(columns), self._views(Threat()))
+        return self._booster(design).fit(BoostingOptions())
 
     def assemble(
         self, trees: Mapping[str, Sequence[Tree]], threat: Threat, vocabulary: list[str]
     ) -> DetectorModel:
         """Build a detector from the named submodels' trees. Its thresholds are 0."""
         features, or_features = self._matrices.features, self._matrices.or_features
-        n_plain, n_bits = len(features), self._train.bits.shape[1]
+        n_plain, n_bits = len(features), self._mixed_train.bits.shape[1]
         n_inputs = n_plain + len(self._conditions)
 
         # A detector has its conditions before its OR-features.
@@ -138,25 +120,51 @@ class ValueFitter:
         )
 
     def _input_of(self, condition: Condition) -> int:
-        next_input = self._train.bits.shape[1] + len(self._conditions)
+        next_input = self._mixed_train.bits.shape[1] + len(self._conditions)
         return self._conditions.setdefault(condition, next_input)
 
     def _views(self, threat: Threat) -> list[View]:
-        return list(usable_views(self._train.values, self._domains, threat, self._config.min_count))
+        return list(
+            usable_views(self._mixed_train.values, self._domains, threat, self._config.min_count)
+        )
 
     def _values_of(self, view: View) -> FloatArray:
-        return column_values(self._train.values, view.column)
+        return column_values(self._mixed_train.values, view.column)
 
-    def _n_cells(self, design: Design) -> int:
-        return len(self._train.y) * len(design.signs)
+    def _without_benign_evidence(self, table: Table) -> Table:
+        """Clear the 0/1 features that benign samples have more often than malware does."""
+        forms = set(compress(self._matrices.features, self._bit_counts.log_ratios() < 0))
+        normal_form = self._matrices.canonicalizer.normal_form
+        is_evidence = [
+            name not in self._domains and normal_form(name) in forms for name in table.names
+        ]
+        return replace(table, X=cleared_columns(table.X, np.array(is_evidence, bool)))
 
-    def _design(self, threat: Threat, *, signs_bounded_moves: bool) -> Design:
-        """Choose the columns of a core that needs no budget, and the sign of each."""
-        threat = _without_limits(threat)
-        features, or_features = self._matrices.features, self._matrices.or_features
-        unions = ([features[column] for column in members] for members in or_features)
-        can_set, can_clear = possible_flips(threat, [*([feature] for feature in features), *unions])
-        columns = np.flatnonzero(~(can_set & can_clear) & is_splittable(self._train.bits))
+    def _booster(self, design: Design) -> ValueBooster:
+        return ValueBooster(
+            design, self._mixed_train, self._mixed_validation, self._input_of, self._cluster
+        )
+
+    def _tree_fitter(self, threat: Threat, problem: LinearProblem, weights: FloatArray) -> FitTrees:
+        bit_weights = weights[: len(self._bit_counts.totals)]
+        return self._booster(self._design(threat, bit_weights, signs_bounded_moves=True)).fit
+
+    def _further_candidates(self, threat: Threat) -> list[Candidate]:
+        """Fit trees that are free in the features whose moves are bounded, if there are any."""
+        unlimited = without_limits(threat)
+        views = self._views(unlimited)
+        if not any(view.movement(unlimited, self._values_of(view)).is_bounded for view in views):
+            return []
+        booster = self._booster(self._design(unlimited, None, signs_bounded_moves=False))
+        options = BoostingOptions(benign_weight=self._benign_weight, parameters=_SCATTERED_SETTINGS)
+        return [self._candidate(booster.fit(options), threat)]
+
+    def _design(
+        self, threat: Threat, bit_weights: FloatArray | None, *, signs_bounded_moves: bool
+    ) -> Design:
+        """Choose the columns of a core, and the sign of each, under a threat without budgets."""
+        can_set, can_clear = flips = self._bit_flips(threat)
+        columns = screen_columns(self._bit_counts, flips, bit_weights)
         views = []
         for view in self._views(threat):
             values = self._values_of(view)
@@ -171,70 +179,61 @@ class ValueFitter:
         signs = can_set.astype(np.int64) - can_clear
         return Design(columns, signs[columns], views, threat, scatters=not signs_bounded_moves)
 
-    def _budget_bounded_candidates(self, threat: Threat, monotone: Design) -> list[list[Tree]]:
-        """Fit a linear model under the threat's budgets, and that model plus monotone trees."""
-        if budgets_of(threat) == (inf, inf):
-            return []
-        rows, inputs, is_allowed, is_unlimited = self._linear_problem(threat)
-        weights = model_selection.budget_weights(
-            rows, self._benign_weight, is_allowed, is_unlimited, threat
-        )
-        if weights is None:
-            return []
+    def _bit_flips(self, threat: Threat) -> BoolArray:
+        """Mark the 0/1 inputs that can be set, and in a second row those that can be cleared."""
+        features, or_features = self._matrices.features, self._matrices.or_features
+        unions = ([features[column] for column in members] for members in or_features)
+        return np.array(possible_flips(threat, [*([feature] for feature in features), *unions]))
 
-        def stumps(weights: FloatArray) -> list[Tree]:
-            trees = model_selection.stumps(weights)
-            return [Tree([inputs[tree.nodes[0]], LEAF, LEAF], tree.leaves) for tree in trees]
+    def _linear_views(self, threat: Threat) -> list[View]:
+        """Return the numbers that a linear model reads, whatever the threat's budgets."""
+        return [view for view in self._views(without_limits(threat)) if view.category is None]
 
-        linear = stumps(model_selection.weights_beside_trees(weights, is_allowed))
-        scores = [self._worst_case_scores(linear, threat, table) for table in self._tables]
-        trees = model_selection.trees_on_top(
-            partial(self._fit, monotone), scores[0], scores[1], self._train.y, self._benign_weight
-        )
-        return [linear + trees, stumps(weights)]
+    def _view_changes(self, threat: Threat) -> BoolArray:
+        """Mark the `_linear_views` that can rise without a budget, and those that can fall."""
+        moves = [
+            view.movement(threat, self._values_of(view)) for view in self._linear_views(threat)
+        ]
+        return np.array([[m.can_rise for m in moves], [m.can_fall for m in moves]], bool)
 
-    def _linear_problem(
-        self, threat: Threat
-    ) -> tuple[LabelledMatrix, list[int], BoolArray, BoolArray]:
-        """Lay out the 0/1 features, and one condition for each number, for a linear model.
+    def _linear_problem(self, threat: Threat) -> LinearProblem:
+        """Lay out the 0/1 features, and one condition for each number.
 
-        Returns the training samples, the trees' input that each column stands for, and two masks as
-        `budget_weights` takes them. With a single condition, one change moves a single weight.
+        With a single condition, one change moves a single weight.
         """
-        matrices = self._matrices
-        free = AllowedDirections.without_budget(threat, matrices.features, matrices.or_features)
-        is_allowed = [model_selection.as_mask(matrices.allowed_directions(threat))]
-        is_unlimited = [model_selection.as_mask(free)]
-        columns = [self._train.bits.tocsc()]
-        inputs = list(range(self._train.bits.shape[1]))
-        unlimited = _without_limits(threat)
-        for view in self._views(threat):
-            values = self._values_of(view)
-            movement = view.movement(unlimited, values)
-            if view.category is not None or not (movement.can_rise or movement.can_fall):
-                continue
-            boundary, _ = _best_split(view.apply(values), self._train.y)
+        columns = [self._mixed_train.bits.tocsc()]
+        inputs = list(range(self._mixed_train.bits.shape[1]))
+        for view in self._linear_views(threat):
+            values = view.apply(self._values_of(view))
+            boundary, _ = _best_split(values, self._train.y)
             inputs.append(self._input_of(view.condition(boundary, missing_passes=False)))
-            columns.append(csc_matrix((view.apply(values) >= boundary)[:, None], dtype=np.float32))
-            is_allowed.append(np.array([[movement.can_rise], [movement.can_fall]]))
-            movement = view.movement(threat, values)
-            is_unlimited.append(np.array([[movement.can_rise], [movement.can_fall]]))
-        X = csr_matrix(hstack(columns, format="csc"))
-        return (X, self._train.y), inputs, np.hstack(is_allowed), np.hstack(is_unlimited)
+            columns.append(csc_matrix((values >= boundary)[:, None], dtype=np.float32))
+        rows = csr_matrix(hstack(columns, format="csc")), self._train.y
+        return LinearProblem(
+            samples=Shards.place([rows]),
+            counts=FeatureCounts.from_rows(rows),
+            inputs=inputs,
+            is_allowed=np.hstack([self._bit_flips(threat), self._view_changes(threat)]),
+        )
 
-    def _worst_case_scores(self, trees: list[Tree], threat: Threat, table: Table) -> FloatArray:
-        """Return the score of each benign sample, and the lower bound of each malicious one."""
-        model = self.assemble({"core": trees}, threat, table.names)
-        X = model.encode(table)
-        scores = model.submodel_scores(X)["core"]
-        is_malicious = table.y == 1
-        scores[is_malicious] = model.lowest_core_scores(X[is_malicious], scores[is_malicious])
-        return scores
+    def _unlimited_changes(self, threat: Threat) -> BoolArray:
+        features, or_features = self._matrices.features, self._matrices.or_features
+        bits = as_mask(AllowedDirections.without_budget(threat, features, or_features))
+        return np.hstack([bits, self._view_changes(threat)])
 
+    def _worst_case_scores(
+        self, trees: list[Tree], threat: Threat, *sample_sets: Table
+    ) -> list[FloatArray]:
+        model = self.assemble({"core": trees}, threat, self._train.names)
 
-def _without_limits(threat: Threat) -> Threat:
-    """Return the threat with no budgets, except those of 0, which forbid a kind of change."""
-    return with_budgets(threat, *(inf if budget else 0 for budget in budgets_of(threat)))
+        def score(table: Table) -> FloatArray:
+            X = model.encode(table)
+            scores = model.submodel_scores(X)["core"]
+            is_malicious = table.y == 1
+            scores[is_malicious] = model.lowest_core_scores(X[is_malicious], scores[is_malicious])
+            return scores
+
+        return list(map(score, sample_sets))
 
 
 def _best_split(values: FloatArray, y: np.ndarray) -> tuple[float, float]:

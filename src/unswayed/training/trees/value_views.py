@@ -16,7 +16,7 @@ from unswayed.models.conditions import Condition
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
 from unswayed.threats.ranges import Range, numeric_ranges
-from unswayed.training.trees.boosting import MIN_SAMPLES_PER_LEAF
+from unswayed.training.trees.screening import MIN_SAMPLES_PER_LEAF
 from unswayed.util.arrays import FloatArray
 
 # Of each categorical feature, only this many of the most frequent categories get a view.

@@ -31,7 +31,7 @@ from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
 from unswayed.training.domains import fit_domains
 from unswayed.training.fit import fit_model
-from unswayed.training.measurements import measure_rates
+from unswayed.training.measurements import RawScores, measure_rates
 from unswayed.training.preprocessing import labelled_rows
 from unswayed.training.splits import by_normal_form
 from unswayed.util.arrays import seeded_rng
@@ -84,7 +84,7 @@ def measure_rule_costs(
 
     def evaluate(variant: Threat, exposure: Exposure) -> ThreatOutcome:
         model = fit_model(train, validation, variant, config, None, numeric).model
-        rates = measure_rates(model, test, "held out", len(train))
+        rates = measure_rates(model, RawScores.from_table(model, test), "held out", len(train))
         assert rates.certified_fnr is not None
         if not exposure.is_complete:
             notes.append(

@@ -47,11 +47,10 @@ def fit_network(
             f"{len(features):,}. Use the model trees."
         )
     is_core = name == "core"
-    training_rows = matrices.train
-    validation_rows = matrices.validation
-    if is_core:
-        training_rows = matrices.with_or_features(training_rows)
-        validation_rows = matrices.with_or_features(validation_rows)
+    training_rows, validation_rows = (
+        (matrices.with_or_features(rows) if is_core else rows).whole
+        for rows in (matrices.train, matrices.validation)
+    )
     X, y = training_rows
 
     device = find_device(runtime.device)
