@@ -134,14 +134,24 @@ class Scanner:
         if model.values:
             explanations = sufficient_values(model, X.tocsr()[certified])
         else:
-            explanations = sufficient_features(model.core, X.tocsr()[certified], model.sensitivity)
+            explanations = sufficient_features(
+                model.core, X[np.array(certified)], model.sensitivity
+            )
+        column_of_code = model.encoder.columns_of(batch.names)
         for index, columns in zip(certified, explanations, strict=True):
-            # Going backwards, the row's first name for a column is the one that is kept.
-            row = batch.row(index)
-            names = reversed([*(row.features or ()), *(row.values or ())])
-            name_of_column = {model.encoder.column_of(name): name for name in names}
-            evidence = [name_of_column.get(column, model.features[column]) for column in columns]
+            codes = batch.codes[batch.starts[index] : batch.starts[index + 1]]
+            listed = column_of_code.take(codes).tolist()
+            valued = batch.rows[index].values or {}
+            # A column takes the row's first name for it, or else the model's name.
+            others = {model.encoder.column_of(name): name for name in reversed(valued)}
+            evidence = [
+                batch.names[codes[listed.index(column)]]
+                if column in listed
+                else others.get(column, model.features[column])
+                for column in columns
+            ]
             if model.values:
+                row = batch.row(index)
                 evidence = [_describe_value(row, name) for name in evidence]
             verdicts[index].explanation = sorted(evidence)
 

@@ -5,10 +5,13 @@ detector on values, every sample that shares their values stays flagged under at
 other features hold. The set is found greedily, so a smaller one may exist.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.sensitivity import BudgetSensitivity
@@ -16,26 +19,48 @@ from unswayed.models.tree_ensemble import TreeEnsemble
 from unswayed.models.value_floor import ValueFloor
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, to_dense, to_sparse
+from unswayed.util.binary_rows import BinaryMatrix
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _MAX_BATCH_SIZE = 256
 _MAX_CELLS_PER_BATCH = 1 << 20
+# With fewer samples times leaves and features, the search takes less time than loading Numba.
+_MIN_CELLS_TO_COMPILE = 200_000
 
 _IsCertified = Callable[[BoolArray], BoolArray]
 
 
 def sufficient_features(
-    core: Submodel, certified: csr_matrix, sensitivity: BudgetSensitivity | None = None
+    core: Submodel, certified: BinaryMatrix, sensitivity: BudgetSensitivity | None = None
 ) -> list[list[int]]:
-    """Return, for each certified sample, the columns of a minimal sufficient set."""
+    """Return, for each certified sample, the columns of a minimal sufficient set.
+
+    The indices of `certified` must be sorted.
+    """
+    n_samples, n_features = certified.shape
+    trees = core.model
+    if (
+        isinstance(trees, TreeEnsemble)
+        and not core.or_features
+        and n_samples * (n_features + len(trees.values)) >= _MIN_CELLS_TO_COMPILE
+    ):
+        from unswayed.verifiers.tree_explanation import sufficient_entries
+
+        entries = np.flatnonzero(sufficient_entries(trees, core.threshold, sensitivity, certified))
+        columns = certified.indices[entries].tolist()
+        bounds = pairwise(entries.searchsorted(certified.indptr).tolist())
+        return [columns[start:end] for start, end in bounds]
 
     def is_certified(rows: BoolArray) -> BoolArray:
         return core.floor(to_sparse(rows), sensitivity) > 0
 
-    n_samples, n_features = certified.shape
+    matrix = certified.tocsr()
     batch_size = max(1, min(_MAX_BATCH_SIZE, _MAX_CELLS_PER_BATCH // max(n_features, 1)))
     explanations = []
     for start in range(0, n_samples, batch_size):
-        samples = to_dense(certified[start : start + batch_size])
+        samples = to_dense(matrix[start : start + batch_size])
         chosen = _add_until_certified(core, is_certified, samples)
         for row in _drop_unneeded(core, is_certified, chosen):
             explanations.append(np.flatnonzero(row).tolist())

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from unswayed.perturbations.values import KEPT, N_WAYS
 from unswayed.problems.members import CONSTANT, UNKNOWN
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
-from unswayed.verifiers.values.trees.compiling import compiled, jitable
+from unswayed.util.compiling import compiled, jitable
 
 LEAF = -3
 """The variable of a leaf."""

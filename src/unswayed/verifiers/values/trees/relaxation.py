@@ -14,7 +14,7 @@ import numpy as np
 
 from unswayed.perturbations.values import ADDED, FREE, KEPT, REMOVED
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
-from unswayed.verifiers.values.trees.compiling import jitable
+from unswayed.util.compiling import jitable
 from unswayed.verifiers.values.trees.pruning import LEAF, NO_CELL, Pruned
 
 UNPAID = 1 << KEPT | 1 << FREE

@@ -7,7 +7,7 @@ import numpy as np
 from numba import objmode
 
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
-from unswayed.verifiers.values.trees.compiling import compiled, jitable
+from unswayed.util.compiling import compiled, jitable
 from unswayed.verifiers.values.trees.pruning import Pruned, cell_goes_left, evaluate
 from unswayed.verifiers.values.trees.relaxation import (
     Subproblem,

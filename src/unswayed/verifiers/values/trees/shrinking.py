@@ -3,7 +3,7 @@
 import numpy as np
 
 from unswayed.util.arrays import FloatArray, IndexArray
-from unswayed.verifiers.values.trees.compiling import compiled, jitable
+from unswayed.util.compiling import compiled, jitable
 from unswayed.verifiers.values.trees.pruning import NO_CELL, Pruned, evaluate
 from unswayed.verifiers.values.trees.relaxation import is_within_budgets
 

@@ -1,4 +1,4 @@
-"""The decorator for the functions that Python calls. Those that only they call are `jitable`."""
+"""Numba's decorators: `compiled` for what Python calls, and `jitable` for what that calls."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
