@@ -47,4 +47,5 @@ def test_paths_and_adjacent_leaves_are_those_of_each_tree(monkeypatch):
             if len(differing) == 1 and paths[j][differing[0]]:
                 expected.append((i, j, differing[0]))
     batches = flat.adjacent_leaves(np.arange(len(trees)))
-    assert sorted(pair for batch in batches for pair in zip(*batch, strict=True)) == expected
+    pairs = [pair for batch in batches for pair in zip(*batch, strict=True)]
+    assert sorted((i, j, flat.nodes[split]) for i, j, split in pairs) == expected

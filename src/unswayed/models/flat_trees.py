@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from unswayed.errors import UnswayedError
 from unswayed.util.arrays import IndexArray
-from unswayed.util.binary_rows import row_of_entries
+from unswayed.util.binary_rows import concatenated_ranges, row_of_entries
 
 LEAF = -1
 """Marks a leaf in a tree's list of nodes. Any other entry is the feature that a split tests."""
@@ -26,16 +26,18 @@ class Paths(NamedTuple):
     """The tests on the way to each leaf, from the root down. Leaf i has those from `starts[i]`."""
 
     starts: IndexArray
+    splits: IndexArray
     features: IndexArray
     is_present: NDArray[np.bool_]
 
 
 class AdjacentLeaves(NamedTuple):
-    """Pairs of leaves: adding `features[i]` takes some sample from `before[i]` to `after[i]`."""
+    """Pairs of leaves: adding one feature takes some sample from `before[i]` to `after[i]`."""
 
     before: IndexArray
     after: IndexArray
-    features: IndexArray
+    splits: IndexArray
+    """For each pair, the first node of its tree that tests that feature."""
 
 
 class FlatTrees:
@@ -63,10 +65,10 @@ class FlatTrees:
 
     def __init__(self, trees: Sequence[Sequence[int]], n_features: int = _MAX_FEATURES) -> None:
         sizes = np.fromiter(map(len, trees), np.intp, len(trees))
-        nodes = list(chain.from_iterable(trees))
-        if nodes and not LEAF <= min(nodes) <= max(nodes) < n_features:
+        nodes = np.array(list(chain.from_iterable(trees)))  # Its dtype holds any integer.
+        if not np.all((nodes >= LEAF) & (nodes < n_features)):
             raise UnswayedError("a tree tests a feature that the model lacks")
-        self.nodes = np.array(nodes, np.intp)
+        self.nodes = nodes.astype(np.intp)
         self.roots = sizes.cumsum() - sizes
         self.n_leaves = (sizes + 1) // 2
         self.first_leaf = self.n_leaves.cumsum() - self.n_leaves
@@ -90,16 +92,13 @@ class FlatTrees:
             level = np.concatenate([splits + 1, self.present_child[splits]])
 
     def adjacent_leaves(self, trees: IndexArray) -> Iterator[AdjacentLeaves]:
-        """Yield the pairs of leaves of some trees whose paths disagree on exactly one feature.
-
-        They come in batches, each of which has all the pairs of its trees.
-        """
-        for n_leaves in set(self.n_leaves[trees].tolist()) - {1}:
-            first_leaves = self.first_leaf[trees[self.n_leaves[trees] == n_leaves]]
+        """Yield, in batches, the pairs of leaves whose paths disagree on exactly one feature."""
+        first_tests = self._first_tests()
+        for n_leaves in set(self.n_leaves[trees].tolist()):
+            alike = trees[self.n_leaves[trees] == n_leaves]
             batch_size = max(1, _MAX_PAIRS_PER_BATCH // n_leaves**2)
-            for start in range(0, len(first_leaves), batch_size):
-                batch = first_leaves[start : start + batch_size]
-                yield self._compare_leaves(batch[:, None] + np.arange(n_leaves))
+            for start in range(0, len(alike), batch_size):
+                yield self._compare_leaves(alike[start : start + batch_size], first_tests)
 
     def _find_paths(self) -> Paths:
         splits = np.flatnonzero(self.nodes != LEAF)
@@ -112,44 +111,53 @@ class FlatTrees:
         # All the leaves climb towards their roots together, and fill in their paths from the end.
         climbers = np.flatnonzero(self.nodes == LEAF)
         starts = np.concatenate([[0], depths[climbers].cumsum()])
-        features = np.empty(starts[-1], np.intp)
+        tests = np.empty(starts[-1], np.intp)
         is_present = np.empty(starts[-1], bool)
         positions = starts[1:]
         while len(climbers):
             has_parent = depths[climbers] > 0
             children, positions = climbers[has_parent], positions[has_parent] - 1
             climbers = parents[children]
-            features[positions] = self.nodes[climbers]
+            tests[positions] = climbers
             is_present[positions] = children != climbers + 1
-        return Paths(starts=starts, features=features, is_present=is_present)
+        return Paths(starts=starts, splits=tests, features=self.nodes[tests], is_present=is_present)
 
-    def _compare_leaves(self, leaves: IndexArray) -> AdjacentLeaves:
-        """Find the adjacent leaves in trees of one size. `leaves` has a row for each tree."""
-        n_trees, n_leaves = leaves.shape
-        starts = self.paths.starts[leaves.ravel()]
-        lengths = self.paths.starts[leaves.ravel() + 1] - starts
-        tests = np.arange(lengths.sum()) + (starts - (lengths.cumsum() - lengths)).repeat(lengths)
-        tree, leaf = np.divmod(np.arange(leaves.size).repeat(lengths), n_leaves)
+    def _first_tests(self) -> IndexArray:
+        """Return, for each split, the first node of its tree that tests the same feature."""
+        splits = np.flatnonzero(self.nodes != LEAF)
+        keys = np.arange(len(self.roots)).repeat(self.n_leaves - 1) * _MAX_FEATURES
+        keys += self.nodes[splits]
+        _, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
+        first_tests = np.zeros(len(self.nodes), np.intp)
+        first_tests[splits] = splits[firsts[positions]]
+        return first_tests
 
-        # Each tree numbers its own features from 0, so that its matrices stay small.
-        keys, positions = np.unique(
-            tree * _MAX_FEATURES + self.paths.features[tests], return_inverse=True
-        )
-        first_key = keys.searchsorted(np.arange(n_trees) * _MAX_FEATURES)
-        needs = np.zeros((2, n_trees, n_leaves, n_leaves - 1), np.float32)
-        side = self.paths.is_present[tests].astype(np.intp)
-        needs[side, tree, leaf, positions - first_key[tree]] = 1
-        needs_absent, needs_present = needs[0], needs[1].mT
+    def _compare_leaves(self, trees: IndexArray, first_tests: IndexArray) -> AdjacentLeaves:
+        """Find the adjacent leaves in some trees of one size."""
+        n_leaves = self.n_leaves[trees[0]]
+        leaves = (self.first_leaf[trees, None] + np.arange(n_leaves)).ravel()
+        starts = self.paths.starts[leaves]
+        lengths = self.paths.starts[leaves + 1] - starts
+        tests = concatenated_ranges(starts, lengths)
+
+        # A feature's column is the position in the tree of its first test.
+        roots = self.roots[trees].repeat(n_leaves)
+        columns = first_tests[self.paths.splits[tests]] - roots.repeat(lengths)
+        sides = self.paths.is_present[tests].astype(np.intp)
+        needs = np.zeros((2, len(leaves), 2 * n_leaves), np.float32)
+        needs[sides, np.arange(len(leaves)).repeat(lengths), columns] = 1
+        needs_absent, needs_present = needs.reshape(2, len(trees), n_leaves, -1)
 
         # The entry (t, i, j) counts the features that must be added to get from leaf i to leaf j.
-        additions = needs_absent @ needs_present
-        pairs = tree, before, after = np.nonzero((additions == 1) & (additions.mT == 0))
-        # Where only one feature is added, the sum of the added features' numbers is that feature.
-        added = ((needs_absent * np.arange(n_leaves - 1, dtype=np.float32)) @ needs_present)[pairs]
+        additions = needs_absent @ needs_present.mT
+        pairs = np.flatnonzero((additions == 1) & (additions == 0).mT)
+        # Where only one feature is added, the sum of the added features' columns is its column.
+        column_sums = (needs_absent * np.arange(2 * n_leaves, dtype=np.float32)) @ needs_present.mT
+        before, after = np.divmod(pairs, n_leaves)
         return AdjacentLeaves(
-            before=leaves[tree, before],
-            after=leaves[tree, after],
-            features=keys[first_key[tree] + added.astype(np.intp)] % _MAX_FEATURES,
+            before=leaves[before],
+            after=self.first_leaf[trees].repeat(n_leaves)[before] + after,
+            splits=roots[before] + column_sums.take(pairs).astype(np.intp),
         )
 
 

@@ -89,9 +89,9 @@ class Tree(Struct, frozen=True, forbid_unknown_fields=True):
         Returns three arrays, `before`, `after` and `features`: adding `features[i]` takes some
         sample from the leaf `before[i]` to the leaf `after[i]`.
         """
-        no_pairs = np.empty(0, np.intp)
-        pairs = FlatTrees([self.nodes]).adjacent_leaves(np.array([0]))
-        return next(pairs, (no_pairs, no_pairs, no_pairs))
+        flat = FlatTrees([self.nodes])
+        before, after, splits = next(flat.adjacent_leaves(np.array([0])))
+        return before, after, flat.nodes[splits]
 
 
 class TreeEnsemble:
@@ -203,15 +203,14 @@ class TreeEnsemble:
         on_remove = np.maximum(weights, 0)
         deep = self.deep_trees
         is_compared = self.flat.n_leaves[deep] <= MAX_LEAVES_COMPARED
-        for before, after, features in self.flat.adjacent_leaves(deep[is_compared]):
-            # Take the worst pair of each tree and feature, and add those up by feature.
-            keys = self.tree_of_leaf[before] * self.n_features + features
-            keys, positions = np.unique(keys, return_inverse=True)
+        # The first test of a feature in a tree collects the worst that the feature does there.
+        worst_on_add, worst_on_remove = np.zeros((2, len(self.flat.nodes)))
+        for before, after, splits in self.flat.adjacent_leaves(deep[is_compared]):
             change = self.values[after] - self.values[before]
-            for total, decreases in (on_add, -change), (on_remove, change):
-                worst = np.zeros(len(keys))
-                np.maximum.at(worst, positions, decreases)
-                np.add.at(total, keys % self.n_features, worst)
+            np.maximum.at(worst_on_add, splits, -change)
+            np.maximum.at(worst_on_remove, splits, change)
+        for total, worst in (on_add, worst_on_add), (on_remove, worst_on_remove):
+            np.add.at(total, self.flat.nodes[worst > 0], worst[worst > 0])
         for index in deep[~is_compared]:
             tree, start = self.trees[index], self.first_leaf[index]
             tested = list(set(tree.nodes) - {LEAF})

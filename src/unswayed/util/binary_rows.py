@@ -72,8 +72,7 @@ class BinaryRows:
         """Select rows by a mask or by their positions."""
         starts, sizes = self.indptr[:-1][rows], np.diff(self.indptr)[rows]
         indptr = np.concatenate([[0], sizes.cumsum()])
-        positions = np.arange(indptr[-1]) + (starts - indptr[:-1]).repeat(sizes)
-        return BinaryRows(self.indices[positions], indptr, self.n_columns)
+        return BinaryRows(self.indices[concatenated_ranges(starts, sizes)], indptr, self.n_columns)
 
     def __matmul__(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the sum of each row's weights, given one weight for each column."""
@@ -96,6 +95,11 @@ def renumber_columns(X: BinaryMatrix, new_columns: NDArray[np.int32], n_columns:
     columns = np.append(new_columns, np.int32(-1)).take(X.indices, mode="clip")
     kept = np.flatnonzero(columns >= 0)
     return BinaryRows.from_columns(columns[kept], kept.searchsorted(X.indptr), n_columns)
+
+
+def concatenated_ranges(starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return the numbers of several ranges, one range after another."""
+    return np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
 
 
 def row_of_entries(indptr: NDArray[np.integer]) -> NDArray[np.intp]:
