@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.paths import RELEASED
+from support.pe_fixture import build_pe
 
 import unswayed
 from unswayed.data.rows import Row
@@ -94,3 +95,20 @@ def test_the_commands_that_scan_load_neither_scikit_learn_nor_pytorch():
         "assert not {'sklearn', 'torch'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("kind", ["certified", "leaning", "rewrites"])
+def test_scanning_a_program_with_trees_loads_no_slow_library(kind, tmp_path):
+    program = tmp_path / "a.exe"
+    program.write_bytes(build_pe([("k.dll", ["OpenA", "Send"])]))
+    code = (
+        "import atexit, sys, unswayed.cli\n"
+        "slow = {'scipy', 'pyarrow', 'pandas', 'numba', 'lightgbm', 'duckdb', 'lief', 'xopen'}\n"
+        "atexit.register(lambda: print('loaded:', *slow & sys.modules.keys()))\n"
+        "unswayed.cli.main()"
+    )
+    model = RELEASED / "models" / f"7-{kind}.unswayed"
+    command = [sys.executable, "-c", code, "scan", model, program, "--json"]
+    verdict, loaded = subprocess.check_output(command, text=True).splitlines()
+    assert '"score":' in verdict
+    assert loaded == "loaded:"

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from unswayed import Threat
 from unswayed.threats.naming.windows_aliases import ALIASES
+from unswayed.threats.naming.windows_api import WindowsApiRule
+from unswayed.threats.naming.windows_api_paper import WindowsApiPaperRule
 from unswayed.threats.patterns import PatternState, matches
 
 paper = Threat.load("windows-api-paper").normal_form
@@ -27,6 +29,8 @@ names = st.lists(st.sampled_from(FRAGMENTS.split(" ")), max_size=6).map("".join)
 def test_a_stem_is_its_own_stem_and_the_papers_rule_refines_windows_api(name):
     assert paper(paper(name)) == paper(name)
     assert windows(windows(name)) == windows(name) == windows(paper(name))
+    # The shortcut for plain names must give what the full rule does.
+    assert windows(name) == WindowsApiPaperRule.stem(WindowsApiRule(), name)
 
 
 @settings(max_examples=1000)

@@ -7,6 +7,8 @@ is in `workflows/` and `experiments/`. A command imports that work only when it 
 To add a command, write such a module and register it below.
 """
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -16,6 +18,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Annotated
 
 import typer
@@ -40,6 +43,8 @@ from unswayed.cli.help_format import CommandWithHeadings, GroupWithHeadings
 from unswayed.cli.shared import tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
 _EPILOG = """
 Exit status:
   0  The command succeeded.
@@ -62,7 +67,9 @@ app = typer.Typer(
 
 
 def _register(heading: str, command: Callable[..., None], examples: str) -> None:
-    app.command(cls=CommandWithHeadings, epilog=examples, rich_help_panel=heading)(command)
+    app.command(
+        command.__name__, cls=CommandWithHeadings, epilog=examples, rich_help_panel=heading
+    )(command)
 
 
 _register("Get started", demo.demo, demo.EXAMPLES)
@@ -123,11 +130,30 @@ def _discard_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _collect_garbage_rarely() -> None:
+    """Spare a short command the search for cycles among the objects of modules and of its model."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Python would otherwise search all of them again as it exits.
+
+
+def _app_for(arguments: list[str] | None) -> typer.Typer:
+    """Return the app with only the command that is to run, since Typer builds all that it has."""
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    chosen = [command for command in app.registered_commands if [command.name] == first]
+    if not chosen:
+        return app
+    reduced = copy(app)
+    reduced.registered_commands, reduced.registered_groups = chosen, []
+    return reduced
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line, or `arguments` in its place, and exit with the command's status.
 
     Warnings and expected errors are printed as plain messages, without a traceback.
     """
+    if arguments is None:
+        _collect_garbage_rarely()
     logging.getLogger("unswayed").setLevel(logging.INFO)  # this turns on notes and progress bars
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name may hold characters that the terminal's encoding lacks.
@@ -136,7 +162,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
         try:
             with _unwind_on_sigterm():
-                app(arguments, prog_name="unswayed")
+                _app_for(arguments)(arguments, prog_name="unswayed")
         except UnswayedError as error:
             tell(f"error: {error}")
             sys.exit(exit_status.BAD_INPUT)

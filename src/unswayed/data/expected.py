@@ -5,10 +5,10 @@ would lose detections without any sign.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from unswayed.data.column_names import fold_name, similar_names
+from unswayed.data.column_names import fold_name, possibly_similar, similar_names
 from unswayed.data.provenance import Header
 from unswayed.data.table import Table, table_headers
 from unswayed.errors import UnswayedError, warn
@@ -82,7 +82,10 @@ class ExpectedColumns:
 
         This is never an error: an attacker chooses such names, and must not be able to stop a scan.
         """
-        pairs = self._find_misspelt(self.missing(names), names)
+        # Normalising all of a large model's names would take longer than scanning a program.
+        new_names = set(names).difference(self.known_names)
+        suspects = replace(self, known_names=possibly_similar(self.known_names, new_names))
+        pairs = self._find_misspelt(suspects.missing(names), names)
         if not pairs:
             return None
         message = (
@@ -101,11 +104,9 @@ class ExpectedColumns:
 
     def _find_misspelt(self, missing: list[str], names: Iterable[str]) -> list[tuple[str, str]]:
         """Pair missing features with names that resemble them and are unknown to the model."""
-        if not missing:
-            return []
-        known_forms = set(map(self.normal_form, self.known_names))
-        unknown_names = (name for name in names if self.normal_form(name) not in known_forms)
-        return similar_names(missing, unknown_names)
+        pairs = similar_names(missing, names)
+        known_forms = set(map(self.normal_form, self.known_names)) if pairs else set()
+        return [pair for pair in pairs if self.normal_form(pair[1]) not in known_forms]
 
 
 @dataclass(frozen=True)

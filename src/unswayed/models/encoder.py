@@ -73,6 +73,8 @@ class FeatureEncoder:
     @cached_property
     def known(self) -> frozenset[str]:
         """The normal forms of the vocabulary, including those that the model has no column for."""
+        if not self._merges_names:
+            return self._spellings
         return frozenset(normal_forms(self.canonicalizer, self.vocabulary))
 
     def column_of(self, name: str) -> int | None:
@@ -103,7 +105,7 @@ class FeatureEncoder:
 
     def columns_of(self, names: Iterable[str]) -> NDArray[np.int32]:
         """Return `column_of` for each name, with -1 in place of None."""
-        if self.canonicalizer.naming or self.canonicalizer.swap:
+        if self._merges_names:
             return np.fromiter(map(self._column_cache.__getitem__, names), np.int32)
         return np.fromiter(map(self.columns.get, names, repeat(_NO_COLUMN)), np.int32)
 
@@ -124,7 +126,17 @@ class FeatureEncoder:
 
     def knows_any(self, names: Collection[str]) -> bool:
         """Return whether the model has seen any of these names, or an alias of one."""
+        if not self._spellings.isdisjoint(names):
+            return True
         return not self.known.isdisjoint(map(self.canonicalizer.normal_form, names))
+
+    def unknown_forms(self, names: Iterable[str]) -> set[str]:
+        """Return the normal forms of these names that are not `known`."""
+        new_names = set(names) - self._spellings
+        # Without new names, there is no need to normalise the whole vocabulary.
+        return (
+            set(map(self.canonicalizer.normal_form, new_names)) - self.known if new_names else set()
+        )
 
     def warn_if_unrelated(self, names: Collection[str]) -> bool:
         """Warn if the input has names but the model knows none of them, and return whether so.
@@ -147,6 +159,14 @@ class FeatureEncoder:
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave the caches out of a pickle, such as the one that is sent to a Dask worker."""
         return type(self), (self.canonicalizer, self.vocabulary, self.features, self.domains)
+
+    @property
+    def _merges_names(self) -> bool:
+        return bool(self.canonicalizer.naming or self.canonicalizer.swap)
+
+    @cached_property
+    def _spellings(self) -> frozenset[str]:
+        return frozenset(self.vocabulary)
 
     @cached_property
     def _binary_columns(self) -> dict[str, int]:

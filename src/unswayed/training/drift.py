@@ -122,8 +122,9 @@ class DriftMonitor:
             self.first_names.update(row.features or (), row.values or ())
 
     def _count(self, row: Row) -> _RowCounts:
-        forms = set(map(self._encoder.canonicalizer.normal_form, present_names(row)))
-        return _RowCounts(size=len(forms), unknown=len(forms - self._encoder.known))
+        names = present_names(row)
+        forms = set(map(self._encoder.canonicalizer.normal_form, names))
+        return _RowCounts(size=len(forms), unknown=len(self._encoder.unknown_forms(names)))
 
     def _reference_profiles(self) -> list[InputProfile]:
         """Return the profiles of the model's training data and of its calibration data."""

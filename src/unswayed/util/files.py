@@ -16,8 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from xopen import xopen
-
 from unswayed.errors import UnswayedError
 from unswayed.util.limits import (
     MAX_TABLE_BYTES,
@@ -89,6 +87,8 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
 
     Compression is recognised by the content and undone. `max_bytes` limits the decompressed size.
     """
+    from xopen import xopen
+
     with translate_parse_errors(path, "a plain or compressed text file"), ExitStack() as stack:
         is_stdin = Path(path) == STANDARD_STREAM
         source = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
@@ -106,6 +106,8 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
 @contextmanager
 def decompressed_copy(path: Path, max_bytes: int) -> Iterator[Path]:
     """Yield a temporary file with the content of a compressed one, of at most `max_bytes`."""
+    from xopen import xopen
+
     with tempfile.TemporaryDirectory(prefix=TEMP_FILE_PREFIX) as folder:
         copy = Path(folder, without_compression_suffix(path).name)
         with (
@@ -137,6 +139,8 @@ def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
     suffix = Path(path).suffix.lower()
     with atomic_write(path) as stream:
         if suffix in COMPRESSION_SUFFIXES:
+            from xopen import xopen
+
             with xopen(stream, "wb", format=suffix[1:], threads=0) as compressed:
                 compressed.writelines(lines)
         else:

@@ -5,13 +5,15 @@ arrays in the same file, which is how they are written here. Names and labels ca
 companion files, or from --feature-names and --labels.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
-from scipy.sparse import csr_matrix, load_npz
 
 from unswayed.data.column_names import fold_name
 from unswayed.data.context import ReadContext
@@ -50,6 +52,9 @@ from unswayed.util.limits import (
     check_file_size,
 )
 from unswayed.util.text import format_list, quote
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _BYTES_PER_ROW_POINTER = 8
 _BYTES_PER_CHARACTER = 4
@@ -157,6 +162,8 @@ def _load(path: Path) -> _Contents:
 
 def _load_matrix(path: Path) -> csr_matrix:
     """Load the matrix as CSR, after checking that converting it is safe."""
+    from scipy.sparse import csr_matrix, load_npz
+
     if "format.npy" not in checked_zip_members(path):
         raise UnswayedError(
             f"{path}: this is not a sparse matrix. Save a table with scipy.sparse.save_npz. If the "

@@ -11,7 +11,7 @@ from functools import cached_property
 from string import digits
 from typing import Any
 
-from unswayed.threats.naming.base import NAMING_RULES
+from unswayed.threats.naming.base import NAMING_RULES, is_exempt_name
 from unswayed.threats.naming.windows_aliases import ALIASES, ordinals
 from unswayed.threats.naming.windows_api_paper import (
     FIRST_STEPS,
@@ -33,6 +33,9 @@ _REVERSED_SUFFIXES = re.compile(
     f"(?:{'|'.join(suffix[::-1] for suffix in _SUFFIXES)}|[0-9]+@)*(?=.)", re.DOTALL
 )
 _LEADING_PREFIXES = re.compile(f"(?:{'|'.join(_PREFIXES)})*(?=.)", re.DOTALL)
+# A function that starts and ends with none of these is no ordinal, and has no affix to lose.
+_SPECIAL_STARTS = ("@", "#", *_PREFIXES, *_REPLACED_PREFIXES)
+_SPECIAL_ENDS = (*_SUFFIXES, *digits)
 
 # Exported models store these sentences, so their wording must not change.
 _FURTHER_STEPS = (
@@ -51,6 +54,14 @@ class WindowsApiRule(WindowsApiPaperRule):
     priority = 20
     coarser_rules = ()
     reaches_unseen_names = True
+
+    def stem(self, name: str) -> str:
+        # Opening a model asks for the stems of all its names, and most need only this shortcut.
+        function = name.rpartition(":")[2]
+        is_special = function.startswith(_SPECIAL_STARTS) or function.endswith(_SPECIAL_ENDS)
+        if is_special or not function or is_exempt_name(name):
+            return super().stem(name)
+        return ALIASES.get(function, function)
 
     def unseen_spellings(self, stem: str) -> Iterable[str]:
         function = stem.rpartition(":")[2]
@@ -83,10 +94,11 @@ class WindowsApiRule(WindowsApiPaperRule):
         is_decorated = "@" in function[end:]
         if is_decorated and len(stem) > 1 and stem[0] in "_@":
             stem = stem[1:]  # `_Sleep@4` and `@Sleep@4` are decorated forms of `Sleep`.
-        stem = stem[matched_length(_LEADING_PREFIXES, stem) :]
-        for prefix, replacement in _REPLACED_PREFIXES.items():
-            if stem.startswith(prefix):
-                stem = replacement + stem[len(prefix) :]
+        if stem.startswith(_SPECIAL_STARTS):
+            stem = stem[matched_length(_LEADING_PREFIXES, stem) :]
+            for prefix, replacement in _REPLACED_PREFIXES.items():
+                if stem.startswith(prefix):
+                    stem = replacement + stem[len(prefix) :]
         return ALIASES.get(stem, stem)
 
     def _read_spellings(self, state: PatternState, stem: str) -> PatternState:
