@@ -71,10 +71,15 @@ class FeatureEncoder:
         return index_map(self.features)
 
     @cached_property
+    def spellings(self) -> frozenset[str]:
+        """The vocabulary as a set."""
+        return frozenset(self.vocabulary)
+
+    @cached_property
     def known(self) -> frozenset[str]:
         """The normal forms of the vocabulary, including those that the model has no column for."""
         if not self._merges_names:
-            return self._spellings
+            return self.spellings
         return frozenset(normal_forms(self.canonicalizer, self.vocabulary))
 
     def column_of(self, name: str) -> int | None:
@@ -126,17 +131,9 @@ class FeatureEncoder:
 
     def knows_any(self, names: Collection[str]) -> bool:
         """Return whether the model has seen any of these names, or an alias of one."""
-        if not self._spellings.isdisjoint(names):
+        if not self.spellings.isdisjoint(names):
             return True
         return not self.known.isdisjoint(map(self.canonicalizer.normal_form, names))
-
-    def unknown_forms(self, names: Iterable[str]) -> set[str]:
-        """Return the normal forms of these names that are not `known`."""
-        new_names = set(names) - self._spellings
-        # Without new names, there is no need to normalise the whole vocabulary.
-        return (
-            set(map(self.canonicalizer.normal_form, new_names)) - self.known if new_names else set()
-        )
 
     def warn_if_unrelated(self, names: Collection[str]) -> bool:
         """Warn if the input has names but the model knows none of them, and return whether so.
@@ -163,10 +160,6 @@ class FeatureEncoder:
     @property
     def _merges_names(self) -> bool:
         return bool(self.canonicalizer.naming or self.canonicalizer.swap)
-
-    @cached_property
-    def _spellings(self) -> frozenset[str]:
-        return frozenset(self.vocabulary)
 
     @cached_property
     def _binary_columns(self) -> dict[str, int]:

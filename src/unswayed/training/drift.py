@@ -8,7 +8,7 @@ way, and then the measured rates do not apply.
 
 import random
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +17,15 @@ from unswayed.data.row_batch import RowBatch
 from unswayed.data.rows import Row
 from unswayed.errors import warn
 from unswayed.models.bundle import ModelBundle
-from unswayed.models.encoder import present_names
+from unswayed.models.encoder import FeatureEncoder, present_names
 from unswayed.results.training_history import InputProfile
 from unswayed.util.text import format_list
 
 _RESERVOIR_SIZE = 1000
 _MAX_FIRST_NAMES = 10_000
+# A larger row of the reservoir is counted at once, so that its names need not be kept.
+_MAX_KEPT_NAMES = 1000
+_MAX_KEPT_CHARACTERS = 32_000
 _SIZE_QUANTILES = [0.01, 0.99]
 # Inputs have drifted if over this share of the rows have a rare size, or if over this share of the
 # features that the model would usually know are unknown to it.
@@ -34,16 +37,44 @@ _DEFAULT_UNKNOWN_SHARE = 1 / 3
 def input_profile(sizes: ArrayLike, unknown_shares: ArrayLike) -> InputProfile:
     """Summarise samples, given how many features each has and what share of those is unknown."""
     smallest, largest = np.quantile(np.asarray(sizes), _SIZE_QUANTILES, method="inverted_cdf")
-    shares = np.asarray(unknown_shares)
-    mean_share = round(float(shares.mean()), 6) if shares.size else 0.0
-    return InputProfile(unknown=mean_share, fewest=int(smallest), most=int(largest))
+    return InputProfile(
+        unknown=_mean_share(unknown_shares), fewest=int(smallest), most=int(largest)
+    )
 
 
-class _RowCounts(NamedTuple):
-    """How many distinct normal forms a row has, and how many of them the model does not know."""
+def _mean_share(shares: ArrayLike) -> float:
+    array = np.asarray(shares)
+    return round(float(array.mean()), 6) if array.size else 0.0
 
-    size: int
-    unknown: int
+
+class _SampledRow:
+    """A row of the reservoir. Most are replaced later, so its names are counted only on demand."""
+
+    def __init__(self, encoder: FeatureEncoder, names: list[str]) -> None:
+        self._encoder = encoder
+        self._names = names
+        if len(names) > _MAX_KEPT_NAMES or len("".join(names)) > _MAX_KEPT_CHARACTERS:
+            _ = self.size, self.max_unknown, self.unknown
+            self._names = []
+
+    @cached_property
+    def size(self) -> int:
+        """The number of the row's distinct normal forms."""
+        return len(set(map(self._encoder.canonicalizer.normal_form, self._names)))
+
+    @cached_property
+    def unknown(self) -> int:
+        """How many of those the model does not know."""
+        return len(self._new_forms() - self._encoder.known) if self.max_unknown else 0
+
+    @cached_property
+    def max_unknown(self) -> int:
+        """A bound on `unknown`, for which the model's vocabulary need not be normalised."""
+        return len(self._new_forms())
+
+    def _new_forms(self) -> set[str]:
+        new_names = set(self._names) - self._encoder.spellings
+        return set(map(self._encoder.canonicalizer.normal_form, new_names))
 
 
 class DriftMonitor:
@@ -63,7 +94,7 @@ class DriftMonitor:
         self.first_names: set[str] = set()
         self._bundle = bundle
         self._encoder = bundle.model.encoder
-        self._reservoir: list[_RowCounts] = []
+        self._reservoir: list[_SampledRow] = []
         self._n_observed = 0
         self._random = random.Random(0)
 
@@ -114,17 +145,13 @@ class DriftMonitor:
         return int(self._random.random() * self._n_observed)
 
     def _keep(self, row: Row, position: int) -> None:
+        sampled = _SampledRow(self._encoder, present_names(row))
         if position < len(self._reservoir):
-            self._reservoir[position] = self._count(row)
+            self._reservoir[position] = sampled
             return
-        self._reservoir.append(self._count(row))
+        self._reservoir.append(sampled)
         if len(self.first_names) < _MAX_FIRST_NAMES:
             self.first_names.update(row.features or (), row.values or ())
-
-    def _count(self, row: Row) -> _RowCounts:
-        names = present_names(row)
-        forms = set(map(self._encoder.canonicalizer.normal_form, names))
-        return _RowCounts(size=len(forms), unknown=len(self._encoder.unknown_forms(names)))
 
     def _reference_profiles(self) -> list[InputProfile]:
         """Return the profiles of the model's training data and of its calibration data."""
@@ -135,8 +162,9 @@ class DriftMonitor:
         """Yield a clause for the warning if unusually many features are unknown."""
         usual_shares = [profile.unknown for profile in self._reference_profiles()]
         usual_share = max(usual_shares, default=_DEFAULT_UNKNOWN_SHARE)
-        share = self.profile.unknown
-        if share > usual_share + _MAX_UNUSUAL_SHARE * (1 - usual_share):
+        limit = usual_share + _MAX_UNUSUAL_SHARE * (1 - usual_share)
+        bound = _mean_share([row.max_unknown / row.size for row in self._reservoir if row.size])
+        if bound > limit and (share := self.profile.unknown) > limit:
             names = format_list(self._encoder.vocabulary, 2)
             yield f"{share:.0%} of their features are unknown to the model (it knows {names})"
 

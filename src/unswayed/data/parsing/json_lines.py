@@ -23,7 +23,7 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
 from unswayed.util.text import format_list
 
-_MAX_BATCH_CHARACTERS = 8 << 20
+_MAX_BATCH_CHARACTERS = 16 << 20
 # Fewer lines than this are decoded in less time than it takes to import Arrow.
 _MIN_LINES_FOR_ARROW = 1000
 
@@ -77,8 +77,10 @@ class LineParser:
                 with suppress(UnswayedError, msgspec.MsgspecError):
                     batch = self._to_batch(block, first_row_number)
             # After an error, reading line by line finds the first faulty row and describes it.
-            yield batch or RowBatch.from_rows(self.rows(block, first_row_number))
+            batch = batch or RowBatch.from_rows(self.rows(block, first_row_number))
             first_row_number += len(block)
+            block.clear()
+            yield batch
 
     def warn_of_ignored_names_not_found(self) -> None:
         """Warn of the names of --ignore-column that no line had as a key or a feature."""
