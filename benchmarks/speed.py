@@ -1,12 +1,18 @@
 """Measure the time and memory of whole commands, each against a reference in the same run.
 
-python benchmarks/speed.py help                           against starting Python
-python benchmarks/speed.py train ROWS.jsonl               against the LightGBM fits within it
-python benchmarks/speed.py scan SMALL.jsonl LARGE.jsonl   against only parsing the JSON
+python benchmarks/speed.py help                                 against starting Python
+python benchmarks/speed.py train ROWS.jsonl                     against the LightGBM fits within it
+python benchmarks/speed.py scan MODEL SMALL.jsonl LARGE.jsonl   against only parsing the JSON
+python benchmarks/speed.py explain MODEL ROWS.jsonl             against a plain scan
+python benchmarks/speed.py program MODEL PROGRAM                against importing NumPy
+
+The last three compare CPU times. Leave PYTHONDONTWRITEBYTECODE unset, or Python compiles the source
+in every run.
 
 The other benchmarks import their timing helpers from this file.
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -38,15 +44,16 @@ unswayed.cli.main(sys.argv[1:])
 """
 
 
-def measure(*command, output=os.devnull):
-    """Run a command once, and return its wall time in seconds and its peak memory in MB."""
+def measure(*command, output=os.devnull, cpu=False):
+    """Run a command once, and return its wall or CPU time in seconds and its peak memory in MB."""
     with Path(output).open("wb") as out:
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"This command failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - start
+    return seconds, usage.ru_maxrss / 1024
 
 
 def timed(job):
@@ -93,20 +100,56 @@ def train(folder, rows):
     print(f"Peak memory: {memory:.0f} MB")
 
 
-def scan(folder, small, large):
-    measure(UNSWAYED, "train", small, "--threat", "windows-api", "-o", folder / "m")
+def cpu_job(*command, output=os.devnull):
+    return lambda: measure(*command, output=output, cpu=True)
+
+
+def scan(_, model, small, large):
     (ours, memory), (reference, _), (_, small_memory) = interleaved_medians(
-        lambda: measure(UNSWAYED, "scan", folder / "m", large, "--json"),
-        lambda: measure(sys.executable, "-c", JSON_LOOP, large),
-        lambda: measure(UNSWAYED, "scan", folder / "m", small, "--json"),
+        cpu_job(UNSWAYED, "scan", model, large, "--json"),
+        cpu_job(sys.executable, "-c", JSON_LOOP, large),
+        cpu_job(UNSWAYED, "scan", model, small, "--json"),
     )
     print(f"scan of the large file: {ours:.1f} s; json.loads on each line: {reference:.1f} s")
-    print(f"scan takes {ours / reference:.2f} times as long as only parsing the file.")
+    print(f"scan takes {ours / reference:.2f} times the CPU time of only parsing the file.")
     print(f"Peak memory: {memory:.0f} MB on the large file, {small_memory:.0f} MB on the small one")
 
 
+def explain(folder, model, rows):
+    command = UNSWAYED, "scan", model, rows, "--json"
+    (ours, _), (reference, _) = interleaved_medians(
+        cpu_job(*command, "--explain", output=folder / "explained"),
+        cpu_job(*command, output=folder / "plain"),
+    )
+    with (folder / "explained").open("rb") as lines:
+        explanations = [json.loads(line).get("explanation") for line in lines]
+    sizes = [len(names) for names in explanations if names is not None]
+    if not sizes:
+        sys.exit("The model certifies none of the rows, so there is nothing to explain.")
+    print(f"{len(sizes):,} of {len(explanations):,} rows are certified.")
+    print(f"An explanation has {statistics.mean(sizes):.1f} features on average.")
+    print(f"scan --explain: {ours:.1f} s; scan: {reference:.1f} s")
+    print(f"--explain takes {ours / reference:.2f} times the CPU time of a plain scan.")
+
+
+def program(_, model, path):
+    (ours, _), (reference, _) = interleaved_medians(
+        cpu_job(UNSWAYED, "scan", model, path),
+        cpu_job(sys.executable, "-c", "import numpy"),
+        repeats=21,
+    )
+    print(f"scan of one program: {ours:.3f} s; importing NumPy: {reference:.3f} s")
+    print(f"scan takes {ours / reference:.2f} times the CPU time of importing NumPy.")
+
+
 if __name__ == "__main__":
-    benchmarks = {"help": help_, "train": train, "scan": scan}
+    benchmarks = {
+        "help": help_,
+        "train": train,
+        "scan": scan,
+        "explain": explain,
+        "program": program,
+    }
     if len(sys.argv) < 2 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
