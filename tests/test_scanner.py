@@ -103,7 +103,7 @@ def test_scanning_a_program_with_trees_loads_no_slow_library(kind, tmp_path):
     program.write_bytes(build_pe([("k.dll", ["OpenA", "Send"])]))
     code = (
         "import atexit, sys, unswayed.cli\n"
-        "slow = {'scipy', 'pyarrow', 'pandas', 'numba', 'lightgbm', 'duckdb', 'lief', 'xopen'}\n"
+        "slow = {'scipy', 'pyarrow', 'pandas', 'numba', 'lightgbm', 'duckdb', 'tqdm', 'xopen'}\n"
         "atexit.register(lambda: print('loaded:', *slow & sys.modules.keys()))\n"
         "unswayed.cli.main()"
     )

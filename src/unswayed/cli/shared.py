@@ -155,6 +155,6 @@ Seed = Annotated[int, Option(metavar="N", help="The seed for every random choice
 
 def tell(message: str) -> None:
     """Print a message to standard error."""
-    from unswayed.util import progress  # imported here because tqdm would slow down --help
+    from unswayed.util import progress  # imported here to keep --help quick
 
     progress.print_to_stderr(message)

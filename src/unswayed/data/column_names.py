@@ -1,14 +1,14 @@
 """Comparing column names, which different tools and people spell in slightly different ways."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
 
 TIME_NAMES = ("time", "timestamp", "date")
 """The folded names of a column or key that holds a sample's time, in order of preference."""
 
 _FIRST_TO_LAST_ALPHANUMERIC = re.compile(r"[^\W_](?:.*[^\W_])?", re.S)
-_NOT_ALPHANUMERIC = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum() and chr(byte) != "\n")
 _WORD_SEPARATORS = re.compile(r"[ ._-]")
 
 
@@ -32,18 +32,17 @@ def similar_names(first: Iterable[str], second: Iterable[str]) -> list[tuple[str
     return [(first_by_key[key], name) for key, name in keyed_names if key in first_by_key]
 
 
-def possibly_similar(first: Iterable[str], second: Iterable[str]) -> list[str]:
+def possibly_similar(first: Sequence[str], second: Collection[str]) -> list[str]:
     """Return the names of `first` that `similar_names` might pair. This is a much quicker test."""
+    if not second:
+        return []
     keys = set(_letters_and_digits(second))
-    names = list(first) if keys else []
-    return list(compress(names, map(keys.__contains__, _letters_and_digits(names))))
+    return list(compress(first, map(keys.__contains__, _letters_and_digits(first))))
 
 
 def _letters_and_digits(names: Iterable[str]) -> list[bytes]:
-    return [
-        name.casefold().encode("ascii", "ignore").translate(None, _NOT_ALPHANUMERIC)
-        for name in names
-    ]
+    lines = "\n".join([name.replace("\n", "") for name in names])
+    return lines.casefold().encode("ascii", "ignore").translate(None, _PUNCTUATION).split(b"\n")
 
 
 def _similarity_key(name: str) -> str:

@@ -103,4 +103,4 @@ def _is_table(path: Path, options: ReadOptions) -> bool:
     if path.is_dir():
         return is_parquet(path) and not any(map(may_be_sample, path.iterdir()))
     # With --feature-names, a file without a known suffix is taken to be svmlight.
-    return bool(format_name(path) or options.feature_names) and not may_be_sample(path)
+    return not may_be_sample(path) and bool(format_name(path) or options.feature_names)

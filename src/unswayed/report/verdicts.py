@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from unswayed.data.formats.delimited import csv_line
 from unswayed.results.detection import Verdict
 from unswayed.util.json_encoding import json_lines
 from unswayed.util.text import escape_unprintable
 
 _TABLE_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
+_CSV_HEADER = ",".join(Verdict.__struct_fields__) + "\n"
 
 
 class Layout(NamedTuple):
@@ -65,6 +65,8 @@ def _score_text(score: float | None) -> str:
 
 
 def _csv_lines(verdicts: Sequence[Verdict]) -> bytes:
+    from unswayed.data.formats.delimited import csv_line
+
     return b"".join(csv_line(map(_csv_cell, astuple(verdict))) for verdict in verdicts)
 
 
@@ -82,5 +84,5 @@ def _csv_cell(value: object) -> object:
 LAYOUTS = {
     "text": Layout(header=f"{_TABLE_HEADER}\n".encode(), lines=_table_lines),
     "jsonl": Layout(header=b"", lines=json_lines),
-    "csv": Layout(header=csv_line(Verdict.__struct_fields__), lines=_csv_lines),
+    "csv": Layout(header=_CSV_HEADER.encode(), lines=_csv_lines),
 }

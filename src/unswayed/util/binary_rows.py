@@ -68,7 +68,7 @@ class BinaryRows:
         """The number of rows and the number of columns."""
         return len(self.indptr) - 1, self.n_columns
 
-    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.intp]) -> BinaryRows:
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.integer]) -> BinaryRows:
         """Select rows by a mask or by their positions."""
         starts, sizes = self.indptr[:-1][rows], np.diff(self.indptr)[rows]
         indptr = np.concatenate([[0], sizes.cumsum()])
@@ -99,7 +99,8 @@ def renumber_columns(X: BinaryMatrix, new_columns: NDArray[np.int32], n_columns:
 
 def concatenated_ranges(starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return the numbers of several ranges, one range after another."""
-    return np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
+    shifts: NDArray[np.intp] = (starts - (sizes.cumsum() - sizes)).repeat(sizes)
+    return np.arange(len(shifts)) + shifts
 
 
 def row_of_entries(indptr: NDArray[np.integer]) -> NDArray[np.intp]:

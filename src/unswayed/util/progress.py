@@ -6,10 +6,10 @@ the Python interface is silent unless its caller does the same.
 
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from tqdm import tqdm
+from contextlib import ExitStack, contextmanager
+from math import inf
 
 from unswayed.util.text import escape_unprintable
 
@@ -33,16 +33,34 @@ def progress_bar(
     """
     is_terminal = sys.stderr.isatty()
     interval = _TERMINAL_REFRESH_SECONDS if is_terminal else _LOG_REFRESH_SECONDS
-    with tqdm(
-        desc=title,
-        unit=f" {unit}",
-        total=total,
-        delay=max(interval, _MIN_DELAY_SECONDS),
-        mininterval=interval,
-        leave=not is_terminal,
-        disable=not (title and _is_info_enabled()),
-    ) as bar:
-        yield bar.update
+    delay = max(interval, _MIN_DELAY_SECONDS) if title and _is_info_enabled() else inf
+    start = time.time()
+    bar = None
+    n_done = 0
+
+    def advance(n_units: int) -> None:
+        nonlocal bar, n_done
+        if bar is not None:
+            bar.update(n_units)
+            return
+        n_done += n_units
+        if time.time() - start >= delay:
+            from tqdm import tqdm  # Importing it would be a large part of a short command.
+
+            bar = tqdm(
+                desc=title,
+                unit=f" {unit}",
+                total=total,
+                delay=delay,
+                mininterval=interval,
+                leave=not is_terminal,
+            )
+            stack.enter_context(bar)
+            bar.start_t = bar.last_print_t = start
+            bar.update(n_done)
+
+    with ExitStack() as stack:
+        yield advance
 
 
 def print_status(message: str) -> None:
@@ -57,8 +75,12 @@ def print_to_stderr(message: str) -> None:
     On a terminal, tqdm prints it above the progress bars. It is not used for a log file, because
     it would redraw every bar there, even those whose delay has not yet passed.
     """
-    write = tqdm.write if sys.stderr.isatty() else print
-    write(escape_unprintable(message), file=sys.stderr)
+    if sys.stderr.isatty():
+        from tqdm import tqdm
+
+        tqdm.write(escape_unprintable(message), file=sys.stderr)
+    else:
+        print(escape_unprintable(message), file=sys.stderr)
 
 
 def _is_info_enabled() -> bool:

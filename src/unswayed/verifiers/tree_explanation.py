@@ -176,7 +176,7 @@ def _copy(source: NDArray[np.generic], target: NDArray[np.generic]) -> None:
 
 
 @jitable
-def _flip(trees: _Structure, state: _State, feature: int) -> None:
+def _flip(trees: _Structure, state: _State, feature: np.uint32) -> None:
     """Turn every split on a feature to its other child."""
     is_split, feature_of, parent_of, absent_child, present_child, tests, first_test = trees
     next_node, value, is_reached, gain = state

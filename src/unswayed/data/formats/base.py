@@ -145,6 +145,8 @@ def refuse_categories(table: Table) -> None:
 def format_by_suffix(path: Path) -> RowFormat | MatrixFormat | None:
     """Return the format that a path's suffix stands for, ignoring a further one such as .gz."""
     suffix = without_compression_suffix(path).suffix.lower()
+    if not suffix:  # as for standard output, which then need not wait for the formats to load
+        return None
     return next((candidate for candidate in FORMATS if suffix in candidate.suffixes), None)
 
 

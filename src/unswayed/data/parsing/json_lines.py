@@ -95,15 +95,15 @@ class LineParser:
             if line.isspace():
                 continue
             check_nesting(line)
-            record, names = self._decode_all_but_names(line)
+            record, text = self._decode_all_but_names(line)
             row = self._to_row(record, row_number)
-            if names is None:
-                names = without_escaped_quotes(msgspec.json.encode(row.features or []))
+            if text is None:
+                text = without_escaped_quotes(msgspec.json.encode(row.features or []))
                 row.features = row.features and []
             elif "\\" in line:
-                names = without_escaped_quotes(bytes(names))
+                text = without_escaped_quotes(bytes(text))
             rows.append(row)
-            lists.append(names)
+            lists.append(text)
         names, codes, starts = number_names(lists)
         return RowBatch(rows=rows, names=names, codes=codes, starts=starts)
 
@@ -116,7 +116,7 @@ class LineParser:
         if list_key is not None and len(line) <= MAX_FEATURES_PER_ROW:
             texts = _split_object(line)
             if tuple(texts) == self._keys and _LIST_OF_NAMES.match(texts[list_key]):
-                record = {
+                record: dict[str, Any] = {
                     key: [] if key == list_key else _decode(text) for key, text in texts.items()
                 }
                 return record, texts[list_key]
@@ -151,7 +151,7 @@ class LineParser:
             report_keys(self._path, key_of)
         self._keys, self._key_of = keys, key_of
         list_key = key_of.get("features")
-        is_shared = list(key_of.values()).count(list_key) > 1  # as with --id-column features
+        is_shared = sum(key == list_key for key in key_of.values()) > 1  # --id-column features
         changes_list = self._ignored or key_of.keys() & {"values", "text", "unreadable"}
         self._list_key = None if is_shared or changes_list else list_key
 
