@@ -43,6 +43,7 @@ PLAIN_COLUMNS = [
 @pytest.mark.parametrize("group_rows", [3, 100])
 def test_arrow_gives_the_types_and_the_cells_that_duckdb_gives(monkeypatch, n_rows, group_rows):
     monkeypatch.setattr(parquet_columns, "_BATCH_ROWS", 8)
+    monkeypatch.setattr(parquet_columns, "_SHORT_FILE_ROWS", 8)
     monkeypatch.setattr(parquet_columns, "_BLOCK_COLUMNS", 2)
     monkeypatch.setattr(parquet_columns, "_MAX_CELLS_AS_TEXT", 50)
     rng = np.random.default_rng(n_rows)

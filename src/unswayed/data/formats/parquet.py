@@ -153,7 +153,7 @@ class _ParquetReader:
         others = [column for column in range(len(names)) if column not in plain]
         type_of = plain | self._describe(others, _FROM_FILE)
         types = [type_of[column] for column in range(len(names))]
-        if any(map(_is_nested, types)):  # One cell can then hold any number of values.
+        if any(map(_is_nested, set(types))):  # One cell can then hold any number of values.
             unpacked_size = self._execute(_UNPACKED_SIZE_QUERY).fetchone()[0]
         else:
             unpacked_size = self._columns.unpacked_size()
@@ -343,7 +343,7 @@ def _match_columns(
     names: list[str], types: list[str], options: ReadOptions
 ) -> dict[str, int] | None:
     """Return the column that holds each field of a `Row`, or None if the file is a grid."""
-    if not any(map(_is_nested, types)):
+    if not any(map(_is_nested, set(types))):
         return None
     ignored = set(map(fold_name, options.ignore_columns))
     type_of = {

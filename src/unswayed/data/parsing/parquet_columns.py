@@ -32,13 +32,13 @@ _ZERO_OF_TYPE = {"BOOLEAN": "false", "FLOAT": "0.0", "DOUBLE": "0.0"} | {
     name: "0" for name in _PLAIN_TYPES.values() if "INT" in name
 }
 _SPELLINGS: dict[type, Any] = {
-    type(None): lambda _: "",
     bool: lambda value: "true" if value else "false",
     bytes: bytes.decode,
     Decimal: "{:f}".format,
 }
 _BATCH_ROWS = 512
-_BLOCK_COLUMNS = 1024
+_SHORT_FILE_ROWS = 2048
+_BLOCK_COLUMNS = 512
 _MAX_CELLS_AS_TEXT = 1 << 18
 _READ_BUFFER_BYTES = 1 << 14
 _MAX_MESSAGE_LENGTH = 200
@@ -107,7 +107,7 @@ class ParquetColumns:
 
     def undecodable(self, columns: Iterable[int]) -> set[int]:
         """Return those of the plain columns that hold bytes which are not UTF-8."""
-        found = set()
+        found: set[int] = set()
         for block in self._blocks({j for j in columns if "binary" in self._types[j]}):
             for batch in self._batches(block):
                 arrays = zip(block, batch.columns, strict=True)
@@ -126,11 +126,11 @@ class ParquetColumns:
         unread = sorted(set(range(width)).difference(place_of.values()))
         streams: list[Iterator[_Cells]] = []
         for block in self._blocks(place_of):
-            places = np.array([place_of[column] for column in block], np.int32)
+            block_places = np.array([place_of[column] for column in block], np.int32)
             is_number = self.plain_types[block[0]] in _ZERO_OF_TYPE
-            stream = map(partial(_Cells, places, is_number), _regroup(self._batches(block)))
-            # An unfinished stream holds kilobytes for each column, which is more than a few cells.
-            streams.append(iter(list(stream)) if n_rows <= _BATCH_ROWS else stream)
+            stream = map(partial(_Cells, block_places, is_number), _regroup(self._batches(block)))
+            # An unfinished stream holds 10 KB for each column, so a short one is read to its end.
+            streams.append(iter(list(stream)) if n_rows <= _SHORT_FILE_ROWS else stream)
         for start in range(0, n_rows, _BATCH_ROWS):
             batch_rows = min(_BATCH_ROWS, n_rows - start)
             batch = [next(stream, None) for stream in streams]
@@ -158,21 +158,23 @@ class ParquetColumns:
     def _batches(self, block: Sequence[int]) -> Iterator[Any]:
         leaves = [self._leaves[column] for column in block]
         groups = range(len(self._groups))
-        return iter(self._reader.iter_batches(_BATCH_ROWS, groups, leaves, use_threads=False))
+        yield from self._reader.iter_batches(_BATCH_ROWS, groups, leaves, use_threads=False)
 
 
 def _regroup(batches: Iterator[Any]) -> Iterator[list[Any]]:
     """Yield lists of batches with `_BATCH_ROWS` rows in all. Arrow cuts some short."""
-    group = []
+    group: list[Any] = []
     n_wanted = _BATCH_ROWS
     for batch in batches:
-        while batch.num_rows >= n_wanted:
+        while batch.num_rows > n_wanted:
             yield [*group, batch.slice(0, n_wanted)]
             batch, group, n_wanted = batch.slice(n_wanted), [], _BATCH_ROWS
-        if batch.num_rows:
-            group.append(batch)
-            n_wanted -= batch.num_rows
-    if group:
+        group.append(batch)
+        n_wanted -= batch.num_rows
+        if not n_wanted:
+            yield group
+            group, n_wanted = [], _BATCH_ROWS
+    if n_wanted < _BATCH_ROWS:
         yield group
 
 
@@ -205,7 +207,11 @@ class _Cells:
         cells = slice(*np.searchsorted(self.rows, np.array([start, stop], np.int16)))
         codes = self._codes[cells]
         if len(self._distinct) > max(len(codes), _BATCH_ROWS):
-            texts = _spell(self._distinct.take(codes))
+            import pyarrow as pa
+
+            # Given a NumPy array, Arrow would load pandas.
+            indices = pa.Array.from_buffers(pa.int32(), len(codes), [None, pa.py_buffer(codes)])
+            texts = _spell(self._distinct.take(indices))
         else:
             texts = _spell(self._distinct)[codes]
         return self.rows[cells], self._places[cells], texts
@@ -232,7 +238,8 @@ def _stored_cells(blocks: list[_Cells], n_rows: int) -> Iterator[tuple[list[int]
 def _spell(array: Any) -> NDArray[Any]:
     """Return the text of each value in an array."""
     values = array.to_pylist()
-    return np.array([_SPELLINGS.get(type(value), str)(value) for value in values], object)
+    spell = _SPELLINGS.get(next((type(value) for value in values if value is not None), str), str)
+    return np.array(["" if value is None else spell(value) for value in values], object)
 
 
 def _plain_type(kind: Any) -> str | None:
