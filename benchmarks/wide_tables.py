@@ -5,10 +5,10 @@ python benchmarks/wide_tables.py [--shapes 60x227610 ...] [--formats csv ...] [-
 
 Each file is read by `read_table` and by a peer, each in a new process: pandas for CSV, Parquet and
 Excel, scikit-learn for svmlight, and SciPy for .npz. A DataFrame is converted as `Detector.fit`
-converts it, and its peer is SciPy. The figures leave out starting Python and importing the
-reader. Memory is the growth of the peak, and is compared with the file's size. For Excel and .npz,
-which are zip archives, that is the unpacked size. `--write` also measures `unswayed convert` from
-JSON Lines to each format.
+converts it, and its peer is SciPy. The figures leave out starting Python and importing
+libraries. Memory is the growth of the peak, and is compared with the file's size. For Excel and
+.npz, which are zip archives, that is the unpacked size. `--write` also measures `unswayed convert`
+from JSON Lines to each format.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from pathlib import Path
 
 SHAPES = ["60x227610", "60x22761", "2000x22761", "200000x100"]
 PANDAS = "import pandas, pyarrow.parquet, openpyxl"
+LIBRARIES = "import duckdb, openpyxl, pyarrow.compute, pyarrow.parquet, scipy.sparse"
 # For each format: its file's name, and the imports and the call of its peer.
 FORMATS = {
     "csv": ("t.csv", PANDAS, "pandas.read_csv(path)"),
@@ -162,8 +163,7 @@ def report(shape, work, size, ours, peer=None, csv_seconds=None):
     seconds, memory = ours
     line = f"{shape:>11} {work:<16}{size / 1e6:8.1f}{seconds:8.2f}{memory / 1e6:8.0f}"
     line += f"{seconds / size * 1e6:8.2f}{memory / size:8.1f}"
-    if peer:
-        line += f"{seconds / peer[0]:8.2f}{memory / max(peer[1], 1):8.2f}"
+    line += f"{seconds / peer[0]:8.2f}{memory / max(peer[1], 1):8.2f}" if peer else " " * 16
     print(line + (f"{seconds / csv_seconds:8.2f}" if csv_seconds else ""), flush=True)
 
 
@@ -181,7 +181,7 @@ def run_shape(shape, folder, arguments):
     for name in formats:
         file_name, peer_setup, peer_call = FORMATS[name]
         path = folder / file_name
-        setup, call = "from unswayed import read_table; import scipy.sparse", "read_table(path)"
+        setup, call = f"{LIBRARIES}; from unswayed import read_table", "read_table(path)"
         if name == "frame":
             setup = f"from unswayed.data.arrays import as_table; {LOAD_FRAME}"
             call = "as_table(frame, None, 'Detector', keep_values=True)"
@@ -189,10 +189,10 @@ def run_shape(shape, folder, arguments):
         ours = measure(path, setup, call)
         peer = None if arguments.no_peers else measure(path, peer_setup, peer_call)
         csv_seconds = ours[0] if name == "csv" else csv_seconds
-        report(shape, f"read {name}", size_of(path), ours, peer, peer and csv_seconds)
+        report(shape, f"read {name}", size_of(path), ours, peer, csv_seconds)
         if arguments.write and name in WRITTEN:
             output = folder / f"written-{file_name}"
-            setup = "import unswayed.workflows.convert as c; import scipy.sparse"
+            setup = f"{LIBRARIES}; import unswayed.workflows.convert as c"
             call = f"c.convert([c.Path(path)], c.Path({str(output)!r}), c.ReadOptions())"
             ours = measure(folder / "t.jsonl", setup, call)
             report(shape, f"write {name}", size_of(output), ours)
@@ -201,7 +201,7 @@ def run_shape(shape, folder, arguments):
 def main():
     """Measure every shape in every format."""
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--shapes", nargs="+", default=[*SHAPES, "100x16000", "20000x100"])
+    parser.add_argument("--shapes", nargs="+", default=[*SHAPES, "100x16000", "10000x100"])
     parser.add_argument("--formats", nargs="+", default=list(FORMATS), choices=FORMATS)
     parser.add_argument("--cells", default="bits", choices=["bits", "counts", "floats"])
     parser.add_argument("--names", type=Path, help="a gzipped JSON list of column names")
