@@ -43,7 +43,7 @@ from unswayed.cli.help_format import CommandWithHeadings, GroupWithHeadings
 from unswayed.cli.shared import tell
 from unswayed.errors import UnswayedError, UnswayedWarning
 
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 _EPILOG = """
 Exit status:
@@ -131,7 +131,10 @@ def _discard_unwritable_output() -> None:
 
 
 def _collect_garbage_rarely() -> None:
-    """Spare a short command the search for cycles among the objects of modules and of its model."""
+    """Spare a scan the search for cycles among the objects of modules and of its model.
+
+    Other commands keep Python's setting, because their cycles can hold large arrays.
+    """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # Python would otherwise search all of them again as it exits.
 
@@ -152,7 +155,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     Warnings and expected errors are printed as plain messages, without a traceback.
     """
-    if arguments is None:
+    if arguments is None and sys.argv[1:2] == ["scan"]:
         _collect_garbage_rarely()
     logging.getLogger("unswayed").setLevel(logging.INFO)  # this turns on notes and progress bars
     if isinstance(sys.stdout, io.TextIOWrapper):

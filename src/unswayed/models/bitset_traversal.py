@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unswayed.models.flat_trees import LEAF as LEAF
-from unswayed.models.flat_trees import FlatTrees
+from unswayed.models.flat_trees import LEAF, FlatTrees
 from unswayed.util.binary_rows import BinaryMatrix, row_of_entries
 
 _BATCH_SIZE = 256
