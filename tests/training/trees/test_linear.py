@@ -6,7 +6,7 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
 from unswayed.training.trees.counts import FeatureCounts
-from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear
+from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear, with_singletons
 from unswayed.util.shards import Shards
 
 N_FEATURES = 30
@@ -66,3 +66,13 @@ def test_a_budget_that_covers_all_features_is_no_limit(rows):
     assert limits.budgets.tolist() == [0, 4]
     assert limits.is_monotone[0].all()
     assert limits.is_budgeted[1].all()
+
+
+def test_features_of_one_sample_get_the_cap_unless_the_attacker_could_exploit_more():
+    benign, malicious = [9, 1, 0, 1, 0, 0], [2, 0, 1, 0, 1, 0]
+    counts = FeatureCounts(np.array([benign, malicious]), np.array([20, 20]))
+    is_budgeted = np.array([[1, 1, 1, 0, 1, 1], [0, 0, 0, 0, 0, 0]], bool)
+    is_monotone = np.array([[0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 1, 0]], bool)
+    limits = WeightLimits(is_monotone, is_budgeted, np.array([2, 0]))
+    weights = with_singletons(np.array([-0.25, 0, 0, 0, 0, 0]), counts, limits)
+    assert weights.tolist() == [-0.25, -0.25, 0.25, 0, 0, 0]

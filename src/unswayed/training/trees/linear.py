@@ -30,6 +30,8 @@ from unswayed.util.shards import Shards
 
 # A feature of a single sample would only memorise that sample.
 _MIN_SAMPLES_WITH_FEATURE = 2
+# More features of a single sample than this would make the model much larger for little gain.
+_MAX_SINGLETONS = 100_000
 # This leaves out the weights that would be barely above 0, on features that must be monotone.
 _L1_PENALTY = 0.02
 # The caps start where a whole budget lowers the score by this much.
@@ -70,9 +72,10 @@ class WeightLimits:
         counts: FeatureCounts,
     ) -> "WeightLimits":
         """Take masks of all allowed changes, and of those that use no budget."""
-        is_budgeted = is_allowed & ~is_unlimited & counts.varies_in(_MIN_SAMPLES_WITH_FEATURE)
-        # A budget that is enough to change all of its features is no limit.
-        is_budgeted[np.array(budgets) >= is_budgeted.sum(axis=1)] = False
+        is_budgeted = is_allowed & ~is_unlimited
+        # A budget that is enough to change all the features that we can fit is no limit.
+        n_fitted = (is_budgeted & counts.varies_in(_MIN_SAMPLES_WITH_FEATURE)).sum(axis=1)
+        is_budgeted[np.array(budgets) >= n_fitted] = False
         return cls(
             is_monotone=is_allowed & ~is_budgeted,
             is_budgeted=is_budgeted,
@@ -105,7 +108,7 @@ class Regularization(NamedTuple):
         log-count ratio. On wide, sparse data this does far better than one penalty for all.
         """
         evidence = np.abs(counts.log_ratios()) + 0.1
-        return cls(strength * counts.totals**0.4 / evidence**0.7)
+        return cls(strength * counts.totals**0.5 / evidence**0.6)
 
     @classmethod
     def uniform(
@@ -144,6 +147,22 @@ def fit_linear(
         path = (each._replace(penalties=each.penalties[columns]) for each in regularizations)
         weights[:, columns] = list(solver.follow(path))
     return list(weights)
+
+
+def with_singletons(weights: FloatArray, counts: FeatureCounts, limits: WeightLimits) -> FloatArray:
+    """Give each feature that only one sample has a weight of the cap's size, towards its class.
+
+    Such a feature cannot be fitted, but it is still evidence: new benign mail shares rare words
+    with old benign mail. Up to the cap, that evidence gives the attacker nothing new. This is for
+    the features that can be added under a budget, and cannot be removed.
+    """
+    is_singleton = (counts.totals == 1) & limits.is_budgeted[0]
+    is_singleton &= ~(limits.is_monotone[1] | limits.is_budgeted[1])
+    if is_singleton.sum() > _MAX_SINGLETONS:
+        return weights
+    cap = -weights[limits.is_budgeted[0]].min(initial=0)
+    benign, malicious = counts.by_class
+    return np.where(is_singleton, cap * (malicious - benign), weights)
 
 
 def _can_have_weight(counts: FeatureCounts, limits: WeightLimits) -> BoolArray:

@@ -26,14 +26,14 @@ from unswayed.threats.budgets import budgets_of, with_budgets
 from unswayed.training.trees import boosting
 from unswayed.training.trees.counts import FeatureCounts
 from unswayed.training.trees.lightgbm_runner import BoostingOptions, Rival
-from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear
+from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear, with_singletons
 from unswayed.training.trees.mixture import Candidate, Criterion, select_shares, weighted_sum
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.shards import Shards
 
 # The strengths of the linear models' L2 penalties, with the strongest first.
-_MONOTONE_STRENGTHS = 2.0, 0.4, 0.08
-_CAPPED_STRENGTHS = 1.25, 0.25
+_MONOTONE_STRENGTHS = 1.5, 0.3, 0.06
+_CAPPED_STRENGTHS = 1.0, 0.2
 _UNIFORM_STRENGTH = 0.15
 # A larger weight on benign samples gained nothing in our experiments.
 _MAX_BENIGN_WEIGHT = 5
@@ -177,10 +177,11 @@ class CoreSelector(ABC, Generic[Samples]):
             Regularization.uniform(counts, _UNIFORM_STRENGTH, self._benign_weight),
             *(Regularization.informed(counts, strength) for strength in _CAPPED_STRENGTHS),
         ]
-        all_weights = fit_linear(problem.samples, counts, limits, path)
+        uniform, *informed = fit_linear(problem.samples, counts, limits, path)
+        all_weights = [uniform, *(with_singletons(weights, counts, limits) for weights in informed)]
         candidates = [self._candidate(problem.stumps(weights), threat) for weights in all_weights]
         rival = self._rival(fits.candidates + candidates)
-        return [*candidates, self._with_trees_on_top(all_weights[0], threat, fits, rival)]
+        return [*candidates, self._with_trees_on_top(uniform, threat, fits, rival)]
 
     def _with_trees_on_top(
         self, weights: FloatArray, threat: Threat, fits: _MonotoneFits, rival: Rival
