@@ -7,7 +7,7 @@ whose weights are at least -c, and in which every malicious sample has already l
 spreads the evidence of being benign thinly over many features. Removals have a cap of their own.
 
 The loss is convex in the weights and the caps together. We alternate between the two: a few steps
-of L-BFGS-B on the weights, and then one step on the caps. Each shard of the samples computes its
+of L-BFGS on the weights, and then one step on the caps. Each shard of the samples computes its
 own part of the loss and the gradient.
 """
 
@@ -17,13 +17,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import Bounds, OptimizeResult, minimize
 from scipy.sparse import csr_matrix
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from unswayed.data.table import LabelledMatrix
 from unswayed.training.trees.counts import FeatureCounts
+from unswayed.training.trees.lbfgs import minimize
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 from unswayed.util.progress import ProgressCallback, progress_bar
 from unswayed.util.shards import Shards
@@ -40,7 +40,6 @@ _INITIAL_DECREASE = 0.5
 _STEPS_WITHOUT_CAPS = 50, 40
 _ROUNDS_WITH_CAPS = 7, 4
 _STEPS_PER_ROUND = 15
-_LBFGS_MEMORY = 6
 # A typical value of p * (1 - p) for a sample, which is its part of the loss's curvature.
 _TYPICAL_CURVATURE = 0.02
 # Each sample's loss and slope are rounded to this grid, on which their sums are exact. The model
@@ -234,38 +233,26 @@ class _Solver:
 
     def _fit_weights(self, regularization: Regularization, n_steps: int) -> FloatArray:
         """Improve the weights, and return how hard each pulls at its lower and its upper bound."""
-        # L-BFGS needs far fewer steps if the loss is about equally curved in every parameter.
-        scales = self._square_roots_of_curvature(regularization)
         lower, upper = self._limits.bounds(self._caps)
-        lower, upper = np.append(lower, -np.inf), np.append(upper, np.inf)
-
-        def scaled_loss(point: FloatArray) -> tuple[float, FloatArray]:
-            loss, gradient = self._loss(point / scales, regularization)
-            return loss, gradient / scales
-
-        result: OptimizeResult = minimize(
-            scaled_loss,
-            self._parameters * scales,
-            method="L-BFGS-B",
-            jac=True,
-            bounds=Bounds(lower * scales, upper * scales),
-            options={"maxiter": n_steps, "maxcor": _LBFGS_MEMORY},
+        self._parameters, gradient = minimize(
+            partial(self._loss, regularization=regularization),
+            start=self._parameters,
+            bounds=(np.append(lower, -np.inf), np.append(upper, np.inf)),
+            curvatures=self._typical_curvatures(regularization),
+            max_steps=n_steps,
         )
-        self._parameters = np.clip(result.x / scales, lower, upper)
-        gradient = result.jac * scales
-        is_at_bound = [result.x == lower * scales, result.x == upper * scales]
-        pulls: FloatArray = np.maximum(np.where(is_at_bound, [gradient, -gradient], 0), 0)
-        return pulls[:, :-1]
+        weights, slopes = self._parameters[:-1], gradient[:-1]
+        pulls = np.where([weights == lower, weights == upper], [slopes, -slopes], 0)
+        return np.maximum(pulls, 0)
 
-    def _square_roots_of_curvature(self, regularization: Regularization) -> FloatArray:
+    def _typical_curvatures(self, regularization: Regularization) -> FloatArray:
         counts = self._counts
         benign, malicious = np.column_stack([counts.by_class, counts.class_sizes])
         # If one class is rare, most samples are far from the boundary and add little curvature.
         minority_share = min(counts.malicious_share, 1 - counts.malicious_share)
         per_sample = _TYPICAL_CURVATURE * min(1, 4 * minority_share)
-        curvatures = per_sample * (regularization.benign_weight * benign + malicious)
-        roots: FloatArray = np.sqrt(curvatures + np.append(regularization.penalties, 0))
-        return roots
+        curvatures: FloatArray = per_sample * (regularization.benign_weight * benign + malicious)
+        return curvatures + np.append(regularization.penalties, 0)
 
     def _loss(
         self, parameters: FloatArray, regularization: Regularization
