@@ -1,6 +1,7 @@
 """Measure how time and memory grow with the input, and how much a second worker helps.
 
 python benchmarks/scale.py train SMALL.jsonl LARGE.jsonl
+python benchmarks/scale.py client SMALL.jsonl LARGE.jsonl   `train` on a local cluster
 python benchmarks/scale.py scan SMALL.jsonl LARGE.jsonl MODEL
 python benchmarks/scale.py extract N_FILES FOLDER...   `extract` on one worker and on two
 python benchmarks/scale.py workers COMMAND...          any command on one worker and on two
@@ -8,11 +9,22 @@ python benchmarks/scale.py workers COMMAND...          any command on one worker
 
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from extract import link_corpus
 from speed import UNSWAYED, interleaved_medians, measure
+
+N_PARTS = 10
+# This runs the whole command, and then prints its own peak memory, without that of its workers.
+OWN_MEMORY = """
+import atexit, resource, sys, unswayed.cli
+if __name__ == "__main__":
+    atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+    unswayed.cli.main(sys.argv[1:])
+"""
 
 
 def compare_sizes(small, large, arguments_for):
@@ -31,6 +43,23 @@ def train(folder, small, large):
     compare_sizes(
         small, large, lambda rows: ["train", rows, "--threat", "windows-api", "-o", folder / "m"]
     )
+
+
+def client(folder, *files):
+    """Divide each file into parts, train on two local workers, and print the client's memory."""
+    parts = [folder / f"{number}.jsonl" for number in range(N_PARTS)]
+    call = "train", *parts, "--threat", "windows-api", "--scheduler", "local", "--jobs", 2
+    memories = []
+    for file in files:
+        with Path(file).open("rb") as lines, ExitStack() as stack:
+            outputs = cycle([stack.enter_context(part.open("wb")) for part in parts])
+            for line, output in zip(lines, outputs, strict=False):
+                output.write(line)
+        command = sys.executable, "-c", OWN_MEMORY, *call, "-o", folder / "m"
+        seconds, largest = measure(*command, output=folder / "out")
+        memories.append(float((folder / "out").read_text().split()[-1]))
+        print(f"{seconds:.1f} s; client: {memories[-1]:.0f} MB; largest process: {largest:.0f} MB")
+    print(f"The client takes {memories[-1] / memories[0]:.2f} times the memory on the large file.")
 
 
 def scan(_, small, large, model):
@@ -53,7 +82,13 @@ def extract(folder, count, *paths):
 
 
 if __name__ == "__main__":
-    benchmarks = {"train": train, "scan": scan, "extract": extract, "workers": workers}
+    benchmarks = {
+        "train": train,
+        "client": client,
+        "scan": scan,
+        "extract": extract,
+        "workers": workers,
+    }
     if len(sys.argv) < 3 or sys.argv[1] not in benchmarks:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,7 @@
 """Measure the time and memory of whole commands, each against a reference in the same run.
 
 python benchmarks/speed.py help                                 against starting Python
-python benchmarks/speed.py train ROWS.jsonl                     against the LightGBM fits within it
+python benchmarks/speed.py train ROWS.jsonl COMMIT [REPEATS]    against the trainer of that commit
 python benchmarks/speed.py scan MODEL SMALL.jsonl LARGE.jsonl   against only parsing the JSON
 python benchmarks/speed.py explain MODEL ROWS.jsonl             against a plain scan
 python benchmarks/speed.py program MODEL PROGRAM                against importing NumPy
@@ -14,6 +14,7 @@ The other benchmarks import their timing helpers from this file.
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -22,25 +23,13 @@ import time
 from pathlib import Path
 
 UNSWAYED = Path(sys.executable).with_name("unswayed")
+ROOT = Path(__file__).parents[1]
 REPEATS = 3
 
 JSON_LOOP = """
 import json, sys
 for line in open(sys.argv[1], encoding="utf-8"):
     json.loads(line)
-"""
-# This runs the whole command, and then prints the seconds that it spent in lightgbm.train.
-TIMED_TRAIN = """
-import atexit, sys, time, lightgbm, unswayed.cli
-train, spent = lightgbm.train, []
-def timed(*arguments, **keywords):
-    start = time.perf_counter()
-    booster = train(*arguments, **keywords)
-    spent.append(time.perf_counter() - start)
-    return booster
-lightgbm.train = timed
-atexit.register(lambda: print(sum(spent)))
-unswayed.cli.main(sys.argv[1:])
 """
 
 
@@ -88,16 +77,19 @@ def help_(_):
     print(f"--help takes {ours / reference:.1f} times as long as starting Python.")
 
 
-def train(folder, rows):
-    def run_once():
-        call = "train", rows, "--threat", "windows-api", "-o", folder / "m"
-        figures = measure(sys.executable, "-c", TIMED_TRAIN, *call, output=folder / "out")
-        return *figures, float((folder / "out").read_text().split()[-1])
-
-    [(ours, memory, fits)] = interleaved_medians(run_once)
-    print(f"train: {ours:.1f} s; the LightGBM fits within it: {fits:.1f} s")
-    print(f"The whole command takes {ours / fits:.2f} times as long as its LightGBM fits.")
-    print(f"Peak memory: {memory:.0f} MB")
+def train(folder, rows, commit, repeats=REPEATS):
+    """Time `train` beside that of an earlier commit, which runs with the installed libraries."""
+    subprocess.run(
+        ["git", "archive", "-o", folder / "old.tar", commit, "src"], cwd=ROOT, check=True
+    )
+    shutil.unpack_archive(folder / "old.tar", folder, filter="data")
+    call = "train", rows, "--threat", "windows-api", "-o", folder / "m"
+    old = "env", f"PYTHONPATH={folder / 'src'}", sys.executable, "-m", "unswayed"
+    (ours, memory), (reference, old_memory) = interleaved_medians(
+        lambda: measure(UNSWAYED, *call), lambda: measure(*old, *call), repeats=int(repeats)
+    )
+    print(f"train: {ours:.1f} s, {memory:.0f} MB; {commit}: {reference:.1f} s, {old_memory:.0f} MB")
+    print(f"train takes {ours / reference:.2f} times as long as it did then.")
 
 
 def cpu_job(*command, output=os.devnull):
