@@ -49,7 +49,8 @@ def test_a_subset_of_the_fingerprints_is_enough_for_a_large_table(monkeypatch):
     monkeypatch.setattr(seen_rows, "_MAX_FINGERPRINTS", 100)
     trained = table_from_names([str(i), "a"] for i in range(3000))
     fresh = table_from_names([str(i), "a"] for i in range(3000, 6000))
-    _, stored = seen_rows.fingerprints_by_class([trained])
+    fingerprints = seen_rows.fingerprints_of(trained)
+    _, stored = seen_rows.fingerprints_by_class(fingerprints, trained.y)
     assert len(stored.values) == 100
     assert seen_rows.were_seen(stored, seen_rows.fingerprints_of(trained[:600]))
     assert not seen_rows.were_seen(stored, seen_rows.fingerprints_of(fresh))

@@ -71,8 +71,7 @@ def fit_model(
     numeric: Collection[str] = (),
 ) -> ModelBundle:
     """Train a detector. Without `validation`, a quarter of `table` is held out."""
-    given = None if validation is None else as_sharded(validation)
-    trainer = DetectorTrainer(as_sharded(table), given, threat, config, numeric=numeric)
+    trainer = DetectorTrainer(table, validation, threat, config, numeric=numeric)
     return trainer.fit(runtime or Runtime())
 
 
@@ -92,19 +91,19 @@ class DetectorTrainer:
 
     def __init__(
         self,
-        table: ShardedTable,
-        validation: ShardedTable | None,
+        table: Table | ShardedTable,
+        validation: Table | ShardedTable | None,
         threat: Threat,
         config: DetectorConfig,
         by_time: bool = False,
         cluster: Cluster | None = None,
         numeric: Collection[str] = (),
     ) -> None:
-        table = labelled_rows(table, "training")
+        table = labelled_rows(as_sharded(table), "training")
         warn_of_unmatched_entries(threat, table.names)
         _warn_of_leakage(table)
         if validation is not None:
-            validation = labelled_rows(validation, "validation")
+            validation = labelled_rows(as_sharded(validation), "validation")
             _check_validation_columns(table, validation, threat)
         self.domains: Domains = {}
         if table.is_local:

@@ -15,6 +15,7 @@ from unswayed.data.labels import CLASSES
 from unswayed.data.options import ReadOptions
 from unswayed.data.readers import format_name, read_tables
 from unswayed.data.rows import Row
+from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, warn_if_unreadable
@@ -29,7 +30,7 @@ from unswayed.threats.ball import Ball
 from unswayed.training.fit import DetectorTrainer
 from unswayed.training.runtime import Runtime
 from unswayed.training.sharded_reading import NotReadableOnWorkers, read_on_workers
-from unswayed.training.sharded_table import ShardedTable, as_sharded
+from unswayed.training.sharded_table import ShardedTable
 from unswayed.util.cluster import Cluster, connect_cluster
 from unswayed.util.extras import require_torch
 from unswayed.util.files import base_names
@@ -77,8 +78,8 @@ class TrainRequest:
 
 
 class _Data(NamedTuple):
-    table: ShardedTable
-    validation: ShardedTable | None
+    table: Table | ShardedTable
+    validation: Table | ShardedTable | None
     n_unreadable: int
 
 
@@ -221,9 +222,9 @@ def _read_data(request: TrainRequest, threat: Threat, cluster: Cluster | None) -
     options = request.read_options
     table, n_unreadable = read_tables(request.data, options, partial(_read_by_class, request))
     if not request.validation:
-        return _Data(as_sharded(table), None, n_unreadable)
+        return _Data(table, None, n_unreadable)
     validation, n_more = read_tables(request.validation, options)
-    return _Data(as_sharded(table), as_sharded(validation), n_unreadable + n_more)
+    return _Data(table, validation, n_unreadable + n_more)
 
 
 def _read_on_workers(request: TrainRequest, threat: Threat, cluster: Cluster) -> _Data:

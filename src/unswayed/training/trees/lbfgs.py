@@ -65,7 +65,7 @@ def minimize(
         for _ in range(_MAX_HALVINGS):
             new_point = np.clip(point + direction, lower, upper)
             new_value, new_gradient = function(new_point)
-            promised = gradient @ (point - new_point)
+            promised = float(gradient @ (point - new_point))
             if value - new_value >= _SUFFICIENT_DECREASE * max(promised, 0):
                 break
             direction /= 2

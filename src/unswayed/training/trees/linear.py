@@ -252,7 +252,8 @@ class _Solver:
         minority_share = min(counts.malicious_share, 1 - counts.malicious_share)
         per_sample = _TYPICAL_CURVATURE * min(1, 4 * minority_share)
         curvatures: FloatArray = per_sample * (regularization.benign_weight * benign + malicious)
-        return curvatures + np.append(regularization.penalties, 0)
+        curvatures[:-1] += regularization.penalties
+        return curvatures
 
     def _loss(
         self, parameters: FloatArray, regularization: Regularization
