@@ -137,3 +137,10 @@ def test_rare_features_that_trees_never_see_still_certify_malware(monkeypatch, w
     X, y = samples(1)
     assert np.mean(detector.floor(X[y == 1]) > 0) > 0.9
     assert np.mean(detector.predict(X[y == 0])) < 0.12
+
+
+def test_the_raw_score_of_a_core_is_a_logit():
+    (X, y, _), (X_new, _, _) = diffuse(2000, 0), diffuse(2000, 1)
+    detector = Detector("add", fpr=0.5, free_share=0).fit(X, y)
+    logits = detector.decision_function(X_new) + detector._fitted().model.core.threshold
+    assert np.mean(logits > 0) == pytest.approx(0.5, abs=0.06)

@@ -111,8 +111,11 @@ class CoreSelector(ABC, Generic[Samples]):
             # The search is greedy, so more candidates alone would not rule out a worse result.
             all_shares, lower_cost = select_shares(candidates + capped, self._criterion)
             if lower_cost < cost:
-                return weighted_sum(candidates + capped, all_shares)
-        return weighted_sum(candidates, shares)
+                candidates, shares = candidates + capped, all_shares
+        # Only the threshold decides a verdict, but `compare` also reads a score as a logit.
+        scores = shares @ np.array([each.validation for each in candidates])
+        intercept = _best_intercept(scores, self._criterion.labels, self._benign_weight)
+        return _shifted(weighted_sum(candidates, shares), intercept)
 
     @abstractmethod
     def free_trees(self) -> list[Tree]:
@@ -220,6 +223,12 @@ def without_limits(threat: Threat) -> Threat:
 def as_mask(directions: AllowedDirections) -> BoolArray:
     """Return an array of shape (2, n_columns): one row for additions, and one for removals."""
     return np.array([directions.can_increase, directions.can_decrease], bool).reshape(2, -1)
+
+
+def _shifted(trees: list[Tree], constant: float) -> list[Tree]:
+    """Add a constant to the score of an ensemble, by adding it to the leaves of its first tree."""
+    first = [Tree(tree.nodes, [leaf + constant for leaf in tree.leaves]) for tree in trees[:1]]
+    return first + trees[1:]
 
 
 def _best_intercept(scores: FloatArray, y: np.ndarray, benign_weight: float) -> float:
