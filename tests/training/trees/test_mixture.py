@@ -46,6 +46,18 @@ def test_a_model_that_flags_unfamiliar_samples_must_certify_clearly_more(gain, i
     assert shares[1] == is_chosen
 
 
+@pytest.mark.parametrize(("step", "is_chosen"), [(40, False), (1, True)])
+def test_a_small_gain_of_a_linear_model_counts_only_on_many_samples(step, is_chosen):
+    trees, linear = (
+        Candidate([], noisy(0, gap).validation[::step], NEVER_FLAGGED[::step], is_linear)
+        for gap, is_linear in ((2, False), (2.1, True))
+    )
+    criterion = Criterion(LABELS[::step], fpr=0.05)
+    shares = [criterion.uncertified_share(each.validation) for each in (trees, linear)]
+    assert shares[1] < shares[0]
+    assert (select_shares([trees, linear], criterion)[0][1] > 0.5) == is_chosen
+
+
 def test_a_mixture_scores_the_weighted_sum_and_has_one_stump_for_a_feature():
     rng = random.Random(0)
     parts = [

@@ -8,6 +8,7 @@ any of its parts. The weights come from greedy ensemble selection on the validat
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,9 @@ _SELECTION_STEPS = 8
 _COMPARED_FPR_MULTIPLE = 3
 _MIN_COMPARED_THRESHOLDS = 30
 # If a model flags all unfamiliar benign samples, its cost is higher by this share.
-_UNFAMILIAR_COST = 0.4
+_UNFAMILIAR_COST = 0.2
+# A linear model's cost is higher by this over the square root of the size of the smaller class.
+_LINEAR_COST = 2
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Candidate:
     unfamiliar: FloatArray
     """The scores of the benign validation samples, without the features that benign samples have
     more often than malware does. They stand in for harmless files from another source."""
+    is_linear: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,33 @@ class Criterion:
     fpr: float
 
     def uncertified_share(self, scores: FloatArray) -> float:
-        """Return the share of malware that is not certified, averaged over many thresholds."""
-        return _mean_share_at_most(scores[self.labels == 1], self._thresholds(scores))
+        """Return the share of malware that is not certified, averaged over many thresholds.
 
-    def cost(self, scores: FloatArray, unfamiliar: FloatArray) -> float:
-        """Return `uncertified_share`, raised if the model flags unfamiliar benign samples.
-
-        A model that relies on evidence of being benign flags harmless files that merely lack the
-        features of its training data. It must certify more than other models to make up for that.
+        The threshold of the target FPR alone is too noisy to choose by. The higher a threshold is,
+        the more it counts.
         """
         thresholds = self._thresholds(scores)
-        uncertified = _mean_share_at_most(scores[self.labels == 1], thresholds)
+        n_flagged = np.arange(len(thresholds), 0, -1)
+        weights = 1 / (n_flagged + self.fpr * np.sum(self.labels == 0) / 2)
+        shares = _shares_at_most(scores[self.labels == 1], thresholds)
+        return float(np.average(shares, weights=weights))
+
+    def cost(self, scores: FloatArray, unfamiliar: FloatArray, linear_share: float) -> float:
+        """Return `uncertified_share`, raised for two risks that it does not show.
+
+        A model that relies on evidence of being benign flags harmless files that merely lack the
+        features of its training data. And on few samples, a linear model can look better than trees
+        by chance: on small tables it is usually worse, so its gain must exceed the noise.
+        """
         # These thresholds have an FPR of up to twice the target, and so the target on average.
-        n_near_target = 1 + int(2 * self.fpr * len(unfamiliar))
-        flagged = 1 - _mean_share_at_most(unfamiliar, thresholds[-n_near_target:])
-        return uncertified * (1 + _UNFAMILIAR_COST * flagged)
+        near_target = self._thresholds(scores)[-1 - int(2 * self.fpr * len(unfamiliar)) :]
+        flagged = 1 - float(_shares_at_most(unfamiliar, near_target).mean())
+        noise = _LINEAR_COST / sqrt(np.bincount(self.labels).min())
+        risks = (1 + _UNFAMILIAR_COST * flagged) * (1 + noise * linear_share)
+        return self.uncertified_share(scores) * risks
 
     def _thresholds(self, scores: FloatArray) -> FloatArray:
-        """Return the highest benign scores. The target FPR's alone is too noisy to choose by."""
+        """Return the highest benign scores, in rising order."""
         benign = scores[self.labels == 0]
         count = max(_MIN_COMPARED_THRESHOLDS, int(_COMPARED_FPR_MULTIPLE * self.fpr * len(benign)))
         return np.sort(benign)[-count:]
@@ -81,17 +94,23 @@ def select_shares(
     best_shares, best_cost = times_added, np.inf
     validation = np.zeros_like(candidates[0].validation)
     unfamiliar = np.zeros_like(candidates[0].unfamiliar)
-    for _ in range(_SELECTION_STEPS):
+    n_linear = 0
+    for n_added in range(1, _SELECTION_STEPS + 1):
         costs = [
-            criterion.cost(validation + each.validation, unfamiliar + each.unfamiliar)
+            criterion.cost(
+                scores=validation + each.validation,
+                unfamiliar=unfamiliar + each.unfamiliar,
+                linear_share=(n_linear + each.is_linear) / n_added,
+            )
             for each in candidates
         ]
         chosen = int(np.lexsort((times_added, np.array(costs)))[0])
         times_added[chosen] += 1
         validation += candidates[chosen].validation
         unfamiliar += candidates[chosen].unfamiliar
+        n_linear += candidates[chosen].is_linear
         if costs[chosen] <= best_cost:
-            best_shares, best_cost = times_added / times_added.sum(), costs[chosen]
+            best_shares, best_cost = times_added / n_added, costs[chosen]
     return best_shares, best_cost
 
 
@@ -123,5 +142,5 @@ def cleared_columns(X: csr_matrix, is_cleared: BoolArray) -> csr_matrix:
     return cleared
 
 
-def _mean_share_at_most(scores: FloatArray, thresholds: FloatArray) -> float:
-    return float(np.searchsorted(np.sort(scores), thresholds, "right").mean()) / len(scores)
+def _shares_at_most(scores: FloatArray, thresholds: FloatArray) -> FloatArray:
+    return np.searchsorted(np.sort(scores), thresholds, "right") / len(scores)

@@ -8,7 +8,7 @@ validation samples decide the mixture. See docs/training.md.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
@@ -148,7 +148,7 @@ class CoreSelector(ABC, Generic[Samples]):
         path = [Regularization.informed(problem.counts, each) for each in _MONOTONE_STRENGTHS]
         limits = WeightLimits.monotone(problem.is_allowed)
         all_weights = fit_linear(problem.samples, problem.counts, limits, path)
-        candidates = [self._candidate(problem.stumps(weights), threat) for weights in all_weights]
+        candidates = [self._linear_candidate(problem, weights, threat) for weights in all_weights]
 
         fit_trees = self._tree_fitter(threat, problem, np.mean(all_weights, axis=0))
         rival = self._rival(candidates)
@@ -182,7 +182,7 @@ class CoreSelector(ABC, Generic[Samples]):
         ]
         uniform, *informed = fit_linear(problem.samples, counts, limits, path)
         all_weights = [uniform, *(with_singletons(weights, counts, limits) for weights in informed)]
-        candidates = [self._candidate(problem.stumps(weights), threat) for weights in all_weights]
+        candidates = [self._linear_candidate(problem, weights, threat) for weights in all_weights]
         rival = self._rival(fits.candidates + candidates)
         return [*candidates, self._with_trees_on_top(uniform, threat, fits, rival)]
 
@@ -209,6 +209,11 @@ class CoreSelector(ABC, Generic[Samples]):
             trees, threat, self._validation, self._unfamiliar
         )
         return Candidate(trees=trees, validation=validation, unfamiliar=unfamiliar)
+
+    def _linear_candidate(
+        self, problem: LinearProblem, weights: FloatArray, threat: Threat
+    ) -> Candidate:
+        return replace(self._candidate(problem.stumps(weights), threat), is_linear=True)
 
     def _rival(self, candidates: Sequence[Candidate]) -> Rival:
         best = min(self._criterion.uncertified_share(each.validation) for each in candidates)
