@@ -5,10 +5,12 @@ The answers are over-approximations: False is a guarantee, and True is not.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, compress
 
 import numpy as np
 
 from unswayed.threats import Threat
+from unswayed.threats.many_names import can_add_each, can_remove_each
 from unswayed.threats.naming import is_exempt_name
 from unswayed.util.arrays import BoolArray
 
@@ -20,11 +22,14 @@ def possible_flips(threat: Threat, inputs: Sequence[Sequence[str]]) -> BoolArray
     """
     has_changed_alias = _changed_alias_predicate(threat)
     rewrites = threat.rewritten_groups
+    groups = list(chain.from_iterable(inputs))
+    addable = set(compress(groups, can_add_each(threat, groups)))
+    removable = set(compress(groups, can_remove_each(threat, groups)))
     can_be_set = flip_predicate(
-        lambda group: threat.can_add(group) or has_changed_alias(group),
+        lambda group: group in addable or has_changed_alias(group),
         ((target, source) for source, target in rewrites),
     )
-    can_be_cleared = flip_predicate(threat.can_remove, rewrites)
+    can_be_cleared = flip_predicate(removable.__contains__, rewrites)
     return np.array([list(map(can_be_set, inputs)), list(map(can_be_cleared, inputs))], bool)
 
 

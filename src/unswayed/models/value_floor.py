@@ -9,6 +9,9 @@ trained. It has two parts.
    equally between those features, and a feature's cost in a tree is the largest share that it gets.
    Whichever leaves an attack reaches, they lose no more than the costs of the features that it
    changes. So k changes lose at most the k largest costs, each summed over the trees.
+
+The trees with a single split are taken together as one linear model, since there can be tens of
+thousands. In that model, a flip costs the weight of its input if it lowers the score.
 """
 
 from __future__ import annotations
@@ -69,7 +72,7 @@ class ValueFloor:
         or_features: OrFeatures | None,
         threat: Threat,
     ) -> None:
-        from scipy.sparse import hstack
+        from scipy.sparse import csr_matrix, hstack
 
         self.trees = trees
         self._values = values
@@ -100,8 +103,22 @@ class ValueFloor:
         owners[self._conditions] = trees.n_features + values.sources
         distinct, self._source_of_input = np.unique(owners, return_inverse=True)
         self._n_sources = len(distinct)
+        condition_sources = self._source_of_input[self._conditions]
+        n_unshared = trees.n_features - len(condition_sources)
+        self._source_matrix = csr_matrix(
+            (
+                np.ones(len(condition_sources)),
+                condition_sources - n_unshared,
+                np.arange(len(condition_sources) + 1),
+            ),
+            shape=(len(condition_sources), self._n_sources - n_unshared),
+        )
+        """Has a row for each condition, with a 1 for its source among those of conditions."""
+
+        deep_trees = [trees.trees[index] for index in trees.deep_trees.tolist()]
+        self._deep = TreeEnsemble(deep_trees, trees.n_features)
         # Column i stands for "input i is 1", and column n_inputs + i for "input i is 0".
-        self._requirements = hstack(trees.leaf_requirements, format="csr")
+        self._requirements = hstack(self._deep.leaf_requirements, format="csr")
 
     def conditions_on_numbers(self) -> dict[int, Condition]:
         """Return the conditions that are not on a categorical feature, by their input's number."""
@@ -188,29 +205,36 @@ class ValueFloor:
         return flips
 
     def _losses(self, flips: _Flips) -> _Losses:
+        weights, offset = self.trees.stumps_as_linear_model
+        flip_losses = np.where(flips.bits, np.maximum(weights, 0), np.maximum(-weights, 0))
+        linear_free = flips.bits @ weights + offset - flip_losses.sum(axis=1, where=flips.free)
+
         is_blocked = _unmet(flips.bits, flips.free)
         lowest_free = self._lowest_of_each_tree(self._reachable_values(is_blocked))
-        totals = lowest_free.sum(axis=0)
+        totals = lowest_free.sum(axis=0) + linear_free
         is_budgeted = (flips.by_addition | flips.by_removal) & ~flips.free
         if not is_budgeted.any():
             no_costs = np.zeros((len(totals), 0))
             return _Losses(totals, totals, no_costs, no_costs)
         leaf_values = self._reachable_values(_unmet(flips.bits, flips.free | is_budgeted))
-        costs = self._costs(lowest_free[self.trees.tree_of_leaf] - leaf_values, is_blocked)
+        costs = self._costs(lowest_free[self._deep.tree_of_leaf] - leaf_values, is_blocked)
+        flip_losses *= is_budgeted
+        costs += self._sum_by_source(flip_losses)
+        linear_unlimited = linear_free - flip_losses.sum(axis=1)
         return _Losses(
             lowest_free=totals,
-            lowest_unlimited=self._lowest_of_each_tree(leaf_values).sum(axis=0),
-            on_add=costs * self._any_by_source(flips.by_addition & is_budgeted),
-            on_remove=costs * self._any_by_source(flips.by_removal & is_budgeted),
+            lowest_unlimited=self._lowest_of_each_tree(leaf_values).sum(axis=0) + linear_unlimited,
+            on_add=costs * (self._sum_by_source(flips.by_addition & is_budgeted) > 0),
+            on_remove=costs * (self._sum_by_source(flips.by_removal & is_budgeted) > 0),
         )
 
     def _reachable_values(self, is_unmet: BoolArray) -> FloatArray:
         """Return each leaf's value for each sample, or inf if the sample cannot reach the leaf."""
         n_unmet = self._requirements @ np.ascontiguousarray(is_unmet.T, np.float32)
-        return np.where(n_unmet == 0, self.trees.values[:, None], inf)
+        return np.where(n_unmet == 0, self._deep.values[:, None], inf)
 
     def _lowest_of_each_tree(self, leaf_values: FloatArray) -> FloatArray:
-        return np.minimum.reduceat(leaf_values, self.trees.first_leaf)
+        return np.minimum.reduceat(leaf_values, self._deep.first_leaf)
 
     def _costs(self, losses: FloatArray, is_blocked: BoolArray) -> FloatArray:
         """Share the losses, of shape (n_leaves, n_samples), between the sources that they need."""
@@ -226,18 +250,18 @@ class ValueFloor:
         shares = np.ceil(losses[leaves, samples] / LEAF_GRID / np.bincount(entries)[entries])
 
         n_cells = n_samples * n_sources
-        keys = self.trees.tree_of_leaf[leaves] * n_cells + samples * n_sources + sources
+        keys = self._deep.tree_of_leaf[leaves] * n_cells + samples * n_sources + sources
         distinct_keys, positions = np.unique(keys, return_inverse=True)
         largest = np.zeros(len(distinct_keys))
         np.maximum.at(largest, positions, shares)
         costs = np.bincount(distinct_keys % n_cells, largest * LEAF_GRID, n_cells)
         return costs.reshape(n_samples, n_sources).astype(np.float64, copy=False)
 
-    def _any_by_source(self, mask: BoolArray) -> BoolArray:
-        samples, inputs = np.nonzero(mask)
-        by_source = np.zeros((len(mask), self._n_sources), bool)
-        by_source[samples, self._source_of_input[inputs]] = True
-        return by_source
+    def _sum_by_source(self, by_input: FloatArray | BoolArray) -> FloatArray:
+        """Add up the columns of each source. Those of the conditions come after all the others."""
+        start, stop = self._conditions.start, self._conditions.stop
+        shared = by_input[:, start:stop] @ self._source_matrix
+        return np.hstack([by_input[:, :start], by_input[:, stop:], shared])
 
 
 def _unmet(bits: BoolArray, can_flip: BoolArray) -> BoolArray:
@@ -247,9 +271,11 @@ def _unmet(bits: BoolArray, can_flip: BoolArray) -> BoolArray:
 
 def _descending(costs: FloatArray) -> FloatArray:
     """Sort each row, and drop the columns that are 0 in every row."""
-    return -np.sort(-costs[:, costs.any(axis=0)], axis=1)
+    return -np.sort(-costs.compress(costs.any(axis=0), axis=1), axis=1)
 
 
 def _sum_of_largest(costs: FloatArray, count: float) -> FloatArray:
-    totals: FloatArray = _descending(costs)[:, : int(min(count, costs.shape[1]))].sum(axis=1)
+    if count < costs.shape[1]:
+        costs = -np.partition(-costs, int(count), axis=1)[:, : int(count)]
+    totals: FloatArray = costs.sum(axis=1)
     return totals

@@ -71,8 +71,15 @@ def is_monotone(floor: ValueFloor) -> bool:
         if condition.feature not in moves:
             moves[condition.feature] = _moves_of_number(condition.feature, floor.threat)
 
-    for tree, first_leaf in zip(trees.trees, trees.first_leaf, strict=True):
+    for tree, first_leaf in zip(trees.trees, trees.first_leaf.tolist(), strict=True):
         n_leaves = len(tree.leaves)
+        # A linear model has thousands of these, which need no boxes.
+        if n_leaves == 2 and conditions[tree.nodes[0]] is _IS_SET:
+            if_clear, if_set = trees.values[first_leaf : first_leaf + 2].tolist()
+            flips = moves[tree.nodes[0]]
+            if (flips.rises and if_set < if_clear) or (flips.falls and if_clear < if_set):
+                return False
+            continue
         sides: dict[str | int, list[_Side]] = {}
         for leaf, path in enumerate(tree.paths()):
             for column, is_met in path.items():

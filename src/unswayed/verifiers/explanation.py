@@ -20,6 +20,7 @@ from unswayed.models.value_floor import ValueFloor
 from unswayed.threats import Threat
 from unswayed.util.arrays import BoolArray, to_dense, to_sparse
 from unswayed.util.binary_rows import BinaryMatrix
+from unswayed.util.progress import progress_bar
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -97,14 +98,17 @@ def sufficient_values(model: DetectorModel, certified: csr_matrix) -> list[list[
     is_unknown = np.tile(~is_read, (n_samples, 1))
     n_decided = np.zeros(n_samples, np.intp)
     n_tried = np.ones(n_samples, np.intp)
-    while len(pending := np.flatnonzero(n_decided < is_read.sum())):
-        starts, counts = n_decided[pending], n_tried[pending]
-        offsets = ranks[pending] - starts[:, None]
-        trial = is_unknown[pending] | ((offsets >= 0) & (offsets < counts[:, None]))
-        holds = floor.lowest_scores(certified[pending], trial) > core.threshold
-        is_unknown[pending[holds]] = trial[holds]
-        n_decided[pending] += np.where(holds | (counts == 1), counts, 0)
-        n_tried[pending] = np.where(holds, 2 * counts, np.maximum(counts // 2, 1))
+    with progress_bar("Explaining", "features", n_samples * int(is_read.sum())) as advance:
+        while len(pending := np.flatnonzero(n_decided < is_read.sum())):
+            starts, counts = n_decided[pending], n_tried[pending]
+            offsets = ranks[pending] - starts[:, None]
+            trial = is_unknown[pending] | ((offsets >= 0) & (offsets < counts[:, None]))
+            holds = floor.lowest_scores(certified[pending], trial) > core.threshold
+            is_unknown[pending[holds]] = trial[holds]
+            newly_decided = np.where(holds | (counts == 1), counts, 0)
+            n_decided[pending] += newly_decided
+            advance(int(newly_decided.sum()))
+            n_tried[pending] = np.where(holds, 2 * counts, np.maximum(counts // 2, 1))
     return [columns[~row].tolist() for row in is_unknown]
 
 
