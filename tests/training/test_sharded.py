@@ -117,6 +117,12 @@ def test_an_error_in_a_shard_names_its_file_and_row(run, on_cluster, parts):
     assert (result.status, "part3.jsonl, row 261" in result.err) == (2, True)
 
 
+def test_a_missing_file_is_not_blamed_on_the_workers(run, on_cluster):
+    result = run("train", "none.jsonl", "--threat", "add", "-o", "m", *on_cluster)
+    assert (result.status, READ_HERE in result.err) == (2, False)
+    assert "none.jsonl: there is no such file" in result.err
+
+
 def test_a_table_with_numbers_is_read_here(run, on_cluster):
     frame(120, 0).to_csv("bits.csv", index=False)
     frame(120, 1).assign(a=range(120)).to_csv("numbers.csv", index=False)

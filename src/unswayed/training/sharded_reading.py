@@ -53,7 +53,9 @@ def read_on_workers(
     files_by_path = [table_files(path) for path in paths]
     files = [file.absolute() for file in chain.from_iterable(files_by_path)]
     stamps = _stamps(files)
-    if None in stamps or any(seen != stamps for seen in cluster.run(_stamps, files).values()):
+    if None in stamps:
+        raise NotReadableOnWorkers("a worker can read only an ordinary file")
+    if any(seen != stamps for seen in cluster.run(_stamps, files).values()):
         raise NotReadableOnWorkers("the workers do not see the same files at the same paths")
 
     groups = Shards.place(_divide_by_size(files, len(cluster.nthreads())), cluster)

@@ -7,6 +7,7 @@ tables or from folders of programs. An Lp-ball threat gives an image classifier.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,10 +24,12 @@ from unswayed.extractors.outputs import check_output
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_method
+from unswayed.models.detector_model import DetectorModel
 from unswayed.report.outputs import Outputs
 from unswayed.report.training import fit_text, training_text
 from unswayed.threats import Threat
 from unswayed.threats.ball import Ball
+from unswayed.threats.budgets import budgets_of
 from unswayed.training.fit import DetectorTrainer
 from unswayed.training.runtime import Runtime
 from unswayed.training.sharded_reading import NotReadableOnWorkers, read_on_workers
@@ -182,13 +185,20 @@ def _train_detector(request: TrainRequest, threat: Threat, outputs: Outputs) -> 
             outputs.write(roc_curves(training, bundle), lambda _: summary, roc_page)
         else:
             print(summary)
-    if bundle.model.sensitivity:
+    if _uses_benign_evidence(bundle.model):
         print_status(
             "This model is not monotone: it treats the absence of benign features as suspicious, "
             "so it may flag benign files that are unlike its training data. "
             "Run `unswayed calibrate` on files like those that you will scan."
         )
     return n_unreadable
+
+
+def _uses_benign_evidence(model: DetectorModel) -> bool:
+    """Return whether changes under a budget can lower the core's score."""
+    if model.value_floor is None:
+        return bool(model.sensitivity)
+    return not model.is_monotone and any(0 < budget < inf for budget in budgets_of(model.threat))
 
 
 def _fit_detector(
@@ -215,6 +225,7 @@ def _fit_detector(
 def _read_data(request: TrainRequest, threat: Threat, cluster: Cluster | None) -> _Data:
     """Read the data on the cluster's workers if that is possible, and otherwise in this process."""
     if cluster is not None:
+        check_inputs([*request.data, *request.validation])
         try:
             return _read_on_workers(request, threat, cluster)
         except NotReadableOnWorkers as reason:

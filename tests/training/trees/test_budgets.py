@@ -150,3 +150,12 @@ def test_the_worked_example_gains_from_a_signer(shared, capsys):
     plain, signed, plain_5, signed_5 = (float(line.split()[-1][:-1]) for line in lines)
     assert plain + 10 < signed
     assert plain_5 < signed_5
+
+
+def test_train_asks_for_calibration_also_if_the_table_has_a_number(run):
+    rows = list(diffuse_rows(400, seed=1))
+    for index, row in enumerate(rows):
+        row.values = {"size": index % 7 + 2}
+    Path("r.jsonl").write_bytes(json_lines(rows))
+    assert "unswayed calibrate" in run("train", "r.jsonl", "--threat", "add:2", "-o", "m").err
+    assert "unswayed calibrate" not in run("train", "r.jsonl", "--threat", "add", "-o", "m").err
