@@ -234,7 +234,8 @@ def table_files(path: Path) -> list[Path]:
     if not is_parquet(path):
         raise UnswayedError(
             f"{path}: this is a folder, not a table. To turn its files into a table, run "
-            "`unswayed extract`."
+            "`unswayed extract`. If it holds the parts of a Parquet table, give those files, or "
+            "end the folder's name with .parquet."
         )
     files = [file for file in path.iterdir() if not file.name.startswith(("_", "."))]
     if not files or not all(file.is_file() and is_parquet(file) for file in files):
