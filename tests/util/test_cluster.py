@@ -205,6 +205,25 @@ def test_without_a_scheduler_nothing_listens_or_connects(
     assert run("train", rows_file, "--threat", "add", "-o", "m").status == 0
 
 
+@pytest.mark.slow
+def test_ctrl_c_while_a_local_cluster_starts_ends_quietly(run, rows_file):
+    script = """
+import os, signal, sys, distributed, unswayed.cli
+start = distributed.nanny.AsyncProcess.start
+async def start_and_interrupt(process):
+    await start(process)
+    os.killpg(0, signal.SIGINT)
+distributed.nanny.AsyncProcess.start = start_and_interrupt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+unswayed.cli.main(sys.argv[1:])
+"""
+    call = "train", rows_file, "--threat", "add", "-o", "m", "--scheduler", "local", "--jobs", "1"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *call], capture_output=True, start_new_session=True
+    )
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_a_scheduler_that_does_not_answer_is_an_error(run, model_file, rows_file):
     import dask
 

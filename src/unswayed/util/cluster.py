@@ -11,6 +11,7 @@ import pickle
 import secrets
 import signal
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -198,20 +199,50 @@ def _start_local_cluster(stack: ExitStack, n_workers: int) -> Cluster:
     from distributed import LocalCluster
 
     stack.enter_context(dask.config.set(_LOCAL_DASK_CONFIG))
-    cluster = LocalCluster(
-        n_workers=n_workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        scheduler_port=0,
-        dashboard_address="127.0.0.1:0",  # With None, Dask would still serve HTTP on a fixed port.
-        scheduler_kwargs={"dashboard": False},
-        memory_limit=0,
-        silence_logs=logging.CRITICAL,
-        local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
-    )
-    client = _open_client(stack, stack.enter_context(cluster))
-    client.run(_detach_from_terminal)
+    with _interrupt_deferred():
+        cluster = LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            scheduler_port=0,
+            # With None, Dask would still serve HTTP on a fixed port.
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            local_directory=stack.enter_context(tempfile.TemporaryDirectory()),
+        )
+        client = _open_client(stack, stack.enter_context(cluster))
+        client.run(_detach_from_terminal)
     return client
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C until the end of a block, also from the processes that start in it.
+
+    Dask cannot close a cluster that is half started, and each worker would print a traceback.
+    """
+    if threading.current_thread() is not threading.main_thread():  # only it may set a handler
+        yield
+        return
+    interrupts = []
+    handler = signal.signal(signal.SIGINT, lambda *_: interrupts.append(True))
+    # A new thread or process inherits the blocked signal. Windows has no such mask.
+    set_mask = getattr(signal, "pthread_sigmask", None)
+    if set_mask:
+        from multiprocessing import resource_tracker
+
+        resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+        set_mask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        if set_mask:
+            set_mask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        signal.signal(signal.SIGINT, handler)
+    if interrupts:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _detach_from_terminal() -> None:
