@@ -180,6 +180,7 @@ def test_bad_groups_in_python_name_their_cause(detector, rows, groups, cause):
         ("b.jsonl", "1", "takes 59 groups, and the samples form 31"),
         ("b.jsonl", "0", "takes 59 groups, and the samples form 1."),
         ("b.jsonl", "package", "no name or number in the column or key 'package'"),
+        ("b.jsonl", "pakage", "check the spelling"),
         ("b.jsonl", "", "needs a folder level"),
         ("b.csv", "1", "give --group-by column:1"),
         ("b.csv", "vendor", "there is no column 'vendor'"),
@@ -218,3 +219,16 @@ def test_a_confidence_on_samples_from_a_few_folders_suggests_groups(run, model_f
         for index, row in enumerate(rows):
             row.id = pattern.format(index)
         assert "--group-by" not in messages(*OPTIONS)
+
+
+@pytest.mark.parametrize(
+    ("group_by", "warning"),
+    [(1, None), (2, None), (9, "No folder is 9 levels deep"), ("id", "hold a single sample")],
+)
+def test_groups_that_may_split_a_source_get_a_warning(run, model_file, rows, group_by, warning):
+    result = run(
+        "calibrate", model_file, write_rows("b.jsonl", rows), *OPTIONS, "--group-by", group_by
+    )
+    assert result.status == 0
+    assert ("confidence may not hold" in result.err) == bool(warning)
+    assert (warning or "Found") in result.err

@@ -26,6 +26,9 @@ from unswayed.util.text import format_count, format_list, quote
 Folder = tuple[str, ...]
 """The names on the path to a folder."""
 
+MIN_SAMPLES_PER_SOURCE = 2
+"""If folders or groups hold fewer samples than this on average, they are not plainly sources."""
+
 _SEPARATOR = re.compile(r"[/\\]")  # A table may have been extracted on another system.
 
 
@@ -121,9 +124,14 @@ class GroupCollector:
         name = "" if row.group is None else " ".join(str(row.group).casefold().split())
         if name in MISSING_WORDS or isinstance(row.group, list | dict):
             place = f"the column or key {quote(self._column)}" if self._column else "groups"
+            advice = "Give every benign sample a group. Those of unknown origin can share one."
+            if self._column and not self._sources:
+                advice += (
+                    " If no sample has one, check the spelling. To group files by their folders, "
+                    "give a level, such as --group-by 1."
+                )
             raise UnswayedError(
-                f"The sample {quote(row.id)} has no name or number in {place}. Give every benign "
-                "sample a group. Those of unknown origin can share one."
+                f"The sample {quote(row.id)} has no name or number in {place}. {advice}"
             )
         return name
 
@@ -149,6 +157,11 @@ class GroupCollector:
             )
         if names and (self._folders or self._column):
             print_status(f"Found {format_count(len(names), 'group')}: {format_list(names)}.")
+            if len(self._sources) < MIN_SAMPLES_PER_SOURCE * len(names):
+                warn(
+                    "Most groups hold a single sample, so grouping changes little. If several "
+                    "groups have one source, the confidence may not hold: use coarser groups."
+                )
         numbers = np.full(len(self._sources), -1, np.intp)
         for number, name in enumerate(names):
             numbers[list(members[name].values())] = number
@@ -159,8 +172,14 @@ class GroupCollector:
         if not self._folders:
             return sources
         names = list(self._folders.group_names(sources).values())
+        level = self._folders.level
+        if level > 1 and all(name.count("/") + 1 < level for name in names):
+            warn(
+                f"No folder is {level} levels deep, so each folder that holds samples is a group "
+                "of its own. If several have one source, the confidence may not hold: give a "
+                "lower level."
+            )
         if set(names) == {"."}:
-            level = self._folders.level
             raise UnswayedError(
                 f"--group-by {level} finds no folders to tell the samples apart. Put the files of "
                 "each source in a folder of their own, or name a column of a table. For a column "

@@ -8,7 +8,13 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from unswayed.data.groups import Folder, FolderLevel, GroupCollector, folder_of
+from unswayed.data.groups import (
+    MIN_SAMPLES_PER_SOURCE,
+    Folder,
+    FolderLevel,
+    GroupCollector,
+    folder_of,
+)
 from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
@@ -19,9 +25,6 @@ from unswayed.scanner import CalibrationResult, calibrate_on_rows
 from unswayed.util.files import base_names
 from unswayed.util.text import format_list, quote
 from unswayed.workflows.scan import warn_if_binarized
-
-# With fewer samples in each folder than this, the folders are not plainly sources.
-_MIN_SAMPLES_PER_SOURCE = 2
 
 
 def calibrate(
@@ -81,7 +84,7 @@ def _suggesting_groups(rows: Iterable[Row], inputs: Sequence[Path]) -> Iterator[
         names = sorted(set(FolderLevel(level, inputs).group_names(counts).values()))
         if len(names) == 1:
             continue
-        if names and counts.total() >= _MIN_SAMPLES_PER_SOURCE * len(names):
+        if names and counts.total() >= MIN_SAMPLES_PER_SOURCE * len(names):
             warn(
                 f"The {counts.total():,} samples come from {len(names):,} folders: "
                 f"{format_list(names, 3)}. Files of one source are not independent, so the "
