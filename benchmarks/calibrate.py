@@ -3,6 +3,7 @@
 python benchmarks/calibrate.py simulate             how often the true FPR exceeds the target
 python benchmarks/calibrate.py files TABLE BENIGN   the same on programs, grouped by package
 python benchmarks/calibrate.py mail ARCHIVE         the same on mail, grouped by sender
+python benchmarks/calibrate.py unfamiliar TABLE BENIGN   the FPR on programs, without calibration
 
 TABLE is the training data. BENIGN has a folder of programs for each software package, or is the
 table that `unswayed extract` made of it. ARCHIVE is SpamAssassin's public corpus as one tar file.
@@ -30,9 +31,11 @@ from unswayed.data.table import table_from_rows, table_rows
 from unswayed.training.calibration import BenignScores, choose_new_thresholds, false_negative_rates
 from unswayed.training.group_thresholds import group_rates
 from unswayed.training.thresholds import choose_thresholds, false_positives_by_submodel
+from unswayed.training.trees import mixture
 
 N_DRAWS = 100_000
 N_SEEDS = 5
+N_UNFAMILIAR_SEEDS = 50
 N_SPLITS = 20
 N_RESAMPLES = 200
 TRAINED_FPR = 0.05
@@ -206,6 +209,27 @@ def files(training, source):
     resample(populations, PACKAGE_CASES)
 
 
+def unfamiliar(training, source):
+    """Measure the FPR as trained, with and without the cost of flagging unfamiliar samples."""
+    table = unswayed.read_table(training)
+    benign, _ = read_packages(Path(source))
+    print("threat | cost of unfamiliar samples | mean FPR | models over 10% | certified FNR")
+    usual_cost = mixture._UNFAMILIAR_COST
+    for threat, cost in (
+        ("windows-api", usual_cost),
+        *(("windows-api:5", c) for c in (usual_cost, 0)),
+    ):
+        mixture._UNFAMILIAR_COST = cost
+        detectors = [
+            unswayed.Detector(threat, fpr=TRAINED_FPR, random_state=seed).fit(table)
+            for seed in range(N_UNFAMILIAR_SEEDS)
+        ]
+        fprs = np.array([detector.predict(benign).mean() for detector in detectors])
+        fnr = np.mean([detector.validation_.certified_fnr.value for detector in detectors])
+        n_high = f"{np.sum(fprs > 0.1)} of {len(fprs)}"
+        print(threat, cost, f"{fprs.mean():.1%}", n_high, f"{fnr:.1%}", sep=" | ")
+
+
 def read_mail(path):
     """Return a table of the words in each message's text, with the sender's address as its id."""
     rows = []
@@ -243,6 +267,8 @@ if __name__ == "__main__":
             simulate()
         case ["files", training, source]:
             files(training, source)
+        case ["unfamiliar", training, source]:
+            unfamiliar(training, source)
         case ["mail", archive]:
             mail(archive)
         case _:
