@@ -6,7 +6,12 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
 from unswayed.training.trees.counts import FeatureCounts
-from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear, with_singletons
+from unswayed.training.trees.linear import (
+    Regularization,
+    WeightLimits,
+    fit_linear,
+    with_one_class_features,
+)
 from unswayed.util.shards import Shards
 
 N_FEATURES = 30
@@ -68,11 +73,11 @@ def test_a_budget_that_covers_all_features_is_no_limit(rows):
     assert limits.is_budgeted[1].all()
 
 
-def test_features_of_one_sample_get_the_cap_unless_the_attacker_could_exploit_more():
-    benign, malicious = [9, 1, 0, 1, 0, 0], [2, 0, 1, 0, 1, 0]
+def test_features_of_one_class_move_by_the_cap_unless_the_attacker_could_exploit_more():
+    benign, malicious = [9, 3, 0, 1, 0, 0], [2, 0, 2, 0, 1, 0]
     counts = FeatureCounts(np.array([benign, malicious]), np.array([20, 20]))
     is_budgeted = np.array([[1, 1, 1, 0, 1, 1], [0, 0, 0, 0, 0, 0]], bool)
     is_monotone = np.array([[0, 0, 0, 1, 0, 0], [0, 0, 0, 0, 1, 0]], bool)
     limits = WeightLimits(is_monotone, is_budgeted, np.array([2, 0]))
-    weights = with_singletons(np.array([-0.25, 0, 0, 0, 0, 0]), counts, limits)
-    assert weights.tolist() == [-0.25, -0.25, 0.25, 0, 0, 0]
+    weights = with_one_class_features(np.array([-0.25, -0.1, 0.5, 0, 0, 0]), counts, limits)
+    assert weights.tolist() == [-0.25, -0.25, 0.75, 0, 0, 0]

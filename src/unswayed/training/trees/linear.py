@@ -30,8 +30,8 @@ from unswayed.util.shards import Shards
 
 # A feature of a single sample would only memorise that sample.
 _MIN_SAMPLES_WITH_FEATURE = 2
-# More features of a single sample than this would make the model much larger for little gain.
-_MAX_SINGLETONS = 100_000
+# To give weights to more rare features than this would make a model much larger for little gain.
+_MAX_ONE_CLASS_FEATURES = 100_000
 # This leaves out the weights that would be barely above 0, on features that must be monotone.
 _L1_PENALTY = 0.02
 # The caps start where a whole budget lowers the score by this much.
@@ -148,20 +148,23 @@ def fit_linear(
     return list(weights)
 
 
-def with_singletons(weights: FloatArray, counts: FeatureCounts, limits: WeightLimits) -> FloatArray:
-    """Give each feature that only one sample has a weight of the cap's size, towards its class.
+def with_one_class_features(
+    weights: FloatArray, counts: FeatureCounts, limits: WeightLimits
+) -> FloatArray:
+    """Move the weight of each feature that only one class has towards that class, by the cap.
 
-    Such a feature cannot be fitted, but it is still evidence: new benign mail shares rare words
-    with old benign mail. Up to the cap, that evidence gives the attacker nothing new. This is for
-    the features that can be added under a budget, and cannot be removed.
+    Most such features are rare, and the fit gives them little or no weight, since it can already
+    tell their samples apart. They are still evidence: new benign mail shares rare words with old
+    benign mail. No weight goes beyond the cap, so the attacker gains nothing new. This is for the
+    features that can be added under a budget, and cannot be removed.
     """
-    is_singleton = (counts.totals == 1) & limits.is_budgeted[0]
-    is_singleton &= ~(limits.is_monotone[1] | limits.is_budgeted[1])
-    if is_singleton.sum() > _MAX_SINGLETONS:
+    in_benign, in_malicious = counts.by_class > 0
+    is_moved = (in_benign != in_malicious) & limits.is_budgeted[0]
+    is_moved &= ~(limits.is_monotone[1] | limits.is_budgeted[1])
+    if is_moved.sum() > _MAX_ONE_CLASS_FEATURES:
         return weights
     cap = -weights[limits.is_budgeted[0]].min(initial=0)
-    benign, malicious = counts.by_class
-    return np.where(is_singleton, cap * (malicious - benign), weights)
+    return np.where(is_moved, np.where(in_malicious, weights + cap, -cap), weights)
 
 
 def _can_have_weight(counts: FeatureCounts, limits: WeightLimits) -> BoolArray:

@@ -26,7 +26,12 @@ from unswayed.threats.budgets import budgets_of, with_budgets
 from unswayed.training.trees import boosting
 from unswayed.training.trees.counts import FeatureCounts
 from unswayed.training.trees.lightgbm_runner import BoostingOptions, Rival
-from unswayed.training.trees.linear import Regularization, WeightLimits, fit_linear, with_singletons
+from unswayed.training.trees.linear import (
+    Regularization,
+    WeightLimits,
+    fit_linear,
+    with_one_class_features,
+)
 from unswayed.training.trees.mixture import Candidate, Criterion, select_shares, weighted_sum
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.shards import Shards
@@ -181,7 +186,10 @@ class CoreSelector(ABC, Generic[Samples]):
             *(Regularization.informed(counts, strength) for strength in _CAPPED_STRENGTHS),
         ]
         uniform, *informed = fit_linear(problem.samples, counts, limits, path)
-        all_weights = [uniform, *(with_singletons(weights, counts, limits) for weights in informed)]
+        all_weights = [
+            uniform,
+            *(with_one_class_features(weights, counts, limits) for weights in informed),
+        ]
         candidates = [self._linear_candidate(problem, weights, threat) for weights in all_weights]
         rival = self._rival(fits.candidates + candidates)
         return [*candidates, self._with_trees_on_top(uniform, threat, fits, rival)]
