@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from speed import UNSWAYED, interleaved_medians, measure
+from speed import interleaved_medians, measure_own_memory
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "shared"))
 import yardstick
@@ -68,7 +68,8 @@ def run_baseline(paths, budget):
 def train(paths, threat, *options):
     """Run `unswayed train`, and return its CPU time and its peak memory."""
     call = "train", paths[0], "--validation", paths[1], "--threat", threat, *options
-    return measure(UNSWAYED, *call, "-o", paths[0].with_name("m"), cpu=True)
+    seconds, _, memory = measure_own_memory(*call, "-o", paths[0].with_name("m"), cpu=True)
+    return seconds, memory
 
 
 def compare(folder, splits, budgets):

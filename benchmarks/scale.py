@@ -15,16 +15,9 @@ from itertools import cycle
 from pathlib import Path
 
 from extract import link_corpus
-from speed import UNSWAYED, interleaved_medians, measure
+from speed import UNSWAYED, interleaved_medians, measure, measure_own_memory
 
 N_PARTS = 10
-# This runs the whole command, and then prints its own peak memory, without that of its workers.
-OWN_MEMORY = """
-import atexit, resource, sys, unswayed.cli
-if __name__ == "__main__":
-    atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
-    unswayed.cli.main(sys.argv[1:])
-"""
 
 
 def compare_sizes(small, large, arguments_for):
@@ -55,9 +48,8 @@ def client(folder, *files):
             outputs = cycle([stack.enter_context(part.open("wb")) for part in parts])
             for line, output in zip(lines, outputs, strict=False):
                 output.write(line)
-        command = sys.executable, "-c", OWN_MEMORY, *call, "-o", folder / "m"
-        seconds, largest = measure(*command, output=folder / "out")
-        memories.append(float((folder / "out").read_text().split()[-1]))
+        seconds, largest, own = measure_own_memory(*call, "-o", folder / "m")
+        memories.append(own)
         print(f"{seconds:.1f} s; client: {memories[-1]:.0f} MB; largest process: {largest:.0f} MB")
     print(f"The client takes {memories[-1] / memories[0]:.2f} times the memory on the large file.")
 

@@ -31,6 +31,12 @@ import json, sys
 for line in open(sys.argv[1], encoding="utf-8"):
     json.loads(line)
 """
+# This runs a command of Unswayed, and then prints the peak memory of its own process in kB.
+OWN_MEMORY = """
+import atexit, re, sys, unswayed.cli
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+unswayed.cli.main(sys.argv[1:])
+"""
 
 
 def measure(*command, output=os.devnull, cpu=False):
@@ -43,6 +49,16 @@ def measure(*command, output=os.devnull, cpu=False):
         sys.exit(f"This command failed: {command}")
     seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - start
     return seconds, usage.ru_maxrss / 1024
+
+
+def measure_own_memory(*arguments, cpu=False):
+    """Run `unswayed`, and return what `measure` does, followed by its own peak memory in MB.
+
+    The memory that `measure` gives is at least that of the command's workers, and of this process.
+    """
+    with tempfile.NamedTemporaryFile() as out:
+        figures = measure(sys.executable, "-c", OWN_MEMORY, *arguments, output=out.name, cpu=cpu)
+        return *figures, int(out.read().split()[-1]) / 1024
 
 
 def timed(job):
