@@ -12,6 +12,7 @@ from hypothesis import settings
 import unswayed
 from unswayed.cli import main
 from unswayed.data.table import table_from_rows
+from unswayed.util.cluster import connect_cluster
 from unswayed.util.json_encoding import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
@@ -94,6 +95,13 @@ def small_networks(monkeypatch):
     """Make networks narrow, and raise the learning rate so that a few steps are enough."""
     monkeypatch.setattr("unswayed.models.mlp.HIDDEN", (16, 12, 8))
     monkeypatch.setattr("unswayed.training.neural.discrete.fit.LEARNING_RATE", 0.02)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A local Dask cluster with two workers."""
+    with connect_cluster("local", 2) as client:
+        yield client
 
 
 @pytest.fixture

@@ -16,19 +16,12 @@ from support.budgets import diffuse_rows
 from unswayed import UnswayedError
 from unswayed.training import sharded_reading
 from unswayed.training.trees import linear, screening
-from unswayed.util.cluster import connect_cluster
 from unswayed.util.json_encoding import json_lines
 from unswayed.util.shards import Shards
 
 pytestmark = pytest.mark.slow
 
 READ_HERE = "Reading all the data in this process"
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with connect_cluster("local", 2) as client:
-        yield client
 
 
 @pytest.fixture

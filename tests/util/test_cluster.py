@@ -25,12 +25,6 @@ from unswayed.extractors import chunks
 from unswayed.util.cluster import connect_cluster, distributed_map
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with connect_cluster("local", 2) as client:
-        yield client
-
-
 @pytest.fixture
 def on_cluster(cluster, monkeypatch):
     """Return the flags that use the cluster, and make chunks small so that there are many."""
