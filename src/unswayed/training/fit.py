@@ -23,7 +23,7 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel, canonicalizer_for
 from unswayed.results.detection import ValidationSource
-from unswayed.results.training_history import History, InputProfile
+from unswayed.results.training_history import Fingerprints, History, InputProfile
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
 from unswayed.threats.lint import warn_of_unmatched_entries
@@ -57,6 +57,7 @@ from unswayed.training.trees.value_selection import ValueFitter
 from unswayed.util.arrays import FloatArray, index_map
 from unswayed.util.cluster import Cluster
 from unswayed.util.extras import require_torch
+from unswayed.util.shards import Shards, reduce_rows
 from unswayed.verifiers.monotone import check_certificate
 
 _TREES_ADVICE = "Trees read values, with the method certified, natural or normalized."
@@ -147,9 +148,13 @@ class DetectorTrainer:
             self._matrices, train, validation, self.domains, self.config, self._cluster
         )
 
-    @cached_property
+    @property
     def validation_sizes(self) -> np.ndarray:
         """The number of features of each validation sample, known to the model or not."""
+        return reduce_rows(np.asarray, self._validation_sizes)
+
+    @cached_property
+    def _validation_sizes(self) -> Shards[np.ndarray]:
         return self._sample_sizes(self.validation)
 
     def fit(
@@ -177,9 +182,9 @@ class DetectorTrainer:
             validation=summarize_dataset(self.validation, validation_files, with_period),
             usual=self._input_profile(),
             malware=validation_scores(scores.of_class(1)),
-            seen=fingerprints_by_class(
-                np.concatenate([table.collect(fingerprints_of) for table in tables]),
-                np.concatenate([table.y for table in tables]),
+            seen=reduce_rows(
+                partial(_fingerprints_to_store, np.concatenate([table.y for table in tables])),
+                *(table.shards.derive(fingerprints_of) for table in tables),
             ),
         )
         rates = measure_rates(model, scores, self.source, len(self.table))
@@ -241,21 +246,32 @@ class DetectorTrainer:
         if self.domains:
             known = normal_forms(self.table, self._canonicalizer, self.config.min_count)
             count_known = partial(count_normal_forms, self._canonicalizer, columns=known)
-            n_known = self.validation.collect(count_known)
+            n_known = self.validation.shards.derive(count_known)
         else:
-            n_known = np.concatenate(matrices.validation.map(_row_sizes))
+            n_known = matrices.validation.derive(_row_sizes)
         if self.config.min_count == 1 and not self.domains:
             # The matrix lacks none of the features.
-            train_sizes = np.concatenate(matrices.train.map(_row_sizes))
+            train_sizes = matrices.train.derive(_row_sizes)
         else:
             train_sizes = self._sample_sizes(self.table)
-        sizes = self.validation_sizes
-        unknown_shares = 1 - n_known[sizes > 0] / sizes[sizes > 0]
-        return input_profile(np.concatenate([train_sizes, sizes]), unknown_shares)
+        return reduce_rows(_profile_of_sizes, train_sizes, self._validation_sizes, n_known)
 
-    def _sample_sizes(self, table: ShardedTable) -> np.ndarray:
+    def _sample_sizes(self, table: ShardedTable) -> Shards[np.ndarray]:
         """Count the normal forms of each sample, including those that the model lacks."""
-        return table.collect(partial(count_normal_forms, self._canonicalizer))
+        return table.shards.derive(partial(count_normal_forms, self._canonicalizer))
+
+
+def _profile_of_sizes(
+    train: np.ndarray, validation: np.ndarray, n_known: np.ndarray
+) -> InputProfile:
+    unknown_shares = 1 - n_known[validation > 0] / validation[validation > 0]
+    return input_profile(np.concatenate([train, validation]), unknown_shares)
+
+
+def _fingerprints_to_store(
+    labels: np.ndarray, *fingerprints: np.ndarray
+) -> tuple[Fingerprints, Fingerprints]:
+    return fingerprints_by_class(np.concatenate(fingerprints), labels)
 
 
 def _row_sizes(rows: LabelledMatrix) -> np.ndarray:

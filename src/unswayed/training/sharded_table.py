@@ -4,10 +4,10 @@ The process that trains holds only the features' names and a label for each samp
 `Table` with its own columns, so shards are matched by the names of features, never by position.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,10 +63,6 @@ class ShardedTable:
         blocks = np.array_split(np.arange(len(self)), len(cluster.nthreads()))
         shards = Shards.place([self.whole[rows] for rows in blocks], cluster)
         return replace(self, shards=shards, shard_labels=split_like(self.y, blocks))
-
-    def collect(self, function: Callable[[Table], NDArray[Any]]) -> NDArray[Any]:
-        """Return a value for each sample, from a function that gives those of one shard."""
-        return np.concatenate(self.shards.map(function))
 
     def without_features(self) -> Shards[Table]:
         """Bring the ids, labels and times of all samples together, as a table in one process."""

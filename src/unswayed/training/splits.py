@@ -27,6 +27,7 @@ from unswayed.training.preprocessing import normal_forms
 from unswayed.training.seen_rows import value_words
 from unswayed.training.sharded_table import AnyTable, as_sharded
 from unswayed.util.arrays import BoolArray, seeded_rng
+from unswayed.util.shards import reduce_rows
 from unswayed.util.text import quote
 
 VALIDATION_SHARE = 0.25
@@ -136,13 +137,19 @@ def _held_out_mask(table: AnyTable, threat: Threat, seed: int, share: float) -> 
     Normal forms that occur with both labels count as a third class.
     """
     sharded = as_sharded(table)
-    hashes = sharded.collect(partial(_row_hashes, threat, normal_forms(sharded, threat), seed))
+    hash_rows = partial(_row_hashes, threat, normal_forms(sharded, threat), seed)
+    hold_out = partial(_lowest_hashes_by_class, sharded.y, share)
+    return reduce_rows(hold_out, sharded.shards.derive(hash_rows))
+
+
+def _lowest_hashes_by_class(
+    labels: NDArray[np.int8], share: float, hashes: NDArray[np.uint64]
+) -> BoolArray:
     # In the order of the hashes, the copies of a normal form are next to each other.
     order = np.argsort(hashes)
-    hashes.sort()
+    hashes = hashes[order]
     is_first_copy = np.append(True, hashes[1:] != hashes[:-1])
-    del hashes
-    label_bits = (1 << (table.y[order] + 1)).astype(np.uint8)
+    label_bits = (1 << (labels[order] + 1)).astype(np.uint8)
     strata = np.bitwise_or.reduceat(label_bits, np.flatnonzero(is_first_copy))
 
     is_form_held_out = np.zeros(len(strata), bool)

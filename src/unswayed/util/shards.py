@@ -149,6 +149,25 @@ class Shards(Generic[Shard]):
                     raise
 
 
+def reduce_rows(function: Callable[..., Result], *arrays: Shards[NDArray[Any]]) -> Result:
+    """Call a function with sharded arrays, each concatenated, where the first shard is.
+
+    On a cluster, this keeps work that needs a value for every row out of this process.
+    """
+    first, *others = arrays
+    joined: Shards[Result] = first.join(partial(_call_concatenated, function), *others)
+    [result] = joined.map(_identity)
+    return result
+
+
+def _call_concatenated(function: Callable[..., Result], *arrays: list[NDArray[Any]]) -> Result:
+    return function(*map(np.concatenate, arrays))
+
+
+def _identity(value: Result) -> Result:
+    return value
+
+
 def split_like(values: NDArray[Any], parts: Sequence[Sized]) -> list[NDArray[Any]]:
     """Divide an array with an entry for each row into pieces as long as `parts`."""
     return np.split(values, np.cumsum([len(part) for part in parts[:-1]], dtype=np.intp))

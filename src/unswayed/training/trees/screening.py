@@ -5,7 +5,6 @@ are. The linear models read all rows, and all the rare features that are left ou
 """
 
 from dataclasses import dataclass
-from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +30,7 @@ class RowSample:
 
     @classmethod
     def from_shards(cls, shards: Shards[LabelledMatrix]) -> "RowSample":
-        shard_labels = shards.map(itemgetter(1))
+        shard_labels = shards.map(_labels)
         labels = np.concatenate(shard_labels)
         steps = np.maximum(np.bincount(labels) / MAX_SAMPLES_PER_CLASS, 1)
         is_kept = np.zeros(len(labels), bool)
@@ -40,7 +39,8 @@ class RowSample:
             positions = np.arange(min(len(members), MAX_SAMPLES_PER_CLASS)) * step
             is_kept[members[positions.astype(int)]] = True
         masks = split_like(is_kept, shard_labels)
-        return cls(shards.derive(_select_rows, masks), labels[is_kept], steps / steps.min())
+        kept_labels = labels[is_kept].astype(np.int64)
+        return cls(shards.derive(_select_rows, masks), kept_labels, steps / steps.min())
 
 
 def screen_columns(
@@ -63,6 +63,11 @@ def screen_columns(
     costs = [-merit[usable] for merit in merits]
     ranks = np.min([np.sort(cost).searchsorted(cost, "right") for cost in costs], axis=0)
     return np.sort(usable[np.argsort(ranks, kind="stable")[:MAX_COLUMNS]])
+
+
+def _labels(rows: LabelledMatrix) -> NDArray[np.int8]:
+    _, y = rows
+    return y.astype(np.int8)
 
 
 def _select_rows(rows: LabelledMatrix, is_kept: BoolArray) -> LabelledMatrix:
