@@ -155,8 +155,8 @@ def reduce_rows(function: Callable[..., Result], *arrays: Shards[NDArray[Any]]) 
     On a cluster, this keeps work that needs a value for every row out of this process.
     """
     first, *others = arrays
-    joined: Shards[Result] = first.join(partial(_call_concatenated, function), *others)
-    [result] = joined.map(_identity)
+    result: Result
+    [result] = first.join(partial(_call_concatenated, function), *others).map(_identity)
     return result
 
 
