@@ -93,6 +93,15 @@ def test_parquet_parts_are_read_by_the_workers_and_checked_together(run, on_clus
     assert (result.status, READ_HERE in result.err) == (0, False)
     assert result.err.count("do not have the same columns") == 1
     assert result.err.count("equals the label") == 1
+    assert "0.parquet: the label column is 'label'" in result.err
+
+
+def test_the_roles_of_columns_are_not_repeated_for_each_part(run):
+    Path("t.parquet").mkdir()
+    for number in range(3):
+        frame(90, number).to_parquet(f"t.parquet/{number}.parquet")
+    result = run("train", "t.parquet", "--threat", "add", "-o", "m")
+    assert result.err.count("the label column is 'label'") == 1
 
 
 def test_labels_that_contradict_those_of_another_shard_are_refused(run, on_cluster):

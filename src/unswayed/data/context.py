@@ -16,6 +16,7 @@ from unswayed.data.provenance import Header, Provenance
 from unswayed.data.rows import Row
 from unswayed.errors import warn
 from unswayed.util.files import path_to_text
+from unswayed.util.progress import print_status
 from unswayed.util.text import format_list, quote
 
 
@@ -42,6 +43,7 @@ class ReadContext:
         self.first_strings: dict[str, str] = {}
         """The file and row in which the `values` of a record first gave each name a string."""
         self._warned_topics: set[str] = set()
+        self._reported: set[str] = set()
         self._expected = expected
         self._headers: dict[tuple[str, ...], Header] = {}
         _warn_if_labels_may_be_inverted(options)
@@ -106,6 +108,12 @@ class ReadContext:
         if topic not in self._warned_topics:
             self._warned_topics.add(topic)
             warn(message)
+
+    def report_once(self, path: Path, text: str) -> None:
+        """Say how a file was read, unless the same was said of an earlier file of this table."""
+        if text not in self._reported:
+            self._reported.add(text)
+            print_status(f"{path}: {text}")
 
     def read_label(self, cell: object) -> int | None:
         """Return 1 for malicious, 0 for benign, or None if the label is missing or not needed."""

@@ -22,7 +22,7 @@ from unswayed.errors import UnswayedError, recorded_warnings, warn
 from unswayed.training.sharded_table import ShardedTable
 from unswayed.util.cluster import Cluster
 from unswayed.util.files import is_stream
-from unswayed.util.progress import ProgressCallback
+from unswayed.util.progress import ProgressCallback, print_status, recorded_status
 from unswayed.util.shards import Shards
 
 
@@ -41,6 +41,7 @@ class _Summary(NamedTuple):
     label_cells: list[list[object]]
     """For each file, its distinct labels as they were written."""
     warnings: list[str]
+    status_messages: list[str]
 
 
 def read_on_workers(
@@ -65,8 +66,10 @@ def read_on_workers(
     if any(summary.has_values for summary in summaries):
         raise NotReadableOnWorkers("the data holds numbers, categories or missing values")
 
-    with recorded_warnings() as messages:
+    with recorded_warnings() as messages, recorded_status() as status:
         context = _check_across_files(files_by_path, summaries, options)
+    for message in dict.fromkeys(chain(*(each.status_messages for each in summaries), status)):
+        print_status(message)
     for message in dict.fromkeys(chain(*(each.warnings for each in summaries), messages)):
         warn(message)
     all_names = sorted(set().union(*(summary.names for summary in summaries)))
@@ -103,7 +106,7 @@ def _divide_by_size(files: Sequence[Path], n_groups: int) -> list[list[Path]]:
 def _read_shard(
     options: ReadOptions, advance: ProgressCallback, files: list[Path]
 ) -> tuple[Table, _Summary]:
-    with recorded_warnings() as messages:
+    with recorded_warnings() as messages, recorded_status() as status:
         context = ReadContext(options)
         context.compares_headers = False
         table, n_unreadable = read_in_context(files, context, advance)
@@ -115,6 +118,7 @@ def _read_shard(
         n_unreadable=n_unreadable,
         label_cells=context.label_reader.cells_by_file,
         warnings=messages,
+        status_messages=status,
     )
     return table, summary
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from math import inf
 
 from unswayed.util.text import escape_unprintable
@@ -21,6 +22,8 @@ _TERMINAL_REFRESH_SECONDS = 0.2
 _LOG_REFRESH_SECONDS = 10
 # Work that takes less time than this never shows a bar.
 _MIN_DELAY_SECONDS = 0.5
+
+_recorded_status: ContextVar[list[str] | None] = ContextVar("recorded_status", default=None)
 
 
 @contextmanager
@@ -65,8 +68,21 @@ def progress_bar(
 
 def print_status(message: str) -> None:
     """Print a status message, if the `unswayed` logger is enabled for INFO."""
-    if _is_info_enabled():
+    if (recorded := _recorded_status.get()) is not None:
+        recorded.append(message)
+    elif _is_info_enabled():
         print_to_stderr(message)
+
+
+@contextmanager
+def recorded_status() -> Iterator[list[str]]:
+    """Collect the status messages of a block, so that a worker can send them to its client."""
+    messages: list[str] = []
+    token = _recorded_status.set(messages)
+    try:
+        yield messages
+    finally:
+        _recorded_status.reset(token)
 
 
 def print_to_stderr(message: str) -> None:

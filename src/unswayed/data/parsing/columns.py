@@ -24,7 +24,6 @@ from unswayed.data.labels import (
 from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.cells import is_missing, parse_bit, parse_number
 from unswayed.errors import UnswayedError, warn
-from unswayed.util.progress import print_status
 from unswayed.util.text import format_list, quote
 
 # Such columns are not features. The first of them that a table has gives the id.
@@ -336,7 +335,7 @@ def report_column_roles(
     if unused := [name for column, name in enumerate(header) if column not in used and name]:
         clauses.append(f"left out: {format_list(unused)}")
     if clauses:
-        print_status(f"{path}: {'; '.join(clauses)}.")
+        context.report_once(path, f"{'; '.join(clauses)}.")
 
     if context.options.label_column or not context.options.needs_labels:
         return
