@@ -16,6 +16,7 @@ from unswayed.util.text import escape_unprintable
 
 _TABLE_HEADER = f"{'verdict':<10}  {'certified':<9}  {'score':>7}  {'floor':>7}  {'radius':>9}  id"
 _CSV_HEADER = ",".join(Verdict.__struct_fields__) + "\n"
+_MAX_ZEROS_LISTED = 5
 
 
 class Layout(NamedTuple):
@@ -55,9 +56,17 @@ def _table_entry(verdict: Verdict) -> str:
     lines = [f"{verdict.verdict:<10}  {certified:<9}  {figures}  {verdict.id}"]
     lines += [f"    {remark}" for remark in (verdict.reason, verdict.note) if remark]
     if verdict.explanation is not None:
-        evidence = ", ".join(verdict.explanation) or "the features that it lacks"
-        lines.append(f"    certified by: {evidence}")
+        lines.append(f"    certified by: {_evidence_text(verdict.explanation)}")
     return "\n".join(map(escape_unprintable, lines))
+
+
+def _evidence_text(explanation: Sequence[str]) -> str:
+    """Join the entries of an explanation. Many zeros are only counted, or they hide the rest."""
+    nonzero = [entry for entry in explanation if not entry.endswith(" = 0")]
+    n_zeros = len(explanation) - len(nonzero)
+    if n_zeros > _MAX_ZEROS_LISTED:
+        explanation = [*nonzero, f"{n_zeros:,} features that are 0 (--json lists them)"]
+    return ", ".join(explanation) or "the features that it lacks"
 
 
 def _score_text(score: float | None) -> str:
