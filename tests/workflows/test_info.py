@@ -31,6 +31,8 @@ def test_info_shows_the_threat_training_data_rates_and_limits(run):
     calibrated = run("calibrate", "m", "r.jsonl", "--fpr", 0.02, "-o", "new")
     assert calibrated.out in run("info", "new").out
     assert "that set the threshold" not in run("info", "new").out
+    assert "Run `unswayed calibrate`" in text
+    assert "Run `unswayed calibrate`" not in run("info", "new").out
 
 
 @pytest.mark.parametrize("version", [2, 3, 4])

@@ -50,7 +50,13 @@ def _detector_lines(info: DetectorInfo) -> list[str]:
     if info.calibration:
         # The validation rates were measured at thresholds that the calibration has replaced.
         return [*lines, "", *_calibration_lines(info.calibration)]
-    return [*lines, *validation_lines(info.validation)]
+    lines += validation_lines(info.validation)
+    if info.core in ("leaning", "bounded"):
+        lines.append(
+            "A core that is not monotone may flag benign files that are unlike its training data. "
+            "Run `unswayed calibrate` on files like those that you will scan."
+        )
+    return lines
 
 
 def _structure_lines(info: DetectorInfo) -> list[str]:
