@@ -151,7 +151,7 @@ class DetectorTrainer:
     @property
     def validation_sizes(self) -> np.ndarray:
         """The number of features of each validation sample, known to the model or not."""
-        return reduce_rows(np.asarray, self._validation_sizes)
+        return np.concatenate(self._validation_sizes.gather())
 
     @cached_property
     def _validation_sizes(self) -> Shards[np.ndarray]:

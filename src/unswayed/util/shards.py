@@ -93,11 +93,14 @@ class Shards(Generic[Shard]):
 
         Raises UnswayedError if a worker that holds a shard is lost.
         """
-        results = self.derive(function, *others)._parts
+        return self.derive(function, *others).gather()
+
+    def gather(self) -> list[Shard]:
+        """Bring the shards to this process, in order."""
         if self.cluster is None:
-            return list(results)
-        self._wait_for(results)
-        return list(self.cluster.gather(results))
+            return list(self._parts)
+        self._wait_for(self._parts)
+        return list(self.cluster.gather(self._parts))
 
     def join(self, function: Callable[..., Result], *others: "Shards[Any]") -> "Shards[Result]":
         """Bring all shards to one process, and make a single shard from them there.
@@ -156,16 +159,12 @@ def reduce_rows(function: Callable[..., Result], *arrays: Shards[NDArray[Any]]) 
     """
     first, *others = arrays
     result: Result
-    [result] = first.join(partial(_call_concatenated, function), *others).map(_identity)
+    [result] = first.join(partial(_call_concatenated, function), *others).gather()
     return result
 
 
 def _call_concatenated(function: Callable[..., Result], *arrays: list[NDArray[Any]]) -> Result:
     return function(*map(np.concatenate, arrays))
-
-
-def _identity(value: Result) -> Result:
-    return value
 
 
 def split_like(values: NDArray[Any], parts: Sequence[Sized]) -> list[NDArray[Any]]:
