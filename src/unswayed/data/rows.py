@@ -35,6 +35,10 @@ class Row(Struct, omit_defaults=True, gc=False):
         it is missing. A name in `features` has the value 1, and a name in neither place has 0.
     group : object
         The sample's source, such as its package. It is read only for a calibration by group.
+    extractor : str or None
+        The name and version of the extractor that made the row, such as "pe/1".
+    unreadable_unless_flagged : str or None
+        The reason why the features do not justify a benign verdict, as for a .NET assembly.
     """
 
     id: str
@@ -46,6 +50,8 @@ class Row(Struct, omit_defaults=True, gc=False):
     time: Any = None
     values: dict[str, int | float | str | None] | None = None
     group: Any = None
+    extractor: str | None = None
+    unreadable_unless_flagged: str | None = None
 
     @property
     def digest(self) -> str:

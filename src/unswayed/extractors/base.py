@@ -7,6 +7,7 @@ files are looked for, so import a slow or optional parser inside `extract`.
 
 import mmap
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
@@ -37,6 +38,12 @@ class Extraction:
     """The names of the features that are present, sorted and without repeats."""
     note: str | None = None
     """Set if the file has too few features for a reliable verdict. It is shown with the verdict."""
+    unreadable_unless_flagged: str | None = None
+    """Set if the features miss so much of the file that it must not be called benign.
+
+    It is the reason of the `unreadable` verdict that the file then gets. A flagged file stays
+    malicious, or an attacker could defeat a certificate by causing this state.
+    """
 
 
 class Extractor(ABC):
@@ -60,6 +67,8 @@ class Extractor(ABC):
 
     name: str
     """A short name that no other extractor has, such as "pe"."""
+    version: int = 1
+    """Rows and models record this. Raise it if a readable file would get other features."""
     description: str
     """What messages call such files, in the plural, such as "Windows programs"."""
     suffixes: tuple[str, ...] = ()
@@ -79,6 +88,29 @@ class Extractor(ABC):
         answer overrules the file's name, so it must be False for tables. This method runs in the
         main process for every file in a folder, so it should be quick and must not raise.
         """
+
+    def recognizes(self, data: Buffer) -> bool:
+        """Return whether a whole file is of this kind.
+
+        Override this if the first bytes do not tell, as for a kind of file that is a zip archive.
+        It is asked only of files that `sniff` or a suffix of some extractor or container matches.
+        It runs where `extract` does, and must not raise.
+        """
+        return self.sniff(data[:HEADER_BYTES])
+
+    def check_vocabulary(self, vocabulary: Collection[str], used: Collection[str]) -> str | None:
+        """Return why a model that records no extractor cannot judge these files, or None if it can.
+
+        `vocabulary` has the names that the model was trained on, and `used` the normal forms that
+        its score depends on. The reason completes the sentence "a.apk is unreadable: ...". By
+        default, every such model may judge the files.
+        """
+        return None
+
+    @property
+    def record(self) -> str:
+        """The name and version, as rows and models store them, such as "pe/1"."""
+        return f"{self.name}/{self.version}"
 
     @abstractmethod
     def extract(self, data: Buffer) -> Extraction:
