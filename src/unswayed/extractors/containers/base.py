@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from unswayed.extractors.base import Buffer
+from unswayed.extractors.base import HEADER_BYTES, Buffer
+from unswayed.extractors.containers.streams import open_buffer
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
 
 
@@ -16,7 +17,10 @@ class Member(NamedTuple):
     """A file inside a container."""
 
     name: str
-    """Its path in the container. An attacker chooses it, so it need not be unique or printable."""
+    """Its path in the container. An attacker chooses it, so it need not be unique or printable.
+
+    A member without a name has its container's id, as the tar file in "a.tar.gz" does.
+    """
     open: Callable[[], IO[bytes]]
     """Returns its bytes as a stream, which is read before the next member is asked for.
 
@@ -52,6 +56,10 @@ class Container(ABC):
         As for `Extractor.sniff`, this runs in the main process and must not raise.
         """
 
+    def shares_file(self, data: Buffer, name: str) -> bool:
+        """Return whether a file that was recognised as something else is such a container too."""
+        return self.is_part_of_sample and self.sniff(data[:HEADER_BYTES])
+
     @abstractmethod
     def members(self, data: Buffer, name: str) -> Iterator[Member]:
         """Yield the members of a whole file, whose own name is `name`.
@@ -63,6 +71,17 @@ class Container(ABC):
         UnreadableError
             If the file, or the rest of it, cannot be listed. Earlier members keep their verdicts.
         """
+
+
+class StreamContainer(Container):
+    """A container that can be read from start to end, and so need not be held in memory."""
+
+    def members(self, data: Buffer, name: str) -> Iterator[Member]:
+        return self.members_of_stream(open_buffer(data))
+
+    @abstractmethod
+    def members_of_stream(self, stream: IO[bytes]) -> Iterator[Member]:
+        """Do what `members` does, on a stream that may not be able to seek."""
 
 
 CONTAINERS: Registry[Container] = Registry("container", "unswayed.extractors.containers")
