@@ -26,9 +26,11 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.adapters.model_files import load_foreign_model
     from unswayed.data.formats.base import FORMATS
     from unswayed.data.options import ReadOptions
+    from unswayed.data.rows import Row
     from unswayed.data.table import table_from_names
     from unswayed.extractors.base import EXTRACTORS
-    from unswayed.extractors.files import extract_file
+    from unswayed.extractors.files import SampleFile
+    from unswayed.extractors.reader import SampleReader
     from unswayed.modelfile import read_model
     from unswayed.report.info import info_text
     from unswayed.workflows.convert import convert
@@ -124,8 +126,10 @@ def use_onnx_model(path):
 
 
 def use_sample(path):
-    row = extract_file(path, list(EXTRACTORS))
-    assert (row.features is None) == bool(row.unreadable)
+    for row in SampleReader().read(SampleFile.from_path(path)):
+        if isinstance(row, Row):
+            assert (row.features is None) == bool(row.unreadable)
+            assert "the parser failed" not in (row.unreadable or "")
 
 
 TARGETS = {

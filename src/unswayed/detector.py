@@ -29,7 +29,7 @@ from unswayed.modelfile import (
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import TREE_METHODS, DetectorConfig, ModelKind
 from unswayed.models.detector_model import Method
-from unswayed.scanner import calibrate_on_rows
+from unswayed.scoring import calibrate_on_rows
 from unswayed.threats import Threat, ThreatLike
 from unswayed.training.fit import fit_model
 from unswayed.training.runtime import Runtime

@@ -11,9 +11,9 @@ import pytest
 from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, SECTION_RVA, build_pe, patched
 
 from unswayed.extractors.base import UnreadableError
-from unswayed.extractors.files import extract_file, find_samples
-from unswayed.extractors.pe import PeExtractor
+from unswayed.extractors.files import SampleFile, find_samples
 from unswayed.extractors.pe_parser.imports import read_imports
+from unswayed.extractors.reader import SampleReader
 
 IMPORTS = [("KERNEL32.dll", ["Sleep", "CreateFileW"]), ("WS2_32.dll", [23, 9999])]
 DELAYED = [("user32.dll", ["MessageBoxA", 17])]
@@ -36,7 +36,8 @@ LAUNCHERS = sorted(Path(pip.__file__).parent.rglob("*.exe"))
 
 
 def read_program(path):
-    return extract_file(path, [PeExtractor()])
+    [row, _] = SampleReader().read(SampleFile.from_path(path))
+    return row
 
 
 def with_optional_header_size(image, size):

@@ -1,22 +1,32 @@
-"""A file reader that fails on request, for testing the parser pool.
-
-It has a module of its own because each child process must import it.
-"""
+"""An extractor that fails on request, for testing the processes that parse files."""
 
 import os
 import time
 
-from unswayed.data.rows import Row
-from unswayed.extractors.pool import processes
+from unswayed.extractors.base import Extraction, Extractor
+
+MAGIC = b"%FAULT "
 
 
-def faulty_parser(path):
-    """Crash, hang or raise if the file's name says so, and otherwise return an empty row."""
-    processes._MAX_SECONDS_PER_FILE = 1
-    if path.name == "crash":
-        os._exit(1)
-    if path.name == "hang":
-        time.sleep(600)
-    if path.name == "raise":
-        raise MemoryError
-    return Row(str(path), features=[])
+class FaultyExtractor(Extractor):
+    """Crashes, hangs, raises, dawdles or prints if the word after `MAGIC` says so."""
+
+    name = "faulty"
+    description = "files that upset their parser"
+
+    def sniff(self, header):
+        return header.startswith(MAGIC)
+
+    def extract(self, data):
+        match data[len(MAGIC) :]:
+            case b"crash":
+                os._exit(1)
+            case b"hang":
+                time.sleep(600)
+            case b"raise":
+                raise MemoryError
+            case b"slow":
+                time.sleep(0.1)
+            case b"print":
+                print("hello", flush=True)
+        return Extraction(features=[])

@@ -17,12 +17,13 @@ from support.value_grid import (
 from unswayed import Detector, Threat
 from unswayed.data.arrays import as_table
 from unswayed.data.table import table_rows
+from unswayed.extractors.kinds import ModelKinds
 from unswayed.models.conditions import ValueInputs
 from unswayed.models.detector_model import DetectorModel, Submodel
 from unswayed.models.flat_trees import LEAF
 from unswayed.models.or_features import OrFeatures
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
-from unswayed.scanner import Scanner
+from unswayed.scoring import Scorer
 from unswayed.threats.domains import NUMERIC
 
 TABLE = as_table(ROWS, None, "the test", keep_values=True)
@@ -94,7 +95,7 @@ def described(name, value):
 
 
 def explanations(model, table):
-    [verdicts] = Scanner(model).scan_rows(table_rows(table), explain=True)
+    [verdicts] = Scorer(model, ModelKinds(None, [], [])).scan_rows(table_rows(table), explain=True)
     return [verdict.explanation for verdict in verdicts]
 
 

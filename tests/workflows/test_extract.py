@@ -8,20 +8,19 @@ from pathlib import Path
 import pytest
 from support.pe_fixture import build_pe
 
-from unswayed.extractors.pool import registered_reader
 from unswayed.workflows import extract
 
 KILLED_MIDWAY = """
 import os, psutil, sys
 from unswayed.cli import main
 from unswayed.extractors import pool
-from unswayed.workflows import extract
+from unswayed.workflows import extract, extract_checkpoint
 
 pool._MIN_WORK_FOR_POOL = 0
-extract._SECONDS_BETWEEN_COMMITS = 0
+extract_checkpoint._SECONDS_BETWEEN_COMMITS = 0
 make_entry = extract._make_entry
 def die_at_file_25(row, label):
-    if row.id.endswith("25.exe"):
+    if getattr(row, "id", "").endswith("25.exe"):
         print(*(child.pid for child in psutil.Process().children()), flush=True)
         os.kill(os.getpid(), 9)
     return make_entry(row, label)
@@ -48,12 +47,12 @@ def test_extract_resumes_after_a_kill_and_reads_again_what_has_changed(run, monk
     run(*call, "whole")
     files_read = []
 
-    def extract_in_this_process(paths, jobs):
-        for path in paths:
-            files_read.append(path.stem)
-            yield registered_reader()(path)
+    def extract_in_this_process(files, reader, jobs):
+        for file in files:
+            files_read.append(file.content.stem)
+            yield from reader.read(file)
 
-    monkeypatch.setattr(extract, "extract_files", extract_in_this_process)
+    monkeypatch.setattr(extract, "read_files", extract_in_this_process)
     assert "Resuming after 13 files" in run(*call, "rows").err
     assert files_read == ["11", *map(str, range(25, 40))]
     assert Path("rows").read_text() == Path("whole").read_text()

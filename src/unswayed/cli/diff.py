@@ -53,17 +53,13 @@ def diff(
     Use this before you replace a model. It counts the malicious verdicts and the certificates that
     the new model gains and loses, and lists the samples that changed.
     """
-    from unswayed.extractors.inputs import read_inputs
     from unswayed.modelfile import read_model
     from unswayed.report.diff import diff_text
     from unswayed.report.outputs import Outputs
-    from unswayed.workflows.diff import diff, failed_gates
+    from unswayed.workflows.diff import diff_inputs, failed_gates
 
     outputs = Outputs(json, None, inputs=[old, new, *data, *options.files])
-    before = read_model(old).model
-    after = read_model(new).model
-    rows = read_inputs(data, options, jobs, [before.expected_columns, after.expected_columns])
-    result = diff(before, after, rows)
+    result = diff_inputs(read_model(old), read_model(new), data, options, jobs)
     outputs.write(result, diff_text)
     if failures := failed_gates(result, max_lost, max_new_alarms):
         shared.tell(" ".join(failures))

@@ -19,7 +19,7 @@ def extract(
     # A shell may pass thousands of these, and Typer is slow to make a Path of each.
     paths: Annotated[
         list[str],
-        Argument(metavar="PATH", help="Windows programs, or folders to search for them."),
+        Argument(metavar="PATH", help=f"{shared.SAMPLES}."),
     ],
     output: Annotated[
         Path,
@@ -37,25 +37,29 @@ def extract(
             min=0,
             max=1,
             metavar="0|1",
-            help="The label to give every program: 0 for benign, or 1 for malicious.",
+            help="The label to give every sample: 0 for benign, or 1 for malicious.",
             rich_help_panel=Heading.OUTPUT,
         ),
     ] = None,
+    kind: shared.Kind = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
-    """Read the imports of Windows programs into a table.
+    """Read the features of programs, apps or mail into a table.
 
-    Use this to parse a collection of programs once, and then train or audit on the table. The
-    programs are only read, and never run.
+    Use this to parse a collection of files once, and then train or audit on the table. The files
+    are only read, and never run. Archives are opened in memory.
 
     If it is interrupted, run the same command again to resume it.
     """
+    from unswayed.extractors.kinds import only_kind
+    from unswayed.extractors.reader import SampleReader
     from unswayed.util.cluster import connect_cluster
     from unswayed.workflows.extract import extract
 
+    reader = SampleReader(only_kind(kind), reports_other_kinds=False)
     with connect_cluster(scheduler, jobs) as cluster:
-        counts = extract(list(map(Path, paths)), output, label, jobs, cluster)
+        counts = extract(list(map(Path, paths)), output, label, reader, jobs, cluster)
     read = format_count(counts["read"], "file")
     shared.tell(f"Wrote {output}: {read} read, {counts['unreadable']:,} unreadable.")
     if counts["unreadable"]:

@@ -24,6 +24,7 @@ _DISCRETE_ONLY = {
     "id_column",
     "ignore_column",
     "jobs",
+    "kind",
     "label_column",
     "labels",
     "malicious",

@@ -75,13 +75,14 @@ def scan(
     *,
     options: "ReadOptions",
 ) -> None:
-    """Classify programs or table rows as malicious or benign.
+    """Classify programs, apps, mail or table rows as malicious or benign.
 
     A sample is malicious if its score is above 0. Its floor is a certified lower bound on that
     score, under every change that the model's threat allows. If the floor is also above 0, the
     verdict is certified: no such change can evade it.
 
-    A file that cannot be read completely is reported as unreadable, and never as benign.
+    Archives and attachments are opened in memory. A file that cannot be read completely, or that
+    the model cannot judge, is reported as unreadable, and never as benign.
     """
     from dataclasses import replace
 

@@ -25,7 +25,8 @@ FORMATS = (
     "reads one from standard input."
 )
 TABLES_OR_IMAGES = f"Labelled tables or, for an image model, .npz files of images. {FORMATS}"
-INPUTS = f"Windows programs, folders of them, or tables of features. {FORMATS}"
+SAMPLES = "Windows programs, Android apps or mail, also in archives and folders"
+INPUTS = f"{SAMPLES}, or tables of features. {FORMATS}"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file from `unswayed train`.")]
 Data = Annotated[list[Path], Argument(metavar="DATA", help=TABLES_OR_IMAGES)]
@@ -56,6 +57,15 @@ Output = Annotated[
         metavar="FILE",
         help="The model file to write.",
         rich_help_panel=Heading.OUTPUT,
+    ),
+]
+Kind = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Use only this kind of file: pe (Windows programs), apk (Android apps) or mail. By "
+        "default, `extract` reads all kinds, and `train` uses the most common one.",
+        rich_help_panel=Heading.DATA,
     ),
 ]
 JsonFile = Annotated[

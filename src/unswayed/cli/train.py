@@ -35,7 +35,7 @@ def train(
         list[Path] | None,
         Option(
             metavar="PATH",
-            help="A Windows program, a folder of them or a table, to be labelled benign. Can be "
+            help="A sample file, an archive, a folder or a table, to be labelled benign. Can be "
             "repeated.",
             rich_help_panel=Heading.DATA,
         ),
@@ -44,11 +44,12 @@ def train(
         list[Path] | None,
         Option(
             metavar="PATH",
-            help="A Windows program, a folder of them or a table, to be labelled malicious. Can "
+            help="A sample file, an archive, a folder or a table, to be labelled malicious. Can "
             "be repeated.",
             rich_help_panel=Heading.DATA,
         ),
     ] = None,
+    kind: shared.Kind = None,
     method: Annotated[
         str | None,
         Option(
@@ -196,6 +197,7 @@ def train(
         device=device,
         benign=benign or [],
         malicious=malicious or [],
+        kind=kind,
         read_options=options,
         by_time=by_time,
         fpr=fpr,

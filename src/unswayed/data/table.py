@@ -58,8 +58,8 @@ class Table:
     ids : list of str
         The id of each sample.
     details : list, optional
-        For each sample that has a digest or a time, or that is unreadable, its row without the
-        features. The other samples have None.
+        For each sample that has a digest, a time or an extractor, or that is unreadable, its row
+        without the features. The other samples have None.
     provenance : Provenance, optional
         The headers that the reader saw, and the values that it converted. A table that is made
         by hand has none.
@@ -241,8 +241,7 @@ def table_from_batches(batches: Iterable[RowBatch], declared: Iterable[str] = ()
             if values := row.values:
                 cells.add_row(len(ids), map(provisional.__getitem__, values), values.values())
             ids.append(row.id)
-            has_details = row.sha256 or row.unreadable or row.time is not None
-            details.append(replace(row, features=None, values=None) if has_details else None)
+            details.append(replace(row, features=None, values=None) if _has_details(row) else None)
             labels.append(UNLABELLED if row.label is None or row.unreadable else row.label)
 
     names = list(dict.fromkeys(chain(declared, sorted(provisional))))
@@ -262,6 +261,11 @@ def table_from_batches(batches: Iterable[RowBatch], declared: Iterable[str] = ()
         provenance=Provenance(),
         categories={names[column]: found for column, found in categories.items()} or None,
     )
+
+
+def _has_details(row: Row) -> bool:
+    has_caveat = row.unreadable or row.unreadable_unless_flagged
+    return bool(row.sha256 or row.extractor or has_caveat or row.time is not None)
 
 
 def table_from_names(samples: Iterable[Iterable[str]]) -> Table:

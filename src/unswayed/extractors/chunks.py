@@ -18,11 +18,14 @@ from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.json_lines import LineParser
 from unswayed.data.readers import detect_format, read_rows
 from unswayed.data.rows import Row
+from unswayed.extractors.files import SampleFile, find_files
 from unswayed.extractors.inputs import group_inputs
-from unswayed.extractors.pool import extract_on_worker, registered_reader
+from unswayed.extractors.pool import read_on_worker
+from unswayed.extractors.pool.pickling import pickle_reader
+from unswayed.extractors.reader import Finding, SampleReader
 
-ChunkReader = Callable[[], Iterable[Row]]
-"""A picklable function that a worker calls to get some consecutive rows."""
+ChunkReader = Callable[[], Iterable[Finding]]
+"""A picklable function that a worker calls to get some consecutive rows, and any marks."""
 
 Item = TypeVar("Item")
 
@@ -35,7 +38,10 @@ _FEATURES_OVERHEAD = 20
 
 
 def split_inputs(
-    inputs: Sequence[Path], options: ReadOptions, expected: Sequence[ExpectedColumns]
+    inputs: Sequence[Path],
+    options: ReadOptions,
+    reader: SampleReader,
+    expected: Sequence[ExpectedColumns],
 ) -> Iterator[ChunkReader]:
     """Yield chunks whose rows, taken in order, are those that `read_inputs` would give."""
     context = ReadContext(options, expected)
@@ -44,15 +50,15 @@ def split_inputs(
             for path in group.paths:
                 yield from _split_table(path, context)
         else:
-            yield from split_samples(group.paths)
+            yield from split_samples(find_files(group.paths), reader)
 
 
-def split_samples(paths: Iterable[Path]) -> Iterator[ChunkReader]:
+def split_samples(files: Iterable[SampleFile], reader: SampleReader) -> Iterator[ChunkReader]:
     """Yield chunks of sample files. Only paths are sent, so workers must see the same folders."""
-    read = registered_reader()
-    remaining = iter(paths)
-    while chunk_paths := list(islice(remaining, _FILES_PER_CHUNK)):
-        yield partial(extract_on_worker, Path.cwd(), chunk_paths, read)
+    pickled_reader = pickle_reader(reader)
+    remaining = iter(files)
+    while chunk := list(islice(remaining, _FILES_PER_CHUNK)):
+        yield partial(read_on_worker, Path.cwd(), chunk, pickled_reader)
 
 
 def _split_table(path: Path, context: ReadContext) -> Iterator[ChunkReader]:

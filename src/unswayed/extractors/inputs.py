@@ -1,7 +1,7 @@
 """Reading rows from a command's arguments, which can mix tables, sample files and folders."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,16 +12,17 @@ from unswayed.data.readers import format_name, is_parquet, read_batches, read_ro
 from unswayed.data.row_batch import RowBatch, join_small_batches, row_batches
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.files import find_samples, may_be_sample
+from unswayed.extractors.files import find_files, may_be_sample
 from unswayed.extractors.pool import extract_files
+from unswayed.extractors.reader import SampleReader
 from unswayed.util.files import STANDARD_STREAM
 
 
 class InputGroup(NamedTuple):
-    """Consecutive inputs that are all tables, or all sample files."""
+    """Consecutive inputs that are all tables, or all sample files and folders."""
 
     are_tables: bool
-    paths: Iterator[Path]
+    paths: list[Path]
 
 
 def check_inputs(inputs: Sequence[Path]) -> None:
@@ -34,19 +35,20 @@ def check_inputs(inputs: Sequence[Path]) -> None:
 def read_inputs(
     inputs: Sequence[Path],
     options: ReadOptions,
+    reader: SampleReader,
     jobs: int | None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> Iterator[Row]:
     """Yield the rows of all inputs, in order.
 
-    `jobs` processes parse the sample files. Each table's header is checked against the models'
-    columns in `expected`.
+    `jobs` processes parse the sample files with `reader`. Each table's header is checked against
+    the models' columns in `expected`.
     """
-    return read_inputs_in_context(inputs, ReadContext(options, expected), jobs)
+    return read_inputs_in_context(inputs, ReadContext(options, expected), reader, jobs)
 
 
 def read_inputs_in_context(
-    inputs: Sequence[Path], context: ReadContext, jobs: int | None
+    inputs: Sequence[Path], context: ReadContext, reader: SampleReader, jobs: int | None
 ) -> Iterator[Row]:
     """Yield the rows of all inputs, as a continuation of a table that is already being read."""
     # Sample files have no labels, so a table that is given in their place needs none either.
@@ -56,12 +58,13 @@ def read_inputs_in_context(
             for path in group.paths:
                 yield from read_rows(path, context)
         else:
-            yield from extract_files(group.paths, jobs)
+            yield from extract_files(find_files(group.paths), reader, jobs)
 
 
 def read_input_batches(
     inputs: Sequence[Path],
     options: ReadOptions,
+    reader: SampleReader,
     jobs: int | None,
     expected: Sequence[ExpectedColumns] = (),
 ) -> Iterator[RowBatch]:
@@ -75,19 +78,16 @@ def read_input_batches(
                 for path in group.paths:
                     yield from read_batches(path, context)
             else:
-                yield from row_batches(extract_files(group.paths, jobs))
+                yield from row_batches(extract_files(find_files(group.paths), reader, jobs))
 
     return join_small_batches(batches())
 
 
 def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[InputGroup]:
-    """Group consecutive inputs of the same kind, and replace each folder by the samples in it."""
+    """Group consecutive inputs of the same kind."""
     check_inputs(inputs)
     for are_tables, group in groupby(inputs, lambda path: _is_table(path, options)):
-        paths: Iterator[Path] = iter(list(group))
-        if not are_tables:
-            paths = chain.from_iterable(map(find_samples, paths))
-        yield InputGroup(are_tables=are_tables, paths=paths)
+        yield InputGroup(are_tables=are_tables, paths=list(group))
 
 
 def warn_if_unreadable(row: Row) -> None:

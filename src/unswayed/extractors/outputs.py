@@ -14,7 +14,7 @@ from pathlib import Path
 
 from unswayed.data.formats.base import may_use_companion_files
 from unswayed.data.parsing.companions import companion_path
-from unswayed.data.readers import is_parquet
+from unswayed.data.readers import format_name, is_parquet
 from unswayed.errors import UnswayedError
 from unswayed.extractors.files import sample_suffixes, sniff_file
 from unswayed.util.files import STANDARD_STREAM, StrPath, check_writable
@@ -55,6 +55,11 @@ def _is_same_file(source: Path, status: os.stat_result) -> bool:
         return False
 
 
+def _is_named_like_input(path: Path, suffixes: set[str]) -> bool:
+    """Return whether a file in an input folder is read. A compressed table there is not."""
+    return path.suffix.lower() in suffixes and format_name(path) is None
+
+
 def _files_of_input(source: Path) -> Iterator[Path]:
     """Yield the files that an input stands for, except samples known only by their content."""
     if source == STANDARD_STREAM:
@@ -64,7 +69,7 @@ def _files_of_input(source: Path) -> Iterator[Path]:
         suffixes = sample_suffixes()
         for folder, _, names in os.walk(source):
             paths = (Path(folder, name) for name in names)
-            yield from (path for path in paths if is_table or path.suffix.lower() in suffixes)
+            yield from (path for path in paths if is_table or _is_named_like_input(path, suffixes))
     elif source.is_file():
         yield source
         if may_use_companion_files(source):

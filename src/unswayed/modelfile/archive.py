@@ -33,7 +33,8 @@ FORMAT_NAME: Final = "unswayed-model"
 #   7  the fingerprints of the training samples
 #   8  [[change]] rules, and detectors on numbers and categories
 #   9  the groups of a calibration
-FORMAT_VERSION = 9
+#  10  the extractor that made the training rows
+FORMAT_VERSION = 10
 
 _DOCUMENT_MEMBER = "model.json"
 _WEIGHTS_MEMBER = "weights.safetensors"

@@ -78,6 +78,7 @@ class _DetectorDocument(DocumentHeader, forbid_unknown_fields=True):
     domains: dict[str, Domain] = field(default_factory=dict)
     """The features that are not plain 0/1 features, which are the last of `features`."""
     conditions: list[Condition] = field(default_factory=list)
+    extractor: str | None = None
 
 
 def write_model(bundle: ModelBundle, path: StrPath) -> None:
@@ -134,6 +135,7 @@ def _to_document(bundle: ModelBundle) -> _DetectorDocument:
         calibration=bundle.calibration,
         domains=dict(model.domains),
         conditions=model.values.conditions if model.values else [],
+        extractor=bundle.extractor,
     )
 
 
@@ -188,6 +190,7 @@ def _from_archive(archive: Archive) -> ModelBundle:
         classes=document.classes,
         history=document.history,
         calibration=document.calibration,
+        extractor=document.extractor,
     )
 
 

@@ -28,3 +28,5 @@ class ModelBundle:
     """A summary of the training data. Model files before format 5 have none."""
     calibration: Calibration | None = None
     """The record of the latest calibration, if the thresholds were set again after training."""
+    extractor: str | None = None
+    """The extractor and version that made the training rows, such as "pe/1", if they said so."""

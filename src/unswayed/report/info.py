@@ -66,7 +66,7 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
         f"Method: {info.method}. Model: {info.model}. It uses {info.features_read:,} of {known}, "
         "counting each swap group once."
     ]
-    lines += _domain_lines(info)
+    lines += [_kinds_line(info), *_domain_lines(info)]
     if info.core:
         lines.append(_CORE_DESCRIPTIONS[info.core])
         if info.has_free_part:
@@ -75,6 +75,13 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
                 "but with no guarantee."
             )
     return lines
+
+
+def _kinds_line(info: DetectorInfo) -> str:
+    kinds = " and ".join(["tables", *info.judges])
+    if info.extractor:
+        return f"Its training rows are from the extractor {info.extractor}, so it scans {kinds}."
+    return f"It does not record which extractor made its training rows, and scans {kinds}."
 
 
 def _domain_lines(info: DetectorInfo) -> list[str]:

@@ -142,6 +142,8 @@ class Verdict(Struct, omit_defaults=True):
         If it was asked for, a subset of a certified sample's features that would be certified by
         itself. For a detector on numbers and categories, entries such as "Subsystem = 2", which
         keep the sample flagged under attack whatever its other features hold.
+    sha256 : str or None
+        The digest of the input's bytes, if they were read or its row gives one.
     """
 
     id: str
@@ -153,3 +155,4 @@ class Verdict(Struct, omit_defaults=True):
     reason: str | None = None
     note: str | None = None
     explanation: list[str] | None = None
+    sha256: str | None = None

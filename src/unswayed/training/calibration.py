@@ -5,7 +5,7 @@ elsewhere. Calibration chooses new thresholds from the scores of local benign sa
 what they cost in detections from the validation scores that the model file keeps. Nothing is
 trained, and the certificate still holds.
 
-This module is handed the scores. `scanner.calibrate_on_rows` computes them.
+This module is handed the scores. `scoring.calibrate_on_rows` computes them.
 """
 
 from collections.abc import Mapping

@@ -42,6 +42,7 @@ from unswayed.training.preprocessing import (
     normal_forms,
 )
 from unswayed.training.runtime import Runtime
+from unswayed.training.sample_kinds import rows_of_one_kind
 from unswayed.training.seen_rows import fingerprints_by_class, fingerprints_of
 from unswayed.training.sharded_table import ShardedTable, as_sharded
 from unswayed.training.splits import VALIDATION_SHARE, split_by_time, split_for_validation
@@ -84,7 +85,8 @@ class DetectorTrainer:
 
     Without `validation`, a quarter of `table` is held out: the latest samples if `by_time` is set,
     and otherwise random ones. `numeric` holds the names and patterns of features that are numeric
-    even if the data has only 0 and 1.
+    even if the data has only 0 and 1. `kind` names the extractor whose rows to use, if there are
+    several.
 
     With a `cluster`, trees and linear models are fitted on its Dask workers. The tables may be
     there already if they hold only 0/1 features, and nothing is declared or changed as a number.
@@ -99,12 +101,16 @@ class DetectorTrainer:
         by_time: bool = False,
         cluster: Cluster | None = None,
         numeric: Collection[str] = (),
+        kind: str | None = None,
     ) -> None:
-        table = labelled_rows(as_sharded(table), "training")
+        table, self._extractor = rows_of_one_kind(as_sharded(table), kind, "training")
+        table = labelled_rows(table, "training")
         warn_of_unmatched_entries(threat, table.names)
         _warn_of_leakage(table)
         if validation is not None:
-            validation = labelled_rows(as_sharded(validation), "validation")
+            kind = self._extractor.partition("/")[0] if self._extractor else kind
+            validation = rows_of_one_kind(as_sharded(validation), kind, "validation").table
+            validation = labelled_rows(validation, "validation")
             _check_validation_columns(table, validation, threat)
         self.domains: Domains = {}
         if table.is_local:
@@ -188,7 +194,13 @@ class DetectorTrainer:
             ),
         )
         rates = measure_rates(model, scores, self.source, len(self.table))
-        return ModelBundle(model=model, config=self.config, validation=rates, history=history)
+        return ModelBundle(
+            model=model,
+            config=self.config,
+            validation=rates,
+            history=history,
+            extractor=self._extractor,
+        )
 
     def _allowed_false_positives(self, n_benign: int) -> dict[str, int]:
         """Decide which submodels to fit, and how many benign validation samples each may flag."""

@@ -1,6 +1,6 @@
 """The `calibrate` command: write a copy of a model with thresholds set on the user's benign files.
 
-This module handles the files. `scanner.calibrate_on_rows` does the calibration.
+This module handles the files. `scoring.calibrate_on_rows` does the calibration.
 """
 
 from collections import Counter
@@ -20,8 +20,9 @@ from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import read_inputs
 from unswayed.extractors.outputs import check_output
+from unswayed.extractors.reader import SampleReader
 from unswayed.modelfile import read_model, write_model
-from unswayed.scanner import CalibrationResult, calibrate_on_rows
+from unswayed.scoring import CalibrationResult, calibrate_on_rows, kinds_of
 from unswayed.util.files import base_names
 from unswayed.util.text import format_list, quote
 from unswayed.workflows.scan import warn_if_binarized
@@ -51,7 +52,8 @@ def calibrate(
         column = _group_column(group_by, bundle.model.domains)
         options = replace(options, group_column=column)
         collector = GroupCollector(column=column)
-    rows = read_inputs(distinct_paths, options, jobs, [bundle.model.expected_columns])
+    reader = SampleReader(kinds_of(bundle), reports_other_kinds=False)
+    rows = read_inputs(distinct_paths, options, reader, jobs, [bundle.model.expected_columns])
     if confidence is not None and collector is None:
         rows = _suggesting_groups(rows, distinct_paths)
     files = base_names(distinct_paths)

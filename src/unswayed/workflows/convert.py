@@ -59,6 +59,14 @@ def convert(paths: Sequence[Path], output: Path, options: ReadOptions) -> Counte
     if counts["unreadable"]:
         left_out = format_count(counts["unreadable"], "unreadable row")
         warn(f"Left out {left_out}, which {output_format.name} cannot store.")
+    if n_never_benign := sum(
+        bool(row and row.unreadable_unless_flagged) for row in table.details or ()
+    ):
+        warn(
+            f"Left out `unreadable_unless_flagged` of {format_count(n_never_benign, 'row')}, which "
+            f"{output_format.name} cannot store, so a scan may call them benign. To keep it, write "
+            "JSON Lines or Parquet."
+        )
     if table.details and not output_format.stores_details:
         warn(f"Left out the rows' times and digests, which {output_format.name} cannot store.")
     return counts

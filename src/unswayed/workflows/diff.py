@@ -4,13 +4,18 @@ Both detectors scan the same rows. Each row is in one of three states under a de
 "malicious" (flagged) or "certified" (flagged, with a certificate).
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
+from pathlib import Path
 from typing import NamedTuple
 
+from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.extractors.inputs import read_inputs, warn_if_unreadable
+from unswayed.extractors.kinds import common_kinds
+from unswayed.extractors.reader import SampleReader
+from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.diff import (
     GROUPS,
@@ -21,15 +26,30 @@ from unswayed.results.diff import (
     State,
     VerdictChange,
 )
-from unswayed.scanner import Scanner
+from unswayed.scoring import Scorer
 from unswayed.util.progress import progress_bar
 
 
-def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
+def diff_inputs(
+    old: ModelBundle,
+    new: ModelBundle,
+    inputs: Sequence[Path],
+    options: ReadOptions,
+    jobs: int | None,
+) -> Diff:
+    """Compare two detectors on files, folders and tables. Only what both can judge is compared."""
+    scorers = Scorer.from_bundle(old), Scorer.from_bundle(new)
+    reader = SampleReader(common_kinds([scorer.kinds for scorer in scorers]))
+    expected = [scorer.model.expected_columns for scorer in scorers]
+    return diff(*scorers, read_inputs(inputs, options, reader, jobs, expected))
+
+
+def diff(old_scorer: Scorer, new_scorer: Scorer, rows: Iterable[Row]) -> Diff:
     """Compare two detectors on the same rows, which are read only once.
 
     Raises UnswayedError if no row is readable.
     """
+    old, new = old_scorer.model, new_scorer.model
     if old.threat != new.threat:
         warn("The two models' threats differ, so their certificates do not promise the same thing.")
     tallies = {
@@ -38,9 +58,11 @@ def diff(old: DetectorModel, new: DetectorModel, rows: Iterable[Row]) -> Diff:
     }
     changes = []
     n_unreadable = 0
-    rows_for_old, rows_for_new = tee(rows)
-    old_states = _scan_states(Scanner(old), rows_for_old)
-    new_states = _scan_states(Scanner(new), rows_for_new)
+    rows_for_old, rows_for_new = tee(
+        new_scorer.kinds.checked(old_scorer.kinds.checked(row)) for row in rows
+    )
+    old_states = _scan_states(old_scorer, rows_for_old)
+    new_states = _scan_states(new_scorer, rows_for_new)
     with progress_bar("Comparing", "inputs") as advance:
         for (row, before), (_, after) in zip(old_states, new_states, strict=True):
             advance(1)
@@ -110,11 +132,11 @@ def failed_gates(result: Diff, max_lost: int | None, max_new_alarms: int | None)
     return failures
 
 
-def _scan_states(scanner: Scanner, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
+def _scan_states(scorer: Scorer, rows: Iterable[Row]) -> Iterator[tuple[Row, State]]:
     """Yield each row with its state under one detector."""
-    for number, batch in enumerate(scanner.score_rows(rows)):
+    for number, batch in enumerate(scorer.score_rows(rows)):
         if number == 0:
-            _warn_of_unknown_names(scanner.model, batch.rows)
+            _warn_of_unknown_names(scorer.model, batch.rows)
         floors = [None] * len(batch.rows) if batch.floors is None else batch.floors.tolist()
         yield from zip(batch.rows, map(_state, batch.scores.tolist(), floors), strict=True)
 

@@ -13,6 +13,7 @@ from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.info import CoreKind, DetectorInfo, ImageInfo
+from unswayed.scoring import kinds_of
 from unswayed.threats.rules import Rule
 from unswayed.util.extras import require_torch
 from unswayed.util.text import format_count, format_list
@@ -91,6 +92,8 @@ def _detector_info(bundle: ModelBundle) -> DetectorInfo:
         validation=bundle.validation,
         calibration=bundle.calibration,
         domains=msgspec.to_builtins(model.domains),
+        extractor=bundle.extractor,
+        judges=kinds_of(bundle).descriptions(),
     )
 
 

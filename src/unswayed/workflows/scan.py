@@ -1,6 +1,6 @@
 """The `scan` command: verdicts for programs, folders and tables, on one machine or on a cluster.
 
-This module reads the inputs, passes them to a `Scanner`, and warns if they do not suit the model.
+This module reads the inputs, passes them to a `Scorer`, and warns if they do not suit the model.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,13 +11,14 @@ from typing import NamedTuple
 from unswayed.data.options import ReadOptions
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.chunks import ChunkReader, split_inputs
 from unswayed.extractors.inputs import read_input_batches
+from unswayed.extractors.pool import warn_of_passed_over
+from unswayed.extractors.reader import Mark, SampleReader
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
-from unswayed.scanner import Scanner
+from unswayed.scoring import Scorer
 from unswayed.training.drift import DriftMonitor
 from unswayed.util.cluster import Cluster, distributed_map
 from unswayed.util.progress import progress_bar
@@ -39,18 +40,22 @@ def scan(
     Without a `cluster`, `jobs` is the number of processes that parse programs. Raises UnswayedError
     if the inputs hold nothing to scan.
     """
-    scanner = Scanner(bundle.model)
+    scorer = Scorer.from_bundle(bundle)
+    reader = SampleReader(scorer.kinds)
     drift = DriftMonitor(bundle)
     warn_if_binarized(bundle.model, options)
     expected = bundle.model.expected_columns
     if cluster is None:
-        row_batches = drift.watch_batches(read_input_batches(inputs, options, jobs, [expected]))
+        row_batches = drift.watch_batches(
+            read_input_batches(inputs, options, reader, jobs, [expected])
+        )
         batches: Iterator[list[Verdict]] = (
-            scanner.scan_batch(batch, explain=explain) for batch in row_batches
+            scorer.scan_batch(batch, explain=explain) for batch in row_batches
         )
     else:
-        scan_on_workers = distributed_map(partial(_scan_chunk, scanner, explain=explain), cluster)
-        batches = _collect(scan_on_workers(split_inputs(inputs, options, [expected])), drift)
+        scan_on_workers = distributed_map(partial(_scan_chunk, scorer, explain=explain), cluster)
+        results = scan_on_workers(split_inputs(inputs, options, reader, [expected]))
+        batches = _collect(results, drift, reader)
 
     n_scanned = 0
     is_unrelated = False
@@ -65,7 +70,7 @@ def scan(
             advance(len(verdicts))
     if n_scanned == 0:
         raise UnswayedError(
-            f"There is nothing to scan: the inputs hold no rows and no {describe_sample_kinds()}."
+            f"There is nothing to scan: the inputs hold no rows and no {scorer.kinds.describe()}."
         )
     if not is_unrelated:
         expected.check_names(drift.first_names)
@@ -89,20 +94,29 @@ class _ChunkResult(NamedTuple):
     verdicts: list[Verdict]
     drift_rows: list[Row]
     """A few evenly spaced rows of the chunk, for the drift monitor."""
+    n_passed_over: int
 
 
-def _scan_chunk(scanner: Scanner, read_chunk: ChunkReader, *, explain: bool) -> _ChunkResult:
+def _scan_chunk(scorer: Scorer, read_chunk: ChunkReader, *, explain: bool) -> _ChunkResult:
     """Read and scan one chunk. This runs on a Dask worker."""
-    rows = list(read_chunk())
+    findings = list(read_chunk())
+    rows = [finding for finding in findings if isinstance(finding, Row)]
     step = 1 + len(rows) // _MAX_DRIFT_ROWS_PER_CHUNK
-    batches = scanner.scan_rows(rows, explain=explain)
+    batches = scorer.scan_rows(rows, explain=explain)
     verdicts = [verdict for batch in batches for verdict in batch]
-    return _ChunkResult(verdicts=verdicts, drift_rows=rows[::step])
+    return _ChunkResult(
+        verdicts=verdicts, drift_rows=rows[::step], n_passed_over=findings.count(Mark.PASSED_OVER)
+    )
 
 
-def _collect(results: Iterable[_ChunkResult], drift: DriftMonitor) -> Iterator[list[Verdict]]:
+def _collect(
+    results: Iterable[_ChunkResult], drift: DriftMonitor, reader: SampleReader
+) -> Iterator[list[Verdict]]:
     """Yield the workers' verdicts, and show their sample rows to the drift monitor."""
+    n_passed_over = 0
     for result in results:
+        n_passed_over += result.n_passed_over
         for row in result.drift_rows:
             drift.observe(row)
         yield result.verdicts
+    warn_of_passed_over(n_passed_over, reader)

@@ -1,7 +1,7 @@
 """The work of `unswayed train`: read the training data, fit a model, save it and report on it.
 
 The threat decides what is trained. A discrete threat gives a detector, which learns from labelled
-tables or from folders of programs. An Lp-ball threat gives an image classifier.
+tables or from folders of sample files. An Lp-ball threat gives an image classifier.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,9 +18,10 @@ from unswayed.data.readers import format_name, read_tables
 from unswayed.data.rows import Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.base import describe_sample_kinds
 from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, warn_if_unreadable
+from unswayed.extractors.kinds import only_kind
 from unswayed.extractors.outputs import check_output
+from unswayed.extractors.reader import SampleReader
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_method
@@ -60,6 +61,7 @@ class TrainRequest:
     # For a discrete threat only.
     benign: Sequence[Path]
     malicious: Sequence[Path]
+    kind: str | None
     read_options: ReadOptions
     by_time: bool
     fpr: float
@@ -212,9 +214,10 @@ def _fit_detector(
     if config.kind == "mlp":
         require_torch()  # before the data is read, which can take long
     check_inputs([*request.benign, *request.malicious])
-    table, validation, n_unreadable = _read_data(request, threat, cluster)
+    reader = SampleReader(only_kind(request.kind), reports_other_kinds=False)
+    table, validation, n_unreadable = _read_data(request, threat, reader, cluster)
     training = DetectorTrainer(
-        table, validation, threat, config, request.by_time, cluster, request.numeric
+        table, validation, threat, config, request.by_time, cluster, request.numeric, request.kind
     )
     del table  # the split has copied its rows, so this frees memory for the fit
     file_names = base_names(request.training_paths)
@@ -222,7 +225,9 @@ def _fit_detector(
     return _FittedDetector(training=training, bundle=bundle, n_unreadable=n_unreadable)
 
 
-def _read_data(request: TrainRequest, threat: Threat, cluster: Cluster | None) -> _Data:
+def _read_data(
+    request: TrainRequest, threat: Threat, reader: SampleReader, cluster: Cluster | None
+) -> _Data:
     """Read the data on the cluster's workers if that is possible, and otherwise in this process."""
     if cluster is not None:
         check_inputs([*request.data, *request.validation])
@@ -231,7 +236,9 @@ def _read_data(request: TrainRequest, threat: Threat, cluster: Cluster | None) -
         except NotReadableOnWorkers as reason:
             print_status(f"Reading all the data in this process, because {reason}.")
     options = request.read_options
-    table, n_unreadable = read_tables(request.data, options, partial(_read_by_class, request))
+    table, n_unreadable = read_tables(
+        request.data, options, partial(_read_by_class, request, reader)
+    )
     if not request.validation:
         return _Data(table, None, n_unreadable)
     validation, n_more = read_tables(request.validation, options)
@@ -253,16 +260,18 @@ def _read_on_workers(request: TrainRequest, threat: Threat, cluster: Cluster) ->
     return _Data(table, validation, n_unreadable + n_more)
 
 
-def _read_by_class(request: TrainRequest, reading: ReadContext) -> Iterator[Row]:
+def _read_by_class(
+    request: TrainRequest, reader: SampleReader, reading: ReadContext
+) -> Iterator[Row]:
     """Yield the samples of --benign and --malicious, and warn of files that are in both."""
     benign_hashes = set()
-    for row in _read_with_label(request.benign, 0, reading, request.jobs):
+    for row in _read_with_label(request.benign, 0, reading, reader, request.jobs):
         if row.sha256:
             benign_hashes.add(row.sha256)
         yield row
 
     ids_in_both = []
-    for row in _read_with_label(request.malicious, 1, reading, request.jobs):
+    for row in _read_with_label(request.malicious, 1, reading, reader, request.jobs):
         if row.sha256 in benign_hashes:
             ids_in_both.append(row.id)
         yield row
@@ -276,13 +285,13 @@ def _read_by_class(request: TrainRequest, reading: ReadContext) -> Iterator[Row]
 
 
 def _read_with_label(
-    paths: Sequence[Path], label: int, reading: ReadContext, jobs: int | None
+    paths: Sequence[Path], label: int, reading: ReadContext, reader: SampleReader, jobs: int | None
 ) -> Iterator[Row]:
     """Yield the samples in `paths` with this label, and refuse any that has the other label."""
     flag = f"--{CLASSES[label]}"
     other_label = 1 - label
     found_any = False
-    for row in read_inputs_in_context(paths, reading, jobs):
+    for row in read_inputs_in_context(paths, reading, reader, jobs):
         if row.label == other_label:
             raise UnswayedError(
                 f"The row {quote(row.id)} is labelled {CLASSES[other_label]}, but was given as "
@@ -294,5 +303,5 @@ def _read_with_label(
         yield row
     if paths and not found_any:
         raise UnswayedError(
-            f"{flag} holds no table rows and no {describe_sample_kinds()}. Check its path."
+            f"{flag} holds no table rows and no {reader.kinds.describe()}. Check its path."
         )

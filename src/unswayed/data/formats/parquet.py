@@ -62,7 +62,8 @@ _WRITE_QUERY = f"""
 """
 _ROW_COLUMNS = {
     "id": "varchar", "label": "tinyint", "features": "varchar[]", "sha256": "varchar",
-    "time": "varchar", "note": "varchar", "unreadable": "varchar",
+    "time": "varchar", "note": "varchar", "unreadable": "varchar", "extractor": "varchar",
+    "unreadable_unless_flagged": "varchar",
 }  # fmt: skip
 _VALUE_COLUMNS = {"values": "map(varchar, double)", "categories": "map(varchar, varchar)"}
 _FEATURE_FIELDS = "features", *_VALUE_COLUMNS

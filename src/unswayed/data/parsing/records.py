@@ -90,6 +90,8 @@ def row_from_fields(fields: dict[str, Any], context: ReadContext, fallback_id: s
     given_id = fields.get("id")
     fields["id"] = fallback_id if given_id is None else str(given_id)
     fields["label"] = context.read_label(fields.get("label"))
+    if not isinstance(fields.get("extractor", ""), str):  # The key may mean something else.
+        del fields["extractor"]
     values = take_values(fields, context)
     row = msgspec.convert(fields, Row)
     features = row.features

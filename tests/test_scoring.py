@@ -1,4 +1,4 @@
-"""Tests of `Scanner`: its verdicts, and its use from several threads and other processes."""
+"""Tests of `Scorer`: its verdicts, and its use from several threads and other processes."""
 
 import pickle
 import subprocess
@@ -14,7 +14,7 @@ import unswayed
 from unswayed.data.rows import Row
 from unswayed.data.table import table_from_rows
 from unswayed.modelfile import read_model
-from unswayed.scanner import Scanner
+from unswayed.scoring import Scorer
 from unswayed.workflows.synthetic import synthetic_rows
 
 NAMES = ["k.dll:OpenA", "k.dll:OpenW", "k.dll:Send", "n.dll:NtRead", "k.dll:Copy", "@signer", "x"]
@@ -27,8 +27,8 @@ def small_batches(monkeypatch):
     monkeypatch.setattr("unswayed.models.encoder._MAX_CACHED_NAMES", 5)
 
 
-def scan(scanner, rows, **options):
-    return [verdict for batch in scanner.scan_rows(rows, **options) for verdict in batch]
+def scan(scorer, rows, **options):
+    return [verdict for batch in scorer.scan_rows(rows, **options) for verdict in batch]
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -37,7 +37,7 @@ def test_verdicts_agree_with_the_detector(kind):
     path = RELEASED / "models" / f"7-{kind}.unswayed"
     masks = np.random.default_rng(0).random((100, len(NAMES))) < 0.5
     rows = [Row(str(i), features=np.compress(m, NAMES).tolist()) for i, m in enumerate(masks)]
-    verdicts = scan(Scanner(read_model(path).model), rows)
+    verdicts = scan(Scorer.from_bundle(read_model(path)), rows)
 
     detector = unswayed.load(path)
     table = table_from_rows(rows)
@@ -52,22 +52,24 @@ def test_verdicts_agree_with_the_detector(kind):
 
 
 def test_an_unreadable_row_is_never_called_benign(model_file):
-    [verdict] = scan(Scanner(read_model(model_file).model), [Row("a", unreadable="truncated")])
+    [verdict] = scan(Scorer.from_bundle(read_model(model_file)), [Row("a", unreadable="truncated")])
     assert (verdict.verdict, verdict.reason, verdict.score) == ("unreadable", "truncated", None)
 
 
 def test_scanning_leaves_the_rows_as_they_were(model_file):
     rows = synthetic_rows(20, seed=2)
-    explained = scan(Scanner(read_model(model_file).model), rows, explain=True)
+    explained = scan(Scorer.from_bundle(read_model(model_file)), rows, explain=True)
     assert any(verdict.explanation for verdict in explained)
     assert rows == synthetic_rows(20, seed=2)
 
 
 @pytest.mark.usefixtures("small_batches")
-def test_threads_that_share_a_scanner_get_the_verdicts_of_a_single_thread(model_file):
+def test_threads_that_share_a_scorer_get_the_verdicts_of_a_single_thread(model_file):
     streams = [synthetic_rows(64, seed) for seed in range(4)]
-    expected = [scan(Scanner(read_model(model_file).model), rows, explain=True) for rows in streams]
-    shared = Scanner(read_model(model_file).model)  # The threads also race to fill its caches.
+    expected = [
+        scan(Scorer.from_bundle(read_model(model_file)), rows, explain=True) for rows in streams
+    ]
+    shared = Scorer.from_bundle(read_model(model_file))  # The threads also race to fill its caches.
     usual_interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
@@ -78,11 +80,11 @@ def test_threads_that_share_a_scanner_get_the_verdicts_of_a_single_thread(model_
     assert found == expected
 
 
-def test_a_scanner_that_has_been_used_pickles_without_the_names_that_it_has_seen(model_file):
-    scanner = Scanner(read_model(model_file).model)
+def test_a_scorer_that_has_been_used_pickles_without_the_names_that_it_has_seen(model_file):
+    scorer = Scorer.from_bundle(read_model(model_file))
     rows = [*synthetic_rows(20, seed=2), Row("a", features=["only in the input"])]
-    verdicts = scan(scanner, rows)
-    content = pickle.dumps(scanner)
+    verdicts = scan(scorer, rows)
+    content = pickle.dumps(scorer)
     assert b"only in the input" not in content
     assert scan(pickle.loads(content), rows) == verdicts
 

@@ -18,6 +18,7 @@ from unswayed.data.rows import Row
 from unswayed.data.table import table_from_batches, table_from_rows
 from unswayed.errors import warn
 from unswayed.extractors.inputs import warn_if_unreadable
+from unswayed.extractors.kinds import ModelKinds
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
@@ -47,19 +48,30 @@ class ScoredBatch(NamedTuple):
     """The rows that lie outside the detector's domains, each with a note. Their floor is -inf."""
 
 
+def kinds_of(bundle: ModelBundle) -> ModelKinds:
+    """Return the filter that accepts the files and rows which a detector can judge."""
+    model = bundle.model
+    return ModelKinds(bundle.extractor, model.vocabulary, model.expected_columns.used_features)
+
+
 @dataclass(frozen=True)
-class Scanner:
+class Scorer:
     """Scores streams of rows with one detector.
 
-    Keep a scanner for as long as its model is in use: the model's encoder remembers the columns of
+    Keep a scorer for as long as its model is in use: the model's encoder remembers the columns of
     recent names, and its trees are prepared for traversal only once.
 
-    Several threads may use a scanner at once, each with its own stream of rows. The state of a
+    Several threads may use a scorer at once, each with its own stream of rows. The state of a
     stream lives in the generator that handles it, and all that is shared is caches whose values
-    never change. A scanner can also be pickled, which is how it reaches Dask workers.
+    never change. A scorer can also be pickled, which is how it reaches Dask workers.
     """
 
     model: DetectorModel
+    kinds: ModelKinds
+
+    @classmethod
+    def from_bundle(cls, bundle: ModelBundle) -> "Scorer":
+        return cls(bundle.model, kinds_of(bundle))
 
     def scan_rows(self, rows: Iterable[Row], *, explain: bool = False) -> Iterator[list[Verdict]]:
         """Yield a verdict for each row, in order and a batch at a time.
@@ -73,9 +85,8 @@ class Scanner:
         scored = self._score(batch)
         radii = self.model.radii(scored.X, scored.floors, scored.raw_scores)
         floors = [None] * len(batch.rows) if scored.floors is None else scored.floors.tolist()
-        verdicts = list(
-            map(_make_verdict, batch.rows, scored.scores.tolist(), floors, radii.tolist())
-        )
+        rows = (self.kinds.checked(row) if row.extractor else row for row in batch.rows)
+        verdicts = list(map(_make_verdict, rows, scored.scores.tolist(), floors, radii.tolist()))
         for index, note in scored.outside.items():
             verdict = verdicts[index]
             verdict.floor = None
@@ -166,12 +177,27 @@ def _describe_value(row: Row, name: str) -> str:
 
 def _make_verdict(row: Row, score: float, floor: float | None, radius: float) -> Verdict:
     """Turn a row's numbers into its verdict. An unreadable row is never called benign."""
-    if row.unreadable:
+    reason = row.unreadable or (row.unreadable_unless_flagged if score <= 0 else None)
+    if reason:
         return Verdict(
-            row.id, "unreadable", score=None, floor=None, certified=False, reason=row.unreadable
+            row.id,
+            "unreadable",
+            score=None,
+            floor=None,
+            certified=False,
+            reason=reason,
+            sha256=row.sha256,
         )
     if score <= 0:
-        return Verdict(row.id, "benign", score=score, floor=floor, certified=False, note=row.note)
+        return Verdict(
+            row.id,
+            "benign",
+            score=score,
+            floor=floor,
+            certified=False,
+            note=row.note,
+            sha256=row.sha256,
+        )
     return Verdict(
         row.id,
         "malicious",
@@ -180,6 +206,7 @@ def _make_verdict(row: Row, score: float, floor: float | None, radius: float) ->
         certified=floor is not None and floor > 0,
         radius="unlimited" if radius == inf else int(radius),
         note=row.note,
+        sha256=row.sha256,
     )
 
 
@@ -212,14 +239,15 @@ def calibrate_on_rows(
     if confidence is not None:
         check_fraction("confidence", confidence)
 
+    scorer = Scorer.from_bundle(bundle)
     benign_filter = _BenignFilter(keeps_copies=collector is not None)
     drift = DriftMonitor(bundle)
-    benign_rows = benign_filter.apply(rows)
+    benign_rows = benign_filter.apply(map(scorer.kinds.checked, rows))
     benign_rows = drift.watch(collector.watch(benign_rows) if collector else benign_rows)
     score_batches = {name: [np.empty(0)] for name in bundle.model.named_submodels}
     fingerprints = array("q")
     with progress_bar("Scoring", "inputs") as advance:
-        for batch, scores in Scanner(bundle.model).submodel_scores(benign_rows):
+        for batch, scores in scorer.submodel_scores(benign_rows):
             fingerprints.extend(fingerprint_of(row.features or (), row.values) for row in batch)
             for name, batches in score_batches.items():
                 batches.append(scores[name])

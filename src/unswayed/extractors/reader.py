@@ -1,0 +1,274 @@
+"""Turning one file into rows: its own if it is a sample, and those of the samples inside it.
+
+Whatever cannot be read still gets a row, with the reason, so that it cannot drop out of a scan
+unnoticed. The code here parses in the calling process. Use `pool` for files that an attacker may
+have written.
+"""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import NamedTuple
+
+from unswayed.data.readers import format_name
+from unswayed.data.rows import Row
+from unswayed.extractors.base import (
+    EXTRACTORS,
+    HEADER_BYTES,
+    Buffer,
+    Extractor,
+    NeedsChildProcessError,
+    UnreadableError,
+)
+from unswayed.extractors.containers.base import CONTAINERS, Container, Member, StreamContainer
+from unswayed.extractors.files import FileKind, SampleFile, is_named_like, may_be_any, open_contents
+from unswayed.extractors.kinds import ALL_KINDS, KindFilter
+from unswayed.extractors.unpacking import MAX_DEPTH, Allowance, AllowanceSpentError, MemberStream
+from unswayed.util.limits import MAX_FEATURES_PER_ROW
+
+_MAX_NAME_LENGTH = 1000
+_MAX_CAUSE_LENGTH = 200
+
+
+class Mark(Enum):
+    """What a reader reports besides rows."""
+
+    PASSED_OVER = "a file or member that is neither a wanted sample nor a container"
+    END_OF_FILE = "the end of all that was found in one file"
+
+
+Finding = Row | Mark
+
+
+@dataclass(frozen=True)
+class SampleReader:
+    """Reads the samples of the wanted kinds from files, and from the containers among them."""
+
+    kinds: KindFilter = ALL_KINDS
+    reports_other_kinds: bool = True
+    """Whether a sample of an unwanted kind in a folder is unreadable. If not, it is passed over.
+
+    One that the user named is always unreadable, and one in a container is always passed over.
+    """
+    extractors: tuple[Extractor, ...] = field(default_factory=lambda: tuple(EXTRACTORS))
+    containers: tuple[Container, ...] = field(default_factory=lambda: tuple(CONTAINERS))
+
+    def read(self, file: SampleFile) -> Iterator[Finding]:
+        """Yield what is found in a file, in order and ending with `Mark.END_OF_FILE`."""
+        return self._read(file, in_main_process=False)
+
+    def try_in_main_process(self, file: SampleFile) -> list[Finding] | None:
+        """Return what `read` would yield, or None if the file has to be read in a child process.
+
+        That is so if the file is too large to copy into memory, if it may be a container, or if its
+        extractor cannot promise to finish quickly and without a crash.
+        """
+        try:
+            return list(self._read(file, in_main_process=True))
+        except NeedsChildProcessError:
+            return None
+
+    def _read(self, file: SampleFile, in_main_process: bool) -> Iterator[Finding]:
+        try:
+            with open_contents(file.content, may_map=not in_main_process) as data:
+                yield from _FileWalk(self, file, Allowance(len(data)), in_main_process).read(data)
+        except NeedsChildProcessError:
+            raise
+        except OSError as error:
+            yield Row(id=file.id, unreadable=f"it cannot be opened: {error.strerror}")
+        except Exception as error:
+            yield Row(id=file.id, unreadable=_reason(error))
+        yield Mark.END_OF_FILE
+
+
+class _Place(NamedTuple):
+    """Where a file or member is."""
+
+    id: str
+    name: str
+    depth: int
+    """How many containers lie around it."""
+
+    def of_member(self, member: Member) -> "_Place":
+        name = member.name.encode(errors="backslashreplace").decode()
+        if len(name) > _MAX_NAME_LENGTH:  # Every member below repeats it in its id.
+            name = f"{name[: _MAX_NAME_LENGTH // 2]}...{name[-_MAX_NAME_LENGTH // 2 :]}"
+        return _Place(f"{self.id}!{name}" if name else self.id, name, self.depth + 1)
+
+
+@dataclass
+class _FileWalk:
+    """A depth-first walk through one file and the containers inside it."""
+
+    reader: SampleReader
+    file: SampleFile
+    allowance: Allowance
+    in_main_process: bool
+
+    def read(self, data: Buffer) -> Iterator[Finding]:
+        return self._visit(_Place(self.file.id, self.file.id, depth=0), data, kind=None)
+
+    def _visit(self, place: _Place, data: Buffer, kind: str | None) -> Iterator[Finding]:
+        """Yield the row of a file or member if it is a wanted sample, and then those inside it."""
+        extractor, containers = self._identify(place, data, kind)
+        refusal = self.reader.kinds.refusal(extractor) if extractor else None
+        is_wanted = extractor is not None and not refusal
+        if extractor and is_wanted:
+            yield self._extract(place, data, extractor)
+
+        has_rows = has_members = False
+        # A workbook or a compressed table is one file to its owner, so its parts are not counted.
+        # They are still looked at, or renaming an archive would hide what it holds.
+        is_table = bool(containers) and format_name(Path(place.name)) is not None
+        for container in containers:
+            for finding in self._open(place, container, data):
+                has_rows |= isinstance(finding, Row)
+                if isinstance(finding, Row) or not is_table:
+                    has_members = True
+                    yield finding
+
+        if is_wanted or has_rows:
+            return
+        if refusal and self._must_report(place, was_opened=bool(containers)):
+            yield Row(id=place.id, sha256=_digest(data), unreadable=refusal)
+        elif refusal or not has_members:
+            yield Mark.PASSED_OVER
+
+    def _must_report(self, place: _Place, was_opened: bool) -> bool:
+        """Return whether a sample of an unwanted kind, which gave no rows, is unreadable."""
+        if place.depth > 0:
+            return False
+        return self.file.is_named or (self.reader.reports_other_kinds and not was_opened)
+
+    def _identify(
+        self, place: _Place, data: Buffer, kind: str | None
+    ) -> tuple[Extractor | None, list[Container]]:
+        """Return the extractor of a file, if it is a sample, and the containers that it is."""
+        reader, header = self.reader, data[:HEADER_BYTES]
+        if self.in_main_process:
+            return self._identify_by_header(place.name, header), []
+        extractor = self._prefer_wanted(
+            each
+            for each in reader.extractors
+            if (each.name == kind if kind else each.recognizes(data))
+        )
+        container = None
+        if extractor is None:
+            standalone = [each for each in reader.containers if not each.is_part_of_sample]
+            container = next((each for each in standalone if each.sniff(header)), None)
+            if container is None:
+                named = (each for each in standalone if is_named_like(each, place.name, header))
+                container = next(named, None)
+            if container is None:
+                extractor = self._guess_extractor(place, header)
+        containers = [container] if container else []
+        containers += [
+            other
+            for other in reader.containers
+            if other is not container
+            and (extractor or not other.is_part_of_sample)
+            and other.shares_file(data, place.name)
+        ]
+        return extractor, containers
+
+    def _identify_by_header(self, name: str, header: bytes) -> Extractor:
+        """Return the extractor of a plain and wanted sample. Any other file needs a child."""
+        extractor = next((each for each in self.reader.extractors if each.sniff(header)), None)
+        if (
+            extractor is None
+            or self.reader.kinds.refusal(extractor)
+            or may_be_any(self.reader.containers, name, header)
+        ):
+            raise NeedsChildProcessError
+        return extractor
+
+    def _guess_extractor(self, place: _Place, header: bytes) -> Extractor | None:
+        """Choose the extractor of a file that none recognises. It reads it, or says why not."""
+        extractors = self.reader.extractors
+        likely = (each for each in extractors if may_be_any([each], place.name, header))
+        extractor = self._prefer_wanted(likely)
+        if extractor is None and place.depth == 0 and self.file.is_named:
+            return self._prefer_wanted(iter(extractors))
+        return extractor
+
+    def _prefer_wanted(self, extractors: Iterator[Extractor]) -> Extractor | None:
+        """Return the first that is wanted, so that a file of two kinds cannot pose as the other."""
+        first = None
+        for extractor in extractors:
+            if not self.reader.kinds.refusal(extractor):
+                return extractor
+            first = first or extractor
+        return first
+
+    def _extract(self, place: _Place, data: Buffer, extractor: Extractor) -> Row:
+        extract = extractor.extract_in_main_process if self.in_main_process else extractor.extract
+        try:
+            if not len(data):
+                raise UnreadableError("the file is empty")
+            extraction = extract(data)
+            if len(extraction.features) > MAX_FEATURES_PER_ROW:
+                raise UnreadableError(f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit")
+        except NeedsChildProcessError:
+            raise
+        except Exception as error:
+            return Row(id=place.id, sha256=_digest(data), unreadable=_reason(error))
+        return Row(
+            id=place.id,
+            sha256=_digest(data),
+            features=extraction.features,
+            note=extraction.note,
+            extractor=extractor.record,
+            unreadable_unless_flagged=extraction.unreadable_unless_flagged,
+        )
+
+    def _open(self, place: _Place, container: Container, data: Buffer) -> Iterator[Finding]:
+        """Yield what is found in a container, and a row for the container if that is not all."""
+        try:
+            yield from self._visit_members(place, container.members(data, place.name))
+        except Exception as error:
+            if isinstance(error, AllowanceSpentError) and place.depth > 0:
+                raise
+            yield Row(id=place.id, sha256=_digest(data), unreadable=_reason(error))
+
+    def _visit_members(self, place: _Place, members: Iterator[Member]) -> Iterator[Finding]:
+        for member in members:
+            if place.depth >= MAX_DEPTH:
+                raise UnreadableError(f"its members lie in over {MAX_DEPTH} containers, the limit")
+            self.allowance.count_member()
+            member_place = place.of_member(member)
+            try:
+                yield from self._visit_member(member_place, member)
+            except AllowanceSpentError:
+                raise
+            except Exception as error:
+                yield Row(id=member_place.id, unreadable=_reason(error))
+
+    def _visit_member(self, place: _Place, member: Member) -> Iterator[Finding]:
+        """Unpack as much of a member as it takes to read it, or to rule it out."""
+        reader = self.reader
+        stream = MemberStream(member.open(), self.allowance, HEADER_BYTES)
+        wanted = [each for each in reader.extractors if not reader.kinds.refusal(each)]
+        kinds: list[FileKind] = [*wanted, *reader.containers]
+        candidates = [kind for kind in kinds if may_be_any([kind], place.name, stream.header)]
+        match candidates:
+            case [] if member.kind is None:
+                yield Mark.PASSED_OVER
+            case [StreamContainer() as container] if member.kind is None:
+                members = container.members_of_stream(io.BufferedReader(stream))
+                yield from self._visit_members(place, members)
+            case _:
+                yield from self._visit(place, stream.read_whole(), member.kind)
+
+
+def _digest(data: Buffer) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _reason(error: Exception) -> str:
+    """Return the end of the sentence "a.exe is unreadable: ..." for any exception."""
+    if isinstance(error, UnreadableError | AllowanceSpentError):
+        return str(error)
+    return f"the parser failed on it: {repr(error)[:_MAX_CAUSE_LENGTH]}"
