@@ -83,6 +83,9 @@ def scan(
 
     Archives and attachments are opened in memory. A file that cannot be read completely, or that
     the model cannot judge, is reported as unreadable, and never as benign.
+
+    The input - is standard input, which may hold one file's bytes or a table. Each row of JSON
+    Lines is answered as soon as it arrives.
     """
     from dataclasses import replace
 
@@ -115,9 +118,8 @@ def scan(
             counts["certified"] += sum(verdict.certified for verdict in verdicts)
 
     with connect_cluster(scheduler, jobs) as cluster:
-        write_lines_or_stdout(
-            output, formatted(scan(bundle, inputs, options, explain, jobs, cluster))
-        )
+        batches = scan(bundle, inputs, options, explain, jobs, cluster)
+        write_lines_or_stdout(output, formatted(batches), flush=True)
     for line in scan_summary(counts):
         shared.tell(line)
     if fail_on_malicious and counts["malicious"]:

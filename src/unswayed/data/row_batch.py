@@ -6,7 +6,7 @@ normalising it or finding its column, is done about once, and the rest is work o
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
 
@@ -56,8 +56,13 @@ class RowBatch:
         return replace(row, features=list(map(self.names.__getitem__, codes.tolist())))
 
 
-def row_batches(rows: Iterable[Row]) -> Iterator[RowBatch]:
-    """Divide a stream of rows into batches of a limited size."""
+def row_batches(
+    rows: Iterable[Row], has_paused: Callable[[], bool] = lambda: False
+) -> Iterator[RowBatch]:
+    """Divide a stream of rows into batches of a limited size.
+
+    A batch ends early if `has_paused` says that the next row would have to be waited for.
+    """
     remaining = iter(rows)
 
     def next_rows() -> Iterator[Row]:
@@ -65,7 +70,7 @@ def row_batches(rows: Iterable[Row]) -> Iterator[RowBatch]:
         for n_rows, row in enumerate(remaining, 1):
             yield row
             n_names += len(row.features or ()) + len(row.values or ())
-            if n_rows == MAX_BATCH_ROWS or n_names >= _MAX_BATCH_NAMES:
+            if n_rows == MAX_BATCH_ROWS or n_names >= _MAX_BATCH_NAMES or has_paused():
                 return
 
     while (batch := RowBatch.from_rows(next_rows())).rows:

@@ -18,8 +18,8 @@ from unswayed.data.options import ReadOptions
 from unswayed.data.parsing.json_lines import LineParser
 from unswayed.data.readers import detect_format, read_rows
 from unswayed.data.rows import Row
-from unswayed.extractors.files import SampleFile, find_files
-from unswayed.extractors.inputs import group_inputs
+from unswayed.extractors.files import SampleFile
+from unswayed.extractors.inputs import files_of, group_inputs
 from unswayed.extractors.pool import read_on_worker
 from unswayed.extractors.pool.pickling import pickle_reader
 from unswayed.extractors.reader import Finding, SampleReader
@@ -50,7 +50,7 @@ def split_inputs(
             for path in group.paths:
                 yield from _split_table(path, context)
         else:
-            yield from split_samples(find_files(group.paths), reader)
+            yield from split_samples(files_of(group), reader)
 
 
 def split_samples(files: Iterable[SampleFile], reader: SampleReader) -> Iterator[ChunkReader]:

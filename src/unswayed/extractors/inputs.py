@@ -12,10 +12,11 @@ from unswayed.data.readers import format_name, is_parquet, read_batches, read_ro
 from unswayed.data.row_batch import RowBatch, join_small_batches, row_batches
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.files import find_files, may_be_sample
+from unswayed.extractors.files import SampleFile, find_files, may_be_sample
+from unswayed.extractors.piped import is_file_piped, read_piped_file
 from unswayed.extractors.pool import extract_files
 from unswayed.extractors.reader import SampleReader
-from unswayed.util.files import STANDARD_STREAM
+from unswayed.util.files import STANDARD_STREAM, is_standard_input
 
 
 class InputGroup(NamedTuple):
@@ -58,7 +59,7 @@ def read_inputs_in_context(
             for path in group.paths:
                 yield from read_rows(path, context)
         else:
-            yield from extract_files(find_files(group.paths), reader, jobs)
+            yield from extract_files(files_of(group), reader, jobs)
 
 
 def read_input_batches(
@@ -78,9 +79,10 @@ def read_input_batches(
                 for path in group.paths:
                     yield from read_batches(path, context)
             else:
-                yield from row_batches(extract_files(find_files(group.paths), reader, jobs))
+                yield from row_batches(extract_files(files_of(group), reader, jobs))
 
-    return join_small_batches(batches())
+    # The writer of standard input may be waiting for the answer to a small batch.
+    return batches() if any(map(is_standard_input, inputs)) else join_small_batches(batches())
 
 
 def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[InputGroup]:
@@ -88,6 +90,12 @@ def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[Input
     check_inputs(inputs)
     for are_tables, group in groupby(inputs, lambda path: _is_table(path, options)):
         yield InputGroup(are_tables=are_tables, paths=list(group))
+
+
+def files_of(group: InputGroup) -> Iterator[SampleFile]:
+    """Yield the files of a group that are not tables, with those in its folders."""
+    for path in group.paths:
+        yield from [read_piped_file()] if is_standard_input(path) else find_files([path])
 
 
 def warn_if_unreadable(row: Row) -> None:
@@ -98,8 +106,8 @@ def warn_if_unreadable(row: Row) -> None:
 
 def _is_table(path: Path, options: ReadOptions) -> bool:
     """Return whether an input is a table. A sample is never one, even if it is named `a.csv`."""
-    if path in (STANDARD_STREAM, Path("/dev/stdin")):
-        return True
+    if is_standard_input(path):
+        return not is_file_piped()
     if path.is_dir():
         return is_parquet(path) and not any(map(may_be_sample, path.iterdir()))
     # With --feature-names, a file without a known suffix is taken to be svmlight.

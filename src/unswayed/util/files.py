@@ -24,6 +24,7 @@ from unswayed.util.limits import (
     check_compression_ratio,
     format_size,
 )
+from unswayed.util.standard_input import standard_input
 
 StrPath = str | os.PathLike[str]
 
@@ -43,6 +44,11 @@ _MAX_CAUSE_LENGTH = 200
 def path_to_text(path: StrPath) -> str:
     """Convert a path to text that JSON can hold, escaping any bytes that are not UTF-8."""
     return os.fsencode(path).decode("utf-8", "backslashreplace")
+
+
+def is_standard_input(path: StrPath) -> bool:
+    """Return whether a path that is given as an input stands for standard input."""
+    return Path(path) in (STANDARD_STREAM, Path("/dev/stdin"))
 
 
 def base_names(paths: Iterable[Path]) -> list[str]:
@@ -90,10 +96,12 @@ def read_lines(path: StrPath, max_bytes: int = MAX_TABLE_BYTES) -> Iterator[str]
     from xopen import xopen
 
     with translate_parse_errors(path, "a plain or compressed text file"), ExitStack() as stack:
-        is_stdin = Path(path) == STANDARD_STREAM
-        source = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
-        compressed = CountingReader(source)
-        decompressed = stack.enter_context(xopen(io.BufferedReader(compressed), "rb", threads=0))
+        stdin = standard_input() if is_standard_input(path) else None
+        compressed = CountingReader(stdin or stack.enter_context(Path(path).open("rb")))
+        buffered = io.BufferedReader(compressed)
+        decompressed = stack.enter_context(xopen(buffered, "rb", threads=0))
+        if stdin:
+            stdin.is_compressed = decompressed is not buffered
         limited = io.BufferedReader(LimitedReader(decompressed, compressed, path, max_bytes))
         text = io.TextIOWrapper(limited, "utf-8-sig")
         text._CHUNK_SIZE = _READ_BLOCK_BYTES  # type: ignore[attr-defined]
@@ -147,11 +155,20 @@ def write_lines(path: StrPath, lines: Iterable[bytes]) -> None:
             stream.writelines(lines)
 
 
-def write_lines_or_stdout(path: Path, lines: Iterable[bytes]) -> None:
-    """Write lines to standard output if `path` is "-", and otherwise to that file."""
+def write_lines_or_stdout(path: Path, lines: Iterable[bytes], *, flush: bool = False) -> None:
+    """Write lines to standard output if `path` is "-", and otherwise to that file.
+
+    With `flush`, the reader of standard output or of a pipe gets each item of `lines` at once.
+    """
     if path == STANDARD_STREAM:
-        sys.stdout.writelines(map(bytes.decode, lines))
+        for line in lines:
+            print(line.decode(), end="", flush=flush)
         sys.stdout.flush()
+    elif flush and is_stream(path) and path.suffix.lower() not in COMPRESSION_SUFFIXES:
+        with atomic_write(path) as stream:
+            for line in lines:
+                stream.write(line)
+                stream.flush()
     else:
         write_lines(path, lines)
 

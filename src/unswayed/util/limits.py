@@ -16,6 +16,7 @@ from unswayed.errors import UnswayedError
 
 MAX_TABLE_BYTES = 1 << 40
 MAX_PROGRAM_BYTES = 16 << 30
+MAX_PIPED_FILE_BYTES = 1 << 30
 MAX_MODEL_BYTES = 2 << 30
 MAX_LIST_BYTES = 256 << 20
 MAX_THREAT_BYTES = 16 << 20
@@ -99,7 +100,8 @@ def check_nesting(text: str, path: Path | None = None, has_dotted_keys: bool = F
 
 
 # A row that holds only these separators and white space counts as empty.
-_EMPTY_ROW_BYTES = b",;| \t\r\n"
+EMPTY_ROW_BYTES = b",;| \t\r\n"
+_MAGIC_BYTES = 6
 
 
 class CountingReader(io.RawIOBase):
@@ -113,7 +115,13 @@ class CountingReader(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        block = self._stream.read(len(buffer))
+        """Take what has arrived, without waiting for a pipe to fill the buffer."""
+        block = self._stream.read1(len(buffer))
+        # The first block must be long enough to show whether the stream is compressed.
+        while block and (n_missing := _MAGIC_BYTES - self.bytes_read - len(block)) > 0:
+            if not (more := self._stream.read1(n_missing)):
+                break
+            block += more
         self.bytes_read += len(block)
         self._check(block)
         buffer[: len(block)] = block
@@ -172,7 +180,7 @@ class LimitedReader(CountingReader):
             self._line_bytes += len(block)
         else:
             self._line_bytes = len(block) - last_line_end - 1
-        if block.lstrip(_EMPTY_ROW_BYTES):
+        if block.lstrip(EMPTY_ROW_BYTES):
             self._empty_rows = 0
         else:
             self._empty_rows += max(block.count(b"\r"), block.count(b"\n"))

@@ -25,6 +25,8 @@ from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_list
 
 _MAX_DRIFT_ROWS_PER_CHUNK = 128
+# Standard input may give its rows one at a time, and a few can be without a known name by chance.
+_ROWS_TO_JUDGE_NAMES = 100
 
 
 def scan(
@@ -63,7 +65,8 @@ def scan(
         for verdicts in batches:
             if not verdicts:
                 continue
-            if n_scanned == 0:  # Warn at once, so that the user can stop a long and useless scan.
+            # Warn early, so that the user can stop a long and useless scan.
+            if n_scanned < _ROWS_TO_JUDGE_NAMES <= n_scanned + len(verdicts):
                 is_unrelated = bundle.model.encoder.warn_if_unrelated(drift.first_names)
             n_scanned += len(verdicts)
             yield verdicts
@@ -72,6 +75,8 @@ def scan(
         raise UnswayedError(
             f"There is nothing to scan: the inputs hold no rows and no {scorer.kinds.describe()}."
         )
+    if n_scanned < _ROWS_TO_JUDGE_NAMES:
+        is_unrelated = bundle.model.encoder.warn_if_unrelated(drift.first_names)
     if not is_unrelated:
         expected.check_names(drift.first_names)
         drift.warn_if_drifted(

@@ -18,9 +18,10 @@ from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row, row_error
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
-from unswayed.util.files import read_lines, without_compression_suffix
+from unswayed.util.files import is_standard_input, read_lines, without_compression_suffix
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
+from unswayed.util.standard_input import standard_input
 from unswayed.util.text import format_list
 
 
@@ -38,6 +39,12 @@ class TableFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._stdin = standard_input() if is_standard_input(path) else None
+        self._n_lines_read = 0
+
+    def has_paused(self) -> bool:
+        """Return whether this is standard input, and no row has arrived beyond the lines read."""
+        return self._stdin is not None and self._stdin.has_paused_after(self._n_lines_read)
 
     @property
     def first_line(self) -> str:
@@ -51,7 +58,7 @@ class TableFile:
 
     @cached_property
     def _text(self) -> _OpenText:
-        lines = _checked_lines(self.path)
+        lines = self._checked_lines()
         for n_blank, line in enumerate(lines):
             if not line.isspace():
                 # The blank lines are put back so that row numbers match the file.
@@ -59,14 +66,14 @@ class TableFile:
                 return _OpenText(first_line=line, lines=all_lines)
         raise UnswayedError(f"{self.path}: the file is empty.")
 
-
-def _checked_lines(path: Path) -> Iterator[str]:
-    """Yield a file's lines, refusing one with far too many cells before a parser splits it."""
-    max_separators = 2 * MAX_FEATURES_PER_ROW
-    for row_number, line in enumerate(read_lines(path), 1):
-        if len(line) > max_separators and max(map(line.count, ",;|\t ")) > max_separators:
-            raise row_error(path, row_number, TOO_MANY_FEATURES)
-        yield line
+    def _checked_lines(self) -> Iterator[str]:
+        """Yield the lines, refusing one with far too many cells before a parser splits it."""
+        max_separators = 2 * MAX_FEATURES_PER_ROW
+        for line in read_lines(self.path):
+            self._n_lines_read += 1
+            if len(line) > max_separators and max(map(line.count, ",;|\t ")) > max_separators:
+                raise row_error(self.path, self._n_lines_read, TOO_MANY_FEATURES)
+            yield line
 
 
 class TableFormat(ABC):
@@ -95,7 +102,7 @@ class TableFormat(ABC):
 
     def read_batches(self, file: TableFile, context: ReadContext) -> Iterator[RowBatch]:
         """Yield the rows of `read` in batches. A format overrides this if it has a faster way."""
-        return row_batches(self.read(file, context))
+        return row_batches(self.read(file, context), file.has_paused)
 
 
 class RowFormat(TableFormat):

@@ -37,7 +37,7 @@ class JsonLinesFormat(RowFormat):
 
     def read_batches(self, file: TableFile, context: ReadContext) -> Iterator[RowBatch]:
         parser = LineParser(file.path, context)
-        yield from parser.batches(file.lines)
+        yield from parser.batches(file.lines, file.has_paused)
         parser.warn_of_ignored_names_not_found()
 
     def write_rows(self, path: Path, rows: Iterable[Row]) -> None:

@@ -31,7 +31,7 @@ from unswayed.data.rows import Row, default_id, row_error
 from unswayed.data.table import Table, has_values
 from unswayed.errors import UnswayedError, warn
 from unswayed.threats.domains import plain_number
-from unswayed.util.files import atomic_write, read_lines, write_lines
+from unswayed.util.files import atomic_write, is_standard_input, read_lines, write_lines
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES
 from unswayed.util.text import escape_unprintable, format_list, quote
 
@@ -86,7 +86,7 @@ class SvmlightFormat(MatrixFormat):
         if stated_first is not None and _UNLABELLED_COMMENT in head:
             conventions = _Conventions(first_column=stated_first, minus_one=None)
         else:
-            if path.is_file():
+            if path.is_file() and not is_standard_input(path):
                 survey = _survey(read_lines(path), len(names))
             else:
                 lines = list(lines)  # A pipe cannot be read twice.

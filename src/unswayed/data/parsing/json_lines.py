@@ -5,7 +5,7 @@ nothing depends on its names, and `name_lists.py` then reads the lists of all th
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -68,12 +68,18 @@ class LineParser:
                 raise row_error(self._path, row_number, f"{cause}. {advice}") from error
             yield row
 
-    def batches(self, lines: Iterable[str]) -> Iterator[RowBatch]:
-        """Yield the same rows as `rows` does, or raise the same error, several times as fast."""
+    def batches(
+        self, lines: Iterable[str], has_paused: Callable[[], bool] = lambda: False
+    ) -> Iterator[RowBatch]:
+        """Yield the same rows as `rows` does, or raise the same error, several times as fast.
+
+        A batch ends early if `has_paused` says that the next line would have to be waited for.
+        """
         first_row_number = 1
-        for block in _blocks(lines):
+        for block in _blocks(lines, has_paused):
             batch = None
-            if first_row_number + len(block) > _MIN_LINES_FOR_ARROW:
+            is_single_answer = len(block) == 1 and has_paused()
+            if first_row_number + len(block) > _MIN_LINES_FOR_ARROW and not is_single_answer:
                 with suppress(UnswayedError, msgspec.MsgspecError):
                     batch = self._to_batch(block, first_row_number)
             # After an error, reading line by line finds the first faulty row and describes it.
@@ -156,7 +162,7 @@ class LineParser:
         self._list_key = None if is_shared or changes_list else list_key
 
 
-def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
+def _blocks(lines: Iterable[str], has_paused: Callable[[], bool]) -> Iterator[list[str]]:
     """Divide lines into blocks of a limited size."""
     block: list[str] = []
     size = 0
@@ -164,7 +170,7 @@ def _blocks(lines: Iterable[str]) -> Iterator[list[str]]:
         for line in lines:
             block.append(line)
             size += len(line)
-            if len(block) == MAX_BATCH_ROWS or size >= _MAX_BATCH_CHARACTERS:
+            if len(block) == MAX_BATCH_ROWS or size >= _MAX_BATCH_CHARACTERS or has_paused():
                 yield block
                 block, size = [], 0
     except UnswayedError:
