@@ -7,7 +7,10 @@ Any exception other than UnswayedError stops the run, and its input is saved as 
 such an input, give its path after the target.
 """
 
+import bz2
+import gzip
 import io
+import lzma
 import sys
 import tempfile
 import warnings
@@ -29,6 +32,7 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.data.rows import Row
     from unswayed.data.table import table_from_names
     from unswayed.extractors.base import EXTRACTORS
+    from unswayed.extractors.containers.base import CONTAINERS
     from unswayed.extractors.files import SampleFile
     from unswayed.extractors.reader import SampleReader
     from unswayed.modelfile import read_model
@@ -39,6 +43,7 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.workflows.scan import scan
 
     # Importing these here, and not on first use, lets atheris instrument them.
+    list(CONTAINERS)
     list(EXTRACTORS)
     list(FORMATS)
 
@@ -108,6 +113,22 @@ def seed_programs(folder):
         yield path
 
 
+def seed_containers(folder):
+    sys.path.append(str(ROOT / "tests"))
+    from support.archives import tar_of, zip_of
+    from support.pe_fixture import build_pe
+
+    members = {"a.exe": build_pe([("a.dll", ["Sleep"])]), "b" * 120: b"text"}
+    seeds = [zip_of(members, method) for method in (0, 8, 12, 14)]
+    seeds += [tar_of(members, tar_format)[:5120] for tar_format in (1, 2)]
+    seeds += [module.compress(seeds[-1]) for module in (gzip, bz2, lzma)]
+    seeds.append(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(1016))
+    for number, seed in enumerate(seeds):
+        path = folder / str(number)
+        path.write_bytes(seed)
+        yield path
+
+
 def use_threat(path):
     threat = Threat.load(path)
     threat.describe()
@@ -139,6 +160,7 @@ TARGETS = {
     },
     "jsonl": Target("jsonl", read_table, lambda folder: [folder / "rows.jsonl"]),
     "program": Target("exe", use_sample, seed_programs),
+    "container": Target("zip", use_sample, seed_containers),
     "threat": Target("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
     "model": Target("unswayed", use_model, lambda _: MODELS),
     # Unlike "model", this mutates the zip file's own bytes.
