@@ -1,4 +1,4 @@
-"""Reading the few fields of a PE file's headers that lead to its imports.
+"""Reading the few fields of a PE file's headers that lead to its imports and its signature.
 
 A file starts with the DOS header, which points to the PE signature. After that come the COFF
 header, the optional header, and the table of sections. The optional header ends in a list of *data
@@ -28,10 +28,10 @@ _MAGIC = struct.Struct("<H")
 _PE32 = 0x10B
 _PE32_PLUS = 0x20B
 _MAGIC_OF_MACHINE = {0x14C: _PE32, 0x8664: _PE32_PLUS, 0xAA64: _PE32_PLUS}  # x86, x64, ARM64
-# ImageBase, SectionAlignment, SizeOfHeaders and NumberOfRvaAndSizes.
+# ImageBase, SectionAlignment, FileAlignment, SizeOfHeaders and NumberOfRvaAndSizes.
 _OPTIONAL_HEADERS = {
-    _PE32: struct.Struct("<28xII24xI28xI"),
-    _PE32_PLUS: struct.Struct("<24xQI24xI44xI"),
+    _PE32: struct.Struct("<28xIII20xI28xI"),
+    _PE32_PLUS: struct.Struct("<24xQII20xI44xI"),
 }
 
 _DIRECTORY = struct.Struct("<I4x")  # The address. The size that follows it is not needed.
@@ -47,10 +47,15 @@ class Headers(NamedTuple):
     is_64_bit: bool
     image_base: int
     section_alignment: int
+    file_alignment: int
     declared_size: int
     """`SizeOfHeaders`, which is how much of the file's start the loader maps."""
     directories: list[int]
     """The address of each data directory, where 0 means that it is absent."""
+    optional_start: int
+    """The file offset of the optional header."""
+    directories_start: int
+    """The file offset of the list of data directories."""
     directories_end: int
     """The file offset at which the list of data directories ends."""
     sections: list[tuple[int, int, int, int]]
@@ -73,7 +78,7 @@ def read_headers(data: Buffer) -> Headers:
     if magic not in _OPTIONAL_HEADERS or magic != _MAGIC_OF_MACHINE.get(machine, magic):
         raise UnreadableError("its headers do not agree on whether it is 32- or 64-bit")
     layout = _OPTIONAL_HEADERS[magic]
-    image_base, section_alignment, declared_size, n_counted = layout.unpack(
+    image_base, section_alignment, file_alignment, declared_size, n_counted = layout.unpack(
         _read(data, optional_start, layout.size)
     )
 
@@ -86,8 +91,11 @@ def read_headers(data: Buffer) -> Headers:
         is_64_bit=magic == _PE32_PLUS,
         image_base=image_base,
         section_alignment=section_alignment,
+        file_alignment=file_alignment,
         declared_size=declared_size,
         directories=[address for (address,) in _DIRECTORY.iter_unpack(directories)],
+        optional_start=optional_start,
+        directories_start=directories_start,
         directories_end=directories_start + len(directories),
         sections=list(_SECTION.iter_unpack(sections)),
     )

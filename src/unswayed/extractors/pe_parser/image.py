@@ -3,11 +3,16 @@
 The import tables point to each other by relative virtual address (RVA), not by file offset. This
 module maps the one to the other, from the file's headers. It refuses a file in which that mapping
 is ambiguous, since we might then read other imports than Windows would.
+
+A section may be longer in memory than in the file, and the loader fills the rest with zeros. Those
+zeros may end a table or a name. Nothing may start in them, since only the running program could
+put anything there.
 """
 
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import count
 from operator import itemgetter
 
@@ -54,11 +59,24 @@ class PeImage:
         self._directories = headers.directories
         self._regions = _map_regions(headers, len(data))
         self._region_starts = [start for start, _, _ in self._regions]
+        self._headers = headers
         self._work_left = work_limit or _BASE_WORK_LIMIT + _WORK_LIMIT_PER_FILE_BYTE * len(data)
 
     def directory_address(self, index: int) -> int:
         """Return the address of a data directory, or 0 if the file does not have it."""
         return self._directories[index] if index < len(self._directories) else 0
+
+    def check_stored(self, address: int) -> None:
+        """Raise UnreadableError unless the loader takes the byte at an address from the file."""
+        self._region_at(address)
+
+    @cached_property
+    def end(self) -> int:
+        """An address above everything that the loader could map."""
+        headers = self._headers
+        ends = (start + max(size, raw_size) for size, start, raw_size, _ in headers.sections)
+        end = max(headers.declared_size, self._regions[-1][1], *ends)
+        return _round_up(end, max(headers.section_alignment, _PAGE_BYTES))
 
     def descriptors(self, directory: int, layout: struct.Struct) -> Iterator[tuple[int, ...]]:
         """Yield the fields of each descriptor in a data directory.
@@ -68,6 +86,7 @@ class PeImage:
         start = self.directory_address(directory)
         if not start:
             return
+        self.check_stored(start)
         for address in count(start, layout.size):
             fields = layout.unpack(self.read(address, layout.size))
             if not any(fields):
@@ -134,7 +153,9 @@ class PeImage:
 
     def _read_up_to(self, address: int, max_size: int) -> bytes:
         """Return at least one byte and at most `max_size`, all from one region."""
-        start, end, offset = self._region_at(address)
+        start, end, offset = self._regions[bisect_right(self._region_starts, address) - 1]
+        if not start <= address < end:
+            return bytes(min(max_size, self._end_of_zeros_at(address) - address))
         offset += address - start
         block = self._data[offset : offset + min(max_size, end - address)]
         if not block:
@@ -144,10 +165,22 @@ class PeImage:
     def _region_at(self, address: int) -> _Region:
         start, end, _ = region = self._regions[bisect_right(self._region_starts, address) - 1]
         if not start <= address < end:
-            raise UnreadableError(
-                f"its import tables point outside the stored image, to {address:#x}"
-            )
+            raise _outside_image(address)
         return region
+
+    def _end_of_zeros_at(self, address: int) -> int:
+        index = bisect_right(self._zero_ranges, address, key=itemgetter(0))
+        if not index or address >= self._zero_ranges[index - 1][1]:
+            raise _outside_image(address)
+        return self._zero_ranges[index - 1][1]
+
+    @cached_property
+    def _zero_ranges(self) -> list[tuple[int, int]]:
+        return _map_zeros(self._headers, self._regions)
+
+
+def _outside_image(address: int) -> UnreadableError:
+    return UnreadableError(f"its import tables point outside the stored image, to {address:#x}")
 
 
 def _map_regions(headers: Headers, file_size: int) -> list[_Region]:
@@ -177,6 +210,30 @@ def _map_regions(headers: Headers, file_size: int) -> list[_Region]:
         end = start + min(stored_size, _round_up(virtual_size or raw_size, alignment))
         regions.append((start, end, offset))
     return regions
+
+
+def _map_zeros(headers: Headers, regions: list[_Region]) -> list[tuple[int, int]]:
+    """Return ranges of addresses that every loader fills with zeros, in order.
+
+    There are none if a section starts inside another one, since the file could then supply them.
+    """
+    alignment = headers.section_alignment
+    if alignment < _PAGE_BYTES:
+        return []
+    # Loaders differ in whether they round a section's data up to a sector or to `FileAlignment`.
+    unit = max(headers.file_alignment, _SECTOR_BYTES)
+    ranges = []
+    end = _round_up(regions[0][1], alignment)
+    for virtual_size, start, raw_size, raw_offset in sorted(headers.sections, key=itemgetter(1)):
+        if start < end:
+            return []
+        end = start + _round_up(virtual_size or raw_size, alignment)
+        offset = raw_offset - raw_offset % _SECTOR_BYTES
+        sizes = _round_up(raw_offset + raw_size, unit) - offset, _round_up(raw_size, unit)
+        zeros_start = start + max(sizes) if raw_size else start
+        if zeros_start < end:
+            ranges.append((zeros_start, end))
+    return ranges
 
 
 def _round_up(size: int, unit: int) -> int:
