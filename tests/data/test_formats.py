@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import pefile
 import pytest
 import scipy.sparse
 from hypothesis import given
@@ -22,6 +23,7 @@ from support.tables import CSV, EXPECTED, FRAME, JSONL, NAMES, X, Y, contents, r
 from unswayed import UnswayedError, UnswayedWarning, read_table
 from unswayed.data.formats.delimited import escape_formulas, unescape_formulas
 from unswayed.data.times import parse_times
+from unswayed.extractors.pe import PeExtractor
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -195,6 +197,49 @@ def test_ember_gives_the_names_that_extract_gives(run, ordinal, fields):
     assert {"ws2_32.dll:socket", "kernel32.dll:#17"} < set(names)
     assert contents(table) == [("ab", label, names) for label in (1, 0, -1)]
     assert parse_times(table)[0] > 1.5e9
+
+
+def test_ordinals_that_pefile_has_named_are_read_as_extract_spells_them(tmp_path):
+    """The extractor of EMBER2024 writes pefile's name for an import, if there is one."""
+    unstable = set()
+    for dll in "WS2_32.dll", "wsock32.dll", "OLEAUT32.DLL", "ws2_32", "mfc42.dll":
+        image = build_pe([(dll, [*range(1, 1200), "ordinary"])])
+        [entry] = pefile.PE(data=image).DIRECTORY_ENTRY_IMPORT
+        listed = [(e.name or b"").decode() or f"{dll}:ordinal{e.ordinal}" for e in entry.imports]
+        (tmp_path / "e.jsonl").write_text(json.dumps({"label": 1, "imports": {dll: listed}}))
+        [(_, _, names)] = read_contents(tmp_path / "e.jsonl")
+        extracted = set(PeExtractor().extract(image).features)
+        # What is left are the names that pefile guesses for ordinals which differ between systems.
+        guessed = {f"{dll.lower()}:{e.name.decode()}": e for e in entry.imports if e.name}
+        numbers = {f"{dll.lower()}:#{guessed[name].ordinal}" for name in set(names) - extracted}
+        assert numbers == extracted - set(names)
+        assert not any(":ord" in name for name in set(names) - extracted)
+        unstable |= numbers
+    assert len(unstable) == 190
+
+
+def test_a_function_of_another_dll_may_be_called_ord999(tmp_path):
+    imports = {"a.dll": ["ord999"], "ws2_32.dll": ["ord999"], "wsock32.dll": ["ord1140"]}
+    (tmp_path / "e.jsonl").write_text(json.dumps({"label": 1, "imports": imports}))
+    [(_, _, names)] = read_contents(tmp_path / "e.jsonl")
+    assert names == ["a.dll:ord999", "ws2_32.dll:#999", "wsock32.dll:TransmitFile"]
+
+
+def test_an_ember_record_of_a_dotnet_assembly_is_marked(run):
+    def directories(name, address):
+        return {"datadirectories": [{"has_relocs": 1}, {"name": name, "virtual_address": address}]}
+
+    records = [
+        {"imports": {"mscoree.dll": ["_CorExeMain"]}},
+        {"imports": {}, **directories("COM_DESCRIPTOR", 8200)},
+        {"imports": {"a.dll": ["F"]}, **directories("CLR_RUNTIME_HEADER", 8200)},
+        {"imports": {"a.dll": ["F"]}, **directories("COM_DESCRIPTOR", 0)},
+        {"imports": {"a.dll": ["F"]}, **directories("IAT", 8200)},
+    ]
+    Path("e.jsonl").write_text("\n".join(map(json.dumps, records)))
+    rows = run("convert", "e.jsonl", "-o", "-").lines
+    marked = [".NET" in row.get("unreadable_unless_flagged", "") for row in rows]
+    assert marked == [True, True, True, False, False]
 
 
 def test_a_file_that_ember_could_not_parse_is_never_benign(run, model_file):
