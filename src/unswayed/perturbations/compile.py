@@ -20,6 +20,7 @@ from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
+from unswayed.threats.many_names import is_free_to_remove_each
 from unswayed.threats.naming import is_exempt_name, naming_rule
 from unswayed.util.arrays import BoolArray, IndexArray, binary_csr, index_map, to_dense
 
@@ -39,7 +40,7 @@ class SparseDiscreteSet:
     hidden_groups : sparse matrix of shape (n_samples, n_groups)
         The groups that each sample has under a name that sets none of the group's features.
     hideable : array of shape (n_groups,)
-        The groups that any sample can swap to such a name.
+        The groups that any sample can swap to such a name, or remove without using a budget.
     unconstrained : array of shape (n_groups,)
         The groups that are treated as appearing and disappearing at no cost.
     """
@@ -96,6 +97,7 @@ class WitnessDecoder:
         threat = self._threat
         normal_forms = list(map(threat.normal_form, self._names.setting_names))
         group_numbers = index_map(dict.fromkeys(normal_forms))
+        is_hideable = _mask(self._names.hiding_names.__contains__, group_numbers)
         return SparseDiscreteSet(
             groups=_feature_groups(
                 threat,
@@ -106,7 +108,7 @@ class WitnessDecoder:
             features=self._encoder.encode(table),
             held_groups=merge_columns(table, threat.normal_form, group_numbers),
             hidden_groups=csr_matrix((len(table), len(group_numbers))),
-            hideable=_mask(self._names.hiding_names.__contains__, group_numbers),
+            hideable=is_hideable | _free_removals(threat, group_numbers),
             unconstrained=np.zeros(len(group_numbers), bool),
         )
 
@@ -179,6 +181,11 @@ def over_approximation(encoder: FeatureEncoder, threat: Threat, table: Table) ->
     hideable = np.zeros(len(numbers), bool)
     for form, number in threat_groups.items():
         hideable[number] = form in hideable_forms or (hides_any_import and not is_exempt_name(form))
+    hideable |= _free_removals(threat, forms)
+    for feature in merged:
+        # Removing a signer may be all that it takes to clear such a feature.
+        stems = canonicalizer.stems(feature)
+        hideable[numbers[True, feature]] = _free_removals(threat, stems).any()
 
     def groups_held_through(chosen_names: Iterable[str]) -> csr_matrix:
         columns = {name: threat_groups.get(threat.normal_form(name), -1) for name in chosen_names}
@@ -265,6 +272,10 @@ def _feature_groups(
         add_budget=add_budget,
         remove_budget=remove_budget,
     )
+
+
+def _free_removals(threat: Threat, names: Collection[str]) -> BoolArray:
+    return np.array(is_free_to_remove_each(threat, names), bool)
 
 
 def _mask(predicate: Callable[[str], bool], names: Collection[str]) -> BoolArray:

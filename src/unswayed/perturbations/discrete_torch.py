@@ -6,7 +6,7 @@ module, `start` is such a tensor before the attack, and `rows` is a perturbed ve
 Each column belongs to one swap group. A group is present in a sample if any of its columns is 1.
 Changing which columns of a present group are 1 is a swap, and is free. Making a group present is an
 addition, and making it absent is a removal. Each of those must be allowed by the threat, and counts
-against the corresponding budget.
+against the corresponding budget. Removing a verified signer is always allowed, and is free.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from unswayed.threats import Threat
+from unswayed.threats.many_names import is_free_to_remove_each
 from unswayed.util.arrays import index_map
 
 
@@ -93,6 +94,8 @@ class TorchDiscreteSet:
     remove_budget: int | None
     """The most removals allowed, or None for no limit."""
     rewrites: TorchRewrites | None = None
+    signers: Tensor | None = None
+    """For each group, whether removing it uses no budget. It is None without signers."""
 
     @classmethod
     def from_threat(
@@ -109,10 +112,14 @@ class TorchDiscreteSet:
             return torch.tensor(list(map(is_allowed, groups)), dtype=torch.bool, device=device)
 
         group = [groups[normal_form] for normal_form in normal_forms]
+        removable = group_mask(threat.can_remove)
+        is_signer = is_free_to_remove_each(threat, groups)
+        signers = torch.tensor(is_signer, device=device) if any(is_signer) else None
         return cls(
+            signers=signers,
             group=torch.tensor(group, dtype=torch.long, device=device),
             addable=group_mask(threat.can_add),
-            removable=group_mask(threat.can_remove),
+            removable=removable if signers is None else removable | signers,
             add_budget=threat.add.budget if threat.add else None,
             remove_budget=threat.remove.budget if threat.remove else None,
             rewrites=TorchRewrites.from_threat(threat, groups, device) if threat.rewrite else None,
@@ -171,10 +178,13 @@ class TorchDiscreteSet:
         return start * ~self.removable[self.group], may_be_present[:, self.group].to(start.dtype)
 
     def changed_groups(self, start: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (n_samples, n_groups) masks of the groups that were added, and those removed."""
+        """Return (n_samples, n_groups) masks of the groups that were added, and those removed.
+
+        Verified signers are left out of the second, since no rule or budget applies to them.
+        """
         was_present = self.by_group(start) > 0
         is_present = self.by_group(rows) > 0
-        return is_present & ~was_present, was_present & ~is_present
+        return is_present & ~was_present, self._without_signers(was_present & ~is_present)
 
     def budgets_left(self, start: Tensor, rows: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Return the additions and the removals that each sample has left.
@@ -197,7 +207,8 @@ class TorchDiscreteSet:
         if additions_left is not None:
             blocked |= (additions_left <= 0) & ~was_present & (ones_in_group == 0)
         if removals_left is not None:
-            blocked |= (removals_left <= 0) & was_present & (ones_in_group == 1) & (rows > 0)
+            is_charged = self._without_signers(self.by_group(start) > 0)[:, self.group]
+            blocked |= (removals_left <= 0) & is_charged & (ones_in_group == 1) & (rows > 0)
         return blocked
 
     def trim_to_budgets(self, start: Tensor, rows: Tensor, gradient: Tensor) -> Tensor:
@@ -223,6 +234,9 @@ class TorchDiscreteSet:
             if budget is not None:
                 forbidden |= changed.sum(dim=1, keepdim=True) > budget
         return ~forbidden[:, 0]
+
+    def _without_signers(self, groups: Tensor) -> Tensor:
+        return groups if self.signers is None else groups & ~self.signers
 
     @property
     def _has_swaps(self) -> bool:

@@ -5,9 +5,12 @@ of features, and opening it asks about all of them.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from itertools import repeat
+from operator import or_
 
 from unswayed.threats.naming import naming_rule
 from unswayed.threats.rules import Rule
+from unswayed.threats.signers import SIGNER_PREFIX, is_free_to_remove
 from unswayed.threats.threat import Threat
 
 
@@ -25,7 +28,15 @@ def can_add_each(threat: Threat, names: Collection[str]) -> list[bool]:
 
 def can_remove_each(threat: Threat, names: Collection[str]) -> list[bool]:
     """Return `threat.can_remove` of each name."""
-    return _ask_rule(threat.as_relation().remove, threat.can_remove, names)
+    by_rule = _ask_rule(threat.as_relation().remove, threat.can_remove, names)
+    return list(map(or_, by_rule, is_free_to_remove_each(threat, names)))
+
+
+def is_free_to_remove_each(threat: Threat, names: Collection[str]) -> list[bool]:
+    """Return `signers.is_free_to_remove` of each name."""
+    if threat.swap:
+        return [is_free_to_remove(threat, name) for name in names]
+    return list(map(str.startswith, names, repeat(SIGNER_PREFIX)))
 
 
 def _ask_rule(

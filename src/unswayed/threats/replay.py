@@ -11,6 +11,7 @@ from collections.abc import Container, Iterable
 from unswayed.errors import UnswayedError
 from unswayed.results.audit import Edit
 from unswayed.threats.protocol import DiscreteThreat
+from unswayed.threats.signers import is_free_to_remove
 
 
 def replay_steps(
@@ -30,7 +31,6 @@ def replay_steps(
         after = names.difference(step.remove).union(step.add)
         groups_before = set(map(threat.normal_form, names))
         groups_after = set(map(threat.normal_form, after))
-        step_counts[step.move] += 1
         if not names.issuperset(step.remove):
             is_allowed = False
         elif step.move == "swap":
@@ -38,12 +38,20 @@ def replay_steps(
             is_allowed = keeps_groups and threat.after_rewrites().allows(names, after, known)
         elif step.move == "rewrite":
             is_allowed = _is_allowed_rewrite(threat, step, groups_before, groups_after)
+        elif step.move == "remove" and _removes_only_a_signer(threat, step):
+            is_allowed = True
         else:
+            step_counts[step.move] += 1
             is_allowed = _is_allowed_addition_or_removal(threat, step, step_counts[step.move])
         if not is_allowed:
             raise UnswayedError(f"The threat does not allow step {step_number} ({step.move}).")
         names = after
     return sorted(names)
+
+
+def _removes_only_a_signer(threat: DiscreteThreat, step: Edit) -> bool:
+    groups = set(map(threat.normal_form, step.remove))
+    return not step.add and len(groups) == 1 and is_free_to_remove(threat, groups.pop())
 
 
 def _is_allowed_addition_or_removal(threat: DiscreteThreat, step: Edit, count: int) -> bool:

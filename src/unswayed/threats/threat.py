@@ -26,6 +26,7 @@ from unswayed.threats.naming import NAMING_RULES, NamingRule, is_exempt_name, na
 from unswayed.threats.replay import replay_steps
 from unswayed.threats.rewriting import MAX_REWRITE_STATES, Rewriter
 from unswayed.threats.rules import Rewrite, Rule
+from unswayed.threats.signers import is_free_to_remove
 from unswayed.util.files import StrPath
 from unswayed.util.limits import MAX_RULES
 from unswayed.util.text import format_count, format_list, quote
@@ -43,6 +44,8 @@ class Threat(
     A discrete threat adds, removes, swaps or rewrites 0/1 features, which Wang et al. call a
     logical relation. Its rules may also move numbers and categories. An Lp-ball threat perturbs
     every number of an input, and cannot be mixed with the other fields.
+    Under every discrete threat, the attacker may also remove a verified signer, as `extract
+    --signers` writes it, without using a budget.
     Create either kind with `Threat.load`. Threats are immutable, and compare by their fields.
 
     Attributes
@@ -225,7 +228,9 @@ class Threat(
         return any(map(self._can_add_stem, self.stems(name)))
 
     def can_remove(self, name: str) -> bool:
-        """Return whether the `[remove]` rule lets an attacker remove the swap group of a name.
+        """Return whether an attacker may remove the swap group of a name.
+
+        That is so if the `[remove]` rule allows it, and always for a verified signer.
 
         Parameters
         ----------
@@ -242,7 +247,7 @@ class Threat(
         UnswayedError
             If this is an Lp-ball threat.
         """
-        return any(map(self._can_remove_stem, self.stems(name)))
+        return any(map(self._can_remove_stem, self.stems(name))) or is_free_to_remove(self, name)
 
     def changes_of(self, name: str) -> list[Change]:
         """Return the `[[change]]` rules that name a feature.
@@ -292,9 +297,10 @@ class Threat(
             return self._allows_with_rewrites(before, set(after), known)
         old = self.by_group(before)
         new = self.by_group(after)
+        removed = {group for group in old.keys() - new.keys() if not is_free_to_remove(self, group)}
         for changed_groups, rule, can_change in (
             (new.keys() - old.keys(), self.add, self.can_add),
-            (old.keys() - new.keys(), self.remove, self.can_remove),
+            (removed, self.remove, self.can_remove),
         ):
             if not all(map(can_change, changed_groups)):
                 return False

@@ -12,6 +12,7 @@ from typing import Any
 from unswayed.threats.budgets import budgets_of
 from unswayed.threats.domains import DomainKind, Domains
 from unswayed.threats.rules import Rule
+from unswayed.threats.signers import is_free_to_remove
 from unswayed.threats.threat import Threat
 
 _FREE = "free"
@@ -70,9 +71,10 @@ def _ways_to_change(
         if low <= high:
             free += [low, high]
     budgeted = {}
+    removal = Rule() if is_free_to_remove(threat, name) else threat.remove
     rules: list[tuple[str, Rule | None, bool, float]] = [
         ("add", threat.add, threat.can_add(name), inf),
-        ("remove", threat.remove, threat.can_remove(name), 0),
+        ("remove", removal, threat.can_remove(name), 0),
     ]
     for verb, rule, is_named, far_end in rules:
         if rule and is_named:

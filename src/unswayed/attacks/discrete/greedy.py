@@ -182,6 +182,9 @@ def _estimate_gains(
     group_off = _mask_forbidden(
         best_off, ones_in_group == 1, perturbations.removable, removals_left
     )
+    if perturbations.signers is not None:  # Removing one needs no budget.
+        is_free = (ones_in_group == 1) & perturbations.signers & perturbations.removable
+        group_off = torch.where(is_free, best_off, group_off)
     swap = best_on + best_off  # A swap keeps the group present, so it is always allowed.
     return _Gains(
         best=group_on.maximum(group_off).maximum(swap),

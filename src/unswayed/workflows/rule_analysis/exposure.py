@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
 from unswayed.results.rules import ExposedSample, ExposureCause
+from unswayed.threats.many_names import is_free_to_remove_each
 from unswayed.threats.rewriting import Rewriter
 from unswayed.threats.rules import Rule
 from unswayed.util.arrays import BoolArray
@@ -140,6 +141,8 @@ class _TargetIndex:
         self._max_removals = _max_changes(threat.remove)
         is_addable = self._column_mask(filter(threat.can_add, normalized.groups))
         self._is_removable = self._column_mask(filter(threat.can_remove, normalized.groups))
+        self._is_signer = np.array(is_free_to_remove_each(threat, normalized.groups), bool)
+        self._signers = _to_bitset(np.flatnonzero(self._is_signer), self._n_features)
         self._not_addable = _to_bitset(np.flatnonzero(~is_addable), self._n_features)
         self._not_removable = _to_bitset(np.flatnonzero(~self._is_removable), self._n_features)
 
@@ -187,7 +190,8 @@ class _TargetIndex:
         max_additions = self._max_additions - n_already_added
         # The difference in size rules out many candidates before any bits are compared.
         growth = self._target_sizes[candidates] - len(columns)
-        is_near = (growth <= max_additions) & (-growth <= self._max_removals)
+        n_signers = int(self._is_signer[columns].sum())
+        is_near = (growth <= max_additions) & (-growth <= self._max_removals + n_signers)
         kept = np.flatnonzero(is_near & (changes.forbidden == 0))
         candidates = candidates[kept]
 
@@ -197,6 +201,7 @@ class _TargetIndex:
         is_forbidden = ((targets ^ sample) & cannot_flip).any(axis=1)
         n_removed = np.bitwise_count(sample & ~targets).sum(axis=1, dtype=np.intp)
         n_added = self._target_sizes[candidates] - len(columns) + n_removed
+        n_removed -= np.bitwise_count(sample & ~targets & self._signers).sum(axis=1, dtype=np.intp)
         n_added += changes.additions[kept]
         n_removed += changes.removals[kept]
         is_within_budget = (n_added <= max_additions) & (n_removed <= self._max_removals)
