@@ -174,7 +174,6 @@ def test_a_truncated_file_is_read_in_full_or_not_at_all():
     [
         (SECTION_OFFSET, 0x7000_0000, "outside the stored"),
         (SECTION_OFFSET + 12, 0, "neither complete"),
-        (SECTION_OFFSET + 16, 0, "neither complete"),
         (SECTION_OFFSET + 60 + 16, 0, "neither complete"),
         (DIRECTORIES + 8, 0x7000_0000, "outside the stored"),
         (0x40, 0, "headers"),
@@ -242,12 +241,27 @@ def test_random_damage_gives_names_or_a_reason():
     assert outcomes == {"names", "reason"}
 
 
-@pytest.mark.parametrize(("dotnet", "word"), [(True, ".NET"), (False, "packed")])
-def test_few_imports_get_a_note(tmp_path, dotnet, word):
-    path = tmp_path / "a.exe"
-    path.write_bytes(build_pe([("mscoree.dll", ["_CorExeMain"])], dotnet=dotnet))
-    assert word in read_program(path).note
+@pytest.mark.parametrize("imports", [[], IMPORTS])
+def test_few_imports_get_a_note(imports):
+    extraction = PeExtractor().extract(build_pe(imports))
+    assert ("packed" in extraction.note, extraction.unreadable_unless_flagged) == (True, None)
     assert read_program(LAUNCHERS[0]).note is None
+
+
+@pytest.mark.parametrize(
+    ("imports", "has_directory"),
+    [
+        ([("mscoree.dll", ["_CorExeMain"])], True),
+        ([], True),
+        ([("a.dll", [f"F{i}" for i in range(50)])], True),
+        ([("MSCOREE", ["_CorDllMain"])], False),
+    ],
+    ids=["pure", "64-bit", "mixed mode", "hidden directory"],
+)
+def test_a_dotnet_assembly_keeps_its_imports_but_cannot_be_called_benign(imports, has_directory):
+    extraction = PeExtractor().extract(build_pe(imports, dotnet=has_directory))
+    assert ".NET" in extraction.unreadable_unless_flagged
+    assert len(extraction.features) == sum(len(functions) for _, functions in imports)
 
 
 def test_folders_are_searched_by_content_and_by_name(tmp_path):

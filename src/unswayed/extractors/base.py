@@ -44,6 +44,8 @@ class Extraction:
     It is the reason of the `unreadable` verdict that the file then gets. A flagged file stays
     malicious, or an attacker could defeat a certificate by causing this state.
     """
+    trusted_because: str | None = None
+    """Set if the user trusts the file's verified signer. It is the reason of a benign verdict."""
 
 
 class Extractor(ABC):

@@ -1,0 +1,137 @@
+"""Reading the file of `--trusted-signers`: certificates, public keys and key fingerprints."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+
+from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.authenticode.signatures import key_fingerprint
+from unswayed.extractors.authenticode.trust import TrustedSigners
+from unswayed.threats.signers import SIGNER_PREFIX
+from unswayed.util.files import StrPath, read_error, translate_parse_errors
+from unswayed.util.limits import format_size
+from unswayed.util.text import format_count, quote
+
+MAX_FILE_BYTES = 16 << 20
+
+_DER_STARTS = (b"\x30\x81", b"\x30\x82")  # A sequence of 128 bytes or more. No text starts so.
+_PEM_BEGIN = re.compile(r"-----BEGIN (.*)-----")
+_HEX = re.compile(r"[0-9a-f]+")
+_SHA256_DIGITS = 64
+_SHA1_DIGITS = 40
+_REMEDY = (
+    "List a certificate in PEM, or a key as `unswayed extract --signers` writes it for a program "
+    f"that you trust: {SIGNER_PREFIX}..."
+)
+
+
+def read_trusted_signers(path: StrPath) -> TrustedSigners:
+    """Read one certificate in DER, or a text with any number of PEM blocks and fingerprints.
+
+    Raises
+    ------
+    UnswayedError
+        If the file cannot be read, lists no signer, or lists one by name.
+    """
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise read_error(path, error) from error
+    if len(data) > MAX_FILE_BYTES:
+        raise UnswayedError(
+            f"{path}: it has over {format_size(MAX_FILE_BYTES)}, the limit for a list of signers. "
+            "Check that it is the right file."
+        )
+    signers = _SignerList(path)
+    if data.startswith(_DER_STARTS):
+        with (
+            translate_parse_errors(path, "a certificate"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            signers.add_certificate(x509.load_der_x509_certificate(data))
+    else:
+        try:
+            signers.add_text(data.decode("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise UnswayedError(
+                f"{path}: this is neither a certificate nor UTF-8 text. Save a list of signers as "
+                "UTF-8."
+            ) from error
+    if not signers.fingerprints:
+        raise UnswayedError(f"{path}: it lists no signer. {_REMEDY}")
+    return TrustedSigners(frozenset(signers.fingerprints), tuple(signers.certificates))
+
+
+class _SignerList:
+    """Collects the entries of one file."""
+
+    def __init__(self, path: StrPath) -> None:
+        self._path = path
+        self.fingerprints: set[str] = set()
+        self.certificates: list[bytes] = []
+
+    def add_certificate(self, certificate: x509.Certificate) -> None:
+        certificate.subject.public_bytes()  # A damaged name must fail now, and not during a scan.
+        self.fingerprints.add(key_fingerprint(certificate.public_key()))
+        self.certificates.append(certificate.public_bytes(serialization.Encoding.DER))
+
+    def add_text(self, text: str) -> None:
+        """Add the PEM blocks and the fingerprints of a text.
+
+        OpenSSL writes descriptions around PEM blocks. So other lines are an error only in a text
+        without such blocks, and otherwise cause a warning.
+        """
+        lines = enumerate(map(str.strip, text.splitlines()), 1)
+        unknown = []
+        has_blocks = False
+        for number, line in lines:
+            entry = line.partition("#")[0].strip("\"', \t")
+            digits = entry.lower().removeprefix(SIGNER_PREFIX).replace(":", "").replace(" ", "")
+            if begin := _PEM_BEGIN.fullmatch(line):
+                self._add_block(begin[1], number, lines)
+                has_blocks = True
+            elif len(digits) == _SHA256_DIGITS and _HEX.fullmatch(digits):
+                self.fingerprints.add(digits)
+            elif entry:
+                unknown.append(f"{self._path}, line {number}: {_explain(entry, digits)}")
+        if unknown and not has_blocks:
+            raise UnswayedError(f"{unknown[0]} {_REMEDY}")
+        if unknown:
+            warn(f"{unknown[0]} Ignored {format_count(len(unknown), 'line')} outside PEM blocks.")
+
+    def _add_block(self, label: str, number: int, lines: Iterator[tuple[int, str]]) -> None:
+        """Add the PEM block that began on the line `number`, taking its rest from `lines`."""
+        place = f"{self._path}, line {number}"
+        if label not in ("CERTIFICATE", "PUBLIC KEY"):
+            raise UnswayedError(
+                f"{place}: a block of the kind {quote(label)} does not belong here. {_REMEDY}"
+            )
+        block = [f"-----BEGIN {label}-----"]
+        for _, line in lines:
+            block.append(line)
+            if line.startswith("-----"):
+                break
+        pem = "\n".join(filter(None, block)).encode()
+        kind = f"a {label.lower()}"
+        with translate_parse_errors(place, kind), warnings.catch_warnings(action="ignore"):
+            if label == "CERTIFICATE":
+                self.add_certificate(x509.load_pem_x509_certificate(pem))
+            else:
+                self.fingerprints.add(key_fingerprint(serialization.load_pem_public_key(pem)))
+
+
+def _explain(entry: str, digits: str) -> str:
+    """Say why a line identifies no signer."""
+    if not _HEX.fullmatch(digits):
+        return (
+            f"{quote(entry)} is no certificate or fingerprint. A name cannot identify a signer, "
+            "since anyone can put it in a certificate."
+        )
+    if len(digits) == _SHA1_DIGITS:
+        return f"{quote(entry)} is a SHA-1 thumbprint, which is too weak to identify a signer."
+    return f"{quote(entry)} has {len(digits)} digits, and a fingerprint has {_SHA256_DIGITS}."
