@@ -4,21 +4,25 @@ Rows are encoded and scored a batch at a time, so memory use does not grow with 
 module imports neither scikit-learn nor SciPy, which would slow down the start of those commands.
 """
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from unswayed.data.groups import GroupCollector
 from unswayed.data.row_batch import RowBatch, row_batches
-from unswayed.data.rows import Row
+from unswayed.data.rows import Row, TrustedRow
 from unswayed.data.table import table_from_batches, table_from_rows
 from unswayed.errors import warn
 from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.extractors.kinds import ModelKinds
+from unswayed.extractors.reader import SampleReader
+from unswayed.extractors.signers import with_signers
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
@@ -30,6 +34,9 @@ from unswayed.util.binary_rows import BinaryMatrix
 from unswayed.util.checks import check_fraction
 from unswayed.util.progress import progress_bar
 from unswayed.util.text import format_count, quote
+
+if TYPE_CHECKING:
+    from unswayed.extractors.authenticode.trust import TrustedSigners
 
 
 class ScoredBatch(NamedTuple):
@@ -70,8 +77,16 @@ class Scorer:
     kinds: ModelKinds
 
     @classmethod
-    def from_bundle(cls, bundle: ModelBundle) -> "Scorer":
+    def from_bundle(cls, bundle: ModelBundle) -> Scorer:
         return cls(bundle.model, kinds_of(bundle))
+
+    def reader(self, trusted: TrustedSigners | None = None) -> SampleReader:
+        """Return a reader that gives files the features which this detector was trained on.
+
+        Programs from the `trusted` signers, which `load_trusted_signers` reads, will be benign.
+        """
+        reader = SampleReader(self.kinds)
+        return with_signers(reader, as_features=self.model.knows_signers, trusted=trusted)
 
     def scan_rows(self, rows: Iterable[Row], *, explain: bool = False) -> Iterator[list[Verdict]]:
         """Yield a verdict for each row, in order and a batch at a time.
@@ -177,6 +192,16 @@ def _describe_value(row: Row, name: str) -> str:
 
 def _make_verdict(row: Row, score: float, floor: float | None, radius: float) -> Verdict:
     """Turn a row's numbers into its verdict. An unreadable row is never called benign."""
+    if isinstance(row, TrustedRow) and not row.unreadable:
+        return Verdict(
+            row.id,
+            "benign",
+            score=score,
+            floor=None,
+            certified=False,
+            reason=row.trusted_because,
+            sha256=row.sha256,
+        )
     reason = row.unreadable or (row.unreadable_unless_flagged if score <= 0 else None)
     if reason:
         return Verdict(

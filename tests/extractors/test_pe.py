@@ -12,6 +12,7 @@ from support.pe_fixture import OPTIONAL_HEADER, SECTION_OFFSET, SECTION_RVA, bui
 
 from unswayed.extractors.base import UnreadableError
 from unswayed.extractors.files import SampleFile, find_samples
+from unswayed.extractors.pe import PeExtractor
 from unswayed.extractors.pe_parser.imports import read_imports
 from unswayed.extractors.reader import SampleReader
 

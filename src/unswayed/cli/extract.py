@@ -42,6 +42,7 @@ def extract(
         ),
     ] = None,
     kind: shared.Kind = None,
+    signers: shared.Signers = False,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
 ) -> None:
@@ -54,10 +55,12 @@ def extract(
     """
     from unswayed.extractors.kinds import only_kind
     from unswayed.extractors.reader import SampleReader
+    from unswayed.extractors.signers import with_signers
     from unswayed.util.cluster import connect_cluster
     from unswayed.workflows.extract import extract
 
     reader = SampleReader(only_kind(kind), reports_other_kinds=False)
+    reader = with_signers(reader, as_features=signers)
     with connect_cluster(scheduler, jobs) as cluster:
         counts = extract(list(map(Path, paths)), output, label, reader, jobs, cluster)
     read = format_count(counts["read"], "file")

@@ -35,6 +35,7 @@ _DISCRETE_ONLY = {
     "positive",
     "roc_page",
     "scheduler",
+    "signers",
     "text_column",
     "threshold",
     "xgboost_input",

@@ -69,6 +69,7 @@ def scan(
             rich_help_panel=Heading.OUTPUT,
         ),
     ] = None,
+    trusted_signers: shared.TrustedSigners = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
     allow_missing_columns: shared.AllowMissingColumns = False,
@@ -103,7 +104,7 @@ def scan(
             f"{output}: verdicts can be written only as text, .csv or .jsonl. Choose such a name."
         )
     if output != STANDARD_STREAM:
-        check_output(output, [model, *inputs, *options.files])
+        check_output(output, [model, *inputs, *options.files, *filter(None, [trusted_signers])])
     bundle = read_model(model)
     layout = LAYOUTS[output_format]
     options = replace(options, needs_labels=False)  # so that an odd label cannot stop a scan
@@ -118,7 +119,7 @@ def scan(
             counts["certified"] += sum(verdict.certified for verdict in verdicts)
 
     with connect_cluster(scheduler, jobs) as cluster:
-        batches = scan(bundle, inputs, options, explain, jobs, cluster)
+        batches = scan(bundle, inputs, options, explain, jobs, cluster, trusted_signers)
         write_lines_or_stdout(output, formatted(batches), flush=True)
     for line in scan_summary(counts):
         shared.tell(line)

@@ -68,6 +68,25 @@ Kind = Annotated[
         rich_help_panel=Heading.DATA,
     ),
 ]
+Signers = Annotated[
+    bool,
+    Option(
+        "--signers",
+        help="Verify the Authenticode signature of each Windows program, and add the signer's "
+        "key as a feature that starts with @signer=. Revocation is not checked.",
+        rich_help_panel=Heading.DATA,
+    ),
+]
+TrustedSigners = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Call a Windows program benign if its Authenticode signature verifies, and its key "
+        "or a certificate of its chain is in this file. The file holds certificates, or keys "
+        "as `extract --signers` writes them. Revocation is not checked.",
+        rich_help_panel=Heading.DATA,
+    ),
+]
 JsonFile = Annotated[
     Path | None,
     Option(

@@ -50,6 +50,7 @@ def train(
         ),
     ] = None,
     kind: shared.Kind = None,
+    signers: shared.Signers = False,
     method: Annotated[
         str | None,
         Option(
@@ -183,6 +184,11 @@ def train(
         raise UnswayedError(
             "There is nothing to train on. Give labelled DATA, or --benign and --malicious."
         )
+    if signers and not (benign or malicious):
+        raise UnswayedError(
+            "--signers applies to the programs of --benign and --malicious. For a table, give it "
+            "to `extract`."
+        )
     refuse_together({"--by-time": by_time, "--validation": validation})
     request = TrainRequest(
         threat=threat,
@@ -198,6 +204,7 @@ def train(
         benign=benign or [],
         malicious=malicious or [],
         kind=kind,
+        signers=signers,
         read_options=options,
         by_time=by_time,
         fpr=fpr,

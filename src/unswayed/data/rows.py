@@ -59,6 +59,16 @@ class Row(Struct, omit_defaults=True, gc=False):
         return (self.sha256 or "").strip().lower()
 
 
+class TrustedRow(Row, kw_only=True):
+    """The row of a file whose verified signer the user trusts, so that its verdict is benign.
+
+    Only an extractor that has checked the file's own bytes may lead to one. That is why it is a
+    class of its own: every field of a `Row` can be set by a key in a table.
+    """
+
+    trusted_because: str
+
+
 def default_id(path: Path, row_number: int) -> str:
     """Return the id of a row that has none of its own, such as "train.csv:17"."""
     return f"{_file_name(path)}:{row_number}"

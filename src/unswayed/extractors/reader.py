@@ -13,8 +13,10 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from unswayed.data.readers import format_name
-from unswayed.data.rows import Row
+from unswayed.data.rows import Row, TrustedRow
 from unswayed.extractors.base import (
     EXTRACTORS,
     HEADER_BYTES,
@@ -215,7 +217,7 @@ class _FileWalk:
             raise
         except Exception as error:
             return Row(id=place.id, sha256=_digest(data), unreadable=_reason(error))
-        return Row(
+        row = Row(
             id=place.id,
             sha256=_digest(data),
             features=extraction.features,
@@ -223,6 +225,9 @@ class _FileWalk:
             extractor=extractor.record,
             unreadable_unless_flagged=extraction.unreadable_unless_flagged,
         )
+        if extraction.trusted_because:
+            return TrustedRow(**asdict(row), trusted_because=extraction.trusted_because)
+        return row
 
     def _open(self, place: _Place, container: Container, data: Buffer) -> Iterator[Finding]:
         """Yield what is found in a container, and a row for the container if that is not all."""

@@ -39,6 +39,7 @@ from unswayed.models.value_monotone import is_monotone
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
 from unswayed.threats.domains import Domains
+from unswayed.threats.signers import has_verified_signer
 from unswayed.util.arrays import BoolArray, FloatArray
 from unswayed.util.binary_rows import BinaryMatrix
 
@@ -204,6 +205,11 @@ class DetectorModel:
         is_used = used_features(self.submodels, n_plain + len(conditions))
         read = {condition.feature for condition in compress(conditions, is_used[n_plain:])}
         return np.array([*is_used[:n_plain], *(name in read for name in self.domains)], bool)
+
+    @cached_property
+    def knows_signers(self) -> bool:
+        """Whether a program's verified signers have to be among its features."""
+        return has_verified_signer(self.vocabulary) or has_verified_signer(self.threat.listed_names)
 
     @property
     def expected_columns(self) -> ExpectedColumns:

@@ -127,7 +127,7 @@ class Verdict(Struct, omit_defaults=True):
         The prediction, or "unreadable" if there is none.
     score : float or None
         The detector's score, which is above 0 for a malicious verdict. It is None if the input is
-        unreadable.
+        unreadable. A program from a trusted signer keeps its score, and has no floor.
     floor : float or None
         The certified lower bound on every score that the attacker can reach, if there is one.
     certified : bool
@@ -135,7 +135,7 @@ class Verdict(Struct, omit_defaults=True):
     radius : int, "unlimited" or None
         For a malicious verdict, how many additions and removals it is proved to withstand.
     reason : str or None
-        Why the input is unreadable.
+        Why the input is unreadable, or why it is benign whatever its score: its signer is trusted.
     note : str or None
         A caveat, for example that the file has very few imports.
     explanation : list of str or None

@@ -8,17 +8,20 @@ This holds only for the names that `extract --signers` writes. A name such as `@
 from a user's own extractor, is an ordinary feature.
 """
 
+from collections.abc import Iterable
+from itertools import repeat
+
 from unswayed.threats.protocol import DiscreteThreat
 
 SIGNER_PREFIX = "@signer=key-sha256:"
 """A verified signer's feature is this, and then the SHA-256 digest of its public key in hex."""
 
 
-def is_verified_signer(name: str) -> bool:
-    """Return whether a feature stands for the key of a verified signature."""
-    return name.startswith(SIGNER_PREFIX)
+def has_verified_signer(names: Iterable[str]) -> bool:
+    """Return whether any of these features stands for the key of a verified signature."""
+    return any(map(str.startswith, names, repeat(SIGNER_PREFIX)))
 
 
 def is_free_to_remove(threat: DiscreteThreat, name: str) -> bool:
     """Return whether the swap group of a name holds a verified signer, and so can always vanish."""
-    return any(map(is_verified_signer, threat.stems(name)))
+    return has_verified_signer(threat.stems(name))

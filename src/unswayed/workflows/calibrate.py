@@ -21,6 +21,7 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import read_inputs
 from unswayed.extractors.outputs import check_output
 from unswayed.extractors.reader import SampleReader
+from unswayed.extractors.signers import with_signers
 from unswayed.modelfile import read_model, write_model
 from unswayed.scoring import CalibrationResult, calibrate_on_rows, kinds_of
 from unswayed.util.files import base_names
@@ -53,6 +54,7 @@ def calibrate(
         options = replace(options, group_column=column)
         collector = GroupCollector(column=column)
     reader = SampleReader(kinds_of(bundle), reports_other_kinds=False)
+    reader = with_signers(reader, as_features=bundle.model.knows_signers)
     rows = read_inputs(distinct_paths, options, reader, jobs, [bundle.model.expected_columns])
     if confidence is not None and collector is None:
         rows = _suggesting_groups(rows, distinct_paths)

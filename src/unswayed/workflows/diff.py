@@ -15,6 +15,7 @@ from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import read_inputs, warn_if_unreadable
 from unswayed.extractors.kinds import common_kinds
 from unswayed.extractors.reader import SampleReader
+from unswayed.extractors.signers import with_signers
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.diff import (
@@ -40,6 +41,7 @@ def diff_inputs(
     """Compare two detectors on files, folders and tables. Only what both can judge is compared."""
     scorers = Scorer.from_bundle(old), Scorer.from_bundle(new)
     reader = SampleReader(common_kinds([scorer.kinds for scorer in scorers]))
+    reader = with_signers(reader, as_features=old.model.knows_signers or new.model.knows_signers)
     expected = [scorer.model.expected_columns for scorer in scorers]
     return diff(*scorers, read_inputs(inputs, options, reader, jobs, expected))
 

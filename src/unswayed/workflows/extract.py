@@ -20,6 +20,7 @@ from unswayed.extractors.inputs import warn_if_unreadable
 from unswayed.extractors.outputs import check_output
 from unswayed.extractors.pool import read_files, warn_of_passed_over
 from unswayed.extractors.reader import Finding, Mark, SampleReader
+from unswayed.extractors.signers import writes_signers
 from unswayed.util.cluster import Cluster, distributed_map
 from unswayed.util.files import COMPRESSION_SUFFIXES, write_lines
 from unswayed.util.json_encoding import json_lines
@@ -70,9 +71,10 @@ def extract(
     if not counts:
         raise UnswayedError(f"There are no {reader.kinds.describe()} in the paths given.")
     if counts["few features"]:
+        or_signature = ", or a signature that is ignored" if writes_signers(reader) else ""
         warn(
             f"{format_count(counts['few features'], 'file')} had too few features for a reliable "
-            "verdict. The `note` in each such row gives the likely cause."
+            f"verdict{or_signature}. The `note` in each such row gives the likely cause."
         )
     return counts
 

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unswayed.data.options import ReadOptions
+from unswayed.data.readers import format_name
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.chunks import ChunkReader, split_inputs
 from unswayed.extractors.inputs import read_input_batches
 from unswayed.extractors.pool import warn_of_passed_over
 from unswayed.extractors.reader import Mark, SampleReader
+from unswayed.extractors.signers import load_trusted_signers
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Verdict
@@ -36,6 +38,7 @@ def scan(
     explain: bool,
     jobs: int | None,
     cluster: Cluster | None,
+    trusted_signers: Path | None = None,
 ) -> Iterator[list[Verdict]]:
     """Yield a verdict for each input, in order and a batch at a time.
 
@@ -43,7 +46,9 @@ def scan(
     if the inputs hold nothing to scan.
     """
     scorer = Scorer.from_bundle(bundle)
-    reader = SampleReader(scorer.kinds)
+    reader = scorer.reader(load_trusted_signers(trusted_signers))
+    if trusted_signers and all(map(format_name, inputs)):
+        warn("--trusted-signers does not apply to the rows of a table. Scan the programs instead.")
     drift = DriftMonitor(bundle)
     warn_if_binarized(bundle.model, options)
     expected = bundle.model.expected_columns

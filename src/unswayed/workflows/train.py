@@ -22,6 +22,7 @@ from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, war
 from unswayed.extractors.kinds import only_kind
 from unswayed.extractors.outputs import check_output
 from unswayed.extractors.reader import SampleReader
+from unswayed.extractors.signers import with_signers
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_method
@@ -62,6 +63,7 @@ class TrainRequest:
     benign: Sequence[Path]
     malicious: Sequence[Path]
     kind: str | None
+    signers: bool
     read_options: ReadOptions
     by_time: bool
     fpr: float
@@ -215,6 +217,7 @@ def _fit_detector(
         require_torch()  # before the data is read, which can take long
     check_inputs([*request.benign, *request.malicious])
     reader = SampleReader(only_kind(request.kind), reports_other_kinds=False)
+    reader = with_signers(reader, as_features=request.signers)
     table, validation, n_unreadable = _read_data(request, threat, reader, cluster)
     training = DetectorTrainer(
         table, validation, threat, config, request.by_time, cluster, request.numeric, request.kind

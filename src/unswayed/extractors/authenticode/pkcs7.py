@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
-from unswayed.extractors.authenticode.der import CONTEXT_0, CONTEXT_1, SEQUENCE, SET, Element
+from unswayed.extractors.authenticode.der import CONTEXT_0, CONTEXT_1, SET, Element
 from unswayed.extractors.authenticode.table import SignatureError
 
 WEAK_HASHES = (hashes.MD5, hashes.SHA1)
@@ -76,7 +76,7 @@ def read_signed_data(
     certificates = [
         x509.load_der_x509_certificate(certificate.encoding)
         for certificate in dict.fromkeys(certificate_set.children(CONTEXT_0))
-        if certificate.tag == SEQUENCE or not is_time_stamp
+        if not (is_time_stamp and certificate.tag == CONTEXT_1)
     ]
     signer = read_signer_info(signers.only_child(SET), certificates)
     (signed_type,) = signer.signed_attributes.get(_CONTENT_TYPE, [])
