@@ -27,6 +27,7 @@ from unswayed.threats.domains import Domains
 from unswayed.threats.many_names import normal_forms
 from unswayed.util.arrays import BoolArray, index_map
 from unswayed.util.binary_rows import BinaryRows
+from unswayed.util.limits import MAX_CACHED_NAME_LENGTH
 from unswayed.util.text import format_list
 
 if TYPE_CHECKING:
@@ -193,5 +194,7 @@ class _ColumnCache(dict[str, int]):
         if len(self) >= _MAX_CACHED_NAMES:
             self.clear()
         column = self._column_of(name)
-        self[name] = column = _NO_COLUMN if column is None else column
+        column = _NO_COLUMN if column is None else column
+        if len(name) <= MAX_CACHED_NAME_LENGTH:
+            self[name] = column
         return column

@@ -28,7 +28,7 @@ from unswayed.threats.rewriting import MAX_REWRITE_STATES, Rewriter
 from unswayed.threats.rules import Rewrite, Rule
 from unswayed.threats.signers import is_free_to_remove
 from unswayed.util.files import StrPath
-from unswayed.util.limits import MAX_RULES
+from unswayed.util.limits import MAX_CACHED_NAME_LENGTH, MAX_RULES
 from unswayed.util.text import format_count, format_list, quote
 
 _MAX_CACHED_NAMES = 1 << 17
@@ -205,6 +205,8 @@ class Threat(
         >>> Threat.load("windows-api").normal_form("kernel32.dll:CreateFileW")
         'CreateFile'
         """
+        if len(name) > MAX_CACHED_NAME_LENGTH:
+            return self.stems(name)[0]
         return self._cached_normal_form(name)
 
     def can_add(self, name: str) -> bool:

@@ -25,6 +25,8 @@ MAX_FEATURES_PER_ROW = 1_000_000
 MAX_EMPTY_ROWS = 2_000_000
 MAX_RULES = 100_000
 MAX_NESTING_DEPTH = 100
+# Caches of names are limited in their number of entries, so longer names must stay out of them.
+MAX_CACHED_NAME_LENGTH = 512
 # Any file may unpack to this many bytes. Above that, the compression ratio is limited.
 UNCHECKED_UNPACKED_BYTES = 128 << 20
 MAX_COMPRESSION_RATIO = 1000
