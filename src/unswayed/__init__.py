@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from unswayed.errors import UnswayedError, UnswayedWarning
     from unswayed.models.architectures import make_network
     from unswayed.normalizer import Normalizer
+    from unswayed.scanner import Scanner
     from unswayed.threats import Threat
     from unswayed.training.neural.lp.api import train
 
 __all__ = [
     "Detector",
     "Normalizer",
+    "Scanner",
     "Table",
     "Threat",
     "UnswayedError",
@@ -38,6 +40,7 @@ __all__ = [
 _HOMES = {
     "Detector": "detector",
     "Normalizer": "normalizer",
+    "Scanner": "scanner",
     "Table": "data.table",
     "Threat": "threats",
     "UnswayedError": "errors",

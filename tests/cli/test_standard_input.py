@@ -11,15 +11,15 @@ from pathlib import Path
 
 import pytest
 from support.archives import tar_of, zip_of
-from support.pe_fixture import build_pe
 from support.platforms import on_posix
+from support.sample_files import synthetic_programs
 
 from unswayed.scoring import Scorer
 from unswayed.util.json_encoding import json_lines
 from unswayed.workflows.synthetic import synthetic_rows
 
 ROWS = synthetic_rows(60, seed=3)
-PROGRAM = build_pe([(dll, [name]) for dll, name in (f.split(":") for f in ROWS[1].features)])
+PROGRAM = synthetic_programs(2, seed=3)[1]
 NAMES = sorted({name for row in ROWS for name in row.features})
 CSV_LINES = [
     ",".join(cells).encode() + b"\n"

@@ -13,7 +13,7 @@ from unswayed.util.standard_input import StandardInput
 @given(st.lists(st.text("a,\r\n ", min_size=1, max_size=6).map(str.encode), max_size=6))
 def test_it_has_paused_exactly_if_no_later_line_is_complete_and_filled(blocks):
     read_end, write_end = os.pipe()
-    with open(read_end, "rb") as source, open(write_end, "wb", buffering=0) as writer:
+    with os.fdopen(read_end, "rb") as source, os.fdopen(write_end, "wb", 0) as writer:
         stream = StandardInput(source)
         sent = b""
         for block in blocks:

@@ -35,11 +35,13 @@ class TableFile:
 
     A binary format uses only `path`. A text format reads `lines`, because the file may be
     compressed, or may be a pipe that cannot be opened again after its first line was looked at.
+    If `text` is given, the lines come from there, and `path` is only a name.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, text: Iterable[str] | None = None) -> None:
         self.path = path
-        self._stdin = standard_input() if is_standard_input(path) else None
+        self._source = read_lines(path) if text is None else text
+        self._stdin = standard_input() if text is None and is_standard_input(path) else None
         self._n_lines_read = 0
 
     def has_paused(self) -> bool:
@@ -69,7 +71,7 @@ class TableFile:
     def _checked_lines(self) -> Iterator[str]:
         """Yield the lines, refusing one with far too many cells before a parser splits it."""
         max_separators = 2 * MAX_FEATURES_PER_ROW
-        for line in read_lines(self.path):
+        for line in self._source:
             self._n_lines_read += 1
             if len(line) > max_separators and max(map(line.count, ",;|\t ")) > max_separators:
                 raise row_error(self.path, self._n_lines_read, TOO_MANY_FEATURES)

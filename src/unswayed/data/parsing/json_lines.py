@@ -16,6 +16,7 @@ from unswayed.data.column_names import fold_name
 from unswayed.data.context import ReadContext
 from unswayed.data.parsing.ember import ember_fields, is_ember_record
 from unswayed.data.parsing.name_lists import number_names, without_escaped_quotes
+from unswayed.data.parsing.python_rows import as_json_object
 from unswayed.data.parsing.records import EXAMPLE_ROW, match_keys, report_keys, row_from_fields
 from unswayed.data.row_batch import MAX_BATCH_ROWS, RowBatch
 from unswayed.data.rows import Row, default_id, row_error
@@ -66,6 +67,18 @@ class LineParser:
                 cause = str(error).replace("$.", "")  # msgspec writes a key as `$.features`.
                 advice = _NAN_ADVICE if _NAN_OR_INFINITY.search(line) else EXAMPLE_ROW
                 raise row_error(self._path, row_number, f"{cause}. {advice}") from error
+            yield row
+
+    def records(self, records: Iterable[object]) -> Iterator[Row]:
+        """Yield the row of each Python object: a mapping like a line's, or a list of names."""
+        for row_number, record in enumerate(records, 1):
+            try:
+                row = self._to_row(as_json_object(record), row_number)
+            except UnswayedError as error:
+                raise row_error(self._path, row_number, error) from error
+            except msgspec.MsgspecError as error:
+                cause = str(error).replace("$.", "")
+                raise row_error(self._path, row_number, f"{cause}. {EXAMPLE_ROW}") from error
             yield row
 
     def batches(

@@ -15,7 +15,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from math import inf
 from pathlib import Path
@@ -61,7 +61,7 @@ class ParserProcess:
 
     def read(
         self, files: Iterable[SampleFile], pickled_reader: bytes, folder: Path | None = None
-    ) -> Iterator[Finding]:
+    ) -> Generator[Finding, None, None]:
         """Yield what the reader finds in each file. Relative paths start from `folder`.
 
         If the child dies, the rows that it has sent stand, and its file gets an unreadable row.
