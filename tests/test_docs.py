@@ -39,8 +39,10 @@ def test_python_examples_run(code, rows_file, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
-# These commands need a GPU, a cluster, public data or minutes, so they are only parsed.
-TOO_COSTLY_TO_RUN = re.compile(r"compare|cuda|--scheduler|torchrun|\.\./shared|--time-limit")
+# These commands need a GPU, a cluster, public data, minutes or a port, so they are only parsed.
+TOO_COSTLY_TO_RUN = re.compile(
+    r"compare|unswayed serve|cuda|--scheduler|torchrun|\.\./shared|--time-limit"
+)
 
 
 def create_example_files(run, model_file, text):

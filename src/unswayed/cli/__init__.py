@@ -37,6 +37,7 @@ from unswayed.cli import (
     info,
     rules,
     scan,
+    serve,
     train,
 )
 from unswayed.cli.help_format import CommandWithHeadings, GroupWithHeadings
@@ -78,6 +79,7 @@ _register("Prepare data", convert.convert, convert.EXAMPLES)
 _register("Build a detector", train.train, train.EXAMPLES)
 _register("Build a detector", calibrate.calibrate, calibrate.EXAMPLES)
 _register("Use a detector", scan.scan, scan.EXAMPLES)
+_register("Use a detector", serve.serve, serve.EXAMPLES)
 _register("Use a detector", info.info, info.EXAMPLES)
 _register("Use a detector", diff.diff, diff.EXAMPLES)
 _register("Use a detector", export.export, export.EXAMPLES)

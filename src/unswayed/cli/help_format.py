@@ -31,6 +31,8 @@ class Heading(StrEnum):
     THRESHOLD = "Threshold"
     OUTPUT = "Output"
     GATES = "Gates for scripts and CI"
+    CONNECTIONS = "Connections"
+    REQUESTS = "Limits on requests"
     LIMITS = "Time limits"
     NETWORKS = "Training a network"
     IMAGES = "Images only"

@@ -33,15 +33,7 @@ def scan(
             "--json", help="Write one line of JSON for each sample.", rich_help_panel=Heading.OUTPUT
         ),
     ] = False,
-    explain: Annotated[
-        bool,
-        Option(
-            "--explain",
-            help="For each certified verdict, list a few features that would be enough to "
-            "certify it by themselves.",
-            rich_help_panel=Heading.OUTPUT,
-        ),
-    ] = False,
+    explain: shared.Explain = False,
     fail_on_malicious: Annotated[
         bool,
         Option(

@@ -87,6 +87,15 @@ TrustedSigners = Annotated[
         rich_help_panel=Heading.DATA,
     ),
 ]
+Explain = Annotated[
+    bool,
+    Option(
+        "--explain",
+        help="For each certified verdict, list a few features that would be enough to certify it "
+        "by themselves.",
+        rich_help_panel=Heading.OUTPUT,
+    ),
+]
 JsonFile = Annotated[
     Path | None,
     Option(

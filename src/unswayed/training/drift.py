@@ -7,8 +7,11 @@ way, and then the measured rates do not apply.
 """
 
 import random
-from collections.abc import Iterable, Iterator
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -158,27 +161,80 @@ class DriftMonitor:
         records = self._bundle.history, self._bundle.calibration
         return [record.usual for record in records if record]
 
-    def _unknown_feature_findings(self) -> Iterator[str]:
-        """Yield a clause for the warning if unusually many features are unknown."""
+    def _unknown_share_limit(self) -> float:
         usual_shares = [profile.unknown for profile in self._reference_profiles()]
         usual_share = max(usual_shares, default=_DEFAULT_UNKNOWN_SHARE)
-        limit = usual_share + _MAX_UNUSUAL_SHARE * (1 - usual_share)
+        return usual_share + _MAX_UNUSUAL_SHARE * (1 - usual_share)
+
+    def _unknown_feature_findings(self) -> Iterator[str]:
+        """Yield a clause for the warning if unusually many features are unknown."""
+        limit = self._unknown_share_limit()
         bound = _mean_share([row.max_unknown / row.size for row in self._reservoir if row.size])
         if bound > limit and (share := self.profile.unknown) > limit:
             names = format_list(self._encoder.vocabulary, 2)
             yield f"{share:.0%} of their features are unknown to the model (it knows {names})"
 
-    def _size_findings(self) -> Iterator[str]:
-        """Yield a clause for the warning if many rows have unusually few, or many, features."""
+    def _rare_size_shares(self) -> dict[str, float]:
+        """Return the shares of unusually small and of unusually large rows, under their ranges."""
         if self._bundle.history is None:  # The sizes of the training samples are not known.
-            return
+            return {}
         smallest = min(profile.fewest for profile in self._reference_profiles())
         largest = max(profile.most for profile in self._reference_profiles())
         sizes = np.array([row.size for row in self._reservoir])
-        shares = {
-            f"under {smallest:,}": np.mean(sizes < smallest),
-            f"over {largest:,}": np.mean(sizes > largest),
+        return {
+            f"under {smallest:,}": float(np.mean(sizes < smallest)),
+            f"over {largest:,}": float(np.mean(sizes > largest)),
         }
-        for size_range, share in shares.items():
+
+    def _size_findings(self) -> Iterator[str]:
+        """Yield a clause for the warning if many rows have unusually few, or many, features."""
+        for size_range, share in self._rare_size_shares().items():
             if share > _MAX_UNUSUAL_SHARE:
                 yield f"{share:.0%} of them have {size_range} features, which was rare in training"
+
+
+class DriftFigures(NamedTuple):
+    """How some rows compare with a model's profile. Without rows, the shares are 0."""
+
+    samples: int
+    unknown_share: float
+    unknown_share_limit: float
+    small_share: float
+    large_share: float
+    detected: bool
+    """Whether a scan of these rows would warn."""
+
+
+class RecentDrift(DriftMonitor):
+    """Compares the latest rows of an endless stream with a profile. Threads may share it."""
+
+    def __init__(self, bundle: ModelBundle) -> None:
+        super().__init__(bundle)
+        self._recent: deque[_SampledRow] = deque(maxlen=_RESERVOIR_SIZE)
+        self._measuring = threading.Lock()
+
+    def observe_batch(self, batch: RowBatch, indices: Sequence[int]) -> None:
+        """Take some rows of a batch into account, in place of the oldest ones."""
+        for index in indices[-_RESERVOIR_SIZE:]:
+            row = batch.rows[index]
+            names = present_names(row if row.features else batch.row(index))
+            self._recent.append(_SampledRow(self._encoder, names))
+
+    def measure(self) -> DriftFigures:
+        with self._measuring:
+            self._reservoir = list(self._recent)
+            n_rows = len(self._reservoir)
+            unknown = small = large = 0.0
+            if n_rows:
+                unknown = self.profile.unknown
+                small, large = self._rare_size_shares().values() or (0.0, 0.0)
+            self._reservoir = []
+        limit = self._unknown_share_limit()
+        return DriftFigures(
+            samples=n_rows,
+            unknown_share=unknown,
+            unknown_share_limit=limit,
+            small_share=small,
+            large_share=large,
+            detected=unknown > limit or max(small, large) > _MAX_UNUSUAL_SHARE,
+        )

@@ -21,6 +21,11 @@ def json_lines(records: Sequence[msgspec.Struct]) -> bytes:
     return _escape_non_ascii(_encoder.encode_lines(records))
 
 
+def compact_json(value: object) -> bytes:
+    """Encode any value as JSON on one line, in ASCII."""
+    return _escape_non_ascii(_encoder.encode(value))
+
+
 def _escape_non_ascii(document: bytes) -> bytes:
     """Escape every character of a JSON document that is not printable ASCII.
 

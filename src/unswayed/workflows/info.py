@@ -23,7 +23,7 @@ def read_info(path: Path) -> DetectorInfo | ImageInfo:
     """Describe the detector or image classifier in a model file."""
     if holds_image_classifier(path):
         return _image_classifier_info(path)
-    return _detector_info(read_model(path))
+    return describe_detector(read_model(path))
 
 
 def guarantee_limits(model: DetectorModel) -> Iterator[str]:
@@ -73,7 +73,8 @@ def _changes_outside_rule(
         yield f"More than {format_count(rule.budget, noun)}, unless a verdict's radius covers them."
 
 
-def _detector_info(bundle: ModelBundle) -> DetectorInfo:
+def describe_detector(bundle: ModelBundle) -> DetectorInfo:
+    """Describe a detector that has been loaded."""
     model = bundle.model
     history = bundle.history  # old model files have none
     return DetectorInfo(
