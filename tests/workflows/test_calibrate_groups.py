@@ -232,3 +232,9 @@ def test_groups_that_may_split_a_source_get_a_warning(run, model_file, rows, gro
     assert result.status == 0
     assert ("confidence may not hold" in result.err) == bool(warning)
     assert (warning or "Found") in result.err
+
+
+def test_an_archive_counts_as_one_folder():
+    ids = ["in/a.whl!a/x.pyd", "in/a.whl!a.libs/y.dll", "in/b.whl!z.pyd"]
+    folders = [folder_of(Row(row_id)) for row_id in ids]
+    assert list(FolderLevel(1, []).group_names(folders).values()) == ["a.whl", "a.whl", "b.whl"]

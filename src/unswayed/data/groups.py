@@ -29,7 +29,8 @@ Folder = tuple[str, ...]
 MIN_SAMPLES_PER_SOURCE = 2
 """If folders or groups hold fewer samples than this on average, they are not plainly sources."""
 
-_SEPARATOR = re.compile(r"[/\\]")  # A table may have been extracted on another system.
+# A table may have been extracted on another system. "!" makes an archive count as a folder.
+_SEPARATOR = re.compile(r"[/\\!]")
 
 
 class Groups(NamedTuple):
