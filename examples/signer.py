@@ -31,7 +31,7 @@ def main(path: str) -> None:
     labels = np.array([label for _, label in distinct])
 
     is_signed = rng.random(len(labels)) < np.take(SIGNED_SHARE, labels)
-    signer = frozenset(["@signer=Contoso"])
+    signer = frozenset(["@signer=key-sha256:" + "0" * 64])
     with_signer = np.where(is_signed, without_signer | signer, without_signer)
     is_test = rng.random(len(labels)) < TEST_SHARE
 

@@ -31,10 +31,12 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.data.options import ReadOptions
     from unswayed.data.rows import Row
     from unswayed.data.table import table_from_names
+    from unswayed.extractors.authenticode.trust_file import read_trusted_signers
     from unswayed.extractors.base import EXTRACTORS
     from unswayed.extractors.containers.base import CONTAINERS
     from unswayed.extractors.files import SampleFile
     from unswayed.extractors.reader import SampleReader
+    from unswayed.extractors.signers import with_signers
     from unswayed.modelfile import read_model
     from unswayed.report.info import info_text
     from unswayed.workflows.convert import convert
@@ -113,6 +115,38 @@ def seed_programs(folder):
         yield path
 
 
+def seed_signed_programs(folder):
+    """Yield signed fixtures, and write their root to trusted.pem, which is the last seed."""
+    sys.path.append(str(ROOT / "tests"))
+    from support import signing
+    from support.pe_fixture import build_pe
+
+    root = signing.authority("Root")
+    vendor = signing.identity("Vendor", signing.authority("Issuer", root))
+    image = build_pe([("a.dll", ["Sleep"])])
+    nested = signing.attribute(signing.NESTED, signing.signature_of(image, vendor, "sha1"))
+
+    def countersigned(value):
+        info = signing.signer_info(vendor, value, "1.2.840.113549.1.7.1")
+        return [signing.attribute(signing.COUNTERSIGNATURE, info)]
+
+    def stamped(value):
+        return [signing.time_stamp(root, value), nested]
+
+    for number, unsigned in enumerate([None, countersigned, stamped]):
+        path = folder / str(number)
+        path.write_bytes(signing.sign(image, vendor, unsigned=unsigned))
+        yield path
+    (folder / "trusted.pem").write_text(f"{root.pem}{root.feature} # The root.")
+    yield folder / "trusted.pem"
+
+
+def seed_signer_lists(folder):
+    *_, text = seed_signed_programs(folder)
+    (folder / "root.cer").write_bytes(read_trusted_signers(text).certificates[0])
+    return [text, folder / "root.cer"]
+
+
 def seed_containers(folder):
     sys.path.append(str(ROOT / "tests"))
     from support.archives import tar_of, zip_of
@@ -146,8 +180,13 @@ def use_onnx_model(path):
         adapt(model, rows, None, Threat.load("add"), ModelOptions())
 
 
-def use_sample(path):
-    for row in SampleReader().read(SampleFile.from_path(path)):
+def use_signed_program(path):
+    trusted = read_trusted_signers(path.with_name("trusted.pem"))
+    use_sample(path, with_signers(SampleReader(), as_features=True, trusted=trusted))
+
+
+def use_sample(path, reader=None):
+    for row in (reader or SampleReader()).read(SampleFile.from_path(path)):
         if isinstance(row, Row):
             assert (row.features is None) == bool(row.unreadable)
             assert "the parser failed" not in (row.unreadable or "")
@@ -160,6 +199,8 @@ TARGETS = {
     },
     "jsonl": Target("jsonl", read_table, lambda folder: [folder / "rows.jsonl"]),
     "program": Target("exe", use_sample, seed_programs),
+    "signature": Target("exe", use_signed_program, seed_signed_programs),
+    "signers": Target("pem", read_trusted_signers, seed_signer_lists),
     "container": Target("zip", use_sample, seed_containers),
     "threat": Target("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
     "model": Target("unswayed", use_model, lambda _: MODELS),
