@@ -59,6 +59,7 @@ def create_example_files(run, model_file, text):
         for row in (row for row in rows if row.label == label and folder in text):
             imports = [(dll, [name]) for dll, name in (f.split(":") for f in row.features)]
             Path(folder, row.id).write_bytes(build_pe(imports))
+    Path("trusted.txt").write_text("@signer=key-sha256:" + "0" * 64)
     Path("drebin215.csv").write_text("a,b,class\n1,?,S\n0,1,B\n1,1,S\n0,0,B\n")
     Path("messages.tsv").write_text("label\ttext\nspam\tWin cash\nham\tSee you\n")
     images = np.random.default_rng(0).random((20, 4, 4))

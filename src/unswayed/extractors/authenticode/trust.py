@@ -101,8 +101,7 @@ def _check_is_authority(_policy: object, _: object, constraints: x509.BasicConst
         raise ValueError("the certificate is not an authority's")
 
 
-# Any other extension that is critical fails the chain. Path lengths and name constraints are
-# checked by the verifier itself.
+# Any other extension that is critical fails the chain. The verifier checks path lengths itself.
 _COMMON_POLICY = (
     ExtensionPolicy.permit_all()
     .may_be_present(x509.ExtendedKeyUsage, Criticality.AGNOSTIC, _check_purpose)
