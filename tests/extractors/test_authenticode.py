@@ -220,6 +220,8 @@ def test_a_chain_must_verify(is_trusted, signer):
     extraction = trusting(ROOT.pem + RSA_VENDOR.pem).extract(sign(IMAGE, signer))
     assert signers_in(extraction) == [signer.feature]
     assert bool(extraction.trusted_because) == is_trusted
+    names_root = signer.chain[-1].issuer == ROOT.chain[0].subject
+    assert ("does not verify" in (extraction.note or "")) == (names_root and not is_trusted)
 
 
 def test_a_listed_signer_cannot_vouch_for_another():

@@ -73,15 +73,21 @@ class PeExtractor(Extractor):
         try:
             signers = verified_signers(data)
         except SignatureError as error:
-            notes = filter(None, [extraction.note, f"its signature is ignored: {error}"])
-            return replace(extraction, note="; ".join(notes))
+            return _with_note(extraction, f"its signature is ignored: {error}")
         if self.writes_signers:
             names = {SIGNER_PREFIX + signer.fingerprint for signer in signers}
             extraction = replace(extraction, features=sorted([*extraction.features, *names]))
         if self.trusted:
-            reasons = filter(None, map(self.trusted.reason_to_trust, signers))
-            extraction = replace(extraction, trusted_because=next(reasons, None))
+            if reason := next(filter(None, map(self.trusted.reason_to_trust, signers)), None):
+                return replace(extraction, trusted_because=reason)
+            if any(map(self.trusted.claims_listed_issuer, signers)):
+                note = "its signer names a trusted issuer, but its chain does not verify"
+                return _with_note(extraction, note)
         return extraction
+
+
+def _with_note(extraction: Extraction, note: str) -> Extraction:
+    return replace(extraction, note=f"{extraction.note}; {note}" if extraction.note else note)
 
 
 def _to_extraction(imports: Imports) -> Extraction:

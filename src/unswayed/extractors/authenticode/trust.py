@@ -39,12 +39,21 @@ class TrustedSigners:
             return f"it is signed by the trusted signer {feature}"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # `cryptography` warns of unusual certificates.
-            if self.certificates and (chain := _verified_chain(signer, _load(self.certificates))):
+            if chain := _verified_chain(signer, self._roots_named_by(signer)):
                 return (
                     f"it is signed by {_name(chain[0])} ({feature}), whose chain verifies to the "
                     f"trusted certificate of {_name(chain[-1])}"
                 )
         return None
+
+    def claims_listed_issuer(self, signer: Signer) -> bool:
+        """Return whether a signer's chain, valid or not, names a listed certificate as issuer."""
+        with warnings.catch_warnings(action="ignore"):
+            return bool(self._roots_named_by(signer))
+
+    def _roots_named_by(self, signer: Signer) -> list[x509.Certificate]:
+        issuers = {certificate.issuer for certificate in (signer.certificate, *signer.others)}
+        return [root for root in _load(self.certificates) if root.subject in issuers]
 
 
 @lru_cache(maxsize=1)
@@ -54,9 +63,6 @@ def _load(certificates: tuple[bytes, ...]) -> list[x509.Certificate]:
 
 def _verified_chain(signer: Signer, roots: list[x509.Certificate]) -> list[x509.Certificate]:
     """Return a chain from the signer to one of the roots, or an empty list if there is none."""
-    embedded = [signer.certificate, *signer.others]
-    issuers = {certificate.issuer for certificate in embedded}
-    roots = [root for root in roots if root.subject in issuers]
     if not roots:
         return []
     builder = (
@@ -65,7 +71,8 @@ def _verified_chain(signer: Signer, roots: list[x509.Certificate]) -> list[x509.
         .extension_policies(ca_policy=_AUTHORITY_POLICY, ee_policy=_SIGNER_POLICY)
     )
     # If some certificates were ever valid together, they were when the last of them became valid.
-    for time in sorted({certificate.not_valid_before_utc for certificate in embedded + roots}):
+    certificates = [signer.certificate, *signer.others, *roots]
+    for time in sorted({certificate.not_valid_before_utc for certificate in certificates}):
         verifier = builder.time(time).build_client_verifier()
         try:
             return verifier.verify(signer.certificate, signer.others).chain
