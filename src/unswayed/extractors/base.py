@@ -100,6 +100,10 @@ class Extractor(ABC):
         """
         return self.sniff(data[:HEADER_BYTES])
 
+    def matches_path(self, path: str) -> bool:
+        """Return whether a file's path marks it as this kind, as one of the `suffixes` would."""
+        return False
+
     def check_vocabulary(self, vocabulary: Collection[str], used: Collection[str]) -> str | None:
         """Return why a model that records no extractor cannot judge these files, or None if it can.
 

@@ -22,6 +22,7 @@ from unswayed.extractors.base import (
     describe_sample_kinds,
 )
 from unswayed.extractors.containers.base import CONTAINERS
+from unswayed.extractors.mail_parser.recognition import starts_like_mail
 from unswayed.util.files import TEMP_FILE_PREFIX, path_to_text
 from unswayed.util.limits import MAX_PROGRAM_BYTES, format_size
 from unswayed.util.text import format_count
@@ -67,7 +68,8 @@ def is_named_like(kind: FileKind, name: str, header: bytes) -> bool:
     """Return whether a file's name says that it is of this kind."""
     # Windows drops the dots and spaces at the end of a name when it saves a file.
     has_suffix = name.rstrip(". ").lower().endswith(kind.suffixes)
-    return has_suffix and not header.startswith(_APPLE_DOUBLE_MAGIC)
+    is_named = has_suffix or (isinstance(kind, Extractor) and kind.matches_path(name))
+    return is_named and not header.startswith(_APPLE_DOUBLE_MAGIC)
 
 
 def may_be_any(kinds: Iterable[FileKind], name: str, header: bytes) -> bool:
@@ -99,6 +101,8 @@ def find_samples(path: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(path, onerror=listing_errors.append):
         subfolders.sort()
         n_skipped += sum(Path(folder, name).is_symlink() for name in subfolders)
+        if _is_maildir_tmp(Path(folder)):
+            names = _without_undelivered(Path(folder), names)
         for name in sorted(names):
             file = Path(folder, name)
             if _is_worth_reading(file, kinds):
@@ -112,10 +116,33 @@ def find_samples(path: Path) -> Iterator[Path]:
         warn(f"{path}: skipped {skipped} other than {describe_sample_kinds()}.")
 
 
+def _is_maildir_tmp(folder: Path) -> bool:
+    siblings = (folder.parent / name for name in ("cur", "new"))
+    return folder.name == "tmp" and all(map(Path.is_dir, siblings))
+
+
+def _without_undelivered(folder: Path, names: list[str]) -> list[str]:
+    """Leave out the messages that are still being written, which no mail program shows."""
+
+    def is_message(name: str) -> bool:
+        try:
+            return (folder / name).is_file() and starts_like_mail(read_header(folder / name))
+        except OSError:
+            return False
+
+    others = [name for name in names if not is_message(name)]
+    if n_messages := len(names) - len(others):
+        warn(
+            f"{folder}: skipped {format_count(n_messages, 'message')} whose delivery has not "
+            "finished. To read one all the same, name its file."
+        )
+    return others
+
+
 def _is_worth_reading(path: Path, kinds: list[FileKind]) -> bool:
     """Return whether a file may be of one of the kinds, or cannot be opened to find out."""
     is_unusual_name = path.name.startswith("._")
-    if not is_unusual_name and any(is_named_like(kind, path.name, b"") for kind in kinds):
+    if not is_unusual_name and any(is_named_like(kind, str(path), b"") for kind in kinds):
         return True
     try:
         return path.is_file() and may_be_any(kinds, path.name, read_header(path))

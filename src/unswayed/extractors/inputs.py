@@ -16,6 +16,7 @@ from unswayed.extractors.files import SampleFile, find_files, may_be_sample
 from unswayed.extractors.piped import is_file_piped, read_piped_file
 from unswayed.extractors.pool import extract_files
 from unswayed.extractors.reader import SampleReader
+from unswayed.extractors.text_column import rows_of_words
 from unswayed.util.files import STANDARD_STREAM, is_standard_input
 
 
@@ -57,7 +58,7 @@ def read_inputs_in_context(
     for group in group_inputs(inputs, context.options):
         if group.are_tables:
             for path in group.paths:
-                yield from read_rows(path, context)
+                yield from rows_of_words(read_rows(path, context), context.options.text_column)
         else:
             yield from extract_files(files_of(group), reader, jobs)
 

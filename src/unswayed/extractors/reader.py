@@ -118,8 +118,11 @@ class _FileWalk:
         extractor, containers = self._identify(place, data, kind)
         refusal = self.reader.kinds.refusal(extractor) if extractor else None
         is_wanted = extractor is not None and not refusal
+        is_doubted = False
         if extractor and is_wanted:
-            yield self._extract(place, data, extractor)
+            row = self._extract(place, data, extractor)
+            is_doubted = bool(row.unreadable or row.unreadable_unless_flagged)
+            yield row
 
         has_rows = has_members = False
         # A workbook or a compressed table is one file to its owner, so its parts are not counted.
@@ -127,6 +130,9 @@ class _FileWalk:
         is_table = bool(containers) and format_name(Path(place.name)) is not None
         for container in containers:
             for finding in self._open(place, container, data):
+                is_own_row = isinstance(finding, Row) and finding.id == place.id
+                if is_own_row and is_doubted and container.is_part_of_sample:
+                    continue  # The sample's row already keeps it from being called benign.
                 has_rows |= isinstance(finding, Row)
                 if isinstance(finding, Row) or not is_table:
                     has_members = True
