@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import atheris
 
-with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
+with atheris.instrument_imports(include=["unswayed", "email", "openpyxl", "tomllib"]):
     from unswayed import Threat, UnswayedError, read_table
     from unswayed.adapters.dispatch import ModelOptions, adapt
     from unswayed.adapters.model_files import load_foreign_model
@@ -35,6 +35,7 @@ with atheris.instrument_imports(include=["unswayed", "openpyxl", "tomllib"]):
     from unswayed.extractors.base import EXTRACTORS
     from unswayed.extractors.containers.base import CONTAINERS
     from unswayed.extractors.files import SampleFile
+    from unswayed.extractors.mail_parser import features  # noqa: F401
     from unswayed.extractors.reader import SampleReader
     from unswayed.extractors.signers import with_signers
     from unswayed.modelfile import read_model
@@ -163,6 +164,17 @@ def seed_containers(folder):
         yield path
 
 
+def seed_mail(folder):
+    sys.path.append(str(ROOT / "tests"))
+    from support.mail import example_messages, mbox_of
+
+    messages = example_messages()
+    for number, seed in enumerate([*messages, mbox_of(messages[:2])]):
+        path = folder / str(number)
+        path.write_bytes(seed)
+        yield path
+
+
 def use_threat(path):
     threat = Threat.load(path)
     threat.describe()
@@ -202,6 +214,7 @@ TARGETS = {
     "signature": Target("exe", use_signed_program, seed_signed_programs),
     "signers": Target("pem", read_trusted_signers, seed_signer_lists),
     "container": Target("zip", use_sample, seed_containers),
+    "mail": Target("eml", use_sample, seed_mail),
     "threat": Target("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
     "model": Target("unswayed", use_model, lambda _: MODELS),
     # Unlike "model", this mutates the zip file's own bytes.

@@ -19,6 +19,7 @@ from unswayed.data.arrays import as_table, binary_classes, has_names, with_label
 from unswayed.data.groups import GroupCollector, with_groups
 from unswayed.data.table import Table, table_headers, table_rows
 from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.text_column import table_of_words
 from unswayed.modelfile import (
     holds_image_classifier,
     model_from_bytes,
@@ -212,11 +213,12 @@ class Detector(ClassifierMixin, BaseEstimator):
             y = X.y
         classes = binary_classes(y, skip_unlabelled=isinstance(X, Table))
         keep_values = config.kind == "trees"
-        table = as_table(X, self.feature_names, "Detector", keep_values)
+        table = table_of_words(as_table(X, self.feature_names, "Detector", keep_values))
         if isinstance(validation, tuple):
             validation_table = as_table(validation[0], table.names, "Detector", keep_values)
             validation = with_labels(validation_table, validation[1], classes)
         table = with_labels(table, y, classes)
+        validation = None if validation is None else table_of_words(validation)
 
         bundle = fit_model(table, validation, threat, config, runtime, self._numeric_patterns())
         runtime.discard_checkpoints()
@@ -439,7 +441,7 @@ class Detector(ClassifierMixin, BaseEstimator):
     def _to_table(self, X: Any) -> Table:
         """Convert samples to a table. Warn of missing columns, and of rows outside the domains."""
         model = self._fitted().model
-        table = as_table(X, model.vocabulary, "Detector", keep_values=True)
+        table = table_of_words(as_table(X, model.vocabulary, "Detector", keep_values=True))
         if table_headers(table):
             model.expected_columns.check_table(table)
         if outside := model.rows_outside(table):

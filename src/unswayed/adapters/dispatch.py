@@ -42,6 +42,7 @@ from unswayed.adapters.probes import make_probes
 from unswayed.data.domains import is_swapped
 from unswayed.data.table import Table
 from unswayed.errors import UnsupportedModelError, UnswayedError
+from unswayed.extractors.text_column import table_of_words
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel, title_with_threshold
 from unswayed.models.values.boolean import split_above_one
@@ -80,6 +81,8 @@ def adapt(
     """
     if options.names is not None:
         options = replace(options, names=[str(name) for name in options.names])
+    if isinstance(X, Table) and any(map(is_detector, find_components(model))):
+        X = table_of_words(X)  # The detector would do so, and the threat is one on its words.
     if is_detector(model):
         if not any(overridden_methods(model)):
             check_booster_input([], options, X)

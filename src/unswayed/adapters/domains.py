@@ -20,6 +20,7 @@ from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.encoder import FeatureEncoder
 from unswayed.threats import Threat
+from unswayed.threats.counts import is_movable_count, respells_words
 from unswayed.threats.domains import NUMERIC, Domain
 from unswayed.util.arrays import index_map
 from unswayed.util.text import format_list, quote
@@ -60,13 +61,19 @@ def find_domains(
     incomplete = []
     misread = set()
     unsettled = []
+    # If one word is counted, all are, although a rare one may occur at most once in each sample.
+    numbers = [name for name, domain in in_data.items() if domain is NUMERIC]
+    numbers += [features[column] for column in kinds.numeric if features[column] not in binarized]
+    counts_words = any(is_movable_count(threat, name) for name in numbers)
     for column, name in enumerate(features):
         domain = in_data.get(name)
         holds_text = domain is not None and domain.kind == "categorical"
         known = [*kinds.categories.get(column, ()), *frame_categories.get(column, ())]
         is_number = column in kinds.numeric and name not in binarized
         is_settled = domain is NUMERIC or is_declared_numeric(name, threat, numeric)
-        if is_number and not is_settled and is_swapped(name, threat):
+        if counts_words and is_movable_count(threat, name) and not (known or name in binarized):
+            is_number = True
+        elif is_number and not is_settled and is_swapped(name, threat):
             # As a number it would escape the swaps, and as a 0/1 feature it could not rise above 1.
             unsettled.append(name)
             is_number = False
@@ -228,6 +235,8 @@ def _why_unverifiable(
 ) -> str | None:
     if incomplete:
         return f"the categories that {format_list(incomplete)} could take cannot be listed"
+    if kinds.text and respells_words(threat):
+        return "the model splits a text into words, which an audit of its columns does not respell"
     texts = [features[column] for column in kinds.text] if threat.add else []
     if texts := list(filter(threat.can_add, texts)):
         return (

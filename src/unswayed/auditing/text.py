@@ -5,6 +5,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from unswayed.attacks.interface import ATTACKS
+from unswayed.attacks.text.respelling import Respelling
 from unswayed.auditing.engine import Engine, Methods
 from unswayed.auditing.tables import TableThreat, audit_rows
 from unswayed.auditing.tracker import AuditTracker, TimeLimits
@@ -13,9 +14,11 @@ from unswayed.models.encoder import FeatureEncoder
 from unswayed.models.target import TargetModel
 from unswayed.models.text.target import TextSample, TextTable, TextTarget
 from unswayed.perturbations.words import WordRule
+from unswayed.problems.respelt_text import RespeltTextProblem
 from unswayed.problems.text import TextProblem
 from unswayed.results.audit import AuditReport, Witness
 from unswayed.threats import Threat
+from unswayed.threats.counts import respells_words
 from unswayed.util.arrays import IndexArray
 from unswayed.util.text import format_list
 from unswayed.verifiers.base import VERIFIERS
@@ -24,24 +27,29 @@ _ONLY_APPENDING = (
     "Only appending words to the end of a text is covered, and not inserting, removing or "
     "respelling them. A word is one token of the model's tokenizer, and a budget counts repeats."
 )
+_RESPELLING = (
+    "Nothing is proved, because the model reads raw text, in which a respelling can split and join "
+    "its words. The attacks insert invisible characters into words, and append words."
+)
 _ANY_BUCKET = "The model hashes its words, so a proof covers any word that could land in a bucket."
 _MAX_CORPUS_TEXTS = 10_000
 
 
 def check_text_threat(threat: object) -> Threat:
-    """Return the threat, or raise UnswayedError unless it consists of an `[add]` table at most."""
+    """Return the threat, or raise UnswayedError if it does more than add and respell words."""
     if threat is None:
         raise UnswayedError("This model does not record a threat. Name one, such as add:5.")
     if not isinstance(threat, Threat):
         others = "an explicit relation"
     else:
         fields = msgspec.structs.asdict(threat)
-        others = format_list([key for key, value in fields.items() if value and key != "add"])
+        covered = ("add", "naming") if respells_words(threat) else ("add",)
+        others = format_list([key for key, value in fields.items() if value and key not in covered])
         if not others:
             return threat
     raise UnswayedError(
-        f"On raw text the audit covers only appended words, and the threat has {others}. Use a "
-        "threat with nothing but [add], such as add:5."
+        f"On raw text the audit covers only appended words and respellings, and the threat has "
+        f"{others}. Use a threat such as add:5 or text:5."
     )
 
 
@@ -53,6 +61,7 @@ def audit_texts(
     VERIFIERS.import_package("unswayed.verifiers.text")
     table = data.table
     rule = WordRule(threat.add, model.tokenizer)
+    respells = respells_words(threat)
     _warn_of_idle_entries(threat, rule, model)
 
     def samples_of(X: csr_matrix) -> list[TextSample]:
@@ -63,27 +72,36 @@ def audit_texts(
     ) -> None:
         benign_first = np.argsort(table.y != 0, kind="stable")[:_MAX_CORPUS_TEXTS]
         corpus = [sample.text for sample in samples_of(encoded[benign_first])]
-        problem = TextProblem(model, rule, samples_of(encoded[rows]), corpus, seed % 2**64)
-        methods = Methods.registered_for(TextProblem)
-        Engine(problem, tracker, methods, shows_progress=True).run_all_stages()
+        problem_type = RespeltTextProblem if respells else TextProblem
+        problem = problem_type(model, rule, samples_of(encoded[rows]), corpus, seed % 2**64)
+        engine = Engine(problem, tracker, Methods.registered_for(TextProblem), shows_progress=True)
+        if respells:
+            engine.attack(Respelling())
+        engine.run_all_stages()
 
     converted = model.linear or model.trees
     is_hashed = converted is not None and converted.counter.vocabulary is None
+    notes = [*model.notes, _ONLY_APPENDING]
+    if respells:
+        notes = [_RESPELLING, *model.notes]
+    elif is_hashed and rule.patterns:
+        notes.append(_ANY_BUCKET)
     on_table = TargetModel(
         title=model.title,
         encoder=FeatureEncoder(Threat(), table.names, table.names),
         predict=lambda X: model.predict(samples_of(X)),
         score=lambda X: model.score(samples_of(X)),
         margin=model.margin,
-        is_verifiable=model.is_verifiable,
-        notes=(*model.notes, _ONLY_APPENDING, *[_ANY_BUCKET] * (is_hashed and bool(rule.patterns))),
+        is_verifiable=model.is_verifiable and not respells,
+        notes=tuple(notes),
     )
     table_threat = TableThreat(
         rules=None, description=_describe(threat), size_limit_note="", run_engine=run_engine
     )
     report = audit_rows(on_table, table, table_threat, limits)
     for row in report.rows:
-        if row.witness:  # Its steps have served to count repeated words, and only repeat `add`.
+        # Without respellings, its steps have served to count repeated words, and only repeat `add`.
+        if row.witness and not row.witness.remove:
             row.witness = Witness(add=row.witness.add, remove=[])
     return report
 
@@ -91,7 +109,8 @@ def audit_texts(
 def _warn_of_idle_entries(threat: Threat, rule: WordRule, model: TextTarget) -> None:
     """Warn of an empty threat, and of exceptions that the model's own spelling gets around."""
     if threat.add is None:
-        warn("The threat is empty, so it lets an attacker change nothing.")
+        if not threat.naming:
+            warn("The threat is empty, so it lets an attacker change nothing.")
         return
     spelt_otherwise = [
         entry for entry in threat.add.exceptions if rule.allows(model.tokenizer.preprocess(entry))
@@ -106,6 +125,6 @@ def _warn_of_idle_entries(threat: Threat, rule: WordRule, model: TextTarget) -> 
 def _describe(threat: Threat) -> str:
     if threat.add is None:
         return threat.describe()
-    return (
-        f"An attacker may {threat.add.describe('append').replace('any feature', 'any words', 1)}."
-    )
+    appending = threat.add.describe("append").replace("any feature", "any words", 1)
+    respelling = ", and respell any word" if threat.naming else ""
+    return f"An attacker may {appending}{respelling}."

@@ -13,7 +13,7 @@ from unswayed.auditing.chunks import AuditPass, Chunk
 from unswayed.auditing.engine import Engine, Methods
 from unswayed.auditing.stages import stage_passes
 from unswayed.auditing.tracker import AuditTracker
-from unswayed.data.domains import is_swapped
+from unswayed.data.domains import is_swapped, table_domains
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
 from unswayed.models.target import TargetModel
@@ -22,6 +22,7 @@ from unswayed.problems.base import Stage
 from unswayed.problems.values import ValueProblem, ValueSetting
 from unswayed.threats import Threat
 from unswayed.threats.ball import DEFAULT_BOUNDS
+from unswayed.threats.counts import is_movable_count, respells_words
 from unswayed.threats.rules import Rewrite
 from unswayed.util.text import format_list
 from unswayed.verifiers.base import VERIFIERS
@@ -30,6 +31,10 @@ _IDLE_REWRITE = Rewrite(source=("@\0",), target=())
 _IGNORES_OVERFLOW = (
     "Proofs do not cover numbers so large that the model's own arithmetic overflows, after which "
     "its verdict is arbitrary. A `range` in the threat rules those out."
+)
+_RESPELLS_COUNTS = (
+    "Each number is taken to count a word, unless its name starts with @. Respelling that word "
+    "moves any part of its count to another spelling."
 )
 
 
@@ -143,9 +148,12 @@ def with_value_caveats(model: TargetModel, threat: Threat, table: Table) -> Targ
     swappable = [
         n for n in encoder.domains if is_used[encoder.columns[n]] and is_swapped(n, threat)
     ]
-    if reason := _why_nothing_is_proved(model, threat, table, swappable):
+    reason = _why_nothing_is_proved(model, threat, table, swappable)
+    if reason := reason or _why_counts_allow_no_proof(setting, table):
         return replace(model, is_verifiable=False, notes=(reason, *model.notes, *notes))
-    if swappable:
+    if respells_words(threat):
+        notes.append(_RESPELLS_COUNTS)
+    if swappable := [name for name in swappable if not _is_count(model, threat, name)]:
         notes.append(
             "Swaps and rewrites apply only to 0/1 features, so they do not move "
             f"{format_list(swappable)}."
@@ -175,6 +183,27 @@ def _why_nothing_is_proved(
             "rewrites apply only to 0/1 features. Move other features with [[change]]."
         )
     return None
+
+
+def _is_count(model: TargetModel, threat: Threat, name: str) -> bool:
+    return model.encoder.domains[name].kind == "numeric" and is_movable_count(threat, name)
+
+
+def _why_counts_allow_no_proof(setting: ValueSetting, table: Table) -> str | None:
+    """Return a note if a count could be respelt into a feature that is taken to be 0 or 1."""
+    encoder = setting.model.encoder
+    counted = {*encoder.domains, *table_domains(table, Threat())}
+    bits = [
+        name
+        for name, others in setting.spellings.items()
+        if name in encoder.columns and name not in encoder.domains and others & counted
+    ]
+    if not bits:
+        return None
+    return (
+        f"Nothing is proved, because {format_list(sorted(bits))} is taken to be 0 or 1, while "
+        "another spelling of it holds a count. Give --numeric '*' if all features are counts."
+    )
 
 
 def _has_unlimited_moves(threat: Threat) -> bool:

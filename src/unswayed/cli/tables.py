@@ -37,7 +37,7 @@ def _table_options(
         str | None,
         Option(
             metavar="NAME",
-            help="A column of free text, such as messages, whose cells are kept as they are.",
+            help="A column of free text, such as messages. A detector reads its words.",
             rich_help_panel=Heading.TABLES,
         ),
     ] = None,

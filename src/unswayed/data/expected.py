@@ -32,6 +32,8 @@ class ExpectedColumns:
     """The columns that the model knows as text categories, so that "007" is not a number there."""
     numeric: Collection[str] = ()
     """The columns that the model knows as numbers, so that `time` or `id` is a feature there."""
+    merges_spellings: bool = False
+    """Whether the model ignores letter case, so that similar names are really different words."""
 
     @property
     def possibly_numeric(self) -> Collection[str]:
@@ -82,6 +84,8 @@ class ExpectedColumns:
 
         This is never an error: an attacker chooses such names, and must not be able to stop a scan.
         """
+        if self.merges_spellings:
+            return None
         # Normalising all of a large model's names would take longer than scanning a program.
         new_names = set(names).difference(self.known_names)
         suspects = replace(self, known_names=possibly_similar(self.known_names, new_names))

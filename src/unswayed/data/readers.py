@@ -77,7 +77,7 @@ def read_table(
         another letter case or with other punctuation. The model then reads that column as 0.
     text_column : str, optional
         A column of free text, such as messages. Its cells are kept as strings, exactly as they
-        are, even if they are empty or look like numbers.
+        are, even if they are empty or look like numbers. A `Detector` reads their words.
     categorical : str or collection of str, optional
         Columns to read as categories even if their cells look like numbers. A column of text need
         not be named.

@@ -21,6 +21,7 @@ from unswayed.data.readers import read_tables
 from unswayed.data.table import Table, fingerprint
 from unswayed.errors import UnswayedError, UnswayedWarning
 from unswayed.experiments.run_cache import KEY_LENGTH, CachedRun
+from unswayed.extractors.text_column import table_of_words
 from unswayed.modelfile import read_model, write_model
 from unswayed.models.config import DEFAULT_EPOCHS, DetectorConfig, ModelKind
 from unswayed.models.detector_model import DetectorModel, Method
@@ -89,7 +90,7 @@ def compare(
     """
     configs = _detector_configs(methods or _DEFAULT_METHODS, fpr, epochs, beta)
     table, n_unreadable = read_tables(data, options)
-    table = labelled_rows(table, "comparison")
+    table = labelled_rows(table_of_words(table), "comparison")
     check_has_only_bits(table, threat, "`compare`")
 
     runs: dict[str, list[Run]] = {detector: [] for detector in configs}

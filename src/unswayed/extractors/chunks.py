@@ -19,13 +19,15 @@ from unswayed.data.parsing.json_lines import LineParser
 from unswayed.data.readers import detect_format, read_rows
 from unswayed.data.rows import Row
 from unswayed.extractors.files import SampleFile
-from unswayed.extractors.inputs import files_of, group_inputs
+from unswayed.extractors.inputs import detector_context, files_of, group_inputs
 from unswayed.extractors.pool import read_on_worker
 from unswayed.extractors.pool.pickling import pickle_reader
 from unswayed.extractors.reader import Finding, SampleReader
+from unswayed.extractors.text_column import WordReader
 
 ChunkReader = Callable[[], Iterable[Finding]]
 """A picklable function that a worker calls to get some consecutive rows, and any marks."""
+_RowReader = Callable[[], Iterable[Row]]
 
 Item = TypeVar("Item")
 
@@ -44,11 +46,12 @@ def split_inputs(
     expected: Sequence[ExpectedColumns],
 ) -> Iterator[ChunkReader]:
     """Yield chunks whose rows, taken in order, are those that `read_inputs` would give."""
-    context = ReadContext(options, expected)
+    context = detector_context(options, expected)
     for group in group_inputs(inputs, options):
         if group.are_tables:
             for path in group.paths:
-                yield from _split_table(path, context)
+                for chunk in _split_table(path, context):
+                    yield partial(_read_words, chunk, options.text_column)
         else:
             yield from split_samples(files_of(group), reader)
 
@@ -61,7 +64,11 @@ def split_samples(files: Iterable[SampleFile], reader: SampleReader) -> Iterator
         yield partial(read_on_worker, Path.cwd(), chunk, pickled_reader)
 
 
-def _split_table(path: Path, context: ReadContext) -> Iterator[ChunkReader]:
+def _read_words(chunk: _RowReader, text_column: str | None) -> Iterator[Row]:
+    return WordReader(text_column).rows(chunk())
+
+
+def _split_table(path: Path, context: ReadContext) -> Iterator[_RowReader]:
     if path.is_dir():
         return _split_rows(read_rows(path, context))
     context.label_reader.start_file()
@@ -72,7 +79,7 @@ def _split_table(path: Path, context: ReadContext) -> Iterator[ChunkReader]:
     return _split_rows(table_format.read(file, context))
 
 
-def _split_rows(rows: Iterable[Row]) -> Iterator[ChunkReader]:
+def _split_rows(rows: Iterable[Row]) -> Iterator[_RowReader]:
     def size(row: Row) -> int:
         return _FEATURES_OVERHEAD + len(row.features or ()) + len(row.values or ())
 
@@ -80,7 +87,7 @@ def _split_rows(rows: Iterable[Row]) -> Iterator[ChunkReader]:
         yield partial(list, batch)
 
 
-def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[ChunkReader]:
+def _split_json_lines(file: TableFile, options: ReadOptions) -> Iterator[_RowReader]:
     def size(line: str) -> int:
         return _CHARACTERS_OVERHEAD + len(line)
 

@@ -16,7 +16,7 @@ from unswayed.extractors.files import SampleFile, find_files, may_be_sample
 from unswayed.extractors.piped import is_file_piped, read_piped_file
 from unswayed.extractors.pool import extract_files
 from unswayed.extractors.reader import SampleReader
-from unswayed.extractors.text_column import rows_of_words
+from unswayed.extractors.text_column import WordReader
 from unswayed.util.files import STANDARD_STREAM, is_standard_input
 
 
@@ -46,7 +46,7 @@ def read_inputs(
     `jobs` processes parse the sample files with `reader`. Each table's header is checked against
     the models' columns in `expected`.
     """
-    return read_inputs_in_context(inputs, ReadContext(options, expected), reader, jobs)
+    return read_inputs_in_context(inputs, detector_context(options, expected), reader, jobs)
 
 
 def read_inputs_in_context(
@@ -55,10 +55,11 @@ def read_inputs_in_context(
     """Yield the rows of all inputs, as a continuation of a table that is already being read."""
     # Sample files have no labels, so a table that is given in their place needs none either.
     context.warn_if_unlabelled = False
+    words = WordReader(context.options.text_column)
     for group in group_inputs(inputs, context.options):
         if group.are_tables:
             for path in group.paths:
-                yield from rows_of_words(read_rows(path, context), context.options.text_column)
+                yield from words.rows(read_rows(path, context))
         else:
             yield from extract_files(files_of(group), reader, jobs)
 
@@ -71,19 +72,25 @@ def read_input_batches(
     expected: Sequence[ExpectedColumns] = (),
 ) -> Iterator[RowBatch]:
     """Yield the rows of `read_inputs` in batches, which is faster for JSON Lines."""
-    context = ReadContext(options, expected)
+    context = detector_context(options, expected)
     context.warn_if_unlabelled = False
+    words = WordReader(options.text_column)
 
     def batches() -> Iterator[RowBatch]:
         for group in group_inputs(inputs, options):
             if group.are_tables:
                 for path in group.paths:
-                    yield from read_batches(path, context)
+                    yield from map(words.batch, read_batches(path, context))
             else:
                 yield from row_batches(extract_files(files_of(group), reader, jobs))
 
     # The writer of standard input may be waiting for the answer to a small batch.
     return batches() if any(map(is_standard_input, inputs)) else join_small_batches(batches())
+
+
+def detector_context(options: ReadOptions, expected: Sequence[ExpectedColumns]) -> ReadContext:
+    """Return the context for tables that detectors will score. Words need no columns of theirs."""
+    return ReadContext(options, () if options.text_column else expected)
 
 
 def group_inputs(inputs: Sequence[Path], options: ReadOptions) -> Iterator[InputGroup]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from unswayed.data.row_batch import RowBatch
 from unswayed.data.rows import Row
 from unswayed.data.table import Table, table_from_rows, table_rows
 from unswayed.errors import warn
@@ -20,11 +21,11 @@ def row_of_words(row: Row, column: str) -> Row:
 
     A row without that value, such as that of a file, is returned as it is.
     """
-    if row.unreadable or column not in (row.values or ()):
+    if row.unreadable or row.values is None or column not in row.values:
         return row
     from unswayed.extractors.mail_parser.words import words_of
 
-    text = (row.values or {})[column]
+    text = row.values[column]
     words = sorted(words_of("" if text is None else str(text)))
     if len(words) > MAX_FEATURES_PER_ROW:
         reason = f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit"
@@ -32,26 +33,36 @@ def row_of_words(row: Row, column: str) -> Row:
     return replace(row, features=words, values=None, extractor=MAIL.record)
 
 
-def rows_of_words(rows: Iterable[Row], column: str | None) -> Iterator[Row]:
-    """Apply `row_of_words` to each row if there is a column, and warn once of other features."""
-    if column is None:
-        yield from rows
-        return
-    has_warned = False
-    for row in rows:
-        converted = row_of_words(row, column)
-        if converted is not row and not has_warned:
-            others = [
-                name for name in (*(row.features or ()), *(row.values or ())) if name != column
-            ]
-            if others:
-                has_warned = True
-                warn(
-                    f"A detector reads only the words of {quote(column)}, so other columns, such "
-                    f"as {format_list(others, 3)}, are left out. To silence this, give them as "
-                    "--ignore-column."
-                )
-        yield converted
+class WordReader:
+    """Applies `row_of_words` to the rows of one command, and warns once of what that leaves out.
+
+    If `column` is None, rows pass unchanged.
+    """
+
+    def __init__(self, column: str | None) -> None:
+        self._column = column
+        self._has_warned = False
+
+    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        return iter(rows) if self._column is None else map(self._convert, rows)
+
+    def batch(self, batch: RowBatch) -> RowBatch:
+        if self._column is None:
+            return batch
+        return RowBatch.from_rows(self.rows(map(batch.row, range(len(batch.rows)))))
+
+    def _convert(self, row: Row) -> Row:
+        assert self._column is not None
+        converted = row_of_words(row, self._column)
+        others = {*(row.features or ()), *(row.values or ())} - {self._column}
+        if others and converted is not row and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"A detector reads only the words of {quote(self._column)}, so other columns are "
+                f"left out, such as {format_list(sorted(others), 3)}. Give them as "
+                "--ignore-column to confirm that."
+            )
+        return converted
 
 
 def table_of_words(table: Table) -> Table:
@@ -59,4 +70,4 @@ def table_of_words(table: Table) -> Table:
     column = table.provenance.text_column if table.provenance else None
     if column is None:
         return table
-    return table_from_rows(rows_of_words(table_rows(table), column))
+    return table_from_rows(WordReader(column).rows(table_rows(table)))

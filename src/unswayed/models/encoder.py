@@ -23,6 +23,7 @@ from unswayed.data.table import Table, merge_columns
 from unswayed.data.value_columns import value_columns
 from unswayed.errors import warn
 from unswayed.threats import Threat
+from unswayed.threats.counts import respells_words
 from unswayed.threats.domains import Domains
 from unswayed.threats.many_names import normal_forms
 from unswayed.util.arrays import BoolArray, index_map
@@ -128,7 +129,13 @@ class FeatureEncoder:
             for name, domain in self.domains.items()
             if any(isinstance(category, str) for category in domain.categories)
         ]
-        return ExpectedColumns(self.vocabulary, used, self.canonicalizer.normal_form, categorical)
+        return ExpectedColumns(
+            self.vocabulary,
+            used,
+            self.canonicalizer.normal_form,
+            categorical,
+            merges_spellings=respells_words(self.canonicalizer),
+        )
 
     def knows_any(self, names: Collection[str]) -> bool:
         """Return whether the model has seen any of these names, or an alias of one."""

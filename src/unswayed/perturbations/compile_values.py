@@ -1,5 +1,6 @@
 """Compile a threat into `ValueSet`s over the columns of one model."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,8 @@ from unswayed.perturbations.discrete import DiscreteSet, FeatureGroups
 from unswayed.perturbations.values import ADDED, FREE, KEPT, N_WAYS, REMOVED, ValueSet, Variables
 from unswayed.threats import Threat
 from unswayed.threats.budgets import budgets_of
-from unswayed.threats.ranges import numeric_ranges
+from unswayed.threats.counts import is_movable_count
+from unswayed.threats.ranges import LARGEST_NUMBER, numeric_ranges
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 # A group has a value for each subset of its features. In a larger one, each feature is a variable
@@ -71,8 +73,13 @@ class ValueSetCompiler:
             prefers_integers=prefers_integers,
         )
 
-    def sets(self, samples: csr_matrix, bit_sets: DiscreteSet) -> ValueSet:
-        """Return the sets of encoded samples, given what their 0/1 features can reach."""
+    def sets(
+        self, samples: csr_matrix, bit_sets: DiscreteSet, unlimited: Container[str] = ()
+    ) -> ValueSet:
+        """Return the sets of encoded samples, given what their 0/1 features can reach.
+
+        The numbers that `unlimited` names may also rise to any value for free.
+        """
         variables = self.variables
         start = variables.read(samples[:, variables.columns].toarray().astype(np.float64))
         shape = len(start), N_WAYS, len(variables)
@@ -88,6 +95,10 @@ class ValueSetCompiler:
         ):
             low[:, way, numbers] = np.where(is_bit, np.maximum(moved.low, 0), moved.low)
             high[:, way, numbers] = np.where(is_bit, np.minimum(moved.high, 1), moved.high)
+
+        for variable, name in enumerate(self._names(self._numbers) if unlimited else ()):
+            if name in unlimited and not is_bit[variable]:
+                high[:, FREE, variable] = LARGEST_NUMBER
 
         whole = np.flatnonzero(self._takes_integers)
         low[:, :, whole], high[:, :, whole] = np.ceil(low[:, :, whole]), np.floor(high[:, :, whole])
@@ -140,6 +151,7 @@ class ValueSetCompiler:
             or threat.changes_of(name)
             or threat.can_add(name)
             or threat.can_remove(name)
+            or is_movable_count(threat, name)
         ]
 
     @cached_property

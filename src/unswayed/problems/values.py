@@ -21,6 +21,7 @@ from unswayed.problems.members import MemberView
 from unswayed.problems.value_witnesses import ValueClaim, ValueWitnessValidator, call_or_default
 from unswayed.results.audit import Witness
 from unswayed.threats import Threat
+from unswayed.threats.counts import other_spellings
 from unswayed.util.arrays import BoolArray, FloatArray, IndexArray
 
 _MAX_BATCH_SIZE = 1024
@@ -110,6 +111,11 @@ class ValueSetting:
     def over_approximation(self, X: csr_matrix) -> SparseDiscreteSet:
         """Return the sets that the 0/1 features of the samples X can reach."""
         return self.bits.over_approximation(self.table(X).X)
+
+    @cached_property
+    def spellings(self) -> dict[str, set[str]]:
+        """For each word that the model or the table has in several spellings, the other ones."""
+        return other_spellings(self.threat, {*self.model.encoder.features, *self.names})
 
     @cached_property
     def benign_points(self) -> FloatArray:
@@ -206,7 +212,9 @@ class ValueProblem(ModelProblem):
         return self.setting.compiler.variables
 
     def over_approximation(self, rows: IndexArray) -> ValueSet:
-        return self.setting.compiler.sets(self.encoded[rows], self._verified_sets.select(rows))
+        """Return the sets, in which a count that other spellings can feed has no upper limit."""
+        bit_sets = self._verified_sets.select(rows)
+        return self.setting.compiler.sets(self.encoded[rows], bit_sets, self.setting.spellings)
 
     def under_approximation(self, rows: IndexArray) -> ValueSet:
         """Return the sets without rewrites.

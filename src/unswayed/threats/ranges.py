@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unswayed.threats.counts import is_movable_count
 from unswayed.threats.rules import Rule
 from unswayed.threats.signers import is_free_to_remove
 from unswayed.threats.threat import Threat
@@ -97,9 +98,11 @@ def numeric_ranges(threat: Threat, names: Sequence[str], values: FloatArray) -> 
         if not _has_budget(rule):
             free = free.hull(moved)
             allows_fractions |= is_named
-    is_signer = np.array([is_free_to_remove(threat, name) for name in names], bool)
-    free = free.hull(towards_zero.where(is_signer))
-    allows_fractions |= is_signer
+    is_free_to_lose = np.array(
+        [is_free_to_remove(threat, name) or is_movable_count(threat, name) for name in names], bool
+    )
+    free = free.hull(towards_zero.where(is_free_to_lose))
+    allows_fractions |= is_free_to_lose
     return NumericRanges(
         free=free,
         by_addition=free.hull(added).where(can_add & _has_budget(threat.add)),

@@ -10,6 +10,7 @@ from math import inf, isfinite
 from typing import Any
 
 from unswayed.threats.budgets import budgets_of
+from unswayed.threats.counts import is_movable_count
 from unswayed.threats.domains import DomainKind, Domains
 from unswayed.threats.rules import Rule
 from unswayed.threats.signers import is_free_to_remove
@@ -70,6 +71,9 @@ def _ways_to_change(
         allows_fractions |= not change.integer
         if low <= high:
             free += [low, high]
+    if is_movable_count(threat, name) and old is not None:
+        free += [old, 0]
+        allows_fractions = True
     budgeted = {}
     removal = Rule() if is_free_to_remove(threat, name) else threat.remove
     rules: list[tuple[str, Rule | None, bool, float]] = [

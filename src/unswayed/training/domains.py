@@ -9,9 +9,10 @@ import numpy as np
 
 from unswayed.data.domains import changed_codes, table_domains
 from unswayed.data.table import Table, has_values
-from unswayed.errors import warn
+from unswayed.errors import UnswayedError, warn
 from unswayed.models.domain_check import check_categories
 from unswayed.threats import Threat
+from unswayed.threats.counts import is_movable_count
 from unswayed.threats.domains import MAX_EXACT_INTEGER, Domain, Domains, Value
 from unswayed.threats.patterns import matches
 from unswayed.training.trees.screening import MIN_SAMPLES_PER_LEAF
@@ -45,6 +46,7 @@ def fit_domains(
         codes = domains.keys() & changed_codes(table, threat, numeric)
         domains |= dict.fromkeys(codes, Domain("categorical"))
         check_categories(table, domains)
+    _refuse_counts_of_words(domains, threat)
     _keep_swappable_features_plain(domains, threat)
     if listed := sorted(domains.keys() & threat.listed_names):
         warn(
@@ -52,6 +54,17 @@ def fit_domains(
             "0/1 features. Write a [[change]] rule for a number or a category."
         )
     return domains | _categorical_domains(tables[0], domains)
+
+
+def _refuse_counts_of_words(domains: Domains, threat: Threat) -> None:
+    """Refuse numbers that respelling would move, since only 0/1 features have a normal form."""
+    numbers = (name for name, domain in domains.items() if domain.kind == "numeric")
+    if counts := [name for name in numbers if is_movable_count(threat, name)]:
+        raise UnswayedError(
+            f"Under this threat a detector reads each word as present or absent, but "
+            f"{format_list(counts, 3)} holds other numbers. Give --binarize (in Python, X > 0). If "
+            "a column is not a word, start its name with @."
+        )
 
 
 def _keep_swappable_features_plain(domains: dict[str, Domain], threat: Threat) -> None:

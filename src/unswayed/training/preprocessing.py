@@ -24,7 +24,7 @@ from unswayed.threats.or_features import monotone_or_features
 from unswayed.training.sharded_table import AnyTable, ShardedTable, as_sharded
 from unswayed.util.arrays import IndexArray, index_map
 from unswayed.util.shards import Shards
-from unswayed.util.text import format_count, quote
+from unswayed.util.text import format_count
 
 # Above this many features, we suggest --min-count.
 _MANY_FEATURES = 200_000
@@ -91,24 +91,12 @@ class TrainingMatrices:
         return AllowedDirections.from_normal_forms(threat, self.features, self.or_features)
 
 
-def refuse_raw_text(table: Table) -> None:
-    """Raise UnswayedError if the table has a column of free text, which no detector can read."""
-    if table.provenance and (column := table.provenance.text_column):
-        raise UnswayedError(
-            f"The column {quote(column)} is raw text (--text-column), but Unswayed's own detectors "
-            "read only 0/1 features, numbers and categories. To use the other columns, give it as "
-            "--ignore-column instead. To use the text, fit a scikit-learn text pipeline, which "
-            "`unswayed audit` can check: see docs/text.md."
-        )
-
-
 def labelled_rows(table: AnyTable, role: str) -> AnyTable:
     """Return the rows that have a label, and warn of any that were left out.
 
     `role` says in messages what the table is for, such as "training". Raises UnswayedError unless
-    both classes occur, or if the table holds raw text.
+    both classes occur.
     """
-    as_sharded(table).shards.map(refuse_raw_text)
     labelled = table if np.all(table.y >= 0) else table[table.y >= 0]
     if not len(labelled):
         raise UnswayedError(

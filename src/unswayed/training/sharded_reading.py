@@ -19,6 +19,7 @@ from unswayed.data.provenance import Header
 from unswayed.data.readers import read_in_context, table_files
 from unswayed.data.table import Table, has_values, table_headers
 from unswayed.errors import UnswayedError, recorded_warnings, warn
+from unswayed.extractors.text_column import table_of_words
 from unswayed.training.sharded_table import ShardedTable
 from unswayed.util.cluster import Cluster
 from unswayed.util.files import is_stream
@@ -110,6 +111,7 @@ def _read_shard(
         context = ReadContext(options)
         context.compares_headers = False
         table, n_unreadable = read_in_context(files, context, advance)
+        table = table_of_words(table)
     summary = _Summary(
         labels=table.y.astype(np.int8),
         names=table.names,

@@ -25,6 +25,7 @@ from unswayed.data.parsing.companions import read_feature_names
 from unswayed.data.readers import format_name, read_tables
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError
+from unswayed.extractors.text_column import table_of_words
 from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.target import TargetModel
 from unswayed.report.audit import audit_page, audit_text
@@ -218,7 +219,10 @@ def _prepare_detector(
             "Leave out --feature-names."
         )
     expected = replace(bundle.model.expected_columns, used_features=())
+    if request.read_options.text_column:
+        expected = ExpectedColumns(known_names=())
     table, n_unreadable = _read_data(request, expected)
+    table = table_of_words(table)
     target = detector_target(bundle, table, threat, threshold, request.numeric)
     return _TableAudit(
         target=target, table=table, threat=threat or bundle.model.threat, n_unreadable=n_unreadable

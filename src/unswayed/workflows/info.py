@@ -14,6 +14,7 @@ from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.info import CoreKind, DetectorInfo, ImageInfo
 from unswayed.scoring import kinds_of
+from unswayed.threats.counts import respells_words
 from unswayed.threats.rules import Rule
 from unswayed.util.extras import require_torch
 from unswayed.util.text import format_count, format_list
@@ -43,7 +44,9 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
             "Samples outside the domains of the training data, such as a count in a 0/1 feature or "
             "text in a numeric one."
         )
-    if threat.naming:
+    if respells_words(threat):
+        yield "Misspelling a word, splitting it, or putting it in an image or an attachment."
+    elif threat.naming:
         yield "Packing, and APIs that are resolved at run time."
     if threat.naming or threat.swap:
         yield "Swapping a feature for an alias that the threat does not include."

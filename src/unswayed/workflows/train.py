@@ -23,6 +23,7 @@ from unswayed.extractors.kinds import only_kind
 from unswayed.extractors.outputs import check_output
 from unswayed.extractors.reader import SampleReader
 from unswayed.extractors.signers import with_signers
+from unswayed.extractors.text_column import table_of_words
 from unswayed.modelfile import write_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.config import DetectorConfig, ImageTrainingConfig, default_method
@@ -242,10 +243,11 @@ def _read_data(
     table, n_unreadable = read_tables(
         request.data, options, partial(_read_by_class, request, reader)
     )
+    table = table_of_words(table)
     if not request.validation:
         return _Data(table, None, n_unreadable)
     validation, n_more = read_tables(request.validation, options)
-    return _Data(table, validation, n_unreadable + n_more)
+    return _Data(table, table_of_words(validation), n_unreadable + n_more)
 
 
 def _read_on_workers(request: TrainRequest, threat: Threat, cluster: Cluster) -> _Data:

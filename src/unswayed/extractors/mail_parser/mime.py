@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from email.errors import MissingHeaderBodySeparatorDefect
 from email.message import Message
 from email.parser import BytesParser
 from email.policy import Compat32
@@ -177,7 +178,10 @@ class _Reader:
         content, doubt = decode_transfer(payload, encoding)
         self._doubt(doubt)
         # The parser ends a header at its first malformed line. Mail programs skip that line.
-        if node.defects and _CONTENT_FIELD.search(_EMPTY_LINE.split(payload, 1)[0]):
+        ends_early = any(
+            isinstance(each, MissingHeaderBodySeparatorDefect) for each in node.defects
+        )
+        if ends_early and _CONTENT_FIELD.search(_EMPTY_LINE.split(payload, 1)[0]):
             self._doubt("it has a malformed line in a header, before the fields that say its type")
 
         if content_type in _ENCRYPTED_TYPES:

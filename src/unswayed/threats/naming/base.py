@@ -64,6 +64,9 @@ class NamingRule(ABC):
     reaches_unseen_names : bool
         Whether a swap may lead to any spelling. False weakens the attacker, who may then swap only
         to names that the model knows or that the threat's `swap` lists contain.
+    moves_counts : bool
+        Whether a number in a feature counts occurrences, each of which can be respelt on its own.
+        By default, swaps apply only to 0/1 features.
     """
 
     name: str
@@ -72,6 +75,7 @@ class NamingRule(ABC):
     swap_description: str = "swap a name for another spelling"
     coarser_rules: tuple[str, ...] = ()
     reaches_unseen_names: bool = True
+    moves_counts: bool = False
 
     @abstractmethod
     def stem(self, name: str) -> str:

@@ -4,12 +4,11 @@ A respelling changes letter case or accents, uses compatibility forms or look-al
 inserts invisible ones. `text_closure.py` derives the stems from Unicode's data.
 """
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 from unswayed.threats.naming.base import NAMING_RULES, NamingRule, is_exempt_name
-from unswayed.threats.naming.text_characters import UNKNOWN_CHARACTER
+from unswayed.threats.naming.text_characters import UNKNOWN_CHARACTER, assigned_characters
 from unswayed.threats.naming.text_closure import closure
 
 _INVISIBLE = "\N{ZERO WIDTH SPACE}"
@@ -34,6 +33,7 @@ class TextRule(NamingRule):
     priority = 40
     preset = {"add": {}}  # noqa: RUF012
     swap_description = "respell any word"
+    moves_counts = True
 
     def stem(self, name: str) -> str:
         if is_exempt_name(name):
@@ -55,8 +55,8 @@ class TextRule(NamingRule):
         skeleton = closure().skeleton
         changed = {}
         known: list[list[int]] = []
-        for code in range(sys.maxunicode + 1):
-            character = chr(code)
+        for character in assigned_characters():
+            code = ord(character)
             result = skeleton(character)
             if result == UNKNOWN_CHARACTER:
                 continue

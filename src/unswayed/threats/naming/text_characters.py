@@ -7,6 +7,8 @@ case folding and the decomposition of a character once it is assigned. Decomposi
 from `unicodedata2`, because Python 3.11 does not know all of these characters.
 """
 
+import sys
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -53,6 +55,16 @@ def is_invisible(character: str) -> bool:
         return not character.isspace()
     code = ord(character)
     return any(first <= code <= last for first, last in _IGNORABLE_RANGES)
+
+
+def assigned_characters() -> Iterator[str]:
+    """Yield, in order, every character whose plain form may be other than `UNKNOWN_CHARACTER`."""
+    import unicodedata2
+
+    ignorable = {chr(code) for first, last in _IGNORABLE_RANGES for code in range(first, last + 1)}
+    for character in map(chr, range(sys.maxunicode + 1)):
+        if character in ignorable or unicodedata2.category(character) not in ("Cn", "Co", "Cs"):
+            yield character
 
 
 def is_accent(character: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unswayed.data.options import ReadOptions
 from unswayed.data.readers import read_tables
+from unswayed.extractors.text_column import table_of_words
 from unswayed.report.outputs import Outputs
 from unswayed.report.rules import rules_text, suggestions_toml
 from unswayed.threats import Threat
@@ -28,6 +29,7 @@ def analyze_rules(
     outputs = Outputs(json, None, [*data, *options.files, *threat_file])
     threat = Threat() if threat_spec is None else Threat.load(threat_spec).as_relation()
     table, n_unreadable = read_tables(data, options)
+    table = table_of_words(table)
     if wants_suggestions:
         outputs.write(suggest_swap_groups(table, threat, seed, numeric), suggestions_toml)
     else:

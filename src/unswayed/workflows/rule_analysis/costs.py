@@ -28,6 +28,7 @@ from unswayed.results.rules import (
 )
 from unswayed.theory.reversibility import Reversibility
 from unswayed.threats import Threat
+from unswayed.threats.counts import respells_words
 from unswayed.threats.domains import Domains
 from unswayed.training.domains import fit_domains
 from unswayed.training.fit import fit_model
@@ -175,7 +176,8 @@ def _summarize_rules(table: Table, threat: Threat, domains: Domains) -> Iterator
         )
 
     if threat.naming:
-        description = f"swap an API for a twin ({threat.naming})"
+        move = "respell a word" if respells_words(threat) else "swap an API for a twin"
+        description = f"{move} ({threat.naming})"
         yield summarize_swaps("naming", description, replace(threat, naming=None))
     if threat.swap:
         description = f"swap within {format_count(len(threat.swap), 'listed group')}"

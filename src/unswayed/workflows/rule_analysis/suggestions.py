@@ -22,7 +22,6 @@ from unswayed.results.rules import AliasEvidence, MergedCounts, Suggestion, Sugg
 from unswayed.threats import Threat
 from unswayed.threats.naming import is_exempt_name
 from unswayed.training.domains import fit_domains
-from unswayed.training.preprocessing import refuse_raw_text
 from unswayed.util.arrays import seeded_rng
 from unswayed.workflows.rule_analysis.merging import NormalizedTable
 
@@ -62,7 +61,6 @@ def suggest_swap_groups(
     table: Table, threat: Threat, seed: int, numeric: Collection[str] = ()
 ) -> Suggestions:
     """Propose swap groups of 0/1 features beyond those of `threat`, each with its evidence."""
-    refuse_raw_text(table)
     domains = fit_domains([table], threat, numeric)
     normalized = NormalizedTable(table, threat, domains)
     names = normalized.groups

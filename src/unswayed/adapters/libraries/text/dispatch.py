@@ -23,6 +23,7 @@ from unswayed.data.table import UNLABELLED, Table
 from unswayed.errors import UnswayedError
 from unswayed.models.text.target import TextSample, TextTable, TextTarget
 from unswayed.threats import Threat
+from unswayed.threats.counts import respells_words
 from unswayed.threats.patterns import matches
 from unswayed.util.arrays import binary_csr
 from unswayed.util.text import format_list, quote
@@ -46,7 +47,8 @@ def attacks_text(model: Any, threat: object) -> bool:
         return False
     if not column.other_columns:
         return True
-    if rule is None or threat != Threat(add=rule):
+    naming = threat.naming if isinstance(threat, Threat) and respells_words(threat) else None
+    if rule is None or threat != Threat(add=rule, naming=naming):
         return False
     entries = set(rule.features) - {"*"}
     names_a_column = any(matches(e, name) for e in entries for name in column.other_columns)
