@@ -40,7 +40,7 @@ def test_statuses_on_a_table_agree_with_enumeration(highest, budget):
     for seed in range(8):
         random = np.random.default_rng(seed)
         X = pd.DataFrame(random.integers(0, highest + 1, (60, 5)), columns=COLUMNS)
-        X["@trusted"] %= 2
+        X["@trusted"] = X["@trusted"].clip(upper=1)
         if seed % 4 == 3:
             X["FREE"] %= 2
         scores = X @ random.normal(size=5) - (2 + seed) * X["@trusted"]
