@@ -127,6 +127,7 @@ def test_every_command_reads_a_text_column(run, texts_file, text_detector, text_
         ("calibrate", "a", other, "--fpr", 0.1, "-o", "b"),
         ("diff", "a", "b", other),
         ("rules", texts_file, "--threat", "text", "--fpr", 0.1),
+        ("rules", texts_file, "--suggest"),
         ("audit", "a", other, "--json", "audit.json"),
         ("scan", "a", other, "--json"),
     ]

@@ -189,26 +189,6 @@ def test_what_cannot_read_values_refuses_a_table_and_binarizes_a_matrix(run):
         assert Normalizer("add").fit_transform([[3, 0]]).toarray().tolist() == [[1, 0]]
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "train --threat add:5 -o m",
-        "train --threat add:5 --model mlp -o m",
-        "rules --threat add:5",
-        "rules --suggest",
-        "compare --threat add:5",
-    ],
-)
-def test_raw_text_is_refused_with_a_pointer_to_audits(run, command):
-    texts = [f"message number {index}" for index in range(40)]
-    pd.DataFrame({"label": [0, 1] * 20, "text": texts}).to_csv("t.csv", index=False)
-    result = run(*command.split(), "t.csv", "--text-column", "text")
-    assert result.status == 2
-    assert "'text' is raw text" in result.err
-    assert "docs/text.md" in result.err
-    assert not Path("m").exists()
-
-
 def test_info_has_plain_limits_and_says_where_a_shortened_list_is(run, model_file, few_trees):
     X = np.random.default_rng(0).normal(size=(100, 7))
     Detector({"change": [{"up": 0.1}]}, fpr=0.2, free_share=0).fit(X, X[:, 0] > 0).save("m")
