@@ -171,3 +171,5 @@ def test_a_row_that_cannot_be_judged_is_flagged_or_unreadable(run, model):
         flagged, other = run("scan", model, table, "--json").lines
         assert (flagged["verdict"], flagged["certified"]) == ("malicious", True)
         assert (other["verdict"], other["reason"]) == ("unreadable", "it is odd")
+    compared = json.loads(run("diff", model, model, "rows.jsonl", "--json", "-").out)
+    assert (compared["unreadable"], compared["groups"]["unlabelled"]["rows"]) == (1, 1)

@@ -68,8 +68,9 @@ def diff(old_scorer: Scorer, new_scorer: Scorer, rows: Iterable[Row]) -> Diff:
     with progress_bar("Comparing", "inputs") as advance:
         for (row, before), (_, after) in zip(old_states, new_states, strict=True):
             advance(1)
-            if row.unreadable:
-                warn_if_unreadable(row)
+            is_flagged = (before, after) != ("benign", "benign")
+            if reason := row.unreadable or (None if is_flagged else row.unreadable_unless_flagged):
+                warn_if_unreadable(Row(row.id, unreadable=reason))
                 n_unreadable += 1
                 continue
             tally = tallies[GROUPS[row.label]]
