@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from unswayed.errors import UnswayedError
 from unswayed.service import metrics
 from unswayed.service.access import Access
-from unswayed.service.capacity import Capacity
+from unswayed.service.capacity import Admission, Capacity
 from unswayed.service.model import ServedModel
 from unswayed.service.openapi import openapi_description
 from unswayed.service.responses import JSON, MODEL_HEADER, ROW_TYPES, RefusalError
@@ -96,7 +96,9 @@ class Service:
         headers = scope["header_values"]
         name = _name(scope["query_string"])
         holds_rows = _holds_rows(headers)
-        async with self._capacity.admit(receive, int(headers.get(b"content-length", 0))) as body:
+        with Admission(self._capacity) as admission:
+            declared_bytes = int(headers.get(b"content-length", 0))
+            body = await admission.receive_body(scope, receive, declared_bytes)
             model = scope["model"] = self.model
             verdicts = await self._workers.scan(Job(model, body, name, holds_rows))
             self.metrics.count_scan(verdicts, time.perf_counter() - start)

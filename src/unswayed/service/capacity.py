@@ -5,71 +5,30 @@ is complete. Clients that send slowly therefore cannot fill the queue.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
+from unswayed.service.connections import BODY_SINK
 from unswayed.service.responses import RefusalError, busy
 from unswayed.service.settings import BODIES_IN_MEMORY, Settings
 from unswayed.util.limits import format_size
 
 
+@dataclass
 class Capacity:
     """Counts the requests that the service holds. Only the event loop's thread may change it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.n_requests = 0
-        """The complete requests that are waiting, or being scanned or answered."""
-        self.n_bytes = 0
-        """The size of their bodies, and of the bodies that are arriving."""
+    settings: Settings
+    n_requests: int = 0
+    """The complete requests that are waiting, or being scanned or answered."""
+    n_bytes: int = 0
+    """The size of their bodies, and of the bodies that are arriving."""
 
-    @asynccontextmanager
-    async def admit(self, receive: Receive, declared_bytes: int) -> AsyncIterator[bytes]:
-        """Receive a body, and hold its place in the queue until the block ends.
-
-        Raises
-        ------
-        RefusalError
-            With 413 if the body is too large, 408 if it is too slow, or 503 if there is no room.
-        ClientDisconnect
-            If the client has gone.
-        """
-        self._check_room(declared_bytes, declared_bytes)
-        chunks: list[bytes] = []
-        n_received = 0
-        try:
-            try:
-                async with asyncio.timeout(self._settings.timeout):
-                    has_more = True
-                    while has_more:
-                        message = await receive()
-                        if message["type"] == "http.disconnect":
-                            raise ClientDisconnect
-                        chunk, has_more = message["body"], message["more_body"]
-                        self._check_room(n_received + len(chunk), len(chunk))
-                        chunks.append(chunk)
-                        n_received += len(chunk)
-                        self.n_bytes += len(chunk)
-            except TimeoutError:
-                seconds = self._settings.timeout
-                message_text = f"The body did not arrive within {seconds:g} s, which is the limit."
-                raise RefusalError(408, f"{message_text} See --timeout.") from None
-            body = b"".join(chunks)
-            chunks.clear()
-            self.n_requests += 1
-            try:
-                yield body
-            finally:
-                self.n_requests -= 1
-        finally:
-            chunks.clear()  # An exception would keep them alive while its answer is sent.
-            self.n_bytes -= n_received
-
-    def _check_room(self, n_body_bytes: int, n_new_bytes: int) -> None:
-        settings = self._settings
+    def check_room(self, n_body_bytes: int, n_new_bytes: int) -> None:
+        """Refuse a body of this size, or that many more bytes of it, with 413 or 503."""
+        settings = self.settings
         if n_body_bytes > settings.max_body_bytes:
             raise RefusalError(
                 413,
@@ -80,3 +39,68 @@ class Capacity:
             raise busy("The queue is full.")
         if self.n_bytes + n_new_bytes > BODIES_IN_MEMORY * settings.max_body_bytes:
             raise busy("The memory for request bodies is full.")
+
+
+class Admission:
+    """One request's share of the capacity, which is given back at the end of a `with` block."""
+
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._chunks: list[bytes] = []
+        self._n_bytes = 0
+        self._is_queued = False
+
+    def __enter__(self) -> "Admission":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._chunks.clear()
+        self._capacity.n_bytes -= self._n_bytes
+        if self._is_queued:
+            self._capacity.n_requests -= 1
+
+    async def receive_body(self, scope: Scope, receive: Receive, declared_bytes: int) -> bytes:
+        """Return the whole body, and take a place in the queue.
+
+        Raises
+        ------
+        RefusalError
+            With 413 if the body is too large, 408 if it is too slow, or 503 if there is no room.
+        ClientDisconnect
+            If the client has gone.
+        """
+        self._capacity.check_room(declared_bytes, declared_bytes)
+        seconds = self._capacity.settings.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                while True:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientDisconnect
+                    self._add(message["body"])
+                    if not message["more_body"]:
+                        break
+                    scope[BODY_SINK] = self._try_to_add
+        except TimeoutError:
+            cause = f"The body did not arrive within {seconds:g} s, which is the limit."
+            raise RefusalError(408, f"{cause} See --timeout.") from None
+        finally:
+            scope.pop(BODY_SINK, None)
+        body = b"".join(self._chunks)
+        self._chunks.clear()
+        self._capacity.n_requests += 1
+        self._is_queued = True
+        return body
+
+    def _add(self, chunk: bytes) -> None:
+        self._capacity.check_room(self._n_bytes + len(chunk), len(chunk))
+        self._chunks.append(chunk)
+        self._n_bytes += len(chunk)
+        self._capacity.n_bytes += len(chunk)
+
+    def _try_to_add(self, chunk: bytes) -> bool:
+        try:
+            self._add(chunk)
+        except RefusalError:
+            return False
+        return True

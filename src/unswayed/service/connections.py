@@ -5,12 +5,20 @@ waits for ever for a client that does not read its answer.
 """
 
 import time
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from unswayed.service.settings import MAX_CONNECTIONS, MAX_HEAD_BYTES, Settings
 
+BODY_SINK = "unswayed.body_sink"
+"""The key under which the application may put a function into a request's scope.
+
+That function is then offered each large chunk of the body, which saves copying it twice. The chunks
+that it does not take, and the body's end, arrive through `receive` as usual and in order.
+"""
+
+_MIN_CHUNK_FOR_SINK = 1024
 _MAX_PIPELINED_REQUESTS = 64
 # A request arrives, waits and is scanned, and then its answer is read.
 _STEPS_OF_A_REQUEST = 4
@@ -31,7 +39,7 @@ class LimitedConnection(HttpToolsProtocol):
             self.transport.abort()
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        super().connection_made(cast(Any, _JoiningTransport(transport)))
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
 
@@ -48,7 +56,10 @@ class LimitedConnection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._n_head_bytes = 0
-        super().on_body(body)
+        sink = cast(dict[str, Any], self.scope).get(BODY_SINK)
+        # Tiny chunks are joined first, since each one that is kept costs more than its bytes.
+        if not (sink and len(body) >= _MIN_CHUNK_FOR_SINK and not self.cycle.body and sink(body)):
+            super().on_body(body)
 
     def on_response_complete(self) -> None:
         if self.pipeline:
@@ -59,3 +70,22 @@ class LimitedConnection(HttpToolsProtocol):
 
     def _allow_a_request(self) -> None:
         self._drop_at = time.monotonic() + _STEPS_OF_A_REQUEST * self._settings.timeout
+
+
+class _JoiningTransport:
+    """Sends the head of a successful answer together with its body, as one packet and not two."""
+
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        # uvicorn writes a head in one piece, and then always writes a body, even an empty one.
+        if not self._head and data.startswith(b"HTTP/1.1 200 ") and data.endswith(b"\r\n\r\n"):
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)

@@ -62,7 +62,7 @@ def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
 
 def _listen(family: socket.AddressFamily, address: Any) -> socket.socket:
     try:
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         host, port = address[:2]
         if error.errno == errno.EADDRINUSE:
@@ -74,6 +74,9 @@ def _listen(family: socket.AddressFamily, address: Any) -> socket.socket:
         raise UnswayedError(
             f"Port {port} of {host} cannot be opened: {cause}. Check --host and --port."
         ) from error
+    # Connections inherit this. Without it, an answer in two parts can be held back for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 @contextmanager

@@ -57,8 +57,7 @@ class _SampledRow:
         self._encoder = encoder
         self._names = names
         if len(names) > _MAX_KEPT_NAMES or len("".join(names)) > _MAX_KEPT_CHARACTERS:
-            _ = self.size, self.max_unknown, self.unknown
-            self._names = []
+            self._count_now()
 
     @cached_property
     def size(self) -> int:
@@ -74,6 +73,15 @@ class _SampledRow:
     def max_unknown(self) -> int:
         """A bound on `unknown`, for which the model's vocabulary need not be normalised."""
         return len(self._new_forms())
+
+    def _count_now(self) -> None:
+        """Compute all three counts, normalising each name only once, and drop the names."""
+        encoder, new_forms = self._encoder, self._new_forms()
+        old_names = encoder.spellings.intersection(self._names)
+        self.size = len(new_forms.union(map(encoder.canonicalizer.normal_form, old_names)))
+        self.max_unknown = len(new_forms)
+        self.unknown = len(new_forms - encoder.known) if new_forms else 0
+        self._names = []
 
     def _new_forms(self) -> set[str]:
         new_names = set(self._names) - self._encoder.spellings
