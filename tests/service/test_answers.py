@@ -5,8 +5,10 @@ import json
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 from openapi_schema_validator import OAS31Validator
 from openapi_spec_validator import validate
@@ -91,6 +93,20 @@ def test_an_unknown_route_or_parameter_is_refused(service):
     assert "/v1/scan" in service.client.post("/scan", content=b"a").json()["error"]
     assert service.client.post("/v1/scan?explain=1", content=b"a").status_code == 400
     assert service.scan(b"a", "a" * 1025).status_code == 400
+
+
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+def test_a_health_check_may_use_head(service, connection):
+    assert service.client.head("/healthz", headers={"Connection": connection}).status_code == 200
+
+
+def test_chunks_of_any_size_arrive_in_order(service):
+    random = np.random.default_rng(0)
+    content = PROGRAMS[0] + random.bytes(3 << 20)
+    ends = random.choice([1, 7, 900, 5000, 200_000], 100).cumsum().tolist()
+    chunks = (content[start:end] for start, end in pairwise([0, *ends, None]))
+    [verdict] = service.scan(filter(None, chunks)).json()
+    assert verdict["sha256"] == hashlib.sha256(content).hexdigest()
 
 
 def test_a_name_stays_text(service):

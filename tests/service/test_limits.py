@@ -11,6 +11,8 @@ from support.faulty_parser import MAGIC
 from support.sample_files import synthetic_programs
 from support.service import read_answer, running_service, wait_until
 
+from unswayed.service.settings import MAX_CONNECTIONS
+
 [PROGRAM] = synthetic_programs(1, seed=4)
 MIB = 1 << 20
 
@@ -119,3 +121,20 @@ def test_a_request_that_waits_too_long_is_refused(hasty_service):
     with ThreadPoolExecutor(3) as clients:
         answers = list(clients.map(hasty_service.scan, [MAGIC + b"hang"] * 3))
     assert {answer.status_code for answer in answers} == {200, 503}
+
+
+def test_a_client_that_does_not_read_loses_its_place_in_the_queue(hasty_service):
+    body = b'{"id": "%s", "features": []}' % (b"\x7f" * (4 * MIB))  # The answer is 24 MiB.
+    headers = f"Content-Type: application/x-ndjson\r\nContent-Length: {len(body)}"
+    with hasty_service.begin_scan(headers, body):
+        hasty_service.wait_for_metric("unswayed_queue_requests", 1)
+        hasty_service.wait_for_metric("unswayed_queue_requests", 0)
+
+
+def test_connections_past_the_limit_are_closed(service):
+    with ExitStack() as stack:
+        connections = [stack.enter_context(service.connect()) for _ in range(MAX_CONNECTIONS + 1)]
+        assert is_dropped(connections[-1])
+        connections[0].sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert read_answer(connections[0]) == (200, {"status": "ok"})
+    wait_until(lambda: len(psutil.Process(service.process.pid).net_connections()) < 10)

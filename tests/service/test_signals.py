@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from support.archives import zip_of
+from support.faulty_parser import MAGIC
 from support.paths import RELEASED
 from support.platforms import on_posix
 from support.sample_files import synthetic_programs
@@ -92,3 +93,19 @@ def test_a_reload_also_ends_the_trust_in_a_signer(model_file, tmp_path):
         service.process.send_signal(signal.SIGHUP)
         assert service.log_line().startswith("Reloaded")
         assert service.scan(signed).json()[0]["verdict"] == "malicious"
+
+
+def test_a_second_interrupt_stops_at_once(model_file):
+    with running_service(model_file) as service:
+        service.scan(ARCHIVE)
+        [child] = service.children()
+        process = psutil.Process(service.process.pid)
+        with service.begin_scan(f"Content-Length: {len(MAGIC) + 4}", MAGIC + b"hang") as connection:
+            service.wait_for_metric("unswayed_queue_requests", 1)
+            process.send_signal(signal.SIGINT)
+            wait_until(lambda: all(each.status != "LISTEN" for each in process.net_connections()))
+            process.send_signal(signal.SIGINT)
+            assert service.process.wait() == 130
+            assert b"verdict" not in connection.recv(1000)
+        assert "Traceback" not in service.process.stderr.read()
+    assert not child.is_running()

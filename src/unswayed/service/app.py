@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from urllib.parse import parse_qsl
 
 from starlette.applications import Starlette
@@ -120,6 +121,12 @@ class Service:
         return refusal.response(is_body_unread=_has_body(request.scope["header_values"]))
 
 
+def log(message: str) -> None:
+    """Write one line to standard error. The service goes on even if nothing reads that any more."""
+    with suppress(OSError):
+        print_to_stderr(message)
+
+
 class _Endpoint:
     """Makes Starlette call a function with the ASGI arguments, as it does any other object."""
 
@@ -142,7 +149,7 @@ async def _refusal_of(handling: Awaitable[None]) -> RefusalError | None:
     except ClientDisconnect:
         pass
     except Exception as error:
-        print_to_stderr(f"error: A request failed: {error!r:.500}")
+        log(f"error: A request failed: {error!r:.500}")
         return RefusalError(500, "The service failed on this request. Its log has the cause.")
     return None
 

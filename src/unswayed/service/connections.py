@@ -39,7 +39,8 @@ class LimitedConnection(HttpToolsProtocol):
             self.transport.abort()
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(cast(Any, _JoiningTransport(transport)))
+        self._joining = _JoiningTransport(transport)
+        super().connection_made(cast(Any, self._joining))
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
 
@@ -62,6 +63,7 @@ class LimitedConnection(HttpToolsProtocol):
             super().on_body(body)
 
     def on_response_complete(self) -> None:
+        self._joining.flush()
         if self.pipeline:
             self._allow_a_request()
         else:
@@ -80,12 +82,20 @@ class _JoiningTransport:
         self._head = b""
 
     def write(self, data: bytes) -> None:
-        # uvicorn writes a head in one piece, and then always writes a body, even an empty one.
         if not self._head and data.startswith(b"HTTP/1.1 200 ") and data.endswith(b"\r\n\r\n"):
             self._head = data
         else:
             self._transport.write(self._head + data)
             self._head = b""
+
+    def flush(self) -> None:
+        """Send a head that has no body, as in the answer to HEAD."""
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)

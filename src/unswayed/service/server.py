@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import logging
 import signal
 import socket
 import time
@@ -15,12 +16,11 @@ import uvicorn
 
 from unswayed.errors import UnswayedError, UnswayedWarning
 from unswayed.service.access import check_address, read_token
-from unswayed.service.app import Service
+from unswayed.service.app import Service, log
 from unswayed.service.connections import LimitedConnection
 from unswayed.service.model import ServedModel
 from unswayed.service.settings import Settings
 from unswayed.service.workers import Workers
-from unswayed.util.progress import print_to_stderr
 from unswayed.util.text import quote
 
 _POLL_SECONDS = 0.1
@@ -44,7 +44,7 @@ def serve(settings: Settings) -> None:
         server.greeting = f"Serving {settings.model} (SHA-256 {model.sha256}) at {url}"
         del model  # A reload must be able to free it.
         server.run([listener])
-    print_to_stderr("Stopped.")
+    log("Stopped.")
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
@@ -122,11 +122,13 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        print_to_stderr(self.greeting)
+        log(self.greeting)
 
     def handle_exit(self, sig: int, frame: object) -> None:
         """Begin to stop. Unlike uvicorn, do not raise the signal again, so that the status is 0."""
         if self.should_exit and sig == signal.SIGINT:
+            # uvicorn would print a traceback for each request that is cut off.
+            logging.getLogger("uvicorn.error").disabled = True
             raise KeyboardInterrupt
         self.should_exit = True
 
@@ -150,7 +152,7 @@ class _Server(uvicorn.Server):
             except Exception as error:
                 service.metrics.refused_reloads.inc()
                 cause = error if isinstance(error, UnswayedError) else f"{error!r}."
-                print_to_stderr(f"error: {cause} The model {service.model.sha256} stays in use.")
+                log(f"error: {cause} The model {service.model.sha256} stays in use.")
             else:
                 service.metrics.loaded_reloads.inc()
-                print_to_stderr(f"Reloaded {self._settings.model} (SHA-256 {service.model.sha256})")
+                log(f"Reloaded {self._settings.model} (SHA-256 {service.model.sha256})")

@@ -16,7 +16,7 @@ from unswayed.extractors.reader import SampleReader
 def main() -> None:
     """Read the files of each task that arrives, until the parent closes the pipe or dies."""
     # The parent decides when to stop, and may want to finish its work first.
-    for number in signal.SIGINT, signal.SIGTERM:
+    for number in signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     # What a parser prints must not end up among the answers.
