@@ -5,18 +5,16 @@ Like that command, it imports neither scikit-learn nor PyTorch.
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import islice
 from math import inf
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from unswayed.data.readers import read_batches
 from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError
 from unswayed.extractors.files import SampleFile
-from unswayed.extractors.inputs import files_of, group_inputs
 from unswayed.extractors.pool.shared import SharedParsers
 from unswayed.modelfile import read_model
 from unswayed.models.bundle import ModelBundle
@@ -52,6 +50,9 @@ class Scanner:
         Whether each certified verdict gets an ``explanation``, as with ``--explain``.
     trusted_signers : path, optional
         A file of the signers whose Windows programs are benign, as with ``--trusted-signers``.
+    text_column : str, optional
+        The key or column that holds each row's text, which is read as words, as with
+        ``--text-column``. It does not affect files.
     jobs : int, optional
         The largest number of child processes. The default is one for each CPU core.
     timeout : float, optional
@@ -80,6 +81,7 @@ class Scanner:
         *,
         explain: bool = False,
         trusted_signers: StrPath | None = None,
+        text_column: str | None = None,
         jobs: int | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -87,8 +89,12 @@ class Scanner:
             raise UnswayedError(f"jobs must be a whole number of at least 1, and is {jobs!r}.")
         if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
             raise UnswayedError(f"timeout must be a number of seconds above 0, and is {timeout!r}.")
+        if text_column is not None and not (isinstance(text_column, str) and text_column):
+            raise UnswayedError(f"text_column must be a column's name, and is {text_column!r}.")
         bundle = _bundle_of(model)
-        self._setup = ScanSetup(bundle, explain=explain, trusted_signers=trusted_signers)
+        self._setup = ScanSetup(
+            bundle, explain=explain, trusted_signers=trusted_signers, text_column=text_column
+        )
         self._encoder = bundle.model.encoder
         self._parsers = SharedParsers(jobs or available_cpu_count(), timeout or inf)
         self._has_seen_known_names = False
@@ -148,7 +154,7 @@ class Scanner:
             raise UnswayedError(
                 "scan_paths needs a path or a list of paths. Give a file's bytes to scan_bytes."
             ) from error
-        return self._scan(self._read_inputs(inputs))
+        return self._scan(self._setup.read_paths(inputs, self._read_files))
 
     def scan_rows(self, rows: Iterable[Mapping[str, Any] | Iterable[str]]) -> list[Verdict]:
         """Scan rows of features.
@@ -199,14 +205,6 @@ class Scanner:
                     self._has_seen_known_names = True
             verdicts += self._setup.scan_batch(batch)
         return verdicts
-
-    def _read_inputs(self, inputs: list[Path]) -> Iterator[RowBatch]:
-        context = self._setup.new_context()
-        for group in group_inputs(inputs, context.options):
-            if group.are_tables:
-                yield from chain.from_iterable(read_batches(path, context) for path in group.paths)
-            else:
-                yield from row_batches(self._read_files(files_of(group)))
 
     def _read_files(self, files: Iterable[SampleFile]) -> Iterator[Row]:
         remaining = iter(files)

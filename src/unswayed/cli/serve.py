@@ -77,6 +77,15 @@ def serve(
     ] = 30,
     explain: shared.Explain = False,
     trusted_signers: shared.TrustedSigners = None,
+    text_column: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The key under which each row holds a text, such as a message, to be read as "
+            "words. It does not affect files.",
+            rich_help_panel=Heading.DATA,
+        ),
+    ] = None,
     jobs: shared.Jobs = None,
 ) -> None:
     """Answer requests for verdicts over HTTP.
@@ -109,6 +118,7 @@ def serve(
             timeout=timeout,
             jobs=jobs or available_cpu_count(),
             explain=explain,
+            text_column=text_column or None,
             trusted_signers=trusted_signers,
         )
     )

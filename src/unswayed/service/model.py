@@ -51,7 +51,10 @@ class ServedModel:
         sha256 = hashlib.sha256(content).hexdigest()
         info = msgspec.structs.asdict(describe_detector(bundle))
         setup = ScanSetup(
-            bundle, explain=settings.explain, trusted_signers=settings.trusted_signers
+            bundle,
+            explain=settings.explain,
+            trusted_signers=settings.trusted_signers,
+            text_column=settings.text_column,
         )
         # The trees are prepared when they first score a row, which no request should wait for.
         setup.scan_batch(RowBatch.from_rows([Row(id="", features=[])]))

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from unswayed.data.parsing.records import EXAMPLE_ROW
 from unswayed.results.detection import Verdict
 from unswayed.service.model import ModelDescription
 from unswayed.service.responses import JSON, MODEL_HEADER, ROW_TYPES, Problem
@@ -39,13 +40,10 @@ _NAME_PARAMETER = {
     "schema": {"type": "string", "maxLength": MAX_NAME_LENGTH, "default": "input"},
 }
 _SCAN_BODY = {
-    "description": "Rows in JSON Lines if the content type says so, and otherwise a file's bytes.",
+    "description": f"One file's bytes, or rows in JSON Lines if the type says so. {EXAMPLE_ROW}",
     "content": {
-        "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
-        ROW_TYPES[0]: {
-            "schema": {"type": "string"},
-            "example": '{"id": "a.exe", "features": ["kernel32.dll:Sleep"]}\n',
-        },
+        content_type: {"schema": {"type": "string", "format": "binary"}}
+        for content_type in ("application/octet-stream", ROW_TYPES[0])
     },
 }
 

@@ -27,6 +27,7 @@ class Settings:
     """The seconds that each step of a request may take: arriving, waiting and being scanned."""
     jobs: int
     explain: bool
+    text_column: str | None
     trusted_signers: Path | None
 
     @property
