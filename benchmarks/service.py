@@ -133,7 +133,7 @@ def compare_rates(title, model, distinct, folder):
     corpus = folder / "files"
     corpus.mkdir(parents=True)
     files = [corpus / f"{number:06}.exe" for number in range(N_FILES)]
-    # Each round takes files from all over the list, however long that is.
+    # If there are too many files, they are taken from all over the list.
     for link, file in zip(files, cycle(distinct[:: 1 + len(distinct) // N_FILES])):
         link.symlink_to(file)
     answers = []

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from support.faulty_parser import MAGIC
 from support.sample_files import synthetic_programs
-from support.service import read_answer, running_service, wait_until
+from support.service import ROWS, read_answer, running_service, wait_until
 
 from unswayed.service.settings import MAX_CONNECTIONS
 
@@ -138,3 +138,14 @@ def test_connections_past_the_limit_are_closed(service):
         connections[0].sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
         assert read_answer(connections[0]) == (200, {"status": "ok"})
     wait_until(lambda: len(psutil.Process(service.process.pid).net_connections()) < 10)
+
+
+def test_a_refused_body_is_freed_without_the_garbage_collector(model_file):
+    body = b'{"features": []}\n{"id": "%s"}' % (b"a" * 40 * MIB)
+    with running_service(model_file, "--jobs", 1) as service:
+        process = psutil.Process(service.process.pid)
+        sizes = []
+        for _ in range(8):
+            assert service.scan(body, headers=ROWS).status_code == 400
+            sizes.append(process.memory_info().rss)
+    assert sizes[-1] - sizes[0] < 4 * len(body)

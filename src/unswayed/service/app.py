@@ -30,6 +30,9 @@ _HEALTH_PATH = "/healthz"
 _MODEL_HEADER_NAME = MODEL_HEADER.lower().encode()
 _JSON_HEADER = b"content-type", JSON.encode()
 _ANSWER_BLOCK_BYTES = 1 << 18
+# With more verdicts, or more bytes of rows, encoding the answer could hold up the event loop.
+_MAX_QUICK_VERDICTS = 100
+_MAX_QUICK_BYTES = 1 << 16
 
 
 class Service:
@@ -103,7 +106,11 @@ class Service:
             model = scope["model"] = self.model
             verdicts = await self._workers.scan(Job(model, body, name, holds_rows))
             self.metrics.count_scan(verdicts, time.perf_counter() - start)
-            await _send_json(send, compact_json(verdicts) + b"\n")
+            if len(verdicts) > _MAX_QUICK_VERDICTS or (holds_rows and len(body) > _MAX_QUICK_BYTES):
+                content = await asyncio.to_thread(compact_json, verdicts)
+            else:
+                content = compact_json(verdicts)
+            await _send_json(send, content + b"\n")
 
     async def _describe_model(self, request: Request) -> Response:
         return Response(self.model.description, media_type=JSON)

@@ -7,6 +7,7 @@ of these modules are imported together, so import a slow library inside the func
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
@@ -40,13 +41,12 @@ class TableFile:
 
     def __init__(self, path: Path, text: Iterable[str] | None = None) -> None:
         self.path = path
-        self._source = read_lines(path) if text is None else text
+        self._source = _CheckedLines(path, read_lines(path) if text is None else text)
         self._stdin = standard_input() if text is None and is_standard_input(path) else None
-        self._n_lines_read = 0
 
     def has_paused(self) -> bool:
         """Return whether this is standard input, and no row has arrived beyond the lines read."""
-        return self._stdin is not None and self._stdin.has_paused_after(self._n_lines_read)
+        return self._stdin is not None and self._stdin.has_paused_after(self._source.n_read)
 
     @property
     def first_line(self) -> str:
@@ -60,7 +60,7 @@ class TableFile:
 
     @cached_property
     def _text(self) -> _OpenText:
-        lines = self._checked_lines()
+        lines = iter(self._source)
         for n_blank, line in enumerate(lines):
             if not line.isspace():
                 # The blank lines are put back so that row numbers match the file.
@@ -68,13 +68,21 @@ class TableFile:
                 return _OpenText(first_line=line, lines=all_lines)
         raise UnswayedError(f"{self.path}: the file is empty.")
 
-    def _checked_lines(self) -> Iterator[str]:
-        """Yield the lines, refusing one with far too many cells before a parser splits it."""
+
+@dataclass
+class _CheckedLines:
+    """Counts a file's lines, and refuses one with far too many cells before a parser splits it."""
+
+    path: Path
+    lines: Iterable[str]
+    n_read: int = 0
+
+    def __iter__(self) -> Iterator[str]:
         max_separators = 2 * MAX_FEATURES_PER_ROW
-        for line in self._source:
-            self._n_lines_read += 1
+        for line in self.lines:
+            self.n_read += 1
             if len(line) > max_separators and max(map(line.count, ",;|\t ")) > max_separators:
-                raise row_error(self.path, self._n_lines_read, TOO_MANY_FEATURES)
+                raise row_error(self.path, self.n_read, TOO_MANY_FEATURES)
             yield line
 
 
