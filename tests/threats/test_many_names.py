@@ -11,7 +11,12 @@ NAMES = ["k.dll:OpenA", "Open", "WS2_32.dll:#23", "a.dll:#1", "k.dll:@x", "@sign
 @pytest.mark.parametrize("naming", [None, "windows-api", "windows-api-paper"])
 @pytest.mark.parametrize("swap", [[], [["Open", "b"]]])
 @pytest.mark.parametrize(
-    "rule", [None, {}, {"budget": 0}, {"budget": 2}, {"except": ["@*"]}, {"features": ["O*"]}]
+    "rule",
+    [
+        *(None, {}, {"budget": 0}, {"budget": 2}, {"except": ["@*"]}),
+        *({"features": entries} for entries in ([], [""], ["O*", "k.*"], ["O*", "k"], ["*n*"])),
+        {"features": ["k.*"], "except": ["*A"]},
+    ],
 )
 def test_the_answers_are_those_for_single_names(naming, swap, rule):
     for key in "add", "remove":

@@ -23,12 +23,12 @@ def normal_forms(threat: Threat, names: Iterable[str]) -> list[str]:
 
 def can_add_each(threat: Threat, names: Collection[str]) -> list[bool]:
     """Return `threat.can_add` of each name."""
-    return _ask_rule(threat.as_relation().add, threat.can_add, names)
+    return _ask_rule(threat, threat.as_relation().add, threat.can_add, names)
 
 
 def can_remove_each(threat: Threat, names: Collection[str]) -> list[bool]:
     """Return `threat.can_remove` of each name."""
-    by_rule = _ask_rule(threat.as_relation().remove, threat.can_remove, names)
+    by_rule = _ask_rule(threat, threat.as_relation().remove, threat.can_remove, names)
     return list(map(or_, by_rule, is_free_to_remove_each(threat, names)))
 
 
@@ -40,10 +40,15 @@ def is_free_to_remove_each(threat: Threat, names: Collection[str]) -> list[bool]
 
 
 def _ask_rule(
-    rule: Rule | None, can_change: Callable[[str], bool], names: Collection[str]
+    threat: Threat, rule: Rule | None, can_change: Callable[[str], bool], names: Collection[str]
 ) -> list[bool]:
     if rule is None or rule.budget == 0:
         return [False] * len(names)
     if "*" in rule.features and not rule.exceptions:
         return [True] * len(names)
+    prefixes = tuple(entry[:-1] for entry in rule.features if entry.find("*") == len(entry) - 1 > 0)
+    if len(prefixes) == len(rule.features) and not (
+        rule.exceptions or threat.naming or threat.swap
+    ):
+        return [name.startswith(prefixes) for name in names]
     return list(map(can_change, names))
