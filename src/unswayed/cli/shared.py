@@ -13,8 +13,9 @@ from unswayed.cli.help_format import Heading
 
 DISCRETE_THREATS = (
     "add (add any feature), windows-api (also swap equivalent Windows APIs), windows-api-paper "
-    "(only the swaps in Wang et al.), text (add and respell words), or a TOML file of rules. For "
-    "at most 20 additions, write add:20."
+    "(only the swaps in Wang et al.), android (add any feature, and remove component names and "
+    "URLs), text (add and respell words), or a TOML file of rules. For at most 20 additions, write "
+    "add:20."
 )
 THREATS = (
     f"{DISCRETE_THREATS} For images, linf:E or l2:E, where E is the largest perturbation in that "

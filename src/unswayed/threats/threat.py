@@ -116,10 +116,10 @@ class Threat(
         Parameters
         ----------
         source : str, path, mapping or Threat
-            One of the presets "add", "windows-api", "windows-api-paper", "text", "linf:E" and
-            "l2:E", where E is the radius; a discrete one with a budget of additions, such as
-            "add:20"; the path of a TOML file; or a mapping with the keys of such a file. A Threat
-            is returned unchanged. docs/threats.md describes the presets and the keys.
+            One of the presets "add", "windows-api", "windows-api-paper", "android", "text",
+            "linf:E" and "l2:E", where E is the radius; a discrete one with a budget of additions,
+            such as "add:20"; the path of a TOML file; or a mapping with the keys of such a file. A
+            Threat is returned unchanged. docs/threats.md describes the presets and the keys.
 
         Returns
         -------
