@@ -31,8 +31,9 @@ with atheris.instrument_imports(include=["unswayed", "email", "openpyxl", "tomll
     from unswayed.data.options import ReadOptions
     from unswayed.data.rows import Row
     from unswayed.data.table import table_from_names
+    from unswayed.extractors.apk_parser import app, code_features, manifest_features
     from unswayed.extractors.authenticode.trust_file import read_trusted_signers
-    from unswayed.extractors.base import EXTRACTORS
+    from unswayed.extractors.base import EXTRACTORS, UnreadableError
     from unswayed.extractors.containers.base import CONTAINERS
     from unswayed.extractors.files import SampleFile
     from unswayed.extractors.mail_parser import features  # noqa: F401
@@ -175,6 +176,34 @@ def seed_mail(folder):
         yield path
 
 
+def seed_apps(part, folder):
+    """Yield small apps, manifests or DEX files."""
+    sys.path.append(str(ROOT / "tests"))
+    from support import apk_fixture as build
+
+    launcher = build.intent_filter(
+        "android.intent.action.MAIN", category="android.intent.category.LAUNCHER"
+    )
+    activity = build.element("activity", "a.B", launcher, screenOrientation=1)
+    root = build.manifest(build.permission("CAMERA"), components=[activity])
+    code = {"methods": ["java/net/URL;->openStream"], "strings": ["http://a/é"], "ciphers": ["AES"]}
+    apk = build.build_apk(root, ("assets/a", build.build_apk()), **code)
+    seeds = {
+        "app": [apk, build.build_zip([("info.json", "{}"), ("base.apk", apk)], zipfile.ZIP_STORED)],
+        "manifest": [build.build_manifest(root, utf8=utf8) for utf8 in (False, True)],
+        "dex": [build.build_dex(**code), build.build_dex_container(code, code)],
+    }
+    for number, seed in enumerate(seeds[part]):
+        path = folder / str(number)
+        path.write_bytes(seed)
+        yield path
+
+
+def use_app_parser(parse, path):
+    with suppress(UnreadableError):
+        "".join(parse(path.read_bytes())).encode()  # A lone surrogate could not be written out.
+
+
 def use_threat(path):
     threat = Threat.load(path)
     threat.describe()
@@ -215,6 +244,15 @@ TARGETS = {
     "signers": Target("pem", read_trusted_signers, seed_signer_lists),
     "container": Target("zip", use_sample, seed_containers),
     "mail": Target("eml", use_sample, seed_mail),
+    # An app's checksums keep most changes from reaching its manifest and its code.
+    **{
+        part: Target("apk", partial(use_app_parser, parse), partial(seed_apps, part))
+        for part, parse in (
+            ("app", lambda data: app.read_app(data).features if app.is_app(data) else ()),
+            ("manifest", manifest_features.manifest_features),
+            ("dex", code_features.code_features),
+        )
+    },
     "threat": Target("toml", use_threat, lambda _: ROOT.glob("examples/*.toml")),
     "model": Target("unswayed", use_model, lambda _: MODELS),
     # Unlike "model", this mutates the zip file's own bytes.

@@ -81,6 +81,8 @@ class Extractor(ABC):
     """
     priority: int = DEFAULT_PRIORITY
     """If several extractors recognise a file, the one with the lowest number reads it."""
+    preset: str | None = None
+    """The name of a preset threat whose choice says that a detector is meant for such files."""
 
     @abstractmethod
     def sniff(self, header: bytes) -> bool:
@@ -112,6 +114,14 @@ class Extractor(ABC):
         default, every such model may judge the files.
         """
         return None
+
+    def unreproduced(self, names: Collection[str]) -> dict[str, list[str]]:
+        """Return the names that another tool's table sets differently than `extract` would.
+
+        They are grouped under phrases that say what they are, in the plural. A detector that is
+        trained on such a table for these files leaves them out.
+        """
+        return {}
 
     @property
     def record(self) -> str:

@@ -30,6 +30,12 @@ MAX_CACHED_NAME_LENGTH = 512
 # Any file may unpack to this many bytes. Above that, the compression ratio is limited.
 UNCHECKED_UNPACKED_BYTES = 128 << 20
 MAX_COMPRESSION_RATIO = 1000
+# These hold for an Android app, together with its splits and the archives inside it.
+MAX_APP_UNPACKED_BYTES = 2 << 30
+MAX_APP_MEMBERS = 500_000
+MAX_APP_DEPTH = 4
+MAX_DEX_BYTES = 256 << 20
+MAX_MANIFEST_BYTES = 16 << 20
 
 # The caller puts the file's name and the row's number in front of this message.
 TOO_MANY_FEATURES = (
