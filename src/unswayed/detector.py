@@ -19,6 +19,7 @@ from unswayed.data.arrays import as_table, binary_classes, has_names, with_label
 from unswayed.data.groups import GroupCollector, with_groups
 from unswayed.data.table import Table, table_headers, table_rows
 from unswayed.errors import UnswayedError, warn
+from unswayed.extractors.kinds import kind_of_preset
 from unswayed.extractors.text_column import table_of_words
 from unswayed.modelfile import (
     holds_image_classifier,
@@ -220,7 +221,8 @@ class Detector(ClassifierMixin, BaseEstimator):
         table = with_labels(table, y, classes)
         validation = None if validation is None else table_of_words(validation)
 
-        bundle = fit_model(table, validation, threat, config, runtime, self._numeric_patterns())
+        numeric, kind = self._numeric_patterns(), kind_of_preset(self.threat)
+        bundle = fit_model(table, validation, threat, config, runtime, numeric, kind)
         runtime.discard_checkpoints()
         if not has_names(X):
             # A plain matrix is matched by position, so even its rare columns must stay listed.

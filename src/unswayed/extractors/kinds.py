@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from unswayed.data.rows import Row
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import EXTRACTORS, Extractor
-from unswayed.util.text import quote
+from unswayed.util.text import format_count, format_list, quote
 
 
 class KindFilter(ABC):
@@ -64,6 +64,14 @@ def find_kind(name: str) -> Extractor:
     return extractor
 
 
+def kind_of_preset(threat: object) -> str | None:
+    """Return the name of the extractor that a threat is for, if it is given as such a preset."""
+    if not isinstance(threat, str):
+        return None
+    preset = threat.partition(":")[0].strip().lower()
+    return next((each.name for each in EXTRACTORS if each.preset == preset), None)
+
+
 def common_kinds(filters: Sequence[KindFilter]) -> KindFilter:
     """Return the filter that accepts what all of these accept."""
     return ListedKinds(
@@ -93,6 +101,7 @@ class ModelKinds(KindFilter):
     used_features: Collection[str]
     _misfits: dict[str, str | None] = field(default_factory=dict)
     """What each extractor said of the vocabulary. It is asked only once such a file is met."""
+    _kinds_met: set[str] = field(default_factory=set)
 
     def refusal(self, extractor: Extractor) -> str | None:
         return self._refusal(extractor, extractor.record)
@@ -106,9 +115,25 @@ class ModelKinds(KindFilter):
 
     def checked(self, row: Row) -> Row:
         """Return the row, or an unreadable copy if the model cannot judge it."""
-        if row.unreadable or not (reason := self.refusal_of_row(row)):
+        if row.unreadable:
             return row
-        return replace(row, unreadable=reason, features=None, values=None)
+        if reason := self.refusal_of_row(row):
+            return replace(row, unreadable=reason, features=None, values=None)
+        if self.record is None and row.extractor and row.extractor not in self._kinds_met:
+            self._kinds_met.add(row.extractor)
+            self._warn_of_unreproduced(extractor_of(row.extractor))
+        return row
+
+    def _warn_of_unreproduced(self, extractor: Extractor | None) -> None:
+        groups = extractor.unreproduced(self.used_features) if extractor else {}
+        if extractor and groups:
+            names = sorted(name for group in groups.values() for name in group)
+            warn(
+                f"The model uses {format_count(len(names), 'feature')} that may mean something "
+                f"else in {extractor.description} than in its training table, such as "
+                f"{format_list(names[:2])}, so its measured error rates do not apply to them. "
+                f"Train it again with --kind {extractor.name}, which leaves those out."
+            )
 
     def _refusal(self, extractor: Extractor, record: str) -> str | None:
         if record == self.record:

@@ -42,7 +42,7 @@ from unswayed.training.preprocessing import (
     normal_forms,
 )
 from unswayed.training.runtime import Runtime
-from unswayed.training.sample_kinds import rows_of_one_kind
+from unswayed.training.sample_kinds import rows_of_one_kind, unreproduced_names
 from unswayed.training.seen_rows import fingerprints_by_class, fingerprints_of
 from unswayed.training.sharded_table import ShardedTable, as_sharded
 from unswayed.training.splits import VALIDATION_SHARE, split_by_time, split_for_validation
@@ -71,9 +71,10 @@ def fit_model(
     config: DetectorConfig,
     runtime: Runtime | None = None,
     numeric: Collection[str] = (),
+    kind: str | None = None,
 ) -> ModelBundle:
     """Train a detector. Without `validation`, a quarter of `table` is held out."""
-    trainer = DetectorTrainer(table, validation, threat, config, numeric=numeric)
+    trainer = DetectorTrainer(table, validation, threat, config, numeric=numeric, kind=kind)
     return trainer.fit(runtime or Runtime())
 
 
@@ -86,7 +87,7 @@ class DetectorTrainer:
     Without `validation`, a quarter of `table` is held out: the latest samples if `by_time` is set,
     and otherwise random ones. `numeric` holds the names and patterns of features that are numeric
     even if the data has only 0 and 1. `kind` names the extractor whose rows to use, if there are
-    several.
+    several. Features of other rows that it cannot reproduce are left out.
 
     With a `cluster`, trees and linear models are fitted on its Dask workers. The tables may be
     there already if they hold only 0/1 features, and nothing is declared or changed as a number.
@@ -105,10 +106,11 @@ class DetectorTrainer:
     ) -> None:
         table, self._extractor = rows_of_one_kind(as_sharded(table), kind, "training")
         table = labelled_rows(table, "training")
+        kind = self._extractor.partition("/")[0] if self._extractor else kind
+        self._left_out = unreproduced_names(table, kind)
         warn_of_unmatched_entries(threat, table.names)
         _warn_of_leakage(table)
         if validation is not None:
-            kind = self._extractor.partition("/")[0] if self._extractor else kind
             validation = rows_of_one_kind(as_sharded(validation), kind, "validation").table
             validation = labelled_rows(validation, "validation")
             _check_validation_columns(table, validation, threat)
@@ -141,7 +143,7 @@ class DetectorTrainer:
         self._cluster = cluster
         self._canonicalizer = canonicalizer_for(config.method, threat)
         self._matrices = TrainingMatrices.from_tables(
-            table, validation, threat, config, self.domains
+            table, validation, threat, config, self.domains, self._left_out
         )
 
     @cached_property
@@ -247,7 +249,7 @@ class DetectorTrainer:
         Under a minimum count, a rare alias stays if its swap group does, because an audit must
         know that a swap can lead to it.
         """
-        if self.config.min_count == 1:
+        if self.config.min_count == 1 and not self._left_out:
             return self.table.names
         groups = set(map(self.threat.normal_form, [*self._matrices.features, *self.domains]))
         return [name for name in self.table.names if self.threat.normal_form(name) in groups]
@@ -261,7 +263,7 @@ class DetectorTrainer:
             n_known = self.validation.shards.derive(count_known)
         else:
             n_known = matrices.validation.derive(_row_sizes)
-        if self.config.min_count == 1 and not self.domains:
+        if self.config.min_count == 1 and not self.domains and not self._left_out:
             # The matrix lacks none of the features.
             train_sizes = matrices.train.derive(_row_sizes)
         else:

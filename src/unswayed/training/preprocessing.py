@@ -51,17 +51,19 @@ class TrainingMatrices:
         threat: Threat,
         config: DetectorConfig,
         value_features: Collection[str] = (),
+        left_out: Collection[str] = (),
     ) -> "TrainingMatrices":
         """Choose the columns from the training table, and encode both tables with them.
 
         `value_features` are left out, and so is any swap group that would have the name of one.
+        The names in `left_out` get no column either.
         """
         canonicalizer = canonicalizer_for(config.method, threat)
         if value_features:
             train = as_sharded(without_columns(train.whole, value_features))
             validation = as_sharded(without_columns(validation.whole, value_features))
         all_forms = normal_forms(train, canonicalizer, config.min_count)
-        forms = [form for form in all_forms if form not in value_features]
+        forms = [form for form in all_forms if form not in value_features and form not in left_out]
         _check_feature_count(len(forms) + len(value_features), config.min_count)
         or_sets = monotone_or_features(threat, forms) if config.method == "certified" else []
         or_sets = [each for each in or_sets if not any(form in value_features for form in each)]

@@ -64,6 +64,30 @@ def rows_of_one_kind(table: ShardedTable, kind: str | None, role: str) -> RowsOf
     return RowsOfOneKind(table, kept[0] if kept else None)
 
 
+def unreproduced_names(table: ShardedTable, kind: str | None) -> set[str]:
+    """Return, and warn of, the names that a detector for this kind of file must leave out.
+
+    There are none unless some rows come from another tool than our extractor.
+    """
+    if kind is None or all(table.shards.map(_is_all_extracted)):
+        return set()
+    extractor = find_kind(kind)
+    groups = extractor.unreproduced(table.names)
+    left_out = set(chain.from_iterable(groups.values()))
+    if left_out:
+        counts = "; ".join(f"{len(groups[phrase]):,} {phrase}" for phrase in sorted(groups))
+        warn(
+            f"Left out {format_count(len(left_out), 'feature')} that Unswayed cannot read from "
+            f"{extractor.description} as the table's makers did: {counts}. If you will scan only "
+            "such tables, keep them by giving the threat as a file, without --kind."
+        )
+    return left_out
+
+
+def _is_all_extracted(table: Table) -> bool:
+    return all(map(extractor_of, set(_records(table))))
+
+
 def _records(table: Table) -> list[str | None]:
     return [row.extractor if row else None for row in table.details or [None] * len(table)]
 

@@ -19,7 +19,7 @@ from unswayed.data.rows import Row
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.inputs import check_inputs, read_inputs_in_context, warn_if_unreadable
-from unswayed.extractors.kinds import only_kind
+from unswayed.extractors.kinds import kind_of_preset, only_kind
 from unswayed.extractors.outputs import check_output
 from unswayed.extractors.reader import SampleReader
 from unswayed.extractors.signers import with_signers
@@ -217,11 +217,12 @@ def _fit_detector(
     if config.kind == "mlp":
         require_torch()  # before the data is read, which can take long
     check_inputs([*request.benign, *request.malicious])
-    reader = SampleReader(only_kind(request.kind), reports_other_kinds=False)
+    kind = request.kind or kind_of_preset(request.threat)
+    reader = SampleReader(only_kind(kind), reports_other_kinds=False)
     reader = with_signers(reader, as_features=request.signers)
     table, validation, n_unreadable = _read_data(request, threat, reader, cluster)
     training = DetectorTrainer(
-        table, validation, threat, config, request.by_time, cluster, request.numeric, request.kind
+        table, validation, threat, config, request.by_time, cluster, request.numeric, kind
     )
     del table  # the split has copied its rows, so this frees memory for the fit
     file_names = base_names(request.training_paths)
