@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer.main
+from support.android_table import write_example_apps
 from support.paths import ROOT
 from support.pe_fixture import build_pe
 from support.zoo import lightgbm_classifier
@@ -64,6 +65,8 @@ def create_example_files(run, model_file, text):
     Path("messages.tsv").write_text("label\ttext\nspam\tWin cash\nham\tSee you\n")
     images = np.random.default_rng(0).random((20, 4, 4))
     np.savez("mnist.npz", x=images, y=images[:, 0, 0] > 0.5)
+    if "--threat android" in text:
+        write_example_apps()
     if "lightgbm.txt" in text:
         table = read_table("rows.jsonl")
         lightgbm_classifier().fit(table.X, table.y).booster_.save_model("lightgbm.txt")

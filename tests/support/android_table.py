@@ -48,5 +48,6 @@ def write_example_apps():
     for folder in "harmless-apps", "malicious-apps":
         Path(folder).mkdir()
     for number in range(20):
-        Path(f"harmless-apps/{number}.apk").write_bytes(build_apk(strings=[f"http://h{number}"]))
+        harmless = build_apk(manifest(permission("VIBRATE")), strings=[f"http://h{number}"])
+        Path(f"harmless-apps/{number}.apk").write_bytes(harmless)
         Path(f"malicious-apps/{number}.apk").write_bytes(sms_app(activity=f".A{number}"))
