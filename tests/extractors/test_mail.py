@@ -65,6 +65,7 @@ SPELLINGS = {
     "no charset": part(TEXT, "text/plain"),
     "no charset, one byte": part(b"fr\xadee caf\xe9 money", "text/plain"),
     "unknown charset": part(TEXT, "text/plain; charset=default"),
+    "8-bit charset": b"Content-Type: text/plain; charset=utf-8\x99\n\n" + TEXT.encode(),
     "not a charset": part(TEXT, "text/plain; charset=punycode"),
     "control in latin-1": part(b"fr\x81ee caf\xe9 money", "text/plain; charset=ISO-8859-1"),
     **{
@@ -78,6 +79,9 @@ SPELLINGS = {
     "comments": html("fr<!-- a b -->ee ca<!x>f<?y>é mo<!-->ney"),
     "ignored tags": html("fr</div>ee c<td>afé mo<style>p{}</style>n<script>x</script>ey"),
     "blocks": html("free</p>café<table><tr><td>money<td>free</table>money<br>free"),
+    "frameset": html(f"<frameset>{TEXT}"),
+    "meta charset": part(f"<meta charset='macintosh'>{TEXT}".encode("mac-roman"), "text/html"),
+    "false meta charset": part(f"<meta charset=utf-16>{TEXT}", "text/html"),
     "html with a comment": part("fr<b>ee</b> café money", "Text / HTML (x)"),
     "no parts": part(TEXT, "multipart/mixed; boundary=absent"),
     "encoded message": part(message(TEXT), "message/rfc822", "base64"),

@@ -230,6 +230,8 @@ def _remedy(text: str, absent: Collection[str]) -> str:
             "or leave the cell empty if the value is missing."
         )
     remedy = "Correct the cell, or leave it empty if the value is missing."
+    if text.count(" ") > 1:
+        return f"{remedy} If the column holds free text, give --text-column."
     if "0" in absent or " " in text or not text[0].isalpha():
         return remedy
     return f"{remedy} If the cells list names and are padded with 0, give --absent 0."

@@ -71,7 +71,7 @@ def decode_charset(data: bytes, label: str) -> Decoded[str]:
 
     Text without a known character set is read as UTF-8.
     """
-    standard = webencodings.lookup(label)
+    standard = webencodings.lookup(label) if label.isascii() else None
     if standard and standard.name == "windows-1252":
         return Decoded(data.decode("ascii", "surrogateescape").translate(_STRAY_BYTES))
     # The web's standard refuses some old encodings, and its UTF-16 ignores a byte order mark.

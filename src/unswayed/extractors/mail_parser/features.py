@@ -4,7 +4,7 @@ import re
 
 from unswayed.extractors.base import Buffer, Extraction
 from unswayed.extractors.mail_parser.decoding import decode_charset
-from unswayed.extractors.mail_parser.markup import MAX_TAGS, read_page
+from unswayed.extractors.mail_parser.markup import MAX_TAGS, declared_charset, read_page
 from unswayed.extractors.mail_parser.mime import read_message
 from unswayed.extractors.mail_parser.words import words_of
 
@@ -22,7 +22,8 @@ def extract_words(data: Buffer) -> Extraction:
     for part in contents.parts:
         if not part.is_text:
             continue
-        text, doubt = decode_charset(part.content, part.charset)
+        charset = part.charset or (declared_charset(part.content) if part.is_html else "")
+        text, doubt = decode_charset(part.content, charset)
         doubts.append(doubt)
         if not part.is_html:
             texts.append(_WRAPPED_LINE_END.sub("", text) if part.joins_lines else text)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import webencodings
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode
 
 MAX_TAGS = 50_000
@@ -31,10 +32,12 @@ _HOST = re.compile(r"\s*+(?:https?:[/\\]*+|(?:[a-z][a-z0-9+.-]*+:)?[/\\]{2,}+)([
 _PORT = re.compile(r":\d*+$")
 # The standard has a parser copy each unclosed element of these kinds into every later paragraph, so
 # a few kilobytes can fill gigabytes. Any other inline element gives the same text without copies.
+# A frameset is replaced too: a browser drops the text after it, but webmail drops only the tag.
 _FORMATTING_TAG = re.compile(
-    r"(</?)(?:a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)(?=[\t\n\f\r />])",
+    r"(</?)(?:a|b|big|code|em|font|frameset|i|nobr|s|small|strike|strong|tt|u)(?=[\t\n\f\r />])",
     re.IGNORECASE | re.ASCII,
 )
+_META_CHARSET = re.compile(rb"<meta\s[^<>]*?charset\s*+=[\s\"']*+([\w-]++)", re.IGNORECASE)
 
 
 class Page(NamedTuple):
@@ -46,6 +49,15 @@ class Page(NamedTuple):
     """The text with those elements, which some mail programs show all the same."""
     hosts: list[str]
     """The host names in its links, images and forms."""
+
+
+def declared_charset(html: bytes) -> str:
+    """Return the character set that a page names in a meta element, or "" if it names none."""
+    found = _META_CHARSET.search(html)
+    label = found[1].decode().lower() if found else ""
+    encoding = webencodings.lookup(label)
+    # The element was readable as ASCII, so the page cannot really be in UTF-16.
+    return label if encoding and not encoding.name.startswith("utf-16") else ""
 
 
 def read_page(html: str) -> Page:

@@ -13,7 +13,7 @@ from unswayed.extractors.mail_parser.decoding import Decoded, decode_header, dec
 from unswayed.extractors.mail_parser.recognition import check_message_size, without_padding
 
 MAX_LINES = 2_000_000
-"""The lines of an attached message count once for each message around it, and once for itself."""
+"""An attached message is parsed again, so its lines and its bytes count again."""
 MAX_PARTS = 1000
 MAX_DEPTH = 32
 MAX_PARAMETERS = 100
@@ -130,10 +130,13 @@ class _Reader:
 
     def __init__(self) -> None:
         self.contents = Contents()
+        self._n_bytes = 0
         self._n_lines = 0
         self._n_parts = 0
 
     def parse(self, data: bytes, depth: int) -> _Node:
+        self._n_bytes += len(data)
+        check_message_size(self._n_bytes)
         self._n_lines += max(data.count(b"\n"), data.count(b"\r"))
         if self._n_lines > MAX_LINES:
             raise UnreadableError(f"it has over {MAX_LINES:,} lines, the limit for a message")
