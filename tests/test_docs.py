@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import typer.main
 from support.android_table import write_example_apps
+from support.mail import labelled_texts, mbox_of, message
 from support.paths import ROOT
 from support.pe_fixture import build_pe
 from support.zoo import lightgbm_classifier
@@ -63,6 +64,14 @@ def create_example_files(run, model_file, text):
     Path("trusted.txt").write_text("@signer=key-sha256:" + "0" * 64)
     Path("drebin215.csv").write_text("a,b,class\n1,?,S\n0,1,B\n1,1,S\n0,0,B\n")
     Path("messages.tsv").write_text("label\ttext\nspam\tWin cash\nham\tSee you\n")
+    if "spam.unswayed" in text:
+        texts = labelled_texts(600)
+        Path("texts.csv").write_text("body,label\n" + "".join(f"{t},{y}\n" for t, y in texts))
+        Path("inbox.mbox").write_bytes(mbox_of(message(f"{body}\n") for body, _ in texts[:4]))
+        for label, folder in enumerate(["ham", "spam"]):
+            Path(folder).mkdir()
+            for number, (body, _) in enumerate(texts[label::2]):
+                Path(folder, f"{number}.eml").write_bytes(message(body))
     images = np.random.default_rng(0).random((20, 4, 4))
     np.savez("mnist.npz", x=images, y=images[:, 0, 0] > 0.5)
     if "--threat android" in text:
