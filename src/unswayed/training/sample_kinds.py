@@ -75,7 +75,7 @@ def unreproduced_names(table: ShardedTable, kind: str | None) -> set[str]:
     groups = extractor.unreproduced(table.names)
     left_out = set(chain.from_iterable(groups.values()))
     if left_out:
-        counts = "; ".join(f"{len(groups[phrase]):,} {phrase}" for phrase in sorted(groups))
+        counts = "; ".join(f"{phrase} ({len(groups[phrase]):,})" for phrase in sorted(groups))
         warn(
             f"Left out {format_count(len(left_out), 'feature')} that Unswayed cannot read from "
             f"{extractor.description} as the table's makers did: {counts}. If you will scan only "

@@ -71,7 +71,7 @@ def test_no_certificate_rests_on_component_names_or_urls(budget, few_trees):
 def test_a_detector_from_a_table_judges_apps_and_says_what_it_left_out(run, drebin_like):
     trained = run("train", drebin_like, "--threat", "android", "--fpr", 0.1, "-o", "m.unswayed")
     assert "Left out 3 features" in trained.err
-    assert "1 API calls" in trained.err
+    assert "for each permission (1)" in trained.err
     assert vocabulary_of("m.unswayed") & {*SHARES, *UNREPRODUCED} == set(SHARES)
 
     Path("renamed").write_bytes(sms_app(activity=".Nice", url="http://shop.example"))
@@ -128,7 +128,7 @@ def test_a_model_in_another_spelling_does_not_judge_apps(names, run, drebin_like
 
 
 def test_a_bundle_is_one_app_and_a_zip_of_apps_is_an_archive(run):
-    apps = [("base.apk", sms_app()), ("other.apk", build_apk(manifest(permission("VIBRATE"))))]
+    apps = [("sms.apk", sms_app()), ("other.apk", build_apk(manifest(permission("VIBRATE"))))]
     Path("in").mkdir()
     Path("in/apps.zip").write_bytes(build_zip(apps))
     Path("in/bundle").write_bytes(build_zip([*apps, ("manifest.json", "{}")]))
@@ -136,7 +136,7 @@ def test_a_bundle_is_one_app_and_a_zip_of_apps_is_an_archive(run):
     run("extract", "in", "-o", "rows.jsonl")
     rows = {row["id"]: row for row in map(json.loads, Path("rows.jsonl").read_text().splitlines())}
     assert list(rows) == [
-        "in/apps.zip!base.apk",
+        "in/apps.zip!sms.apk",
         "in/apps.zip!other.apk",
         "in/bundle",
         "in/old.apkm",

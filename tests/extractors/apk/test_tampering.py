@@ -199,6 +199,7 @@ UNREADABLE = {
         build_manifest(ROOT, utf8=True).replace(b"SEND", b"\xc1\x93ND")
     ),
     "its strings overlap": with_manifest(with_overlapping_manifest_strings()),
+    "is not a bundle": build_zip(MEMBERS[1:]),
     "not a DEX file": with_dex(b"packed" * 30),
     r"version \(042\)": with_dex(build_dex(version=42)),
     "header is damaged": with_dex(DEX[:-1]),

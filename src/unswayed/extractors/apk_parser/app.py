@@ -29,7 +29,7 @@ _MANIFEST = "AndroidManifest.xml"
 _INSTALLED_DEX = re.compile(r"classes\d*\.dex")
 # The index files of .xapk, .apkm and .apks bundles, and the names that are given to splits.
 _BUNDLE_MARK = re.compile(
-    r"manifest\.json|info\.json|toc\.pb|meta\.sai_v\d\.json|(split_|config\.)[^/]*\.apk"
+    r"manifest\.json|info\.json|toc\.pb|meta\.sai_v\d\.json|(base|split_.*|config\..*)\.apk"
 )
 # A binary manifest states its size in its first eight bytes. Below this size, one of them is 0.
 _MAX_TEXT_MANIFEST_BYTES = 1 << 24
@@ -42,11 +42,13 @@ class _Role(Enum):
 
 
 def is_app(data: Buffer) -> bool:
-    """Return whether a file is an APK or a bundle, even a damaged one."""
+    """Return whether a file is an APK or a bundle, even a damaged one or one without a manifest."""
     if data[: len(ZIP_MAGIC)] != ZIP_MAGIC:
         return False
     try:
-        return _role_of(Archive(data)) is not None
+        archive = Archive(data)
+        has_code = any(_INSTALLED_DEX.fullmatch(entry.orig_filename) for entry in archive.entries)
+        return has_code or _role_of(archive) is not None
     except UnreadableError:
         return data.find(_MANIFEST.encode(), 0) >= 0
 

@@ -56,7 +56,7 @@ def why_not_reproduced(name: str) -> str | None:
     kind, _, value = name.partition("::")
     if kind == "api_call":
         # Adding a class can change which call is the first, so this rule cannot be copied.
-        return "API calls (Drebin lists only an app's first for each permission)"
+        return "API calls, of which Drebin lists only an app's first for each permission"
     if kind == "call" and value not in SUSPICIOUS_CALLS and not _CIPHER_CALL.fullmatch(value):
         return "other strings listed as ciphers"
     if kind in ("activity", "service_receiver") and not _CLASS_NAME.fullmatch(value):
