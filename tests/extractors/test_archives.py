@@ -15,6 +15,7 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.apk_fixture import build_apk
 from support.archives import tar_of, zip_of
 from support.pe_fixture import build_pe
 from xopen import xopen
@@ -22,6 +23,7 @@ from xopen import xopen
 from unswayed.data.rows import Row
 from unswayed.extractors import files, unpacking
 from unswayed.extractors.files import SampleFile
+from unswayed.extractors.kinds import only_kind
 from unswayed.extractors.reader import Mark, SampleReader
 
 PROGRAM = build_pe([("a.dll", ["Sleep"])])
@@ -135,6 +137,13 @@ def test_a_program_with_an_appended_archive_keeps_its_own_row():
     assert read("x.zip", PROGRAM) == [("x.zip", ["a.dll:Sleep"])]
 
 
+def test_an_archive_cannot_hide_a_program_by_posing_as_an_app():
+    app = build_apk(None, ("assets/a.exe", PROGRAM))
+    archive = SampleFile("x", zip_of({"real.apk": app, "posing": app}))
+    rows = [row for row in SampleReader(only_kind("pe")).read(archive) if isinstance(row, Row)]
+    assert [row.id for row in rows] == ["x!posing!assets/a.exe"]
+
+
 def test_a_workbook_or_a_compressed_table_counts_as_one_file():
     stream = io.BytesIO()
     openpyxl.Workbook().save(stream)
@@ -181,6 +190,7 @@ UNREADABLE = {
     "empty member": ("x", zip_of({"a.exe": b""}), "x!a.exe", "empty"),
     "tar header": ("x", TWO_TAR[:1024] + b"?" + TWO_TAR[1025:], "x", "bad checksum"),
     "long tar header": ("x", tar_of({"a" * (2 << 20): PROGRAM}), "x", "too large"),
+    "zip named like an app": ("x.apk", zip_of({"a.txt": b"x"}), "x.apk", "named like Android apps"),
     "7z": ("x", b"7z\xbc\xaf\x27\x1c" + bytes(50), "x", "7z"),
     "rar": ("x", zip_of({"in": b"Rar!\x1a\x07\x01\0"}), "x!in", "RAR"),
     "msi by name": ("x.MSI", compound_file(0), "x.MSI", "MSI"),

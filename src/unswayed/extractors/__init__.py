@@ -6,6 +6,7 @@ any registered extractor and container:
 
 - `files` finds the files in a folder, and opens them.
 - `kinds` decides which kinds of file a model may judge.
+- `identification` decides whether a file is a sample, a container, or both.
 - `reader` makes the rows of one file and of its members, within the limits of `unpacking`.
 - `pool` does that for many files, in child processes if that is quicker or safer.
 - `inputs` reads a command's arguments, which can mix sample files, folders and tables.

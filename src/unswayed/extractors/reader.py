@@ -26,7 +26,8 @@ from unswayed.extractors.base import (
     UnreadableError,
 )
 from unswayed.extractors.containers.base import CONTAINERS, Container, Member, StreamContainer
-from unswayed.extractors.files import FileKind, SampleFile, is_named_like, may_be_any, open_contents
+from unswayed.extractors.files import SampleFile, open_contents
+from unswayed.extractors.identification import Identifier, Identity
 from unswayed.extractors.kinds import ALL_KINDS, KindFilter
 from unswayed.extractors.unpacking import MAX_DEPTH, Allowance, AllowanceSpentError, MemberStream
 from unswayed.util.limits import MAX_FEATURES_PER_ROW
@@ -110,6 +111,10 @@ class _FileWalk:
     allowance: Allowance
     in_main_process: bool
 
+    def __post_init__(self) -> None:
+        reader = self.reader
+        self._identifier = Identifier(reader.kinds, reader.extractors, reader.containers)
+
     def read(self, data: Buffer) -> Iterator[Finding]:
         return self._visit(_Place(self.file.id, self.file.id, depth=0), data, kind=None)
 
@@ -142,6 +147,9 @@ class _FileWalk:
             return
         if refusal and self._must_report(place, was_opened=bool(containers)):
             yield Row(id=place.id, sha256=_digest(data), unreadable=refusal)
+        elif expected := self._identifier.wanted_by_name(place.name, data[:HEADER_BYTES]):
+            reason = f"it is named like {expected.description}, but is not one and holds none"
+            yield Row(id=place.id, sha256=_digest(data), unreadable=reason)
         elif refusal or not has_members:
             yield Mark.PASSED_OVER
 
@@ -151,65 +159,14 @@ class _FileWalk:
             return False
         return self.file.is_named or (self.reader.reports_other_kinds and not was_opened)
 
-    def _identify(
-        self, place: _Place, data: Buffer, kind: str | None
-    ) -> tuple[Extractor | None, list[Container]]:
-        """Return the extractor of a file, if it is a sample, and the containers that it is."""
-        reader, header = self.reader, data[:HEADER_BYTES]
+    def _identify(self, place: _Place, data: Buffer, kind: str | None) -> Identity:
         if self.in_main_process:
-            return self._identify_by_header(place.name, header), []
-        extractor = self._prefer_wanted(
-            each
-            for each in reader.extractors
-            if (each.name == kind if kind else each.recognizes(data))
+            return self._identifier.identify_by_header(place.name, data[:HEADER_BYTES])
+        is_member = place.depth > 0
+        is_named = self.file.is_named and not is_member
+        return self._identifier.identify(
+            place.name, data, kind, is_member=is_member, is_named=is_named
         )
-        container = None
-        if extractor is None:
-            standalone = [each for each in reader.containers if not each.is_part_of_sample]
-            container = next((each for each in standalone if each.sniff(header)), None)
-            if container is None:
-                named = (each for each in standalone if is_named_like(each, place.name, header))
-                container = next(named, None)
-            if container is None:
-                extractor = self._guess_extractor(place, header)
-        containers = [container] if container else []
-        containers += [
-            other
-            for other in reader.containers
-            if other is not container
-            and (extractor or not other.is_part_of_sample)
-            and other.shares_file(data, place.name)
-        ]
-        return extractor, containers
-
-    def _identify_by_header(self, name: str, header: bytes) -> Extractor:
-        """Return the extractor of a plain and wanted sample. Any other file needs a child."""
-        extractor = next((each for each in self.reader.extractors if each.sniff(header)), None)
-        if (
-            extractor is None
-            or self.reader.kinds.refusal(extractor)
-            or may_be_any(self.reader.containers, name, header)
-        ):
-            raise NeedsChildProcessError
-        return extractor
-
-    def _guess_extractor(self, place: _Place, header: bytes) -> Extractor | None:
-        """Choose the extractor of a file that none recognises. It reads it, or says why not."""
-        extractors = self.reader.extractors
-        likely = (each for each in extractors if may_be_any([each], place.name, header))
-        extractor = self._prefer_wanted(likely)
-        if extractor is None and place.depth == 0 and self.file.is_named:
-            return self._prefer_wanted(iter(extractors))
-        return extractor
-
-    def _prefer_wanted(self, extractors: Iterator[Extractor]) -> Extractor | None:
-        """Return the first that is wanted, so that a file of two kinds cannot pose as the other."""
-        first = None
-        for extractor in extractors:
-            if not self.reader.kinds.refusal(extractor):
-                return extractor
-            first = first or extractor
-        return first
 
     def _extract(self, place: _Place, data: Buffer, extractor: Extractor) -> Row:
         extract = extractor.extract_in_main_process if self.in_main_process else extractor.extract
@@ -259,12 +216,8 @@ class _FileWalk:
 
     def _visit_member(self, place: _Place, member: Member) -> Iterator[Finding]:
         """Unpack as much of a member as it takes to read it, or to rule it out."""
-        reader = self.reader
         stream = MemberStream(member.open(), self.allowance, HEADER_BYTES)
-        wanted = [each for each in reader.extractors if not reader.kinds.refusal(each)]
-        kinds: list[FileKind] = [*wanted, *reader.containers]
-        candidates = [kind for kind in kinds if may_be_any([kind], place.name, stream.header)]
-        match candidates:
+        match self._identifier.candidates(place.name, stream.header):
             case [] if member.kind is None:
                 yield Mark.PASSED_OVER
             case [StreamContainer() as container] if member.kind is None:
