@@ -15,7 +15,7 @@ import unswayed
 from unswayed.extractors.base import EXTRACTORS
 from unswayed.modelfile import read_model
 
-COMMON = [f"Common{number}" for number in range(30)]
+COMMON = [f"Common{first}{second}" for first in "adgjk" for second in "adgjkw"]
 FLAGGED = build_pe([("a.dll", [*COMMON[:12], "Inject"])])
 HARMLESS = build_pe([("a.dll", COMMON[:12])])
 OTHER_KIND = b"%FAULT none"
@@ -122,7 +122,7 @@ def test_the_record_survives_conversion_python_and_calibration(run, model):
 
 def test_rows_of_another_kind_or_version_are_unreadable(run, model):
     records = ["pe/1", None, "lief", "lief/2", 7, "pe/2", "faulty/1"]
-    rows = [{"features": ["a.dll:Common1"], "extractor": record} for record in records]
+    rows = [{"features": ["a.dll:Commonaa"], "extractor": record} for record in records]
     result = run("scan", model, write_rows("rows.jsonl", rows), "--json")
     assert list(verdicts(result).values()) == ["benign"] * 5 + ["unreadable"] * 2
     assert "same release" in result.lines[5]["reason"]
@@ -153,6 +153,31 @@ def test_training_uses_the_kind_that_has_both_classes(train):
     assert "several versions" in train([*training_rows("pe/1"), *training_rows("pe/2")]).err
 
 
+@pytest.mark.parametrize(
+    ("threat", "prefix", "verdict"),
+    [
+        ("android", "permission::android.permission.", "unreadable"),
+        ("text:20", "", "unreadable"),
+        ("add", "", "benign"),
+        ("android", "Landroid/", "benign"),  # These names do not fit apps.
+    ],
+)
+def test_a_table_under_another_kinds_preset_refuses_programs(run, threat, prefix, verdict):
+    rows = [
+        row | {"features": [prefix + name.partition(":")[2].lower() for name in row["features"]]}
+        for row in training_rows(None)
+    ]
+    run("train", write_rows("rows.jsonl", rows), "--threat", threat, "-o", "m.unswayed")
+    write_files({"a.exe": HARMLESS})
+    assert verdicts(run("scan", "m.unswayed", "a.exe", "--json")) == {"a.exe": verdict}
+
+
+def test_a_preset_does_not_train_on_another_kind(run):
+    write_files({"good/a.exe": HARMLESS, "bad/a.exe": FLAGGED})
+    result = run("train", "--benign", "good", "--malicious", "bad", "--threat", "text", "-o", "m")
+    assert (result.status, "no mail messages" in result.err) == (2, True)
+
+
 def test_calibration_passes_over_other_kinds_in_a_folder(run, model):
     write_files({"ours/x.zip": zip_of({"a.exe": HARMLESS}), "ours/b": OTHER_KIND})
     result = run("calibrate", model, "ours", "--fpr", 0.5, "-o", "c.unswayed")
@@ -162,7 +187,7 @@ def test_calibration_passes_over_other_kinds_in_a_folder(run, model):
 def test_a_row_that_cannot_be_judged_is_flagged_or_unreadable(run, model):
     rows = [
         {"features": [name], "unreadable_unless_flagged": "it is odd"}
-        for name in ("a.dll:Inject", "a.dll:Common1")
+        for name in ("a.dll:Inject", "a.dll:Commonaa")
     ]
     write_rows("rows.jsonl", rows)
     assert "a scan may call them benign" in run("convert", "rows.jsonl", "-o", "rows.csv").err

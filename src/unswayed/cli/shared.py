@@ -65,7 +65,8 @@ Kind = Annotated[
     Option(
         metavar="NAME",
         help="Use only this kind of file: pe (Windows programs), apk (Android apps) or mail. By "
-        "default, `extract` reads all kinds, and `train` uses the most common one.",
+        "default, `extract` reads all kinds, and `train` uses that of the preset, or else the "
+        "most common one.",
         rich_help_panel=Heading.DATA,
     ),
 ]

@@ -21,6 +21,7 @@ class MailExtractor(Extractor):
     description = "mail messages"
     suffixes = (".eml",)
     priority = 50
+    preset = "text"
 
     def sniff(self, header: bytes) -> bool:
         return starts_like_mail(header)

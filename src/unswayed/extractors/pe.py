@@ -45,6 +45,7 @@ class PeExtractor(Extractor):
     description = "Windows programs"
     suffixes = (".exe", ".dll", ".sys", ".pyd", ".ocx", ".scr", ".cpl", ".drv", ".efi")
     priority = 10
+    preset = "windows-api"
 
     def sniff(self, header: bytes) -> bool:
         """Look for the magic number, and for a zero byte, which text that starts "MZ" lacks."""

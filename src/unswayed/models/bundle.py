@@ -29,4 +29,4 @@ class ModelBundle:
     calibration: Calibration | None = None
     """The record of the latest calibration, if the thresholds were set again after training."""
     extractor: str | None = None
-    """The extractor and version that made the training rows, such as "pe/1", if they said so."""
+    """The extractor and version whose features the model is for, such as "pe/1", if known."""

@@ -80,7 +80,7 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
 def _kinds_line(info: DetectorInfo) -> str:
     kinds = " and ".join(["tables", *info.judges])
     if info.extractor:
-        return f"Its training rows are from the extractor {info.extractor}, so it scans {kinds}."
+        return f"It is for the features of the extractor {info.extractor}, so it scans {kinds}."
     return f"It does not record which extractor made its training rows, and scans {kinds}."
 
 

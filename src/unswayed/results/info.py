@@ -49,7 +49,7 @@ class DetectorInfo(Info, frozen=True, tag="relation"):
     domains: dict[str, dict[str, Any]]
     """The `kind`, and any `categories`, of each feature that is not a plain 0/1 feature."""
     extractor: str | None
-    """The extractor and version that made the training rows, such as "pe/1", if that is known."""
+    """The extractor and version whose features the model is for, such as "pe/1", if known."""
     judges: list[str]
     """The kinds of file that the detector gives verdicts on, in words."""
 

@@ -42,7 +42,11 @@ from unswayed.training.preprocessing import (
     normal_forms,
 )
 from unswayed.training.runtime import Runtime
-from unswayed.training.sample_kinds import rows_of_one_kind, unreproduced_names
+from unswayed.training.sample_kinds import (
+    record_of_intended_kind,
+    rows_of_one_kind,
+    unreproduced_names,
+)
 from unswayed.training.seen_rows import fingerprints_by_class, fingerprints_of
 from unswayed.training.sharded_table import ShardedTable, as_sharded
 from unswayed.training.splits import VALIDATION_SHARE, split_by_time, split_for_validation
@@ -107,6 +111,7 @@ class DetectorTrainer:
         table, self._extractor = rows_of_one_kind(as_sharded(table), kind, "training")
         table = labelled_rows(table, "training")
         kind = self._extractor.partition("/")[0] if self._extractor else kind
+        self._kind = kind
         self._left_out = unreproduced_names(table, kind)
         warn_of_unmatched_entries(threat, table.names)
         _warn_of_leakage(table)
@@ -201,7 +206,7 @@ class DetectorTrainer:
             config=self.config,
             validation=rates,
             history=history,
-            extractor=self._extractor,
+            extractor=self._extractor or record_of_intended_kind(model, self._kind),
         )
 
     def _allowed_false_positives(self, n_benign: int) -> dict[str, int]:

@@ -15,6 +15,7 @@ import numpy as np
 from unswayed.data.table import Table
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.kinds import extractor_of, find_kind
+from unswayed.models.detector_model import DetectorModel
 from unswayed.training.sharded_table import ShardedTable
 from unswayed.util.arrays import BoolArray
 from unswayed.util.text import format_count, format_list
@@ -82,6 +83,18 @@ def unreproduced_names(table: ShardedTable, kind: str | None) -> set[str]:
             "such tables, keep them by giving the threat as a file, without --kind."
         )
     return left_out
+
+
+def record_of_intended_kind(model: DetectorModel, kind: str | None) -> str | None:
+    """Return the record for a model from another tool's table, if it is meant for this kind.
+
+    A model without a record scans Windows programs, so those need none. For any other kind, the
+    record keeps it from calling every program benign. The model's features must fit the kind.
+    """
+    if kind is None or (extractor := find_kind(kind)).name == "pe":
+        return None
+    misfit = extractor.check_vocabulary(model.vocabulary, model.expected_columns.used_features)
+    return None if misfit else extractor.record
 
 
 def _is_all_extracted(table: Table) -> bool:
