@@ -105,7 +105,9 @@ def test_commands_run(text, run, model_file, small_networks, monkeypatch):
             # The argument after --sample is replaced by 2, and all others are kept.
             shrink = {"--sample": "2"}.get
             result = run(name, *map(shrink, ["", *arguments], arguments))
-            assert result.status in ((0, 1) if "--max-" in line else (0,)), result.err
+            assert result.status in ((0, 1) if re.search("--max-|--fail-on", line) else (0,)), (
+                result.err
+            )
 
 
 @pytest.mark.parametrize("text", code_blocks("toml"))

@@ -49,6 +49,10 @@ def zstd(content):
     return stream.getvalue()
 
 
+def in_two_streams(compress, content):
+    return compress(content[:512]) + bytes(4) + compress(content[512:])
+
+
 def with_directory_field(archive, offset, layout, value):
     """Change a field in the last entry of a zip's central directory."""
     edited = bytearray(archive)
@@ -75,6 +79,13 @@ ARCHIVES = {
     "x.tgz": gzip.compress(tar_of(MEMBERS)),
     "x.tar.bz2": bz2.compress(tar_of(MEMBERS)),
     "x.tar.xz": lzma.compress(tar_of(MEMBERS)),
+    "x.tar.lzma": lzma.compress(tar_of(MEMBERS), lzma.FORMAT_ALONE),
+    "padded.tar.xz": in_two_streams(lzma.compress, tar_of(MEMBERS)),
+    "padded.tar.bz2": in_two_streams(bz2.compress, tar_of(MEMBERS)),
+    "padded.tar.gz": in_two_streams(gzip.compress, tar_of(MEMBERS)),
+    "zeros-first.tgz": gzip.compress(bytes(512) + tar_of(MEMBERS)),
+    "x.pyz": b"#!/usr/bin/env python\n" + zip_of(MEMBERS),
+    "._x.zip": b"\0\x05\x16\x07" + zip_of(MEMBERS),
     "x.tar.zst": zstd(tar_of(MEMBERS)),
 }
 
@@ -170,6 +181,16 @@ def test_the_attribute_files_of_macos_are_not_damaged_programs():
     assert read("x.zip", archive) == [("x.zip!a.exe", ["a.dll:Sleep"])]
 
 
+def test_a_link_is_judged_by_its_content_alone():
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in ("a.dll", b"b.dll"), ("c.dll", PROGRAM):
+            link = zipfile.ZipInfo(name)
+            link.external_attr = 0o120777 << 16
+            archive.writestr(link, content)
+    assert read("x", stream.getvalue()) == [("x!c.dll (link)", ["a.dll:Sleep"])]
+
+
 def test_a_name_that_is_not_text_or_is_very_long_gives_a_printable_id():
     [(odd, _), (long, _)] = read("x", tar_of({"a\udcff": PROGRAM, "b" * 9000 + ".exe": PROGRAM}))
     assert odd == r"x!a\udcff"
@@ -178,6 +199,7 @@ def test_a_name_that_is_not_text_or_is_very_long_gives_a_printable_id():
 
 ONE = zip_of({"a.exe": PROGRAM}, zipfile.ZIP_STORED)
 TWO_TAR = tar_of({"a.txt": b"x", "b.exe": PROGRAM})
+ISO_LIKE_MAIL = b"From: a@example.org\nSubject: a\n\n".ljust(32769) + b"CD001"
 UNREADABLE = {
     "encrypted": ("x", with_directory_field(ONE, 8, "<H", 1), "x!a.exe", "it is encrypted"),
     "method": ("x", with_directory_field(ONE, 10, "<H", 9), "x!a.exe", "(deflate64)"),
@@ -191,6 +213,17 @@ UNREADABLE = {
     "tar header": ("x", TWO_TAR[:1024] + b"?" + TWO_TAR[1025:], "x", "bad checksum"),
     "long tar header": ("x", tar_of({"a" * (2 << 20): PROGRAM}), "x", "too large"),
     "zip named like an app": ("x.apk", zip_of({"a.txt": b"x"}), "x.apk", "named like Android apps"),
+    "data after xz": (
+        "x.tar.xz",
+        lzma.compress(bytes(512)) + b"more data" * 9,
+        "x.tar.xz",
+        "damaged",
+    ),
+    "first part": ("x.z01", b"PK\x07\x08" + ONE[:500], "x.z01", "split archive"),
+    "last part": ("x.zip", ONE[500:-18] + b"\1" + ONE[-17:], "x.zip", "split archive"),
+    "iso like mail": ("x", zip_of({"a.iso": ISO_LIKE_MAIL}), "x!a.iso", "disk image"),
+    "rows": ("x", b'{"features": []}', "x", "application/x-ndjson"),
+    "unknown": ("x", b"hello", "x", "Windows programs, Android apps or mail messages"),
     "7z": ("x", b"7z\xbc\xaf\x27\x1c" + bytes(50), "x", "7z"),
     "rar": ("x", zip_of({"in": b"Rar!\x1a\x07\x01\0"}), "x!in", "RAR"),
     "msi by name": ("x.MSI", compound_file(0), "x.MSI", "MSI"),
@@ -203,7 +236,7 @@ UNREADABLE = {
 @pytest.mark.parametrize("case", UNREADABLE)
 def test_what_was_not_looked_at_is_unreadable(case):
     name, content, expected_id, words = UNREADABLE[case]
-    [(row_id, reason)] = read(name, content)
+    *_, (row_id, reason) = read(name, content)
     assert row_id == expected_id
     assert words in reason
 

@@ -26,7 +26,7 @@ FILES = {f"{number}.exe": each for number, each in enumerate(PROGRAMS)} | {
     "large.exe": PROGRAMS[1] + bytes(9 << 20),
     "cut.exe": PROGRAMS[0][:600],
     "empty.exe": b"",
-    "text": b"hello",
+    "text.exe": b"hello",
 }
 
 

@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from unswayed.util.registry import DEFAULT_PRIORITY, Registry
+from unswayed.util.text import join_alternatives
 
 HEADER_BYTES = 4096
 """How much of the start of a file `Extractor.sniff` is given."""
@@ -160,4 +161,4 @@ EXTRACTORS: Registry[Extractor] = Registry("extractor", "unswayed.extractors")
 
 def describe_sample_kinds() -> str:
     """Return the kinds of file that can be read, for messages, such as "Windows programs"."""
-    return " or ".join(extractor.description for extractor in EXTRACTORS)
+    return join_alternatives([extractor.description for extractor in EXTRACTORS])

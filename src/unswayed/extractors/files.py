@@ -28,8 +28,6 @@ from unswayed.util.limits import MAX_PROGRAM_BYTES, format_size
 from unswayed.util.text import format_count
 
 _MAX_COPIED_BYTES = 64 << 20
-# macOS keeps the attributes of "a.exe" in a file "._a.exe" that starts like this.
-_APPLE_DOUBLE_MAGIC = b"\x00\x05\x16\x07"
 
 
 class SampleFile(NamedTuple):
@@ -64,17 +62,16 @@ class FileKind(Protocol):
     def sniff(self, header: bytes) -> bool: ...
 
 
-def is_named_like(kind: FileKind, name: str, header: bytes) -> bool:
+def is_named_like(kind: FileKind, name: str) -> bool:
     """Return whether a file's name says that it is of this kind."""
     # Windows drops the dots and spaces at the end of a name when it saves a file.
     has_suffix = name.rstrip(". ").lower().endswith(kind.suffixes)
-    is_named = has_suffix or (isinstance(kind, Extractor) and kind.matches_path(name))
-    return is_named and not header.startswith(_APPLE_DOUBLE_MAGIC)
+    return has_suffix or (isinstance(kind, Extractor) and kind.matches_path(name))
 
 
 def may_be_any(kinds: Iterable[FileKind], name: str, header: bytes) -> bool:
     """Return whether a file is named like one of these kinds, or starts like one."""
-    return any(is_named_like(kind, name, header) or kind.sniff(header) for kind in kinds)
+    return any(is_named_like(kind, name) or kind.sniff(header) for kind in kinds)
 
 
 def find_files(paths: Iterable[Path]) -> Iterator[SampleFile]:
@@ -141,8 +138,7 @@ def _without_undelivered(folder: Path, names: list[str]) -> list[str]:
 
 def _is_worth_reading(path: Path, kinds: list[FileKind]) -> bool:
     """Return whether a file may be of one of the kinds, or cannot be opened to find out."""
-    is_unusual_name = path.name.startswith("._")
-    if not is_unusual_name and any(is_named_like(kind, str(path), b"") for kind in kinds):
+    if any(is_named_like(kind, str(path)) for kind in kinds):
         return True
     try:
         return path.is_file() and may_be_any(kinds, path.name, read_header(path))

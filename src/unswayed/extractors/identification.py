@@ -13,6 +13,20 @@ from unswayed.extractors.containers.base import Container
 from unswayed.extractors.files import FileKind, is_named_like, may_be_any
 from unswayed.extractors.kinds import KindFilter
 
+# macOS keeps the attributes of "a.exe" in a file "._a.exe" that starts like this.
+_APPLE_DOUBLE_MAGIC = b"\x00\x05\x16\x07"
+
+
+def looks_like_json(header: bytes) -> bool:
+    """Return whether a file starts like rows in JSON, which may have been taken for a sample."""
+    return header.lstrip(b"[ \t\r\n").startswith(b'{"')
+
+
+def _name_counts_for(kind: FileKind, name: str, header: bytes) -> bool:
+    """Return whether a file that no content identifies must be taken for this kind."""
+    is_attribute_file = "._" in name and header.startswith(_APPLE_DOUBLE_MAGIC)
+    return is_named_like(kind, name) and not is_attribute_file
+
 
 class Identity(NamedTuple):
     """What a file was found to be."""
@@ -35,8 +49,8 @@ class Identifier:
     ) -> Identity:
         """Identify a whole file. `kind` is its extractor's name, if its container knows that.
 
-        A file that the user named and that nothing recognises goes to the first wanted extractor,
-        which reads it or says why it cannot.
+        A file that the user named and that nothing recognises goes to the wanted extractor if
+        there is only one, which reads it or says why it cannot.
         """
         header = data[:HEADER_BYTES]
         extractor = self._prefer_wanted(
@@ -46,8 +60,14 @@ class Identifier:
         )
         container = None if extractor else self._container(name, header)
         if extractor is None and container is None:
-            likely = [each for each in self.extractors if may_be_any([each], name, header)]
-            extractor = self._prefer_wanted(likely or (self.extractors if is_named else ()))
+            extractor = self._prefer_wanted(
+                each
+                for each in self.extractors
+                if each.sniff(header) or _name_counts_for(each, name, header)
+            )
+            if extractor is None and is_named and not looks_like_json(header):
+                wanted = list(filter(self._is_wanted, self.extractors))
+                extractor = wanted[0] if len(wanted) == 1 else None
 
         containers = [container] if container else []
         containers += [
@@ -58,7 +78,7 @@ class Identifier:
             and other.shares_file(data, name)
         ]
         would_be_passed_over = is_member and not containers and not self._is_wanted(extractor)
-        if extractor and would_be_passed_over and not is_named_like(extractor, name, header):
+        if extractor and would_be_passed_over and not is_named_like(extractor, name):
             # Otherwise an archive could hide its members by posing as an app.
             containers = [each for each in self._standalone() if each.sniff(header)]
         return Identity(extractor, containers)
@@ -77,12 +97,12 @@ class Identifier:
 
     def wanted_by_name(self, name: str, header: bytes) -> Extractor | None:
         """Return the wanted extractor whose suffix a file has, if any."""
-        named = (each for each in self.extractors if is_named_like(each, name, header))
+        named = (each for each in self.extractors if _name_counts_for(each, name, header))
         return next(filter(self._is_wanted, named), None)
 
     def _container(self, name: str, header: bytes) -> Container | None:
         by_content = (each for each in self._standalone() if each.sniff(header))
-        by_name = (each for each in self._standalone() if is_named_like(each, name, header))
+        by_name = (each for each in self._standalone() if _name_counts_for(each, name, header))
         return next(by_content, None) or next(by_name, None)
 
     def _standalone(self) -> list[Container]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from unswayed.data.rows import Row
 from unswayed.errors import UnswayedError, warn
 from unswayed.extractors.base import EXTRACTORS, Extractor
-from unswayed.util.text import format_count, format_list, quote
+from unswayed.util.text import format_count, format_list, join_alternatives, quote
 
 
 class KindFilter(ABC):
@@ -29,7 +29,7 @@ class KindFilter(ABC):
 
     def describe(self) -> str:
         """Return the wanted kinds as one phrase."""
-        return " or ".join(self.descriptions()) or "files of the model's kind"
+        return join_alternatives(self.descriptions()) or "files of the model's kind"
 
 
 @dataclass(frozen=True)

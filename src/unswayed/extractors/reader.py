@@ -27,7 +27,7 @@ from unswayed.extractors.base import (
 )
 from unswayed.extractors.containers.base import CONTAINERS, Container, Member, StreamContainer
 from unswayed.extractors.files import SampleFile, open_contents
-from unswayed.extractors.identification import Identifier, Identity
+from unswayed.extractors.identification import Identifier, Identity, looks_like_json
 from unswayed.extractors.kinds import ALL_KINDS, KindFilter
 from unswayed.extractors.unpacking import MAX_DEPTH, Allowance, AllowanceSpentError, MemberStream
 from unswayed.util.limits import MAX_FEATURES_PER_ROW
@@ -99,7 +99,9 @@ class _Place(NamedTuple):
         name = member.name.encode(errors="backslashreplace").decode()
         if len(name) > _MAX_NAME_LENGTH:  # Every member below repeats it in its id.
             name = f"{name[: _MAX_NAME_LENGTH // 2]}...{name[-_MAX_NAME_LENGTH // 2 :]}"
-        return _Place(f"{self.id}!{name}" if name else self.id, name, self.depth + 1)
+        return _Place(
+            f"{self.id}!{name}" if name and member.has_own_id else self.id, name, self.depth + 1
+        )
 
 
 @dataclass
@@ -145,19 +147,29 @@ class _FileWalk:
 
         if is_wanted or has_rows:
             return
-        if refusal and self._must_report(place, was_opened=bool(containers)):
-            yield Row(id=place.id, sha256=_digest(data), unreadable=refusal)
-        elif expected := self._identifier.wanted_by_name(place.name, data[:HEADER_BYTES]):
-            reason = f"it is named like {expected.description}, but is not one and holds none"
+        if reason := self._reason_to_report(place, data, refusal, was_opened=bool(containers)):
             yield Row(id=place.id, sha256=_digest(data), unreadable=reason)
         elif refusal or not has_members:
             yield Mark.PASSED_OVER
 
-    def _must_report(self, place: _Place, was_opened: bool) -> bool:
-        """Return whether a sample of an unwanted kind, which gave no rows, is unreadable."""
-        if place.depth > 0:
-            return False
-        return self.file.is_named or (self.reader.reports_other_kinds and not was_opened)
+    def _reason_to_report(
+        self, place: _Place, data: Buffer, refusal: str | None, was_opened: bool
+    ) -> str | None:
+        """Return why a file that gave no rows is unreadable, or None to pass over it."""
+        header = data[:HEADER_BYTES]
+        is_named = place.depth == 0 and self.file.is_named
+        is_reported = is_named or (place.depth == 0 and self.reader.reports_other_kinds)
+        if refusal and was_opened and is_named:
+            return f"{refusal}; it holds no {self.reader.kinds.describe()} either"
+        if refusal and not was_opened and is_reported:
+            return refusal
+        if expected := self._identifier.wanted_by_name(place.name, header):
+            return f"it is named like {expected.description}, but is not one and holds none"
+        if was_opened or not is_named:
+            return None
+        if looks_like_json(header):
+            return "it is JSON; name rows .jsonl, or over HTTP send them as application/x-ndjson"
+        return f"it is not one of the files that can be read: {self.reader.kinds.describe()}"
 
     def _identify(self, place: _Place, data: Buffer, kind: str | None) -> Identity:
         if self.in_main_process:

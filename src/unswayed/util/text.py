@@ -1,6 +1,6 @@
 """Formatting of names, lists and numbers for messages and reports."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 
@@ -24,6 +24,11 @@ def format_list(values: Collection[object], max_items: int = 5) -> str:
     """Quote the first `max_items` values and count the rest, as in "'a', 'b' and 3 more"."""
     shown = ", ".join(map(quote, islice(values, max_items)))
     return shown if len(values) <= max_items else f"{shown} and {len(values) - max_items:,} more"
+
+
+def join_alternatives(phrases: Sequence[str]) -> str:
+    """Join phrases as in "a, b or c"."""
+    return " or ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
 
 
 def format_percent(fraction: float) -> str:

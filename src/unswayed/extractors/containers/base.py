@@ -17,10 +17,7 @@ class Member(NamedTuple):
     """A file inside a container."""
 
     name: str
-    """Its path in the container. An attacker chooses it, so it need not be unique or printable.
-
-    A member without a name has its container's id, as the tar file in "a.tar.gz" does.
-    """
+    """Its path in the container. An attacker chooses it, so it need not be unique or printable."""
     open: Callable[[], IO[bytes]]
     """Returns its bytes as a stream, which is read before the next member is asked for.
 
@@ -28,6 +25,11 @@ class Member(NamedTuple):
     """
     kind: str | None = None
     """The name of its extractor if the container knows it, as a mailbox does of its messages."""
+    has_own_id: bool = True
+    """False if it shares its container's id, as the tar file in "a.tar.gz" does.
+
+    A member without a name always shares it.
+    """
 
 
 class Container(ABC):

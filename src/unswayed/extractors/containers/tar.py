@@ -9,6 +9,8 @@ from unswayed.extractors.containers.base import CONTAINERS, Member, StreamContai
 from unswayed.extractors.containers.streams import open_reporting_damage, reporting_damage
 
 _BLOCK_BYTES = 512
+_MAGICS = (b"ustar\0", b"ustar  \0")
+_MAGIC_OFFSET = 257
 _CHECKSUM = slice(148, 156)
 _MAX_EXTENDED_HEADER_BYTES = 1 << 20
 
@@ -21,8 +23,10 @@ class TarContainer(StreamContainer):
     priority = 10  # It starts with a member's name, which may look like any magic number.
 
     def sniff(self, header: bytes) -> bool:
-        """Verify the first block's checksum, since the oldest format has no magic number."""
+        """Look for the magic number, or verify the checksum, since the oldest format has none."""
         block = header[:_BLOCK_BYTES]
+        if block.startswith(_MAGICS, _MAGIC_OFFSET):
+            return True
         digits = block[_CHECKSUM].strip(b" \0")
         if len(block) < _BLOCK_BYTES or not digits or digits.strip(b"01234567"):
             return False

@@ -35,6 +35,15 @@ class UnsupportedContainer(Container):
         raise _cannot_open(self.description)
 
 
+class DiskImage(UnsupportedContainer):
+    """Disk images. That of an optical disc may start with 32 KiB of anything at all."""
+
+    _OPTICAL_MAGIC = slice(32769, 32774)
+
+    def shares_file(self, data: Buffer, name: str) -> bool:
+        return data[self._OPTICAL_MAGIC] in (b"CD001", b"BEA01")
+
+
 class CompoundFile(Container):
     """Microsoft's compound files. Installers and Outlook messages are containers among them.
 
@@ -95,16 +104,18 @@ _UNSUPPORTED = [
     ("lz4", "an LZ4 file", rb"\x04\x22\x4d\x18", (".lz4",)),
     ("lzip", "an lzip file", rb"LZIP\x01", (".lz",)),
     ("compress", "a Unix .Z file", rb"\x1f\x9d", ()),
-    (
-        "disk-image",
-        "a disk image",
-        rb"MSWIM\x00\x00\x00|vhdxfile.\x00|conectix\x00",
-        (".iso", ".img", ".udf", ".vhd", ".vhdx", ".wim", ".dmg"),
-    ),
     ("tnef", "an Outlook attachment (winmail.dat)", rb"\x78\x9f\x3e\x22", ()),
     ("pst", "an Outlook mailbox", rb"!BDN.{4}S[MO].\x00", (".pst", ".ost")),
 ]
 
 CONTAINERS.register(CompoundFile())
+CONTAINERS.register(
+    DiskImage(
+        "disk-image",
+        "a disk image",
+        rb"MSWIM\x00\x00\x00|vhdxfile.\x00|conectix\x00",
+        (".iso", ".img", ".udf", ".vhd", ".vhdx", ".wim", ".dmg"),
+    )
+)
 for _entry in _UNSUPPORTED:
     CONTAINERS.register(UnsupportedContainer(*_entry))

@@ -3,6 +3,7 @@
 import bz2
 import copy
 import lzma
+import stat
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -18,8 +19,9 @@ from unswayed.extractors.containers.streams import (
 )
 
 _ENTRY_MAGIC = b"PK\x03\x04"
-# An empty archive, and the first part of a split one, start in other ways.
-_MAGICS = (_ENTRY_MAGIC, b"PK\x05\x06", b"PK\x07\x08", b"PK00PK")
+_END_MAGIC = b"PK\x05\x06"
+_SPLIT_MAGIC = b"PK\x07\x08"
+_MAGICS = (_ENTRY_MAGIC, _END_MAGIC, _SPLIT_MAGIC, b"PK00PK")
 _LOCAL_HEADER = struct.Struct("<26xHH")  # The lengths of the name and the extra field.
 _ENCRYPTED_FLAG = 1
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -32,7 +34,7 @@ class ZipContainer(Container):
     """Lists the entries of a zip archive's central directory, and checks that there is no other."""
 
     name = "zip"
-    suffixes = (".zip", ".zipx", ".whl")
+    suffixes = (".zip", ".zipx", ".whl", ".pyz", ".jar", ".nupkg", ".vsix", ".appx", ".msix")
 
     def sniff(self, header: bytes) -> bool:
         return header.startswith(_MAGICS)
@@ -43,15 +45,28 @@ class ZipContainer(Container):
         return is_named_zip and zipfile.is_zipfile(open_buffer(data))
 
     def members(self, data: Buffer, name: str) -> Iterator[Member]:
+        if _is_part_of_split_archive(data):
+            raise UnreadableError("it is one part of a split archive; join the parts first")
         with reporting_damage(_ERRORS):
             archive = zipfile.ZipFile(open_buffer(data))
             gaps = _gaps_between_entries(data, archive)
         for entry in archive.infolist():
             if entry.file_size or not entry.filename.endswith(("/", "\\")):
-                yield Member(entry.filename, partial(_open_entry, archive, entry))
+                # A link holds only a path, so its suffix must not make it a damaged sample.
+                mark = " (link)" if stat.S_ISLNK(entry.external_attr >> 16) else ""
+                yield Member(entry.filename + mark, partial(_open_entry, archive, entry))
         # Some tools show these, such as the entries of the first of two concatenated archives.
         if any(data.find(_ENTRY_MAGIC, start, end) >= 0 for start, end in gaps):
             raise UnreadableError("it holds entries that its directory does not list")
+
+
+def _is_part_of_split_archive(data: Buffer) -> bool:
+    """Return whether this is a first part without a directory, or a last part after others."""
+    end_record = data.rfind(_END_MAGIC)
+    if end_record < 0:
+        return data[:4] == _SPLIT_MAGIC
+    part_number = data[end_record + 4 : end_record + 6]
+    return data[:4] != _ENTRY_MAGIC and part_number not in (b"\0\0", b"\xff\xff")
 
 
 def _gaps_between_entries(data: Buffer, archive: zipfile.ZipFile) -> list[tuple[int, int]]:

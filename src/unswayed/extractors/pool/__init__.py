@@ -42,7 +42,10 @@ def warn_of_passed_over(count: int, reader: SampleReader) -> None:
     """Say how many members and files were opened and found to be of no wanted kind."""
     if count:
         files = format_count(count, "file")
-        warn(f"Passed over {files} other than {reader.kinds.describe()}, in archives or folders.")
+        warn(
+            f"Passed over {files} other than {reader.kinds.describe()}, counting attachments and "
+            "the members of archives."
+        )
 
 
 def read_files(
