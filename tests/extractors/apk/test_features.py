@@ -1,5 +1,7 @@
 """Tests of how an app's features are spelt, and that adding to an app never removes one."""
 
+from itertools import chain
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +19,8 @@ from support.apk_fixture import (
 )
 
 from unswayed.extractors.apk import ApkExtractor
+from unswayed.extractors.apk_parser.code_features import _PATTERNS_OF_CALL, code_features
+from unswayed.extractors.apk_parser.manifest_features import _PERMISSIONS_THAT_IMPLY
 from unswayed.extractors.apk_parser.restricted_apis import RESTRICTED_APIS
 
 TOUCHSCREEN = "feature::android.hardware.touchscreen"
@@ -89,6 +93,11 @@ def test_a_manifest_is_spelt_as_in_drebin(utf8):
             {"api_call::java/net/Socket", "real_permission::android.permission.INTERNET"},
         ),
         ({"strings": ["/system/bin/su -c"]}, {"call::system/bin/su"}),
+        ({"strings": ["echo a://b; ls;/system/bin/su"]}, {"call::system/bin/su"}),
+        ({"methods": ["a/Main;->getSystemService"]}, {"call::getSystemService"}),
+        ({"methods": ["android/util/Base64;->decode"]}, {"call::Obfuscation(Base64)"}),
+        ({"methods": ["a/b;->encodeBase64String"]}, {"call::Obfuscation(Base64)"}),
+        ({"classes": ["org/apache/http/client/methods/HttpPost"]}, {"call::HttpPost"}),
         (
             {"ciphers": ["AES", "DES/CBC/NoPadding", "hello"], "strings": ["RSA"]},
             {"call::Cipher(AES)", "call::Cipher(DES/CBC/NoPadding)"},
@@ -116,6 +125,55 @@ def test_every_restricted_api_is_found():
     methods = [api for api in RESTRICTED_APIS if "->" in api]
     found = features(build_apk(methods=methods, classes=RESTRICTED_APIS.keys() - methods))
     assert {f"api_call::{api}" for api in RESTRICTED_APIS} <= found
+
+
+def with_component(tag, name):
+    """Return an app with a component, and with all that compilers derive from its class's name."""
+    path, simple_name = name.replace(".", "/"), name.rpartition(".")[2]
+    lambda_name = f"lambda$run$0${name.replace('.', '-')}"
+    return build_apk(
+        manifest(components=[element(tag, name, LAUNCHER)]),
+        classes=[path, f"{path}$1"],
+        methods=[f"{path};->{method}" for method in ("<init>", "getSystemService", lambda_name)],
+        strings=[name, path, f"L{path}<", simple_name, f"{simple_name}.java"],
+    )
+
+
+def lasting_features(data):
+    hideable = "activity::", "service_receiver::", "provider::", "url::"
+    return {name for name in features(data) if not name.startswith(hideable)}
+
+
+SEARCHED_TEXTS = [
+    *chain(*_PATTERNS_OF_CALL.values()),
+    *(api for api in RESTRICTED_APIS if "->" not in api),
+    *(SEND_SMS, "Base64", "system/bin/su", "AES", "provider", "android/intent/action/MAIN"),
+]
+
+
+@pytest.mark.parametrize("text", SEARCHED_TEXTS)
+def test_a_component_name_or_a_url_gives_no_feature_of_another_kind(text):
+    word = text.rpartition("->")[2].replace("/", ".")
+    for tag in "activity", "service", "provider":
+        expected = lasting_features(with_component(tag, "a.B"))
+        for name in f"a.{word}", f"{word}Activity", f"a.{word}.B", f"{word}$B":
+            assert lasting_features(with_component(tag, name)) == expected
+    starts = "http://a.example/", "see https://a.example/?q=/", "http://a.example/#/", "ftp://a/L"
+    assert not lasting_features(build_apk(strings=[f"{start}{text};" for start in starts]))
+
+
+def test_one_change_adds_as_many_features_as_the_docs_say():
+    patterns = [*RESTRICTED_APIS, *chain(*_PATTERNS_OF_CALL.values())]
+    classes = {pattern.partition(";")[0] for pattern in patterns}
+    inherited = [pattern[1:] for pattern in patterns if pattern.startswith("*")]
+    methods = [each for each in patterns if "->" in each]
+    methods += [owner + method for owner in classes for method in inherited]
+    assert max(len(code_features(build_dex(methods=[each]))) for each in methods) == 4
+    assert max(len(code_features(build_dex(classes=[each]))) for each in classes) == 2
+    permissions = " ".join(_PERMISSIONS_THAT_IMPLY.values()).split()
+    assert max(len(features(build_apk(manifest(permission(each))))) for each in permissions) == 3
+    launcher = element("activity", "a.provider.B", LAUNCHER, screenOrientation=1)
+    assert len(features(build_apk(manifest(components=[launcher])))) == 6
 
 
 SMS_DEX = build_dex(methods=[SEND_SMS])

@@ -67,7 +67,7 @@ def test_drebin_has_the_hardware_that_we_infer_and_no_other_call(drebin):
     assert len(inferred) == 8
     assert all(listed[name] > 0.99 * count for name, count in inferred.items())
     calls = {name.removeprefix("call::") for row in drebin for name in of_kind(row, "call")}
-    assert {call for call in calls if not call.startswith("Cipher(")} <= SUSPICIOUS_CALLS.keys()
+    assert {call for call in calls if not call.startswith("Cipher(")} <= SUSPICIOUS_CALLS
 
 
 @pytest.mark.slow

@@ -1,37 +1,58 @@
 """The features of a DEX file: restricted APIs, their permissions, suspicious calls and URLs.
 
-Drebin searched the text of the disassembled code. So a name also matches any longer one that starts
-with it, and a URL is spelt as a disassembler quotes it.
+Drebin searched the text of the disassembled code, so a URL is spelt as a disassembler quotes it.
+Such a search would also find a call in a URL or in a component's name, on which no certificate may
+rest. So calls are looked up in the tables of methods and classes instead.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from unswayed.extractors.apk_parser.dex import Dex, read_dex
 from unswayed.extractors.apk_parser.restricted_apis import RESTRICTED_APIS
 from unswayed.extractors.base import UnreadableError
 
-# For each suspicious call, the method that it stands for, or a part of any name or string.
-SUSPICIOUS_CALLS = {
-    "Execution of external commands": "java/lang/Runtime;->exec",
-    "Execution of native code": "android/os/Exec",
-    "HttpPost": "Lorg/apache/http/client/methods/HttpPost",
-    "Obfuscation(Base64)": "Base64",
-    "Read/Write External Storage": "getExternalStorageDirectory",
-    "execHttpRequest": "execHttpRequest",
-    "getDeviceId": "getDeviceId",
-    "getPackageInfo": "getPackageInfo",
-    "getSimCountryIso": "getSimCountryIso",
-    "getSubscriberId": "getSubscriberId",
-    "getSystemService": "getSystemService",
-    "getWifiState": "getWifiState",
-    "printStackTrace": "java/io/IOException;->printStackTrace",
-    "readSMS": "android/telephony/SmsMessage;->getMessageBody",
-    "sendSMS": "sendTextMessage",
-    "setWifiDisabled": "setWifiDisabled",
-    "setWifiEnabled": "setWifiEnabled",
-    "system/bin/su": "system/bin/su",
+# What each suspicious call stands for. A pattern is the name of a class, or the start of a method's
+# name after its class and ";->". The class "*" is any, since a method may be inherited.
+_PATTERNS_OF_CALL = {
+    "Execution of external commands": ["java/lang/Runtime;->exec"],
+    "Execution of native code": ["android/os/Exec"],
+    "HttpPost": ["org/apache/http/client/methods/HttpPost"],
+    "Obfuscation(Base64)": [
+        "android/util/Base64",
+        "java/util/Base64",
+        "org/apache/commons/codec/binary/Base64",
+        "*;->decodeBase64",
+        "*;->encodeBase64",
+    ],
+    "Read/Write External Storage": ["*;->getExternalStorageDirectory"],
+    "execHttpRequest": ["*;->execHttpRequest"],
+    "getDeviceId": ["*;->getDeviceId"],
+    "getPackageInfo": ["*;->getPackageInfo"],
+    "getSimCountryIso": ["*;->getSimCountryIso"],
+    "getSubscriberId": ["*;->getSubscriberId"],
+    "getSystemService": ["*;->getSystemService"],
+    "getWifiState": ["*;->getWifiState"],
+    "printStackTrace": ["java/io/IOException;->printStackTrace"],
+    "readSMS": ["android/telephony/SmsMessage;->getMessageBody"],
+    "sendSMS": ["*;->sendTextMessage"],
+    "setWifiDisabled": ["*;->setWifiDisabled"],
+    "setWifiEnabled": ["*;->setWifiEnabled"],
+}
+_SU_CALL = "system/bin/su"
+SUSPICIOUS_CALLS = frozenset([*_PATTERNS_OF_CALL, _SU_CALL])
+# Drebin's search for a class also found those whose names start with its name. These are the
+# endings of Android's own. Any other such class could be one of the app's components.
+_LONGER_CLASS_NAMES = {
+    "android/media/AudioRecord": "$Builder $OnRecordPositionUpdateListener ingConfiguration",
+    "android/util/Base64": "DataException InputStream OutputStream",
+    "android/webkit/WebView": "$FindListener $HitTestResult $PictureListener $WebViewTransport "
+    "Client Database Fragment",
+    "java/net/DatagramSocket": "Impl ImplFactory",
+    "java/net/Socket": "Address Exception Impl ImplFactory Option Options Permission "
+    "TimeoutException",
+    "java/util/Base64": "$Decoder $Encoder",
 }
 CIPHER_NAME = re.compile(
     r"(AES|ARC4|Blowfish|DES|DESede|PBEWith[\w-]+|RC2|RC4|RSA)(/[\w-]+/[\w-]+)?",
@@ -40,8 +61,9 @@ CIPHER_NAME = re.compile(
 """The algorithms that `call::Cipher(...)` may name, each with an optional mode and padding."""
 
 _GET_CIPHER = b"Ljavax/crypto/Cipher;", b"getInstance"
-_METHOD_SEPARATOR = ";->"
-_PATTERNS = {*SUSPICIOUS_CALLS.values(), *RESTRICTED_APIS}
+_SU_PATH = b"/system/bin/su"
+# In a class's name, another character than these would come before the path.
+_SU_COMMAND = re.compile(rb"""(?:^|["'`=:;,|&(>])""" + _SU_PATH)
 
 _URL = re.compile(r"https?://[!$-_a-z]+")
 _HOST = re.compile(r"https?://([^/:?]*)")
@@ -56,10 +78,14 @@ def code_features(data: bytes) -> set[str]:
     files = list(read_dex(data))
     tables = {id(dex.strings): dex.strings for dex in files}.values()  # A container may share one.
     strings = [string for table in tables for string in table]
-    found = _patterns_found(b"\0".join(strings), (each for dex in files for each in dex.methods))
+    references = _References(files)
 
-    features = {f"call::{call}" for call, pattern in SUSPICIOUS_CALLS.items() if pattern in found}
-    for api in found.intersection(RESTRICTED_APIS):
+    features = {
+        f"call::{call}"
+        for call, patterns in _PATTERNS_OF_CALL.items()
+        if any(map(references.has, patterns))
+    }
+    for api in filter(references.has, RESTRICTED_APIS):
         features.add(f"api_call::{api}")
         if permission := RESTRICTED_APIS[api]:
             features.add(f"real_permission::{permission}")
@@ -67,22 +93,40 @@ def code_features(data: bytes) -> set[str]:
     for string in strings:
         if b"://" in string:
             features.update(f"url::{address}" for address in _addresses(string))
+        if _SU_PATH in string and _names_su(string):
+            features.add(f"call::{_SU_CALL}")
     return features
 
 
-def _patterns_found(text: bytes, methods: Iterable[tuple[bytes, bytes]]) -> set[str]:
-    """Return the patterns that start a method's name, or else occur in the text of the strings."""
-    names_by_class = defaultdict(set)
-    for owner, name in methods:
-        names_by_class[owner].add(name)
+class _References:
+    """The classes and methods that some DEX files refer to."""
 
-    def is_found(pattern: str) -> bool:
-        owner, separator, start = pattern.encode().partition(_METHOD_SEPARATOR.encode())
-        if not separator:
-            return owner in text
-        return any(name.startswith(start) for name in names_by_class[b"L" + owner + b";"])
+    def __init__(self, files: list[Dex]) -> None:
+        types = {name for dex in files for name in dex.types}
+        self._types = {name.lstrip(b"[") for name in types}  # An array refers to its items' class.
+        self._methods_by_type = defaultdict(set)
+        for dex in files:
+            for owner, name in dex.methods:
+                self._methods_by_type[owner].add(name)
+        self._all_methods = set().union(*self._methods_by_type.values())
 
-    return set(filter(is_found, _PATTERNS))
+    def has(self, pattern: str) -> bool:
+        owner, _, method = pattern.partition(";->")
+        if not method:
+            endings = "", *_LONGER_CLASS_NAMES.get(owner, "").split()
+            return any(_descriptor(owner + ending) in self._types for ending in endings)
+        names = self._all_methods if owner == "*" else self._methods_by_type[_descriptor(owner)]
+        start = method.encode()
+        return any(name.startswith(start) for name in names)
+
+
+def _descriptor(class_name: str) -> bytes:
+    return f"L{class_name};".encode()
+
+
+def _names_su(string: bytes) -> bool:
+    """Return whether a string has the path of `su`, other than in a URL or a class's name."""
+    return any(_SU_COMMAND.search(word) for word in string.split() if b"://" not in word)
 
 
 def _ciphers(files: list[Dex]) -> list[str]:

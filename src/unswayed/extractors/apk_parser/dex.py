@@ -35,6 +35,8 @@ class Dex:
     """The tables of one DEX file. Strings stay in the format's variant of UTF-8."""
 
     strings: list[bytes]
+    types: list[bytes]
+    """The descriptor of each class, such as b"Ljava/net/URL;", and of each other type."""
     methods: list[tuple[bytes, bytes]]
     """The class and the name of each method, such as (b"Ljava/net/URL;", b"openStream")."""
     data: bytes
@@ -109,6 +111,7 @@ class _Reader:
         methods = self._table(_METHOD, n_methods, methods_at)
         return Dex(
             strings=strings,
+            types=types,
             methods=[(types[owner], strings[name]) for owner, name in methods],
             data=self._data[start : start + size],
         )
