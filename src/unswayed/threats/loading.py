@@ -31,14 +31,14 @@ _BALL_HINT = (
     "An Lp-ball threat has a norm (linf or l2), a radius, and optionally bounds, such as [-1, 1]."
 )
 # An app's author can rename its components, and build its URLs at run time, at no cost.
-_FREE_TO_HIDE_IN_APPS = ["activity::*", "service_receiver::*", "provider::*", "url::*"]
+FREE_TO_HIDE_IN_APPS = ["activity::*", "service_receiver::*", "provider::*", "url::*"]
 
 
 def presets() -> dict[str, Document]:
     """Return the document of each discrete preset, including those that naming rules bring."""
     documents: dict[str, Document] = {
         "add": {"add": {}},
-        "android": {"add": {}, "remove": {"features": _FREE_TO_HIDE_IN_APPS}},
+        "android": {"add": {}, "remove": {"features": FREE_TO_HIDE_IN_APPS}},
     }
     for rule in NAMING_RULES:
         if rule.preset is not None:

@@ -21,6 +21,7 @@ from unswayed.models.or_features import OrFeatures
 from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat, many_names
 from unswayed.threats.or_features import monotone_or_features
+from unswayed.threats.renaming import renamable_columns
 from unswayed.training.sharded_table import AnyTable, ShardedTable, as_sharded
 from unswayed.util.arrays import IndexArray, index_map
 from unswayed.util.shards import Shards
@@ -90,7 +91,19 @@ class TrainingMatrices:
 
     def allowed_directions(self, threat: Threat) -> AllowedDirections:
         """Return the directions in which each input of the certified submodel can change."""
-        return AllowedDirections.from_normal_forms(threat, self.features, self.or_features)
+        directions = AllowedDirections.from_normal_forms(threat, self.features, self.or_features)
+        return self._with_renamings(directions, threat)
+
+    def directions_without_budget(self, threat: Threat) -> AllowedDirections:
+        """Return those of the `allowed_directions` that use no budget."""
+        directions = AllowedDirections.without_budget(threat, self.features, self.or_features)
+        return self._with_renamings(directions, threat)
+
+    def _with_renamings(self, directions: AllowedDirections, threat: Threat) -> AllowedDirections:
+        can_increase = list(directions.can_increase)
+        for column in renamable_columns(threat, self.features):
+            can_increase[column] = True
+        return replace(directions, can_increase=can_increase)
 
 
 def labelled_rows(table: AnyTable, role: str) -> AnyTable:

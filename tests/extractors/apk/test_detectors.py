@@ -18,7 +18,7 @@ from support.android_table import (
     synthetic_rows,
     write_example_apps,
 )
-from support.apk_fixture import MANIFEST, build_apk, build_zip, manifest, permission
+from support.apk_fixture import MANIFEST, build_apk, build_zip, element, manifest, permission
 
 import unswayed
 from unswayed.extractors.apk import ApkExtractor
@@ -66,6 +66,55 @@ def test_no_certificate_rests_on_component_names_or_urls(budget, few_trees):
     # The uncertified submodel does use those names, so there is something to get wrong.
     only_names = apps.index(set(NAMES[:4]))
     assert scores[only_names] > 0 >= floors[only_names]
+
+
+# Components and URLs that are common in harmless apps, and so are tempting evidence.
+COMMON_NAMES = [f"{kind}::.G{n}" for kind in ("activity", "service_receiver") for n in range(3)]
+COMMON_NAMES += ["provider::.G0", "url::g0.example"]
+SEND_SMS = "permission::android.permission.SEND_SMS"
+
+
+def renamed_app(letter):
+    tags = [(tag, n) for tag in ("activity", "service") for n in range(3)] + [("provider", 0)]
+    components = [element(tag, f".{letter}{n}") for tag, n in tags]
+    root = manifest(permission("SEND_SMS"), components=components)
+    return build_apk(root, strings=[f"http://{letter.lower()}0.example"])
+
+
+def with_common_names(threat, with_number=False, **options):
+    shares = dict.fromkeys(COMMON_NAMES, (0.55, 0.06)) | {SEND_SMS: (0.03, 0.7)}
+    rows = list(synthetic_rows(shares))
+    X = [row["features"][:-1] for row in rows]
+    if with_number:
+        X = [dict.fromkeys(names, 1) | {"size": n % 7} for n, names in enumerate(X)]
+    detector = unswayed.Detector(threat, fpr=0.1, free_share=0, **options)
+    return detector.fit(X, [row["label"] for row in rows])
+
+
+@pytest.mark.parametrize("threat", ["android", "android:0", "android:1", "android:3"])
+def test_a_certificate_survives_renaming_to_the_names_of_harmless_apps(threat, few_trees):
+    with unswayed.Scanner(with_common_names(threat), jobs=1) as scanner:
+        before, after = (scanner.scan_bytes(renamed_app(each), "a.apk")[0] for each in "XG")
+    assert before.certified
+    assert (after.certified, after.score, after.floor) == (True, before.score, before.floor)
+
+
+@pytest.mark.parametrize(
+    ("threat", "options", "is_used"),
+    [
+        ("android:0", {"with_number": True}, False),
+        ("android:1", {"with_number": True}, False),
+        ("android:0", {"model": "mlp", "epochs": 2}, False),
+        ("add:1", {}, True),
+        ({"add": {"budget": 1}, "remove": {"features": ["url::*", "activity::*"]}}, {}, True),
+    ],
+)
+def test_only_the_presets_rules_keep_names_out_of_the_core(threat, options, is_used, few_trees):
+    if "model" in options:
+        pytest.importorskip("torch")
+    detector = with_common_names(threat, **options)
+    plain, renamed = detector.decision_function([{SEND_SMS}, {SEND_SMS, *COMMON_NAMES}])
+    assert (plain != renamed) == is_used
 
 
 def test_a_detector_from_a_table_judges_apps_and_says_what_it_left_out(run, drebin_like):

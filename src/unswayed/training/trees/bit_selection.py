@@ -10,7 +10,6 @@ from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel
 from unswayed.models.sensitivity import BudgetSensitivity
 from unswayed.models.tree_ensemble import Tree, TreeEnsemble
-from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
 from unswayed.training.preprocessing import TrainingMatrices
 from unswayed.training.trees.boosting import BitBooster
@@ -77,8 +76,7 @@ class BitFitter(CoreSelector[Shards[LabelledMatrix]]):
         )
 
     def _unlimited_changes(self, threat: Threat) -> BoolArray:
-        features, or_features = self._matrices.features, self._matrices.or_features
-        return as_mask(AllowedDirections.without_budget(threat, features, or_features))
+        return as_mask(self._matrices.directions_without_budget(threat))
 
     def _tree_fitter(self, threat: Threat, problem: LinearProblem, weights: FloatArray) -> FitTrees:
         is_allowed = problem.is_allowed

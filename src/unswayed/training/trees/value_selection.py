@@ -19,9 +19,9 @@ from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel
 from unswayed.models.plain_flips import possible_flips
 from unswayed.models.tree_ensemble import Tree
-from unswayed.perturbations.directions import AllowedDirections
 from unswayed.threats import Threat
 from unswayed.threats.domains import Domains
+from unswayed.threats.renaming import renamable_columns
 from unswayed.training.preprocessing import TrainingMatrices
 from unswayed.training.trees.counts import FeatureCounts
 from unswayed.training.trees.lightgbm_runner import BoostingOptions
@@ -183,7 +183,9 @@ class ValueFitter(CoreSelector[Table]):
         """Mark the 0/1 inputs that can be set, and in a second row those that can be cleared."""
         features, or_features = self._matrices.features, self._matrices.or_features
         unions = ([features[column] for column in members] for members in or_features)
-        return np.array(possible_flips(threat, [*([feature] for feature in features), *unions]))
+        flips = np.array(possible_flips(threat, [*([feature] for feature in features), *unions]))
+        flips[0, renamable_columns(threat, features)] = True
+        return flips
 
     def _linear_views(self, threat: Threat) -> list[View]:
         """Return the numbers that a linear model reads, whatever the threat's budgets."""
@@ -217,8 +219,7 @@ class ValueFitter(CoreSelector[Table]):
         )
 
     def _unlimited_changes(self, threat: Threat) -> BoolArray:
-        features, or_features = self._matrices.features, self._matrices.or_features
-        bits = as_mask(AllowedDirections.without_budget(threat, features, or_features))
+        bits = as_mask(self._matrices.directions_without_budget(threat))
         return np.hstack([bits, self._view_changes(threat)])
 
     def _worst_case_scores(
