@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from unswayed.extractors.apk_parser import SUFFIXES
 from unswayed.extractors.base import EXTRACTORS, Buffer, Extraction, Extractor
 
 
@@ -10,7 +11,7 @@ class ApkExtractor(Extractor):
 
     name = "apk"
     description = "Android apps"
-    suffixes = (".apk", ".xapk", ".apkm", ".apks")
+    suffixes = SUFFIXES
     priority = 20
     preset = "android"
 

@@ -206,7 +206,8 @@ def test_a_bundle_has_the_features_of_all_its_splits(index):
         ("c.apk", build_apk(methods=[SEND_SMS])),
     ]
     expected = {"permission::android.permission.INTERNET", *SMS_FEATURES}
-    assert features(build_zip([(index, "{}"), ("__MACOSX/._a.apk", "x"), *splits])) == expected
+    others = [(index, "{}"), ("__MACOSX/._a.apk", "x"), ("icon.png", b"\x89PNG")]
+    assert features(build_zip([*others, *splits])) == expected
 
 
 def test_an_app_without_code_gets_a_note():

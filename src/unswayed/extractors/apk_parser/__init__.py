@@ -8,3 +8,5 @@
 The readers are our own because the libraries that we tried return fewer names, and no error, for
 some files that Android accepts. docs/android.md has the cases.
 """
+
+SUFFIXES = (".apk", ".xapk", ".apkm", ".apks", ".aab")

@@ -8,11 +8,14 @@ import re
 import zipfile
 from enum import Enum
 
+from unswayed.extractors.apk_parser import SUFFIXES
 from unswayed.extractors.apk_parser.archive import ZIP_MAGIC, Archive
 from unswayed.extractors.apk_parser.code_features import code_features
 from unswayed.extractors.apk_parser.dex import DEX_MAGIC, DEX_MAGIC_BYTES
 from unswayed.extractors.apk_parser.manifest_features import manifest_features
-from unswayed.extractors.base import Buffer, Extraction, UnreadableError
+from unswayed.extractors.base import HEADER_BYTES, Buffer, Extraction, UnreadableError
+from unswayed.extractors.containers.base import CONTAINERS
+from unswayed.extractors.files import may_be_any
 from unswayed.util.limits import (
     MAX_APP_DEPTH,
     MAX_APP_MEMBERS,
@@ -26,6 +29,8 @@ from unswayed.util.limits import (
 from unswayed.util.text import quote
 
 _MANIFEST = "AndroidManifest.xml"
+_PLAY_BUNDLE_MANIFEST = f"base/manifest/{_MANIFEST}"
+_MACOS_ATTRIBUTES = "__MACOSX/"  # Those of "a.apk" are kept in a member "__MACOSX/._a.apk".
 _INSTALLED_DEX = re.compile(r"classes\d*\.dex")
 # The index files of .xapk, .apkm and .apks bundles, and the names that are given to splits.
 _BUNDLE_MARK = re.compile(
@@ -38,7 +43,8 @@ _MAX_TEXT_MANIFEST_BYTES = 1 << 24
 class _Role(Enum):
     APP = "an APK that Android installs"
     BUNDLE = "the APKs of one app"
-    ASSET = "any other archive inside an app"
+    ASSET = "an archive inside an APK, or an app's expansion file"
+    EXTRA = "any other archive in a bundle"
 
 
 def is_app(data: Buffer) -> bool:
@@ -48,7 +54,7 @@ def is_app(data: Buffer) -> bool:
     try:
         archive = Archive(data)
         has_code = any(_INSTALLED_DEX.fullmatch(entry.orig_filename) for entry in archive.entries)
-        return has_code or _role_of(archive) is not None
+        return has_code or _is_play_bundle(archive) or _role_of(archive) is not None
     except UnreadableError:
         return data.find(_MANIFEST.encode(), 0) >= 0
 
@@ -59,13 +65,23 @@ def read_app(data: Buffer) -> Extraction:
     Raises `UnreadableError` for a fault in anything that Android installs. A fault in any other
     member only keeps the app from being called benign.
     """
+    if DEX_MAGIC.match(data[:DEX_MAGIC_BYTES]):
+        raise UnreadableError(
+            "it is a DEX file, which is an app's code without its manifest; scan the APK that it "
+            "belongs to"
+        )
     if data[: len(ZIP_MAGIC)] != ZIP_MAGIC:
         raise UnreadableError(
-            "it is not a zip archive, as an app is; if it is an encrypted .apkm, scan the APKs "
-            "that its installer unpacks"
+            "it does not start as a zip archive, as an app does; if it is an encrypted .apkm, "
+            "scan the APKs that its installer unpacks"
         )
     archive = Archive(data)
     role = _role_of(archive)
+    if role is None and _is_play_bundle(archive):
+        raise UnreadableError(
+            "it is an Android App Bundle, which Unswayed cannot read; convert it with `bundletool "
+            "build-apks --bundle=app.aab --output=app.apks`, and scan the result"
+        )
     if role is None:
         raise UnreadableError(f"it has no binary {_MANIFEST}, and is not a bundle of APKs")
     walk = _Walk(len(data))
@@ -86,9 +102,12 @@ def _role_of(archive: Archive) -> _Role | None:
     return None
 
 
+def _is_play_bundle(archive: Archive) -> bool:
+    return any(entry.orig_filename == _PLAY_BUNDLE_MANIFEST for entry in archive.entries)
+
+
 def _is_named_apk(name: str) -> bool:
-    # macOS keeps the attributes of "a.apk" in a member "__MACOSX/._a.apk".
-    return name.lower().endswith(".apk") and not name.startswith("__MACOSX/")
+    return name.lower().endswith(".apk") and not name.startswith(_MACOS_ATTRIBUTES)
 
 
 def _is_binary_manifest(archive: Archive, entry: zipfile.ZipInfo) -> bool:
@@ -106,6 +125,12 @@ def _is_installed(name: str, role: _Role) -> bool:
     if role is _Role.BUNDLE:
         return _is_named_apk(name)
     return role is _Role.APP and (name == _MANIFEST or bool(_INSTALLED_DEX.fullmatch(name)))
+
+
+def _may_hold_apps(name: str, header: bytes) -> bool:
+    """Return whether a member looks like any kind of container, or is named like an app."""
+    is_named_app = name.lower().endswith(SUFFIXES) and not name.startswith(_MACOS_ATTRIBUTES)
+    return is_named_app or may_be_any(CONTAINERS, name, header)
 
 
 class _MemberError(UnreadableError):
@@ -150,7 +175,9 @@ class _Walk:
         name = entry.orig_filename
         if entry in archive.marked_as_encrypted:
             self._check_not_encrypted(archive, entry)
-        head = archive.read(entry, DEX_MAGIC_BYTES)
+        # Whoever unpacks a bundle sees these members, whereas only an app opens its own assets.
+        is_exposed = role in (_Role.BUNDLE, _Role.EXTRA) and not name.lower().endswith(".obb")
+        head = archive.read(entry, HEADER_BYTES if is_exposed else DEX_MAGIC_BYTES)
         is_split = role is _Role.BUNDLE and _is_named_apk(name)
         if _is_binary_manifest(archive, entry):
             self.features |= manifest_features(self._unpack(archive, entry, MAX_MANIFEST_BYTES))
@@ -162,10 +189,17 @@ class _Walk:
             inner = Archive(self._unpack(archive, entry, MAX_APP_UNPACKED_BYTES))
             if is_split and _role_of(inner) is not _Role.APP:
                 raise UnreadableError(f"it has no binary {_MANIFEST}")
-            self.read_archive(inner, _Role.APP if is_split else _Role.ASSET, path)
+            is_extra = is_exposed and _role_of(inner) is not _Role.APP
+            other_role = _Role.EXTRA if is_extra else _Role.ASSET
+            self.read_archive(inner, _Role.APP if is_split else other_role, path)
         elif DEX_MAGIC.match(head) or name.endswith(".dex"):
             self.features |= code_features(self._unpack(archive, entry, MAX_DEX_BYTES))
             self.has_code = True
+        if is_exposed and not head.startswith(ZIP_MAGIC) and _may_hold_apps(name, head):
+            raise UnreadableError(
+                "it may hold another app, in a form that is not opened inside a bundle; unpack "
+                "the bundle, and scan its files"
+            )
 
     def _check_not_encrypted(self, archive: Archive, entry: zipfile.ZipInfo) -> None:
         try:
