@@ -98,6 +98,8 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 service.app,
                 http=cast(Any, partial(LimitedConnection, settings=settings)),
+                # uvloop holds the interpreter's lock while it sends, which stalls the workers.
+                loop="asyncio",
                 ws="none",
                 lifespan="off",
                 log_config=None,

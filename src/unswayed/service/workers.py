@@ -29,7 +29,8 @@ from unswayed.service.settings import MAX_ROWS_PER_REQUEST, Settings
 # A larger request would hold up the others that share its thread.
 _MAX_SHARED_FILE_BYTES = 8 << 20
 _MAX_SHARED_ROW_BYTES = 64 << 10
-_MAX_SECONDS_PER_ROUND = 0.02
+# A longer round would take in all clients, and the event loop would idle until its end.
+_MAX_SECONDS_PER_ROUND = 0.002
 
 
 class Job(NamedTuple):
