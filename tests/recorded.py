@@ -320,6 +320,7 @@ def result_fields():
         "audit under a ball": SEEDED_AUDITS["linf"](),
         "attack": attacks.FGSM()(network, x, y, "linf:0.05"),
         "train": unswayed.train(network, [(x, y)], "linf:0.05", validation=[(x, y)], epochs=1),
+        "scan_rows": unswayed.Scanner(detector).scan_rows(ROWS[:1]),
         "validation_": detector.validation_,
         "calibration_": detector.calibration_,
         "threat_": Threat.load(MIXED | REWRITES),
