@@ -31,15 +31,16 @@ _ADVICE: dict[Move, str] = {
     'addition. If an attacker cannot forge one of these features, list it under "except" in the '
     "threat.",
     "remove": "The model's verdicts depend on the removed features, although an attacker can do "
-    "without them. Add features that the malware really needs, and train a certified detector "
-    "under this threat.",
+    "without them. Add features that malicious samples really need. Only a verdict that is "
+    "certified under this threat withstands every removal.",
     "swap": "The model distinguishes between names that an attacker can exchange. Put "
-    "unswayed.Normalizer in front of it and fit it again, or train a certified detector.",
+    "unswayed.Normalizer in front of it and fit it again. A certified detector that is trained "
+    "under this threat merges those names itself.",
     "rewrite": "The model's verdicts depend on the features that a rewrite removes, and not on "
     "those that replace them. A certified detector that is trained under this threat counts both.",
     "set": "The model's verdicts depend on values that the attacker can set. If the threat allows "
-    "more than an attacker can do, narrow its rules. Otherwise train a certified detector under "
-    "this threat.",
+    "more than an attacker can do, narrow its rules. Only a verdict that is certified under this "
+    "threat withstands every such change.",
 }
 _PAST_TENSE: dict[Move, str] = {
     "add": "added",
@@ -151,7 +152,7 @@ class DiscreteSections(AuditSections):
             )
         if self._report.domains:
             caveats.append(_describe_domains(self._report.domains))
-        caveats.append("A proof says nothing about changes outside the threat, such as packing.")
+        caveats.append("A proof says nothing about changes outside the threat.")
         return caveats
 
     def finding_lines(self) -> list[str]:
@@ -168,9 +169,15 @@ class DiscreteSections(AuditSections):
         report = self._report
         intervals = report.sampling_error
         return [
-            PageRate("Malware missed without an attack (FNR)", _exactly(report.fnr), intervals.fnr),
             PageRate(
-                "Malware missed under attack (robust FNR)", report.robust_fnr, intervals.robust_fnr
+                "Malicious samples missed without an attack (FNR)",
+                _exactly(report.fnr),
+                intervals.fnr,
+            ),
+            PageRate(
+                "Malicious samples missed under attack (robust FNR)",
+                report.robust_fnr,
+                intervals.robust_fnr,
             ),
             PageRate("False positives (FPR)", _exactly(report.fpr), intervals.fpr),
         ]

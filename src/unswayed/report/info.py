@@ -71,7 +71,7 @@ def _structure_lines(info: DetectorInfo) -> list[str]:
         lines.append(_CORE_DESCRIPTIONS[info.core])
         if info.has_free_part:
             lines.append(
-                "It also has an uncertified submodel (the free part), which flags more malware "
+                "It also has an uncertified submodel (the free part), which flags more samples "
                 "but with no guarantee."
             )
     return lines

@@ -76,7 +76,7 @@ def comparison_plot(table: Mapping[str, DetectorRates], labels: Mapping[str, str
             )
     axes.set_yticks(range(len(table)), list(table))
     axes.invert_yaxis()
-    axes.set(xlim=(0, 1), xlabel="Malware missed (FNR)")
+    axes.set(xlim=(0, 1), xlabel="Malicious samples missed (FNR)")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return _to_svg(figure)
 
@@ -112,7 +112,9 @@ def changes_figure(steps: Sequence[Step], upper: float) -> Figure:
         [1, longest], [upper, upper], "v--", color=_BLUE, label="at most (proofs)", clip_on=False
     )
     axes.set(xlim=(0, longest), ylim=(0, 1))
-    axes.set(xlabel="Number of allowed changes made", ylabel="Malware missed (robust FNR)")
+    axes.set(
+        xlabel="Number of allowed changes made", ylabel="Malicious samples missed (robust FNR)"
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -144,7 +146,7 @@ class _DetectionPanel(NamedTuple):
 
 
 def detection_plot(report: RocReport) -> Markup:
-    """Plot the certified and the flagged share of malware against the FPR, for each budget."""
+    """Plot the certified and the flagged share of malicious samples by FPR, for each budget."""
     saved = report.validation
     panels = []
     if saved.certified_fnr:
@@ -188,7 +190,7 @@ def _draw_detection_panel(
     )
     axes.axvspan(min_fpr / 2, report.least_supported_rate, color=_GREY, alpha=0.15, linewidth=0)
     axes.set(title=panel.title, xscale="log", xlim=(min_fpr, max_fpr), ylim=(0, 1))
-    axes.set(xlabel="False-positive rate (FPR)", ylabel="Share of malware")
+    axes.set(xlabel="False-positive rate (FPR)", ylabel="Share of malicious samples")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(lambda fpr, _: format_percent(fpr))
     axes.xaxis.set_minor_formatter("")

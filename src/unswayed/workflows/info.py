@@ -46,7 +46,7 @@ def guarantee_limits(model: DetectorModel) -> Iterator[str]:
         )
     if respells_words(threat):
         yield "Misspelling a word, splitting it, or putting it in an image or an attachment."
-    elif threat.naming:
+    elif (threat.naming or "").startswith("windows-api"):
         yield "Packing, and APIs that are resolved at run time."
     if threat.naming or threat.swap:
         yield "Swapping a feature for an alias that the threat does not include."
