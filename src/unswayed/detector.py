@@ -444,8 +444,8 @@ class Detector(ClassifierMixin, BaseEstimator):
         """Convert samples to a table. Warn of missing columns, and of rows outside the domains."""
         model = self._fitted().model
         table = table_of_words(as_table(X, model.vocabulary, "Detector", keep_values=True))
-        if table_headers(table):
-            model.expected_columns.check_table(table)
+        if table_headers(table) or table.categories:
+            self._fitted().expected_columns.check_table(table)
         if outside := model.rows_outside(table):
             row = min(outside)
             warn(

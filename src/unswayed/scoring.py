@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from unswayed.data.expected import ExpectedColumns
 from unswayed.data.groups import GroupCollector
 from unswayed.data.row_batch import RowBatch, row_batches
 from unswayed.data.rows import Row, TrustedRow
@@ -75,10 +76,11 @@ class Scorer:
 
     model: DetectorModel
     kinds: ModelKinds
+    expected: ExpectedColumns
 
     @classmethod
     def from_bundle(cls, bundle: ModelBundle) -> Scorer:
-        return cls(bundle.model, kinds_of(bundle))
+        return cls(bundle.model, kinds_of(bundle), bundle.expected_columns)
 
     def reader(self, trusted: TrustedSigners | None = None) -> SampleReader:
         """Return a reader that gives files the features which this detector was trained on.
@@ -140,6 +142,10 @@ class Scorer:
     def _encode(self, batch: RowBatch) -> tuple[BinaryMatrix, dict[int, str]]:
         """Return the encoding of a batch, and its rows that are outside the domains."""
         model = self.model
+        if self.expected.reads_words:
+            for row in batch.rows:
+                if row.values and not row.unreadable:
+                    self.expected.refuse_unread_text(row.values.items(), f"Row {quote(row.id)}")
         if model.values:
             table = table_from_batches([batch])
             return model.encode(table), model.rows_outside(table)

@@ -3,6 +3,7 @@
 import csv
 import json
 import mailbox
+import re
 from pathlib import Path
 
 import pytest
@@ -155,6 +156,89 @@ def test_other_columns_are_left_out_with_a_warning(run, mail_model):
     result = run("scan", mail_model, "t.jsonl", "--text-column", "body", "--json")
     assert result.lines[0]["verdict"] == "benign"
     assert "other columns are left out" in result.err
+
+
+@pytest.mark.parametrize("column", ["sms_body", "money"])  # The second is a word of the model too.
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_a_text_is_never_judged_unread(run, mail_model, column, suffix):
+    Path("t.csv").write_text(f"label,sender,{column}\n1,bob,{SPAM}\n0,ann,lunch at noon\n")
+    path = f"u.{suffix}"
+    assert run("convert", "t.csv", "--text-column", column, "-o", path).status == 0
+    for command in (
+        ("scan", mail_model, path, "--json"),
+        ("diff", mail_model, mail_model, path),
+        ("audit", mail_model, path),
+        ("calibrate", mail_model, path, "--fpr", 0.5, "-o", "c"),
+    ):
+        result = run(*command)
+        assert (result.status, result.out) == (2, "")
+        assert f"give --text-column '{column}'" in result.err
+    scanned = run("scan", mail_model, path, "--text-column", column, "--json")
+    assert [verdict["verdict"] for verdict in scanned.lines] == ["malicious", "benign"]
+
+
+@pytest.mark.usefixtures("in_an_empty_folder")
+def test_python_never_judges_a_text_unread(mail_model, text_detector):
+    table = unswayed.read_table(write_texts("t.csv", [(SPAM, 1)]), categorical="body")
+    with unswayed.Scanner(mail_model) as scanner:
+        for call in (
+            lambda: scanner.scan_rows([{"id": "a", "values": {"body": SPAM}}]),
+            lambda: scanner.scan_rows([{"id": "a long name " * 9, "to": "me", "body": SPAM}]),
+            lambda: scanner.scan_paths("t.csv"),
+            lambda: text_detector.predict(table),
+            lambda: text_detector.predict([{"body": SPAM}]),
+            lambda: unswayed.audit(text_detector, table),
+        ):
+            with pytest.raises(unswayed.UnswayedError, match="give --text-column 'body'"):
+                call()
+
+
+def test_a_model_with_an_extractor_refuses_a_table_without_its_columns(run, mail_model):
+    Path("t.csv").write_text("label,x1,x2\n1,1,0\n")
+    for command in "scan", "audit":
+        result = run(command, mail_model, "t.csv")
+        assert result.status == 2
+        assert "shares no column with the model" in result.err
+    Path("t.csv").write_text(f"{SPAM.replace(' ', ',')}\n1,1,1,1,1,1\n")
+    assert run("scan", mail_model, "t.csv", "--json").lines[0]["verdict"] == "malicious"
+
+
+def test_training_names_the_option_for_a_column_of_text(run):
+    write_texts("t.csv", [("645", 0), *labelled_texts(200)])
+    refused = run("train", "t.csv", "--threat", "text:5", *OPTIONS, "-o", "m")
+    assert refused.status == 2
+    assert "give --text-column 'body'" in refused.err
+    warned = run("train", "t.csv", "--threat", "add", *OPTIONS, "-o", "m")
+    assert "give --text-column" in warned.err
+    assert "--categorical" not in refused.err + warned.err
+
+
+def test_a_second_text_column_is_refused(run, mail_model, texts_file):
+    for command in ("scan", mail_model, texts_file), ("serve", "missing.unswayed"):
+        result = run(*command, "--text-column", "subject", "--text-column=body")
+        assert result.status == 2
+        assert "only once" in result.err
+    with pytest.raises(unswayed.UnswayedError, match="one column's name"):
+        unswayed.read_table(texts_file, text_column=["subject", "body"])
+
+
+def test_a_text_without_words_has_the_note_of_an_empty_message(mail_model):
+    with unswayed.Scanner(mail_model, text_column="body") as scanner:
+        [empty] = scanner.scan_bytes(message(""), "a.eml")
+        verdicts = scanner.scan_rows([{"body": ""}, {"body": None}, {"body": "lunch"}])
+    assert "no words" in empty.note
+    assert [verdict.note for verdict in verdicts] == [empty.note, empty.note, None]
+
+
+def test_reports_on_mail_do_not_speak_of_programs(run, mail_model, texts_file):
+    column = "--text-column", "body"
+    audited = run("audit", mail_model, texts_file, *column, "--threat", "text", "--html", "a.html")
+    run("train", texts_file, *column, "--threat", "text:2", *OPTIONS, "-o", "m", "--html", "t.html")
+    pages = Path("a.html").read_text(), Path("t.html").read_text()
+    for text in audited.out, run("info", mail_model).out, *pages:
+        assert not re.search("malware|packing|train a certified", text, re.IGNORECASE)
+    assert "text:5" in pages[1]
+    assert "'android:N', 'text:N'" in run("rules", texts_file, "--threat", "txt").err
 
 
 def test_a_detector_is_audited_on_words_also_inside_a_search(text_table, text_detector):

@@ -95,7 +95,8 @@ def described(name, value):
 
 
 def explanations(model, table):
-    [verdicts] = Scorer(model, ModelKinds(None, [], [])).scan_rows(table_rows(table), explain=True)
+    scorer = Scorer(model, ModelKinds(None, [], []), model.expected_columns)
+    [verdicts] = scorer.scan_rows(table_rows(table), explain=True)
     return [verdict.explanation for verdict in verdicts]
 
 

@@ -49,6 +49,7 @@ def detector_target(
     """
     model = bundle.model
     threat = threat or model.threat
+    replace(bundle.expected_columns, used_features=()).check_table(table)
     check_changed_codes(model.encoder, table, threat, numeric)
     # The threat can also move a feature that this table lacks.
     found = {

@@ -75,6 +75,15 @@ def refuse_inapplicable_flags(context: Context, is_for_images: bool) -> None:
             )
 
 
+def refuse_repeated_text_column(given: list[str | None]) -> None:
+    """Refuse a second --text-column among the given parameters: it would replace the first."""
+    if given.count("text_column") > 1:
+        raise UnswayedError(
+            "--text-column can be given only once. Join the texts, such as a subject and a body, "
+            "into one column, with a space between them."
+        )
+
+
 def refuse_together(flags: dict[str, object]) -> None:
     """Refuse the flags, given by name with their values, if all of them are set."""
     if all(flags.values()):

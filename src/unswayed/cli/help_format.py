@@ -15,6 +15,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from unswayed.cli.flag_checks import refuse_repeated_text_column
+
 # The columns in which the descriptions start.
 _OPTION_COLUMN = 24
 _COMMAND_COLUMN = 14
@@ -43,6 +45,11 @@ class Heading(StrEnum):
 
 class CommandWithHeadings(TyperCommand):
     """A command whose help groups its options by task, and ends with its epilog as examples."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        refuse_repeated_text_column([parameter.name for parameter in given])
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         entries = defaultdict(list)

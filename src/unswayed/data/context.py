@@ -67,6 +67,16 @@ class ReadContext:
         """Whether the rows are for models that say which features they use, and of which type."""
         return bool(self._expected) and all(expected.used_features for expected in self._expected)
 
+    @property
+    def expects_words(self) -> bool:
+        """Whether the rows are for a model that reads words, though no text column was named."""
+        return any(expected.reads_words for expected in self._expected)
+
+    def refuse_unread_text(self, path: Path, cells: Sequence[tuple[str, str]]) -> None:
+        """Raise UnswayedError if a model that reads words would miss these named texts."""
+        for expected in self._expected:
+            expected.refuse_unread_text(cells, str(path))
+
     def needs_a_number(self, name: str) -> bool:
         """Return whether a model uses this column, and not as a category."""
         return any(

@@ -11,6 +11,7 @@ from functools import cached_property
 from unswayed.data.column_names import fold_name, possibly_similar, similar_names
 from unswayed.data.provenance import Header
 from unswayed.data.table import Table, table_headers
+from unswayed.data.unread_text import describe_unread_text, longest_text
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.text import format_count, format_list, quote
 
@@ -34,6 +35,10 @@ class ExpectedColumns:
     """The columns that the model knows as numbers, so that `time` or `id` is a feature there."""
     merges_spellings: bool = False
     """Whether the model ignores letter case, so that similar names are really different words."""
+    extractor: str | None = None
+    """The extractor that made the model's training rows, if the model records one."""
+    reads_words: bool = False
+    """Whether that extractor's features are the words of a text."""
 
     @property
     def possibly_numeric(self) -> Collection[str]:
@@ -48,8 +53,19 @@ class ExpectedColumns:
     def _folded_forms(self) -> set[str]:
         return {fold_name(self.normal_form(name)) for name in self.known_names}
 
+    def refuse_unread_text(self, cells: Iterable[tuple[str, object]], source: str) -> None:
+        """Raise UnswayedError if the model reads words, and one of these named values is a text."""
+        if self.reads_words:
+            unknown = (cell for cell in cells if cell[0] not in self.categorical)
+            if (column := longest_text(unknown)) is not None:
+                raise UnswayedError(f"{source}: {describe_unread_text(column)}")
+
     def check_table(self, table: Table) -> list[str]:
         """Check each header of a table, and return the warnings that were given."""
+        categories = (table.categories or {}).items()
+        self.refuse_unread_text(
+            ((name, text) for name, texts in categories for text in texts), "In the table"
+        )
         allow_missing = bool(table.provenance and table.provenance.allow_missing_columns)
         messages = (self.check(header, allow_missing) for header in table_headers(table))
         return [message for message in messages if message]
@@ -61,7 +77,10 @@ class ExpectedColumns:
         ------
         UnswayedError
             If the header seems to have one of them under another spelling, unless `allow_missing`.
+            Also if the model records its extractor, and knows none of the header's columns.
         """
+        if self.extractor and not any(map(self.resembles_a_known_name, header.columns)):
+            raise UnswayedError(self._describe_unrelated(header))
         missing = self.missing(header.columns)
         if not missing:
             return None
@@ -105,6 +124,17 @@ class ExpectedColumns:
         if not missing_forms:
             return []
         return [name for name in self.known_names if self.normal_form(name) in missing_forms]
+
+    def _describe_unrelated(self, header: Header) -> str:
+        remedy = (
+            "Name the column that holds the text with --text-column."
+            if self.reads_words
+            else "Give the files themselves, or a table that `unswayed extract` made of them."
+        )
+        return (
+            f"{header.source} shares no column with the model, whose features are from the "
+            f"extractor {self.extractor}, such as {format_list(self.known_names[:2])}. {remedy}"
+        )
 
     def _find_misspelt(self, missing: list[str], names: Iterable[str]) -> list[tuple[str, str]]:
         """Pair missing features with names that resemble them and are unknown to the model."""

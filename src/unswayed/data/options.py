@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from unswayed.errors import UnswayedError
 from unswayed.util.files import StrPath
 
 OneOrMore = str | int | Collection[str] | None
@@ -55,6 +56,11 @@ class ReadOptions:
         categorical: OneOrMore = None,
     ) -> "ReadOptions":
         """Create the options from a user's values. The keywords are the command's flags."""
+        if not isinstance(text_column, str | None):
+            raise UnswayedError(
+                f"text_column must be one column's name, and is {text_column!r}. Join several "
+                "texts into one column, with a space between them."
+            )
         return cls(
             label_column=label_column,
             id_column=id_column,

@@ -11,9 +11,17 @@ from unswayed.data.row_batch import RowBatch
 from unswayed.data.rows import Row
 from unswayed.data.table import Table, table_from_rows, table_rows
 from unswayed.errors import warn
+from unswayed.extractors.kinds import extractor_of
 from unswayed.extractors.mail import MAIL
 from unswayed.util.limits import MAX_FEATURES_PER_ROW
 from unswayed.util.text import format_list, quote
+
+NO_WORDS_NOTE = "it has no words, so the verdict rests on no evidence"
+
+
+def reads_words(record: str | None) -> bool:
+    """Return whether a model with this record of its extractor, such as "mail/1", reads words."""
+    return extractor_of(record) is MAIL
 
 
 def row_of_words(row: Row, column: str) -> Row:
@@ -30,7 +38,8 @@ def row_of_words(row: Row, column: str) -> Row:
     if len(words) > MAX_FEATURES_PER_ROW:
         reason = f"it has over {MAX_FEATURES_PER_ROW:,} features, the limit"
         return replace(row, features=None, values=None, unreadable=reason)
-    return replace(row, features=words, values=None, extractor=MAIL.record)
+    note = row.note if words else row.note or NO_WORDS_NOTE
+    return replace(row, features=words, values=None, note=note, extractor=MAIL.record)
 
 
 class WordReader:

@@ -3,8 +3,10 @@
 Training returns a `ModelBundle`, and a detector's model file stores exactly one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from unswayed.data.expected import ExpectedColumns
+from unswayed.extractors.text_column import reads_words
 from unswayed.models.config import DetectorConfig
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.detection import Validation
@@ -30,3 +32,9 @@ class ModelBundle:
     """The record of the latest calibration, if the thresholds were set again after training."""
     extractor: str | None = None
     """The extractor and version whose features the model is for, such as "pe/1", if known."""
+
+    @property
+    def expected_columns(self) -> ExpectedColumns:
+        """The columns that a table needs, and what else the record of the extractor requires."""
+        columns = self.model.expected_columns
+        return replace(columns, extractor=self.extractor, reads_words=reads_words(self.extractor))

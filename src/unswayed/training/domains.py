@@ -9,6 +9,7 @@ import numpy as np
 
 from unswayed.data.domains import changed_codes, table_domains
 from unswayed.data.table import Table, has_values
+from unswayed.data.unread_text import longest_text, text_column_advice
 from unswayed.errors import UnswayedError, warn
 from unswayed.models.domain_check import check_categories
 from unswayed.threats import Threat
@@ -46,6 +47,7 @@ def fit_domains(
         codes = domains.keys() & changed_codes(table, threat, numeric)
         domains |= dict.fromkeys(codes, Domain("categorical"))
         check_categories(table, domains)
+    _refuse_unread_text(tables[0], threat)
     _refuse_counts_of_words(domains, threat)
     _keep_swappable_features_plain(domains, threat)
     if listed := sorted(domains.keys() & threat.listed_names):
@@ -54,6 +56,22 @@ def fit_domains(
             "0/1 features. Write a [[change]] rule for a number or a category."
         )
     return domains | _categorical_domains(tables[0], domains)
+
+
+def _refuse_unread_text(table: Table, threat: Threat) -> None:
+    """Refuse text where the threat expects words, since each whole text would be one category."""
+    column = longest_text(
+        (name, text)
+        for name, texts in (table.categories or {}).items()
+        if is_movable_count(threat, name)
+        for text in texts
+    )
+    if column is not None:
+        raise UnswayedError(
+            f"Under this threat a detector reads words, but each cell of {quote(column)} would be "
+            f"one category. {text_column_advice(column)} If it does hold categories, start its "
+            "name with @."
+        )
 
 
 def _refuse_counts_of_words(domains: Domains, threat: Threat) -> None:

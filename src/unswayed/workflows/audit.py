@@ -218,7 +218,7 @@ def _prepare_detector(
             f"{request.model} and the tables have their own feature names. "
             "Leave out --feature-names."
         )
-    expected = replace(bundle.model.expected_columns, used_features=())
+    expected = replace(bundle.expected_columns, used_features=())
     if request.read_options.text_column:
         expected = ExpectedColumns(known_names=())
     table, n_unreadable = _read_data(request, expected)

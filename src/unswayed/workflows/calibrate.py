@@ -55,7 +55,7 @@ def calibrate(
         collector = GroupCollector(column=column)
     reader = SampleReader(kinds_of(bundle), reports_other_kinds=False)
     reader = with_signers(reader, as_features=bundle.model.knows_signers)
-    rows = read_inputs(distinct_paths, options, reader, jobs, [bundle.model.expected_columns])
+    rows = read_inputs(distinct_paths, options, reader, jobs, [bundle.expected_columns])
     if confidence is not None and collector is None:
         rows = _suggesting_groups(rows, distinct_paths)
     files = base_names(distinct_paths)

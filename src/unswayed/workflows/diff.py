@@ -42,7 +42,7 @@ def diff_inputs(
     scorers = Scorer.from_bundle(old), Scorer.from_bundle(new)
     reader = SampleReader(common_kinds([scorer.kinds for scorer in scorers]))
     reader = with_signers(reader, as_features=old.model.knows_signers or new.model.knows_signers)
-    expected = [scorer.model.expected_columns for scorer in scorers]
+    expected = [scorer.expected for scorer in scorers]
     return diff(*scorers, read_inputs(inputs, options, reader, jobs, expected))
 
 

@@ -110,6 +110,13 @@ class ColumnSample:
         )
         if not self._texts:
             return f"{self._describe(next(iter(self._counts)))} as a string. {advice}"
+        lists = list(filter(_LIST_OR_SENTENCE.search, self._counts))
+        if 2 * len(lists) >= len(self._counts):
+            return (
+                f"{self._describe(lists[0])}, and each such cell is read as one category. If it is "
+                "free text, give --text-column. If it lists features, give each a column. If it is "
+                "not a feature, give --ignore-column."
+            )
         if numbers := self._plain_numbers():
             return f"{self._describe(self._texts[0])} beside {quote(numbers[0])}. {advice}"
         flags = [text for text in self._counts if _is_bit(text) or text.casefold() in _FLAG_WORDS]
@@ -118,13 +125,6 @@ class ColumnSample:
         damaged = list(filter(looks_like_a_number, self._counts))
         if self._are_majority(damaged):
             return f"{self._describe(self._texts[0])}, which is not a plain number. {advice}"
-        lists = list(filter(_LIST_OR_SENTENCE.search, self._counts))
-        if 2 * len(lists) >= len(self._counts):
-            return (
-                f"{self._describe(lists[0])}, and each such cell is read as one category. If it is "
-                "free text, give --text-column. If it lists features, give each a column. If it is "
-                "not a feature, give --ignore-column."
-            )
         n_cells = self._counts.total()
         if n_cells >= _MIN_ROWS_FOR_AN_ID and len(self._counts) >= 0.9 * n_cells:
             return (

@@ -11,7 +11,7 @@ from pathlib import Path
 from unswayed.data.context import ReadContext
 from unswayed.data.labels import MISSING_WORDS
 from unswayed.data.options import ReadOptions
-from unswayed.data.parsing.cells import parse_bit, parse_number
+from unswayed.data.parsing.cells import is_missing, parse_bit, parse_number
 from unswayed.data.parsing.column_types import GridDialect, NumberedCells, take_sample
 from unswayed.data.parsing.columns import (
     ColumnRoles,
@@ -72,6 +72,8 @@ def read_grid(
     feature_cells = None
     if not roles.cells_are_names:
         names = {column: header[column] for column in roles.features}
+        if context.expects_words:
+            context.refuse_unread_text(path, list(_texts(names, first_rows, context.options)))
         text_names = filter(None, [context.options.text_column])
         context.declare_columns(path, [*names.values(), *text_names])
         if not context.has_fitted_models:  # Their features have known types, so no row need wait.
@@ -96,6 +98,17 @@ def read_grid(
             f"{path}: skipped {format_count(n_skipped, 'empty row')}. If those are samples "
             "without any feature, give the table a column of ids."
         )
+
+
+def _texts(
+    names: dict[int, str], rows: list[Sequence[str]], options: ReadOptions
+) -> Iterator[tuple[str, str]]:
+    """Yield each cell of the named columns that is neither a number nor missing, with its name."""
+    for cells in rows:
+        for column, cell in enumerate(map(str.strip, cells)):
+            is_given = column in names and not is_missing(cell) and cell not in options.absent
+            if is_given and parse_number(cell, decimal_comma=True) is None:
+                yield names[column], cell
 
 
 def _header_position(first_rows: list[Sequence[str]], options: ReadOptions) -> int:

@@ -20,6 +20,7 @@ from unswayed.data.parsing.python_rows import as_json_object
 from unswayed.data.parsing.records import EXAMPLE_ROW, match_keys, report_keys, row_from_fields
 from unswayed.data.row_batch import MAX_BATCH_ROWS, RowBatch
 from unswayed.data.rows import Row, default_id, row_error
+from unswayed.data.unread_text import describe_unread_text, longest_text
 from unswayed.errors import UnswayedError, warn
 from unswayed.util.limits import MAX_FEATURES_PER_ROW, TOO_MANY_FEATURES, check_nesting
 from unswayed.util.text import format_list
@@ -27,6 +28,7 @@ from unswayed.util.text import format_list
 _MAX_BATCH_CHARACTERS = 16 << 20
 # Fewer lines than this are decoded in less time than it takes to import Arrow.
 _MIN_LINES_FOR_ARROW = 1000
+_CONTENT_FIELDS = ("features", "values", "text", "unreadable")
 
 # Python's `json` module writes these, though they are not JSON.
 _NAN_OR_INFINITY = re.compile(r'":\s*+(NaN|-?Infinity)')
@@ -148,6 +150,8 @@ class LineParser:
         fields = {field: record[key] for field, key in self._key_of.items()}
         if "features" not in fields and is_ember_record(record):
             fields |= ember_fields(record)
+        if fields.keys().isdisjoint(_CONTENT_FIELDS):
+            self._refuse_unnamed_text(record)
         ignored = self._ignored
         if ignored and isinstance(fields.get("values"), dict):
             self._ignored_and_found.update(ignored.intersection(fields["values"]))
@@ -160,6 +164,13 @@ class LineParser:
         if row.values:
             self._context.note_strings(self._path, row_number, row)
         return row
+
+    def _refuse_unnamed_text(self, record: dict[str, Any]) -> None:
+        """Raise UnswayedError if a record without features seems to hold a text instead."""
+        used = set(self._key_of.values())
+        key = longest_text(item for item in record.items() if item[0] not in used)
+        if key is not None and self._context.expects_words:
+            raise UnswayedError(describe_unread_text(key))
 
     def _match(self, keys: tuple[str, ...]) -> None:
         key_of = match_keys(keys, self._context.options)

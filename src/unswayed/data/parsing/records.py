@@ -24,7 +24,8 @@ from unswayed.util.text import format_list, quote
 EXAMPLE_ROW = 'A row looks like {"id": "a.exe", "label": 1, "features": ["kernel32.dll:Sleep"]}.'
 _EXAMPLES = (
     f'{EXAMPLE_ROW} With numbers or categories, it looks like {{"label": 1, "values": '
-    '{"size": 512, "packer": "UPX"}}. Save a DataFrame with `to_parquet` or `to_csv` instead.'
+    '{"size": 512, "packer": "UPX"}}. If a key holds free text, name it with --text-column. '
+    "Save a DataFrame with `to_parquet` or `to_csv` instead."
 )
 _BITS_AS_TEXT = frozenset(["0", "1", "0.0", "1.0"])
 
