@@ -8,6 +8,7 @@ from unswayed.data.table import Table
 from unswayed.threats import Threat
 from unswayed.threats.domains import BINARY_WITH_GAPS, NUMERIC, Domain
 from unswayed.threats.patterns import matches
+from unswayed.threats.signers import refuse_signer_as_category
 
 
 def table_domains(table: Table, threat: Threat, numeric: Collection[str] = ()) -> dict[str, Domain]:
@@ -28,6 +29,7 @@ def table_domains(table: Table, threat: Threat, numeric: Collection[str] = ()) -
         for column in np.flatnonzero(is_numeric | has_gaps)
     }
     for name, categories in (table.categories or {}).items():
+        refuse_signer_as_category(name, categories)
         domains[name] = Domain("categorical", tuple(categories))
     return domains
 

@@ -11,15 +11,35 @@ from a user's own extractor, is an ordinary feature.
 from collections.abc import Iterable
 from itertools import repeat
 
+from unswayed.errors import UnswayedError
 from unswayed.threats.protocol import DiscreteThreat
+from unswayed.util.text import quote
 
 SIGNER_PREFIX = "@signer=key-sha256:"
 """A verified signer's feature is this, and then the SHA-256 digest of its public key in hex."""
+_SIGNER_COLUMN = SIGNER_PREFIX.partition("=")[0]
 
 
 def has_verified_signer(names: Iterable[str]) -> bool:
     """Return whether any of these features stands for the key of a verified signature."""
     return any(map(str.startswith, names, repeat(SIGNER_PREFIX)))
+
+
+def refuse_signer_as_category(name: str, categories: Iterable[object]) -> None:
+    """Raise UnswayedError if a categorical column holds verified signers.
+
+    Only a `[[change]]` rule moves a category, so a proof could rest on such a signer.
+    """
+    if not name.startswith(_SIGNER_COLUMN):
+        return
+    spellings = (text for each in categories for text in (str(each), f"{name}={each}"))
+    if has_verified_signer(spellings):
+        raise UnswayedError(
+            f"{quote(name)} holds verified signers as categories. Any edit removes a signer, and a "
+            "category cannot express that. Give each signer as a 0/1 feature, as `extract "
+            f'--signers` does: {{"{SIGNER_PREFIX}...": 1}}. A DictVectorizer or a FeatureHasher '
+            "reads both forms alike."
+        )
 
 
 def is_free_to_remove(threat: DiscreteThreat, name: str) -> bool:
