@@ -9,7 +9,7 @@ import pytest
 from support.pe_fixture import build_pe
 from support.signing import authority, identity, sign
 
-from unswayed import Detector, load
+from unswayed import Detector, Scanner, UnswayedError, load
 from unswayed.workflows.synthetic import synthetic_rows
 
 ROOT = authority("Root")
@@ -149,3 +149,8 @@ def test_real_programs_verify_by_key_and_by_chain(run, model_file, listed):
     lines = run("scan", model_file, *WHEELS, "--json", "--trusted-signers", "trusted").lines
     words = "chain verifies" if listed == "issuers" else "trusted signer"
     assert {line["id"] for line in lines if words in line.get("reason", "")} == signed
+
+
+def test_a_scanner_needs_the_path_of_a_list(model_file):
+    with pytest.raises(UnswayedError, match="path of one file, and is a list"):
+        Scanner(model_file, trusted_signers=["trusted.txt"])

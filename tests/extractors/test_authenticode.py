@@ -1,15 +1,16 @@
 """Tests that only an intact signature, by a listed key or under a listed root, gives trust."""
 
-import re
 import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from asn1crypto import x509 as asn1_x509
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization.pkcs7 import serialize_certificates
 from support import signing
 from support.pe_fixture import OPTIONAL_HEADER, build_pe, patched
 from support.signing import (
@@ -83,30 +84,46 @@ def test_signatures_are_verified_only_on_request_and_never_in_the_main_process()
         only_trusts.extract_in_main_process(image)
 
 
-@pytest.mark.slow
-def test_a_change_to_any_byte_that_can_be_checked_removes_the_trust():
-    def unsigned(value):
-        return [time_stamp(identity("Clock", ROOT), value)]
+def signed_with_time_stamp():
+    return sign(IMAGE, VENDOR, unsigned=lambda value: [time_stamp(identity("Clock", ROOT), value)])
 
-    image = sign(IMAGE, VENDOR, unsigned=unsigned)
-    extractor = trusting(VENDOR.feature)
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make_image", "signer", "mask"),
+    [(signed_with_time_stamp, VENDOR, 0x40), (lambda: sign(IMAGE, STRANGER), STRANGER, 1)],
+)
+def test_a_change_to_any_byte_but_the_checksum_removes_the_trust(make_image, signer, mask):
+    image = make_image()
+    extractor = trusting(signer.feature)
     accepted = []
     for offset, byte in enumerate(image):
         try:
-            extraction = extractor.extract(patched(image, offset, byte ^ 0x40, "B"))
+            extraction = extractor.extract(patched(image, offset, byte ^ mask, "B"))
         except UnreadableError:
             continue
         if extraction.trusted_because or signers_in(extraction):
             accepted.append(offset)
-    # With another issuer, the last certificate of a chain is one that nothing here can verify.
-    last_issuer = ROOT.chain[0].issuer.public_bytes()
-    issuer_at = ROOT.chain[0].public_bytes(signing.DER).index(last_issuer)
-    unverifiable = {
-        found.start() + issuer_at + offset
-        for found in re.finditer(re.escape(ROOT.chain[0].public_bytes(signing.DER)), image)
-        for offset in range(len(last_issuer))
-    }
-    assert set(accepted) - unverifiable == {*range(CHECKSUM, CHECKSUM + 4)}
+    assert set(accepted) == {*range(CHECKSUM, CHECKSUM + 4)}
+
+
+def test_fields_that_no_signature_covers_are_checked():
+    signers = (identity("Vendor", ISSUER) for _ in range(100))
+    signer = next(each for each in signers if each.chain[0].signature[-1] % 2 == 0)
+    image = sign(IMAGE, replace(signer, chain=signer.chain[:1]))
+    unused_bits = image.index(signer.chain[0].signature) - 1
+    outer_algorithm = unused_bits - 3  # Its last byte names the hash function.
+    by_rsa = sign(IMAGE, RSA_VENDOR)
+    rsa_algorithm = signing.oid("1.2.840.113549.1.1.1")
+    names_sha1 = by_rsa.rindex(rsa_algorithm) + len(rsa_algorithm) - 1
+    extractor = trusting(f"{signer.feature}\n{RSA_VENDOR.feature}")
+    for intact, offset, byte in (
+        (image, unused_bits, 1),
+        (image, outer_algorithm, 3),
+        (by_rsa, names_sha1, 5),
+    ):
+        assert extractor.extract(intact).trusted_because
+        assert "malformed" in extractor.extract(patched(intact, offset, byte, "B")).note
 
 
 def faulty_files():
@@ -224,6 +241,18 @@ def test_a_chain_must_verify(is_trusted, signer):
     assert ("does not verify" in (extraction.note or "")) == (names_root and not is_trusted)
 
 
+def test_a_chain_with_a_certificate_of_version_1_is_refused_with_that_cause():
+    signer = identity("Vendor", ROOT, [])
+    fields = asn1_x509.Certificate.load(signer.chain[0].public_bytes(signing.DER))
+    fields["tbs_certificate"]["version"] = "v1"
+    signed = fields["tbs_certificate"].dump(force=True)
+    fields["signature_value"] = ROOT.key.sign(signed, ec.ECDSA(hashes.SHA256()))
+    old = x509.load_der_x509_certificate(fields.dump(force=True))
+    image = sign(IMAGE, replace(signer, chain=(old,)))
+    assert "version 1" in trusting(ROOT.pem).extract(image).note
+    assert trusting(signer.feature).extract(image).trusted_because
+
+
 def test_a_listed_signer_cannot_vouch_for_another():
     image = sign(IMAGE, identity("Other", VENDOR))
     assert trusting(VENDOR.pem).extract(image).trusted_because is None
@@ -251,6 +280,7 @@ def ways_to_list():
         "mixed": STRANGER.pem + digits,
         "colons": bytes.fromhex(digits).hex(":").upper(),
         "thumbprint": VENDOR.chain[0].fingerprint(hashes.SHA256()).hex(),
+        "openssl": f"sha256 Fingerprint={VENDOR.chain[0].fingerprint(hashes.SHA256()).hex(':')}",
     }
 
 
@@ -271,6 +301,9 @@ BAD_LISTS = {
     "line 2.*anyone can put it.*extract --signers": f"{VENDOR.feature}\nMicrosoft Corporation",
     "A name cannot": "@signer=Contoso",
     "SHA-1 thumbprint": "ab" * 20,
+    "Fingerprint.* is a SHA-1": "SHA1 Fingerprint=" + ":".join(["AB"] * 20),
+    "p7b.*-inform DER": serialize_certificates([*VENDOR.chain], signing.DER),
+    "p7b.*-inform PEM": serialize_certificates([*VENDOR.chain], serialization.Encoding.PEM),
     "63 digits": VENDOR.feature[:-1],
     "lists no signer": "# nothing\n",
     "line 1: this is not a certificate": ROOT.pem[:200],

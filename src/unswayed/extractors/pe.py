@@ -81,8 +81,7 @@ class PeExtractor(Extractor):
         if self.trusted:
             if reason := next(filter(None, map(self.trusted.reason_to_trust, signers)), None):
                 return replace(extraction, trusted_because=reason)
-            if any(map(self.trusted.claims_listed_issuer, signers)):
-                note = "its signer names a trusted issuer, but its chain does not verify"
+            if note := next(filter(None, map(self.trusted.note_on_chain, signers)), None):
                 return _with_note(extraction, note)
         return extraction
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,11 @@ def load_trusted_signers(path: StrPath | None) -> TrustedSigners | None:
     """Read the file of `--trusted-signers`, if one was given. This may raise UnswayedError."""
     if path is None:
         return None
+    if not isinstance(path, str | os.PathLike):
+        raise UnswayedError(
+            f"trusted_signers must be the path of one file, and is a {type(path).__name__}. Write "
+            "the signers' fingerprints or PEM certificates into a file, one after another."
+        )
     from unswayed.extractors.authenticode.trust_file import read_trusted_signers
 
     return read_trusted_signers(path)

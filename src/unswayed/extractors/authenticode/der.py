@@ -10,6 +10,7 @@ from typing import NamedTuple
 from asn1crypto import core, parser
 
 INTEGER = 0x02
+BIT_STRING = 0x03
 OCTET_STRING = 0x04
 OID = 0x06
 SEQUENCE = 0x30
@@ -68,6 +69,13 @@ class Element(NamedTuple):
             raise ValueError("an object identifier is empty, too long or cut off")
         dotted: str = core.ObjectIdentifier.load(self.encoding).dotted
         return dotted
+
+
+def sequence_of(elements: list[Element]) -> bytes:
+    """Return the encoding of a sequence."""
+    contents = b"".join(element.encoding for element in elements)
+    encoding: bytes = parser.emit(0, 1, SEQUENCE & 0x1F, contents)
+    return encoding
 
 
 def first_element(data: bytes) -> Element:

@@ -4,7 +4,6 @@ A malformed structure raises ValueError, and a well-formed one that is not accep
 SignatureError. Nothing here decides whether a signer is trusted.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from cryptography import x509
@@ -12,10 +11,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 
+from unswayed.extractors.authenticode.certificates import read_certificate
 from unswayed.extractors.authenticode.der import CONTEXT_0, CONTEXT_1, SET, Element
 from unswayed.extractors.authenticode.table import SignatureError
-
-WEAK_HASHES = (hashes.MD5, hashes.SHA1)
 
 _SIGNED_DATA = "1.2.840.113549.1.7.2"
 _CONTENT_TYPE = "1.2.840.113549.1.9.3"
@@ -31,8 +29,21 @@ _HASHES: dict[str, hashes.HashAlgorithm] = {
     "2.16.840.1.101.3.4.2.3": hashes.SHA512(),
 }
 # A signature's algorithm is named by its type of key, alone or together with a hash function.
-_RSA_ALGORITHMS = {f"1.2.840.113549.1.1.{last}" for last in (1, 4, 5, 11, 12, 13)}
-_ECDSA_ALGORITHMS = {f"1.2.840.10045.{end}" for end in ("2.1", "4.1", "4.3.2", "4.3.3", "4.3.4")}
+_RSA_ALGORITHMS = {
+    "1.2.840.113549.1.1.1": None,
+    "1.2.840.113549.1.1.4": "md5",
+    "1.2.840.113549.1.1.5": "sha1",
+    "1.2.840.113549.1.1.11": "sha256",
+    "1.2.840.113549.1.1.12": "sha384",
+    "1.2.840.113549.1.1.13": "sha512",
+}
+_ECDSA_ALGORITHMS = {
+    "1.2.840.10045.2.1": None,
+    "1.2.840.10045.4.1": "sha1",
+    "1.2.840.10045.4.3.2": "sha256",
+    "1.2.840.10045.4.3.3": "sha384",
+    "1.2.840.10045.4.3.4": "sha512",
+}
 
 Attributes = dict[str, list[Element]]
 """The values of each attribute, by its object identifier."""
@@ -74,7 +85,7 @@ def read_signed_data(
         raise ValueError("the structure has an unknown version")
     content = _content_of(content_info, content_type)
     certificates = [
-        x509.load_der_x509_certificate(certificate.encoding)
+        read_certificate(certificate)
         for certificate in dict.fromkeys(certificate_set.children(CONTEXT_0))
         if not (is_time_stamp and certificate.tag == CONTEXT_1)
     ]
@@ -122,6 +133,8 @@ def verify(signer: SignerInfo, content: bytes, *, allows_bare_digest: bool = Fal
     """
     (signed_digest,) = signer.signed_attributes.get(_MESSAGE_DIGEST, [])
     key = signer.certificate.public_key()
+    if (_RSA_ALGORITHMS | _ECDSA_ALGORITHMS).get(signer.algorithm) not in (None, signer.hash.name):
+        raise ValueError("the signature names two different hash functions")
     try:
         if signed_digest.as_bytes() != digest(content, signer.hash):
             raise InvalidSignature
@@ -134,26 +147,6 @@ def verify(signer: SignerInfo, content: bytes, *, allows_bare_digest: bool = Fal
             raise SignatureError("the signature uses neither RSA with PKCS #1 v1.5 nor ECDSA")
     except InvalidSignature:
         raise SignatureError("the signature does not verify") from None
-
-
-def check_certificates(certificates: list[x509.Certificate], signers: Iterable[SignerInfo]) -> None:
-    """Raise SignatureError unless each certificate is a signer's, or is in the chain above one.
-
-    No signature covers the list of certificates, so a further one is a known place to hide data. A
-    certificate whose issuer is present must have been signed by it.
-    """
-    pending = [signer.certificate for signer in signers]
-    used = set(pending)
-    while pending:
-        certificate = pending.pop()
-        named = [other for other in certificates if other.subject == certificate.issuer]
-        issuers = {issuer for issuer in named if _is_issued_by(certificate, issuer)}
-        if named and not issuers:
-            raise SignatureError("a certificate in the signature was not signed by its issuer")
-        pending += issuers - used
-        used |= issuers
-    if len(used) < len(certificates):
-        raise SignatureError("the signature holds a certificate that it does not need")
 
 
 def read_hash(element: Element) -> hashes.HashAlgorithm:
@@ -196,17 +189,3 @@ def _read_attributes(elements: list[Element]) -> Attributes:
 def _signs_bare_digest(key: rsa.RSAPublicKey, signer: SignerInfo) -> bool:
     recovered = key.recover_data_from_signature(signer.signature, padding.PKCS1v15(), None)
     return recovered == digest(signer.signed_bytes, signer.hash)
-
-
-def _is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
-    try:
-        key, algorithm = issuer.public_key(), certificate.signature_hash_algorithm
-        if isinstance(key, rsa.RSAPublicKey) and isinstance(algorithm, WEAK_HASHES):
-            # The method below refuses these, but a weak signature often accompanies a strong one.
-            signed_bytes = certificate.tbs_certificate_bytes
-            key.verify(certificate.signature, signed_bytes, padding.PKCS1v15(), algorithm)
-        else:
-            certificate.verify_directly_issued_by(issuer)
-    except (InvalidSignature, ValueError, TypeError):
-        return False
-    return True

@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from unswayed.extractors.authenticode import pkcs7
+from unswayed.extractors.authenticode.certificates import WEAK_HASHES, check_certificates
 from unswayed.extractors.authenticode.der import Element, first_element
 from unswayed.extractors.authenticode.pkcs7 import SignedData, SignerInfo
 from unswayed.extractors.authenticode.table import ALIGNMENT, SignatureError, read_table
@@ -105,7 +106,7 @@ def _verify_each(element: Element, file_digest: Callable[[str], bytes]) -> Itera
     if has_other or len(countersignatures) > 1 or len(tokens) > 1:
         raise SignatureError("data has been added to the signature's unsigned attributes")
     countersigners = [_verify_countersignature(value, signed) for value in countersignatures]
-    pkcs7.check_certificates(signed.certificates, [signer, *countersigners])
+    check_certificates(signed.certificates, (s.certificate for s in [signer, *countersigners]))
     for token in tokens:
         _verify_time_stamp(token, signer.signature)
 
@@ -130,7 +131,7 @@ def _verify_time_stamp(element: Element, signature: bytes) -> None:
     is_for_signature = stamped.as_bytes() == pkcs7.digest(signature, pkcs7.read_hash(hash_id))
     if token.signer.unsigned_attributes or not is_for_signature:
         raise SignatureError("data has been added to the signature's time stamp")
-    pkcs7.check_certificates(token.certificates, [token.signer])
+    check_certificates(token.certificates, [token.signer.certificate])
 
 
 def _signers(signatures: list[SignedData], table_size: int) -> list[Signer]:
@@ -157,7 +158,7 @@ def _signers(signatures: list[SignedData], table_size: int) -> list[Signer]:
 
 def _is_strong(signer: SignerInfo) -> bool:
     key = signer.certificate.public_key()
-    if isinstance(signer.hash, pkcs7.WEAK_HASHES):
+    if isinstance(signer.hash, WEAK_HASHES):
         return False
     if isinstance(key, rsa.RSAPublicKey):
         return key.key_size >= _MIN_RSA_BITS

@@ -46,10 +46,20 @@ class TrustedSigners:
                 )
         return None
 
-    def claims_listed_issuer(self, signer: Signer) -> bool:
-        """Return whether a signer's chain, valid or not, names a listed certificate as issuer."""
+    def note_on_chain(self, signer: Signer) -> str | None:
+        """Return a note for a signer that is not trusted, if its chain names a listed issuer."""
         with warnings.catch_warnings(action="ignore"):
-            return bool(self._roots_named_by(signer))
+            roots = self._roots_named_by(signer)
+        if not roots:
+            return None
+        note = "its signer names a trusted issuer, but its chain does not verify"
+        chain = [signer.certificate, *signer.others, *roots]
+        if any(certificate.version is x509.Version.v1 for certificate in chain):
+            note += (
+                ": it has a certificate of version 1, so issue that again with extensions, or "
+                "list the signer's key"
+            )
+        return note
 
     def _roots_named_by(self, signer: Signer) -> list[x509.Certificate]:
         issuers = {certificate.issuer for certificate in (signer.certificate, *signer.others)}

@@ -9,23 +9,31 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from unswayed.errors import UnswayedError, warn
-from unswayed.extractors.authenticode.signatures import key_fingerprint
+from unswayed.extractors.authenticode.signatures import CERTIFICATE_ERRORS, key_fingerprint
 from unswayed.extractors.authenticode.trust import TrustedSigners
 from unswayed.threats.signers import SIGNER_PREFIX
-from unswayed.util.files import StrPath, read_error, translate_parse_errors
+from unswayed.util.files import StrPath, read_error
 from unswayed.util.limits import format_size
 from unswayed.util.text import format_count, quote
 
 MAX_FILE_BYTES = 16 << 20
 
-_DER_STARTS = (b"\x30\x81", b"\x30\x82")  # A sequence of 128 bytes or more. No text starts so.
+# A sequence of 128 bytes or more, or of no stated length. No text starts so.
+_DER_STARTS = (b"\x30\x80", b"\x30\x81", b"\x30\x82", b"\x30\x83")
 _PEM_BEGIN = re.compile(r"-----BEGIN (.*)-----")
+# What `extract --signers` or `openssl x509 -fingerprint` writes before the digits.
+_LABEL = re.compile(rf"\A(?:{re.escape(SIGNER_PREFIX)}|sha(?:1|-?256|2-256) fingerprint=)")
 _HEX = re.compile(r"[0-9a-f]+")
 _SHA256_DIGITS = 64
 _SHA1_DIGITS = 40
 _REMEDY = (
     "List a certificate in PEM, or a key as `unswayed extract --signers` writes it for a program "
     f"that you trust: {SIGNER_PREFIX}..."
+)
+# A bundle is not read as it is, because it usually holds a public root, which trusts its customers.
+_BUNDLE_REMEDY = (
+    "If it is a bundle, such as a .p7b file, print its certificates with `openssl pkcs7 -inform "
+    "{} -print_certs -in FILE`, and list only those that you trust."
 )
 
 
@@ -49,11 +57,14 @@ def read_trusted_signers(path: StrPath) -> TrustedSigners:
         )
     signers = _SignerList(path)
     if data.startswith(_DER_STARTS):
-        with (
-            translate_parse_errors(path, "a certificate"),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            signers.add_certificate(x509.load_der_x509_certificate(data))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                signers.add_certificate(x509.load_der_x509_certificate(data))
+        except CERTIFICATE_ERRORS as error:
+            raise UnswayedError(
+                f"{path}: this is not a certificate, or it is damaged. "
+                f"{_BUNDLE_REMEDY.format('DER')}"
+            ) from error
     else:
         try:
             signers.add_text(data.decode("utf-8-sig"))
@@ -91,7 +102,7 @@ class _SignerList:
         has_blocks = False
         for number, line in lines:
             entry = line.partition("#")[0].strip("\"', \t")
-            digits = entry.lower().removeprefix(SIGNER_PREFIX).replace(":", "").replace(" ", "")
+            digits = _LABEL.sub("", entry.lower()).replace(":", "").replace(" ", "")
             if begin := _PEM_BEGIN.fullmatch(line):
                 self._add_block(begin[1], number, lines)
                 has_blocks = True
@@ -108,8 +119,9 @@ class _SignerList:
         """Add the PEM block that began on the line `number`, taking its rest from `lines`."""
         place = f"{self._path}, line {number}"
         if label not in ("CERTIFICATE", "PUBLIC KEY"):
+            remedy = _BUNDLE_REMEDY.format("PEM") if label == "PKCS7" else _REMEDY
             raise UnswayedError(
-                f"{place}: a block of the kind {quote(label)} does not belong here. {_REMEDY}"
+                f"{place}: a block of the kind {quote(label)} does not belong here. {remedy}"
             )
         block = [f"-----BEGIN {label}-----"]
         for _, line in lines:
@@ -117,12 +129,17 @@ class _SignerList:
             if line.startswith("-----"):
                 break
         pem = "\n".join(filter(None, block)).encode()
-        kind = f"a {label.lower()}"
-        with translate_parse_errors(place, kind), warnings.catch_warnings(action="ignore"):
-            if label == "CERTIFICATE":
-                self.add_certificate(x509.load_pem_x509_certificate(pem))
-            else:
-                self.fingerprints.add(key_fingerprint(serialization.load_pem_public_key(pem)))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if label == "CERTIFICATE":
+                    self.add_certificate(x509.load_pem_x509_certificate(pem))
+                else:
+                    self.fingerprints.add(key_fingerprint(serialization.load_pem_public_key(pem)))
+        except CERTIFICATE_ERRORS as error:
+            raise UnswayedError(
+                f"{place}: this is not a {label.lower()}, or it is damaged. Copy the whole block "
+                "again, from its BEGIN line to its END line."
+            ) from error
 
 
 def _explain(entry: str, digits: str) -> str:
