@@ -232,7 +232,9 @@ def test_a_text_without_words_has_the_note_of_an_empty_message(mail_model):
 
 def test_reports_on_mail_do_not_speak_of_programs(run, mail_model, texts_file):
     column = "--text-column", "body"
-    audited = run("audit", mail_model, texts_file, *column, "--threat", "text", "--html", "a.html")
+    Path("remove").write_text("[remove]\n")
+    audited = run("audit", mail_model, texts_file, *column, "--threat=remove", "--html", "a.html")
+    assert "removed features" in audited.out
     run("train", texts_file, *column, "--threat", "text:2", *OPTIONS, "-o", "m", "--html", "t.html")
     pages = Path("a.html").read_text(), Path("t.html").read_text()
     for text in audited.out, run("info", mail_model).out, *pages:
