@@ -65,9 +65,10 @@ def test_no_look_alike_changes_the_words():
     assert all(set(pair) & set(STAY_APART) for pair in apart)
 
 
-def test_every_format_character_is_invisible():
+def test_every_format_or_control_character_is_invisible():
     formats = [c for c in known_characters() if unicodedata.category(c) == "Cf"]
-    for character in [*formats, *INVISIBLE]:
+    controls = {c for c in map(chr, range(256)) if unicodedata.category(c) == "Cc"} - set("\t\n\r")
+    for character in [*formats, *controls, *INVISIBLE]:
         assert words_of(f"mo{character}ney {character}") == {"money"}
 
 
@@ -135,6 +136,9 @@ def test_other_data_on_look_alikes_is_refused(monkeypatch):
         ("http://www.example.org/a_b", "http www example org a b"),
         ("免费发票abc", "免 费 发 票 abc"),
         ("เงินฟรี", "เงิ น ฟ รี"),
+        ("οδηγός Δύο", "οδηγόσ δύο"),
+        ("free丨money 한국abc", "free 丨 money 한국 abc"),
+        ("объект", "об ssект"),
         ("Привет МИР", "привет мир"),
         ("x" * 65 + " y", "y"),
         ("mo" + "\u0301" * 500 + "ney", "tnssnet"),

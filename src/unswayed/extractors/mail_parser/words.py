@@ -8,6 +8,7 @@ can read them and they match the names in a table of words.
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import unicodedata2
@@ -24,6 +25,8 @@ MAX_WORD_LENGTH = 64
 
 # Each character has one of these roles.
 _LETTER = "w"
+# Korean has spaces, but one of its vowels looks like a Chinese character, which ends a Latin word.
+_KOREAN_LETTER = "k"
 _ACCENT = "a"
 _SEPARATOR = " "
 _WHOLE_WORD = "x"
@@ -31,7 +34,7 @@ _WHOLE_WORD = "x"
 _CONSONANT = "c"
 _VOWEL_BEFORE = "b"
 _VOWEL_AFTER = "v"
-_WORD = re.compile("w[wa]*|xa*|b[ba]*(?:c[va]*)?|[cv][va]*")
+_WORD = re.compile("w[wa]*|k[ka]*|xa*|b[ba]*(?:c[va]*)?|[cv][va]*")
 
 _SCRIPTS_OF_SINGLE_CHARACTERS = frozenset(["HAN", "HIRAGANA", "KATAKANA", "BOPOMOFO", "YI"])
 _SCRIPTS_OF_SYLLABLES = frozenset(
@@ -39,6 +42,10 @@ _SCRIPTS_OF_SYLLABLES = frozenset(
 )
 _VOWELS_BEFORE = frozenset("เแโใไເແໂໃໄ")
 _VOWELS_AFTER = frozenset("ะาະາ")
+# This rare punctuation mark is the skeleton of the Greek delta.
+_DELTA = "\u2e39"
+# `str.split` would take these invisible characters for white space.
+_SPLITTING_CONTROLS = re.compile("[\v\f\x1c-\x1f\x85]")
 _MAX_CACHED_LENGTH = 32
 
 
@@ -49,9 +56,17 @@ def words_of(text: str) -> set[str]:
     ['!', '$', '5', 'free', 'money', 'only']
     """
     words: set[str] = set()
-    for piece in set(text.split()):
+    for piece in set(_SPLITTING_CONTROLS.sub("", text).split()):
         words.update(_cached_split(piece) if len(piece) <= _MAX_CACHED_LENGTH else _split(piece))
     return words
+
+
+def joins_neighbour(characters: Iterable[str]) -> bool | None:
+    """Return whether the first visible character could go on a word, or None if there is none."""
+    for character in characters:
+        if roles := _VISIBLE_ROLES[ord(character)]:
+            return bool(roles.strip(_SEPARATOR + _WHOLE_WORD))
+    return None
 
 
 def _split(piece: str) -> tuple[str, ...]:
@@ -83,20 +98,22 @@ def _role(character: str) -> str:
     roles = "".join(map(_role_in_skeleton, skeleton))
     if not roles:
         return _ACCENT
-    if len(roles) == 1 or set(roles) in ({_LETTER}, {_SEPARATOR}):
+    if len(roles) == 1 or set(roles) in ({_LETTER}, {_KOREAN_LETTER}, {_SEPARATOR}):
         return roles[0]
     return ""
 
 
 def _role_in_skeleton(character: str) -> str:
     script, category = properties_of(character)
+    if character == _DELTA:
+        return _LETTER
     if category[0] not in "LMN":
         is_symbol = category in ("Sc", "So") and character != UNKNOWN_CHARACTER
         return _WHOLE_WORD if is_symbol or character in "!%" else _SEPARATOR
     if script in _SCRIPTS_OF_SINGLE_CHARACTERS:
         return _WHOLE_WORD
     if script not in _SCRIPTS_OF_SYLLABLES:
-        return _LETTER
+        return _KOREAN_LETTER if script == "HANGUL" else _LETTER
     if character in _VOWELS_BEFORE:
         return _VOWEL_BEFORE
     return _VOWEL_AFTER if category[0] == "M" or character in _VOWELS_AFTER else _CONSONANT
@@ -104,3 +121,6 @@ def _role_in_skeleton(character: str) -> str:
 
 _SHOWN = TranslationTable(_show)
 _ROLES = TranslationTable(_role)
+_VISIBLE_ROLES = TranslationTable(
+    lambda character: _show(character).translate(_ROLES).replace(_ACCENT, "")
+)

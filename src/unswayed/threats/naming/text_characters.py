@@ -52,7 +52,7 @@ def properties_of(character: str) -> Properties:
 def is_invisible(character: str) -> bool:
     """Return whether a character takes no room: a format or control character, or an ignorable."""
     if properties_of(character).category in ("Cf", "Cc"):
-        return not character.isspace()
+        return character not in "\t\n\r"
     code = ord(character)
     return any(first <= code <= last for first, last in _IGNORABLE_RANGES)
 
