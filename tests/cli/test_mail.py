@@ -90,7 +90,7 @@ def test_a_maildir_is_read_whole_except_for_its_own_files(run, mail_model):
     files = {
         "cur/1700000000.M1P2.host:2,S": b"X-Odd: only\n\n" + SPAM.encode(),
         "cur/2:2,": b"no header at all",
-        "new/1700000001.M1P2.host": b"X-Odd: only\n\nlunch",
+        "new/1700000001.M1P2.host": b"Date: today\n\nlunch",
         "tmp/1700000002.M1P2.host": message("half a mess"),
         ".Junk/cur/3": message(SPAM),
         "dovecot-uidlist": b"3 V1 N2\n",

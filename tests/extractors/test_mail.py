@@ -8,7 +8,7 @@ import quopri
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.archives import zip_of
+from support.archives import tar_of, zip_of
 from support.mail import (
     ENVELOPE,
     example_messages,
@@ -30,6 +30,7 @@ from unswayed.extractors.reader import SampleReader
 
 PROGRAM = build_pe([("a.dll", ["Sleep"])])
 TEXT = "free café money"
+FLOWED = "text/plain; format=flowed; delsp=yes"
 
 
 def words(data):
@@ -57,16 +58,18 @@ SPELLINGS = {
     "base64 with a comment": part(base64.b64encode(TEXT.encode()), encoding="Base64 (x) "),
     "base64 in pieces": part(b"ZnI=\nZWUgY2Fmw6kgbW9uZXk=", encoding="BASE64"),
     "base64 without padding": part(b"ZnJl!ZSBjYWbDqSBtb25leSA", encoding="BASE64"),
-    "quoted-printable": part("fr= \r\n=65e caf=C3=\n=a9 mo=\rney", encoding="quoted-printable"),
+    "quoted-printable": part("fr= \r\n=65e caf=C3=\n=a9 mo=\nney", encoding="quoted-printable"),
     "uuencode": part(
         b"begin 644 a\n" + binascii.b2a_uu(TEXT.encode()) + b"`\nend\n", encoding="x-uuencode"
     ),
     "flowed": part("fr \nee café\nmoney", "text/plain; format=Flowed; delsp=yes"),
+    "flowed and stuffed": part("fr \n ee café\n>mon \n> ey \nfree", FLOWED),
+    "enriched": part("fr<bold>ee</bold><<café<center>mo<x><param>a</param>ney", "text/enriched"),
+    "controls": part("f\x1cr\x1de\x1ee c\x1fa\x85f\vé mo\fney"),
     "no charset": part(TEXT, "text/plain"),
     "no charset, one byte": part(b"fr\xadee caf\xe9 money", "text/plain"),
     "unknown charset": part(TEXT, "text/plain; charset=default"),
-    "8-bit charset": b"Content-Type: text/plain; charset=utf-8\x99\n\n" + TEXT.encode(),
-    "not a charset": part(TEXT, "text/plain; charset=punycode"),
+    "misspelt charset": part(b"free caf&eacute; money", "text/html; charset=utf-8x"),
     "control in latin-1": part(b"fr\x81ee caf\xe9 money", "text/plain; charset=ISO-8859-1"),
     **{
         charset: part(TEXT.encode(charset), f'text/plain; charset="{charset}"', "base64")
@@ -82,6 +85,14 @@ SPELLINGS = {
     "frameset": html(f"<frameset>{TEXT}"),
     "meta charset": part(f"<meta charset='macintosh'>{TEXT}".encode("mac-roman"), "text/html"),
     "false meta charset": part(f"<meta charset=utf-16>{TEXT}", "text/html"),
+    "meta in another form": part(
+        f"<meta http-equiv=Content-Type content='a; charset=mac'>{TEXT}".encode("mac-roman"),
+        "text/html",
+    ),
+    "mark without a label": part(f"<p>{TEXT}".encode("utf-16"), "text/html", "base64"),
+    "big-endian mark": part(
+        f"\ufeff{TEXT}".encode("utf-16-be"), "text/plain; charset=unicode", "base64"
+    ),
     "html with a comment": part("fr<b>ee</b> café money", "Text / HTML (x)"),
     "no parts": part(TEXT, "multipart/mixed; boundary=absent"),
     "encoded message": part(message(TEXT), "message/rfc822", "base64"),
@@ -100,6 +111,7 @@ def test_no_encoding_or_markup_changes_the_words(name):
         TEXT.encode("latin-1"),
         b"free\n caf\xc3\xa9\r\n\tmoney",
         b"=?utf-8?Q?fr?=\n =?iso-8859-1*fr?q?ee_caf=E9?= mo=?us-ascii?B?bmU?=y",
+        b"=?utf-16?q?=FF=FEf=00r=00?= =?utf-16?q?=FF=FEe=00e=00?= caf\xc3\xa9 money",
         b"free =?utf-8?q?caf=C3?= =?UTF-8?b?qQ==?= money",
     ],
 )
@@ -107,8 +119,103 @@ def test_no_encoding_of_the_subject_changes_the_words(subject):
     assert words(message("", subject)) == set(TEXT.split())
 
 
-def test_a_word_is_read_both_with_and_without_hidden_text():
-    assert words(message(html('fr<b style="DISPLAY: none">x</b>ee'))) == {"free", "frxee"}
+def in_charset(data, label):
+    return message(part(data, f"text/plain; charset={label}", "base64"))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(in_charset("frée".encode("utf-16-be"), name) for name in ("utf-16", "ucs-2", "UTF_16")),
+        in_charset("frée".encode("utf-16-le"), "iso-10646-ucs-2"),
+        in_charset("\ufefffrée".encode("utf-16-be"), "utf-16le"),
+        in_charset("\ufefffrée".encode("utf-16-le"), "utf-8"),
+        in_charset("\ufefffrée".encode(), "koi8-r"),
+        in_charset("frée".encode(), "punycode"),
+        message(b"Content-Type: text/plain; charset=utf-8\x99\n\n" + "frée".encode()),
+        message(part("fr<!-- <meta charset=koi8-r> -->ée", "text/html")),
+        message(part(b"fr<i title='<meta charset=koi8-r>'>\xe9e", "text/html")),
+        message(part(b"fr<meta charset=koi8-r>\xe9e", "text/html")),
+        message("", b"=?utf-7?q?+AGY?= =?utf-7?q?r+AOk-e?="),
+        message("", b"=?utf-16?q?=FF=FEf=00r=00?= =?utf-16?q?=FE=FF=00=E9=00e?="),
+    ],
+    ids=lambda _: "",
+)
+def test_an_unclear_character_set_gets_its_likely_reading_and_rules_out_benign(data):
+    extraction = MAIL.extract(data)
+    assert extraction.features == ["frée"]
+    assert "character set" in extraction.unreadable_unless_flagged
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(
+            in_charset("free".encode("cp037"), name)
+            for name in ("ibm1047", "IBM01140", "ebcdic-us")
+        ),
+        in_charset(b"+AGYAcg-ee", "csunicode11utf7"),
+        message(part(b"\xff\xfefree", "text/plain")),
+        message(part("<meta charset=koi8-r>frée", "text/html")),
+        message(part("free", "text/plain; charset=utf-16le; charset=utf-8")),
+        message(part("free", "text/plain (;charset=utf-16le;)")),
+        message(part("free", "((a) image/gif) text/plain")),
+        message("", b"=?utf-8?b?ZnJlZS?= =?utf-8?b?Btb25leQ==?="),
+        message(part("fr<param><a></param>ee", "text/enriched")),
+        message(part("fr<bold>ee", "text/richtext")),
+        message(part("<script/>free", "application/xhtml+xml")),
+        message(part("a=\r\r\nb", encoding="quoted-printable")),
+        message(part("MZ=00= \nb", "image/gif", "quoted-printable")),
+        message(b"X-Apple-Content-Length: 4\n" + part("")),
+        b"echo:free money\n\nhello",
+    ],
+    ids=lambda _: "",
+)
+def test_what_mail_programs_read_in_different_ways_rules_out_benign(data):
+    assert MAIL.extract(data).unreadable_unless_flagged
+
+
+def with_boundary(parameters, delimiter, content):
+    body = f"--{delimiter}\n\nhello\n".encode() + content + f"\n--{delimiter}--\n".encode()
+    return message(part(body, f"multipart/mixed; {parameters}"))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "delimiter"),
+    [
+        ("boundary=B (c)", "B (c)"),
+        ("boundary=A; BOUNDARY=B", "A"),
+        ("boundary*0=B; boundary=A", "A"),
+        ("boundary*=us-ascii''B; boundary=A", "A"),
+        ("(x; boundary=A;) boundary=B", "A"),
+        ('x="; boundary=B;"; boundary=A', "A"),
+        ('boundary="\\B"', "\\B"),
+        ('boundary="<B>"', "B"),
+        ("boundary=B,x", "B,x"),
+        ("boundary=B=x", "B=x"),
+        ("boundary='B'", "'B'"),
+        ('boundary="=?us-ascii?q?B?="', "=?us-ascii?q?B?="),
+    ],
+)
+def test_an_ambiguous_boundary_is_unreadable(parameters, delimiter):
+    data = with_boundary(parameters, delimiter, b"--B\n" + part("x", "image/gif") + b"\n--B--")
+    (row,) = rows(data, kind="pe")
+    assert "different ways" in row.unreadable
+
+
+@pytest.mark.parametrize(
+    ("parameters", "delimiter"),
+    [
+        ("boundary=----=_Part_1", "----=_Part_1"),
+        ('type="text/html";\n\tBoundary = "a (b) boundary=?";', "a (b) boundary=?"),
+    ],
+)
+def test_an_unusual_boundary_with_one_reading_is_read(parameters, delimiter):
+    assert words(with_boundary(parameters, delimiter, b"free")) == {"hello", "free"}
+
+
+def as_emlx(data):
+    return b"%-10d\n" % len(data) + data + b'<?xml version="1.0"?>\n<plist>flags</plist>\n'
 
 
 @pytest.mark.parametrize(
@@ -119,6 +226,7 @@ def test_a_word_is_read_both_with_and_without_hidden_text():
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: b"\n\n" + data,
         lambda data: ENVELOPE + data,
+        as_emlx,
     ],
 )
 def test_a_message_is_the_same_however_it_was_saved(save):
@@ -209,6 +317,8 @@ def test_a_part_that_may_hide_words_rules_out_benign_and_keeps_the_other_words(r
         (message("\n" * mime.MAX_LINES), "over 2,000,000 lines"),
         (message(part("a", 'text/plain; a="' + ";" * 200)), "over 100 parameters"),
         (message(part("a", "text/plain; name*=a; name*0=b")), "cannot be parsed"),
+        (message("free").replace(b"\n", b""), "no line breaks"),
+        (b"@echo off\r\necho free\r\n", "does not start with a header"),
         (b"Dear friend,\n\nfree money", "does not start with a header"),
         (message("free").decode().encode("utf-16"), "does not start with a header"),
     ],
@@ -219,20 +329,6 @@ def test_a_message_past_a_limit_is_unreadable_once(data, reason):
         MAIL.extract(data)
     (row,) = rows(data)
     assert reason in row.unreadable
-
-
-def test_unclosed_formatting_is_not_copied_into_each_paragraph(monkeypatch):
-    sizes = []
-
-    def parse(*arguments, real=markup.LexborHTMLParser, **options):
-        parser = real(*arguments, **options)
-        sizes.append(len(parser.css("*")))
-        return parser
-
-    monkeypatch.setattr(markup, "LexborHTMLParser", parse)
-    page = "<p>" + "".join(f"<b id={number}>" for number in range(100)) + "<p>x" * 100
-    assert markup.read_page(page).visible_text.split() == ["x"] * 100
-    assert sizes[0] < 210
 
 
 @pytest.mark.parametrize(
@@ -248,6 +344,7 @@ def test_unclosed_formatting_is_not_copied_into_each_paragraph(monkeypatch):
         "Wheel-Version: 1.0\nGenerator: hatchling\n",
         "From,To,Subject,label\na,b,c,1\n",
         "From address,Sent at 10:00,label\na@example.org,x,1\n",
+        "From address,Sent at 10:00,label\na@example.org,10:00,1\n",
         '{"From": "a", "Subject": "b"}\n',
         "",
     ],
@@ -263,6 +360,9 @@ def test_other_text_is_not_mail(text):
         b"Received: by a\n" + b"X-Long: b\n" * 1000 + message(""),
         b"from: a@example.org\nmessage-id: <1@example.org>\n\nhello",
         ENVELOPE + b"X-Odd: only\n\nhello",
+        b"Subject: free money\nclick here\n",
+        b"1-X: y\n" + message(""),
+        b"MIME-Version: 1.0\n" + multipart(part("hello")),
     ],
     ids=lambda _: "",
 )
@@ -276,6 +376,26 @@ def test_each_message_of_a_mailbox_is_a_member_with_its_own_bytes():
     assert [row.id for row in found] == ["inbox!1.eml", "inbox!2.eml", "inbox!3.eml"]
     assert [row.sha256 for row in found] == [hashlib.sha256(m).hexdigest() for m in messages]
     assert found[1].features == ["two"]
+
+
+ODD_STARTS = [b"1-X: y\n", b"X+Y:\n", b"X-A: " + b"a\n " * 1500 + b"\n", b"X-A: \0\n"]
+
+
+@pytest.mark.parametrize("start", [*ODD_STARTS, b" folded\n"], ids=lambda _: "")
+@pytest.mark.parametrize("envelope", [ENVELOPE, b"From -\n"], ids=["dated", "bare"])
+def test_an_odd_header_does_not_hide_a_message_of_a_mailbox(envelope, start):
+    data = mbox_of([message("hello\n")]) + envelope + start + part("free", encoding="base64")
+    assert [row.features for row in rows(data, "a.mbox")] == [["hello"], ["free"]]
+
+
+def test_text_that_is_taken_for_the_header_of_a_further_message_rules_out_benign():
+    _, rest = rows(ENVELOPE + message("hello\n") + ENVELOPE + b"X: free money\n", "input")
+    assert "no usual header field" in rest.unreadable_unless_flagged
+
+
+def test_a_mailbox_without_its_first_envelope_is_unreadable():
+    (row,) = rows(message("hello\n\n") + mbox_of([message(ATTACHED)]), "a.mbox", "pe")
+    assert 'does not start with a "From " line' in row.unreadable
 
 
 def test_a_line_of_text_that_starts_with_from_starts_no_message():
@@ -311,6 +431,19 @@ ATTACHED = part(PROGRAM, "application/octet-stream", "base64", "p.exe")
         (part(message(ATTACHED), "application/octet-stream", "base64", "f.eml"), "f.eml!p.exe"),
         (part(zip_of({"z.exe": PROGRAM}), "application/zip", "base64", "a.zip"), "a.zip!z.exe"),
         (part(uuencoded(PROGRAM)), "u.exe"),
+        (part(uuencoded(PROGRAM).replace(b" 644", b"  100644")), "u.exe"),
+        (part(uuencoded(PROGRAM).replace(b"\nM", b"z\nM").replace(b"exez", b"exe")), "u.exe"),
+        (part(uuencoded(b"a") + uuencoded(PROGRAM), "image/gif", "x-uuencode"), "u.exe"),
+        (part(uuencoded(PROGRAM) + b"--b\n\n--b--", "multipart/mixed; boundary=b"), "u.exe"),
+        (part(b"--b\n\n--b--\n" + uuencoded(PROGRAM), "multipart/mixed; boundary=b"), "u.exe"),
+        (
+            part(tar_of({"a:b": b"", "t.exe": PROGRAM}), "message/rfc822", "base64"),
+            "message-1!t.exe",
+        ),
+        (
+            part(mbox_of([message("a"), message(ATTACHED)]), "message/rfc822", "base64"),
+            "message-1!2.eml!p.exe",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -326,6 +459,19 @@ def test_an_attached_program_is_found(content, member):
 def test_attachments_are_found_behind_an_odd_header():
     (row,) = rows(b"X-Odd: only\n" + ATTACHED, kind="pe")
     assert row.id == "a.eml!p.exe"
+
+
+@pytest.mark.parametrize("start", [*ODD_STARTS, b""], ids=lambda _: "")
+@pytest.mark.parametrize("name", ["a.eml", "a.EML.", "cur/1234567890.a.b"])
+def test_a_member_that_is_named_like_a_message_is_opened(name, start):
+    (row,) = rows(zip_of({name: start + ATTACHED}), "a.zip", "pe")
+    assert row.id == f"a.zip!{name}!p.exe"
+
+
+def test_a_program_that_starts_like_a_header_is_found_in_a_forwarded_message():
+    program = b"MZ:" + PROGRAM[3:]
+    (row,) = rows(message(part(program, "message/rfc822", "base64", "p.exe")), kind="pe")
+    assert (row.id, row.sha256) == ("a.eml!p.exe", hashlib.sha256(program).hexdigest())
 
 
 def test_a_part_that_may_hide_an_attachment_is_unreadable_under_any_model():

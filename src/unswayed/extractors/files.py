@@ -61,12 +61,14 @@ class FileKind(Protocol):
 
     def sniff(self, header: bytes) -> bool: ...
 
+    def matches_path(self, path: str) -> bool: ...
+
 
 def is_named_like(kind: FileKind, name: str) -> bool:
     """Return whether a file's name says that it is of this kind."""
     # Windows drops the dots and spaces at the end of a name when it saves a file.
     has_suffix = name.rstrip(". ").lower().endswith(kind.suffixes)
-    return has_suffix or (isinstance(kind, Extractor) and kind.matches_path(name))
+    return has_suffix or kind.matches_path(name)
 
 
 def may_be_any(kinds: Iterable[FileKind], name: str, header: bytes) -> bool:

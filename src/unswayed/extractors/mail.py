@@ -4,11 +4,7 @@ import re
 from collections.abc import Collection
 
 from unswayed.extractors.base import EXTRACTORS, HEADER_BYTES, Buffer, Extraction, Extractor
-from unswayed.extractors.mail_parser.recognition import (
-    has_envelope,
-    later_envelopes,
-    starts_like_mail,
-)
+from unswayed.extractors.mail_parser.recognition import is_mailbox, starts_like_mail
 
 # In a Maildir, a name has the form time.unique.host, and gains flags once it has been seen.
 _MAILDIR_PATH = re.compile(r"(?:^|/)(?:cur|new)/(?:\d{9,}\.[^/.]+\.[^/]+|[^/]+[:;!]2,[A-Za-z]*)$")
@@ -19,7 +15,7 @@ class MailExtractor(Extractor):
 
     name = "mail"
     description = "mail messages"
-    suffixes = (".eml",)
+    suffixes = (".eml", ".emlx")
     priority = 50
     preset = "text"
 
@@ -28,13 +24,11 @@ class MailExtractor(Extractor):
 
     def recognizes(self, data: Buffer) -> bool:
         """Accept one message, even after a "From " line, and leave several to their container."""
-        header = data[:HEADER_BYTES]
-        is_mailbox = has_envelope(header) and any(later_envelopes(data))
-        return self.sniff(header) and not is_mailbox
+        return self.sniff(data[:HEADER_BYTES]) and not is_mailbox(data)
 
     def matches_path(self, path: str) -> bool:
         is_in_maildir = _MAILDIR_PATH.search(path.replace("\\", "/")) is not None
-        return is_in_maildir or path.lower().endswith(self.suffixes)
+        return is_in_maildir or path.rstrip(". ").lower().endswith(self.suffixes)
 
     def check_vocabulary(self, vocabulary: Collection[str], used: Collection[str]) -> str | None:
         from unswayed.extractors.mail_parser.vocabulary import is_vocabulary_of_words

@@ -58,6 +58,10 @@ class Container(ABC):
         As for `Extractor.sniff`, this runs in the main process and must not raise.
         """
 
+    def matches_path(self, path: str) -> bool:
+        """Return whether a file's path marks it as this kind, as one of the `suffixes` would."""
+        return False
+
     def shares_file(self, data: Buffer, name: str) -> bool:
         """Return whether a file that was recognised as something else is such a container too."""
         return self.is_part_of_sample and self.sniff(data[:HEADER_BYTES])

@@ -30,6 +30,13 @@ class MboxContainer(Container):
     def sniff(self, header: bytes) -> bool:
         return has_envelope(header)
 
+    def shares_file(self, data: Buffer, name: str) -> bool:
+        """Claim a mailbox whose first "From " line is missing, so that it is reported."""
+        is_named = name.rstrip(". ").lower().endswith(self.suffixes)
+        header = data[:HEADER_BYTES]
+        is_message = MAIL.sniff(header) and not has_envelope(header)
+        return is_named and is_message and any(later_envelopes(data))
+
     def members(self, data: Buffer, name: str) -> Iterator[Member]:
         header = data[:HEADER_BYTES]
         if not without_padding(header).startswith(b"From "):

@@ -6,11 +6,27 @@ from email.errors import MissingHeaderBodySeparatorDefect
 from email.message import Message
 from email.parser import BytesParser
 from email.policy import Compat32
+from itertools import islice
 from typing import Any, NamedTuple
 
 from unswayed.extractors.base import Buffer, UnreadableError
-from unswayed.extractors.mail_parser.decoding import Decoded, decode_header, decode_transfer
-from unswayed.extractors.mail_parser.recognition import check_message_size, without_padding
+from unswayed.extractors.mail_parser.charsets import Decoded
+from unswayed.extractors.mail_parser.content_type import (
+    has_ambiguous_boundary,
+    has_ambiguous_parameters,
+)
+from unswayed.extractors.mail_parser.decoding import (
+    UUENCODINGS,
+    decode_header,
+    decode_transfer,
+    uuencoded_files,
+)
+from unswayed.extractors.mail_parser.recognition import (
+    check_message_size,
+    has_known_field,
+    without_emlx_wrapping,
+    without_padding,
+)
 
 MAX_LINES = 2_000_000
 """An attached message is parsed again, so its lines and its bytes count again."""
@@ -29,6 +45,7 @@ _COMMENT = re.compile(r"\([^()]*\)")
 _TOKEN = re.compile(r"[^\s;,\"()]+(?:\s*/\s*[^\s;,\"()]+)?")
 _ENCODED_PART = re.compile(rb"^content-transfer-encoding[ \t]*:\s*+(?:base64|quoted)", re.I | re.M)
 _CONTENT_FIELD = re.compile(rb"^content-(?:type|transfer-encoding)[ \t]*:", re.I | re.M)
+_DELIMITER = re.compile(rb"--(?<=[\r\n]--)([^\r\n]*+)")
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
 
 
@@ -62,6 +79,10 @@ class Contents:
 
     subjects: list[Decoded[str]] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    attached_messages: list[Part] = field(default_factory=list)
+    """The parts that were opened as messages. Their own parts are among `parts`."""
+    margins: list[bytes] = field(default_factory=list)
+    """The text before and after the parts of each multipart, which most mail programs hide."""
     doubts: list[str] = field(default_factory=list)
     """The reasons why a recipient might find a part that is not listed, or other bytes in one."""
 
@@ -71,7 +92,8 @@ def read_message(data: Buffer) -> Contents:
     check_message_size(len(data))
     reader = _Reader()
     try:
-        message = reader.parse(without_padding(data[:]), depth=0)
+        content = without_emlx_wrapping(without_padding(data[:]))
+        message = reader.parse(content, depth=0)
         if not message.keys():
             raise UnreadableError(
                 "it does not start with a header field, such as From: or Subject:, in ASCII"
@@ -79,6 +101,13 @@ def read_message(data: Buffer) -> Contents:
         reader.add_message(message)
     except (TypeError, ValueError) as error:  # As for `name*=a; name*0=b`.
         raise UnreadableError("it has a Content-Type or file name that cannot be parsed") from error
+    if b"\n" not in content and b"\r" not in content:
+        raise UnreadableError(
+            "it has no line breaks, so all of it is one header field (curl removes them under -d, "
+            "and keeps them under --data-binary)"
+        )
+    if not has_known_field(message.keys()):
+        reader.contents.doubts.append("it has no usual header field, such as From: or Subject:")
     return reader.contents
 
 
@@ -133,6 +162,7 @@ class _Reader:
         self._n_bytes = 0
         self._n_lines = 0
         self._n_parts = 0
+        self._delimiters: set[str] = set()
 
     def parse(self, data: bytes, depth: int) -> _Node:
         self._n_bytes += len(data)
@@ -140,19 +170,25 @@ class _Reader:
         self._n_lines += max(data.count(b"\n"), data.count(b"\r"))
         if self._n_lines > MAX_LINES:
             raise UnreadableError(f"it has over {MAX_LINES:,} lines, the limit for a message")
+        self._delimiters.update(
+            line.rstrip().decode("latin-1") for line in _DELIMITER.findall(data)
+        )
 
         def new_node(policy: Any) -> _Node:
             node = _Node(policy)
             node.depth = depth
-            self._n_parts += 1
-            if self._n_parts > MAX_PARTS:
-                raise UnreadableError(f"it has over {MAX_PARTS:,} parts, the limit for a message")
+            self._count_part()
             return node
 
         policy: Any = _RawHeaders(message_factory=new_node)
         message = BytesParser(policy=policy).parsebytes(data)
         assert isinstance(message, _Node)
         return message
+
+    def _count_part(self) -> None:
+        self._n_parts += 1
+        if self._n_parts > MAX_PARTS:
+            raise UnreadableError(f"it has over {MAX_PARTS:,} parts, the limit for a message")
 
     def add_message(self, message: _Node) -> None:
         for subject in message.get_all("subject", []):
@@ -164,10 +200,18 @@ class _Reader:
         for name in "content-type", "content-transfer-encoding":
             if len({" ".join(value.lower().split()) for value in node.get_all(name, [])}) > 1:
                 self._doubt(f"it has a part with two different {name.title()} fields")
+        declared = node.get("content-type", "")
+        if has_ambiguous_parameters(declared):
+            self._doubt("it has a Content-Type that mail programs would read in different ways")
+        is_multipart = node.declared_type.startswith("multipart/")
+        if is_multipart and has_ambiguous_boundary(declared, self._delimiters):
+            self._doubt("it has a boundary that mail programs would read in different ways")
         if not node.is_multipart():
             self._add_leaf(node)
             return
-        self._check_for_stray_parts(_to_bytes(f"{node.preamble}\n{node.epilogue}"))
+        for margin in map(_to_bytes, filter(None, (node.preamble, node.epilogue))):
+            self.contents.margins.append(margin)
+            self._check_for_stray_parts(margin)
         for child in node.get_payload():
             assert isinstance(child, _Node)
             self._add_part(child)
@@ -191,26 +235,36 @@ class _Reader:
             self._doubt("it has an encrypted or enveloped part")
         elif content_type == "message/partial":
             self._doubt("it is one fragment of a longer message")
-        is_multipart = content_type.startswith("multipart/")
-        if node.depth >= MAX_DEPTH and (is_multipart or content_type in _MESSAGE_TYPES):
+        part = Part(
+            content_type=content_type,
+            charset=node.parameter("charset"),
+            filename=decode_header(_to_bytes(node.get_filename("")), "").content,
+            content=content,
+            joins_lines=(node.parameter("format"), node.parameter("delsp")) == ("flowed", "yes"),
+        )
+        if part.is_text and "x-apple-content-length" in node and not content.strip():
+            self._doubt("it has a text part that Apple Mail keeps in another file")
+        self._add_content(part, node.depth)
+        if encoding in UUENCODINGS:
+            for name, further in islice(uuencoded_files(payload), 1, None):
+                self._count_part()
+                filename = decode_header(name, "").content
+                self._add_content(part._replace(filename=filename, content=further), node.depth)
+
+    def _add_content(self, part: Part, depth: int) -> None:
+        """List a decoded part, or the parts inside it if it is a message."""
+        is_multipart = part.content_type.startswith("multipart/")
+        if depth >= MAX_DEPTH and (is_multipart or part.content_type in _MESSAGE_TYPES):
             self._doubt(f"its parts are nested over {MAX_DEPTH} deep, the limit")
         elif is_multipart:
-            self._check_for_stray_parts(content)
-        elif content_type in _MESSAGE_TYPES:
-            message = self.parse(without_padding(content), node.depth + 1)
+            self._check_for_stray_parts(part.content)
+        elif part.content_type in _MESSAGE_TYPES:
+            message = self.parse(without_padding(part.content), depth + 1)
             if message.keys():
+                self.contents.attached_messages.append(part)
                 self.add_message(message)
                 return
-        self.contents.parts.append(
-            Part(
-                content_type=content_type,
-                charset=node.parameter("charset"),
-                filename=decode_header(_to_bytes(node.get_filename("")), "").content,
-                content=content,
-                joins_lines=(node.parameter("format"), node.parameter("delsp"))
-                == ("flowed", "yes"),
-            )
-        )
+        self.contents.parts.append(part)
 
     def _check_for_stray_parts(self, text: bytes) -> None:
         """Look for encoded parts in the text that a multipart's boundary does not divide."""
