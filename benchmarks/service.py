@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -108,6 +109,7 @@ def send_all(port, send, items):
 def find_programs(folders, max_bytes):
     from unswayed.extractors.files import find_samples, sniff_file
 
+    warnings.simplefilter("ignore")  # The folders hold other files too.
     files = (file.resolve() for folder in folders for file in find_samples(Path(folder)))
     return [file for file in files if file.stat().st_size <= max_bytes and sniff_file(file)]
 

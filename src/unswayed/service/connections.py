@@ -19,6 +19,10 @@ that it does not take, and the body's end, arrive through `receive` as usual and
 """
 
 _MIN_CHUNK_FOR_SINK = 1024
+# Each read gives up the interpreter's lock, so a large body is read in larger parts than usual.
+_USUAL_READ_BYTES = 256 << 10
+_BODY_READ_BYTES = 2 << 20
+_MIN_CHUNK_OF_LARGE_BODY = 32 << 10
 _MAX_PIPELINED_REQUESTS = 64
 # A request arrives, waits and is scanned, and then its answer is read.
 _STEPS_OF_A_REQUEST = 4
@@ -39,6 +43,7 @@ class LimitedConnection(HttpToolsProtocol):
             self.transport.abort()
 
     def connection_made(self, transport: Any) -> None:
+        self._socket_transport = transport
         self._joining = _JoiningTransport(transport)
         super().connection_made(cast(Any, self._joining))
         if len(self.connections) > MAX_CONNECTIONS:
@@ -58,12 +63,15 @@ class LimitedConnection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._n_head_bytes = 0
         sink = cast(dict[str, Any], self.scope).get(BODY_SINK)
+        if len(body) >= _MIN_CHUNK_OF_LARGE_BODY:
+            self._socket_transport.max_size = _BODY_READ_BYTES
         # Tiny chunks are joined first, since each one that is kept costs more than its bytes.
         if not (sink and len(body) >= _MIN_CHUNK_FOR_SINK and not self.cycle.body and sink(body)):
             super().on_body(body)
 
     def on_response_complete(self) -> None:
         self._joining.flush()
+        self._socket_transport.max_size = _USUAL_READ_BYTES
         if self.pipeline:
             self._allow_a_request()
         else:

@@ -30,7 +30,7 @@ from unswayed.service.settings import MAX_ROWS_PER_REQUEST, Settings
 _MAX_SHARED_FILE_BYTES = 8 << 20
 _MAX_SHARED_ROW_BYTES = 64 << 10
 # A longer round would take in all clients, and the event loop would idle until its end.
-_MAX_SECONDS_PER_ROUND = 0.002
+_MAX_SECONDS_PER_ROUND = 0.005
 
 
 class Job(NamedTuple):
