@@ -35,9 +35,10 @@ def link_corpus(folder, paths, count):
 
     Each link is parsed separately. Returns the links, and the distinct files that they point to.
     """
-    from unswayed.extractors.files import find_samples
+    from unswayed.extractors.files import find_samples, sniff_file
 
-    distinct = [file.resolve() for path in paths for file in find_samples(Path(path))]
+    found = (file for path in paths for file in find_samples(Path(path)))
+    distinct = [file.resolve() for file in found if sniff_file(file)]  # This leaves out archives.
     folder.mkdir()
     links = [folder / f"{number:08}.exe" for number in range(count)]
     for link, file in zip(links, itertools.cycle(distinct)):
