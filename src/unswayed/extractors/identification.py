@@ -83,10 +83,13 @@ class Identifier:
             containers = [each for each in self._standalone() if each.sniff(header)]
         return Identity(extractor, containers)
 
-    def identify_by_header(self, name: str, header: bytes) -> Identity:
+    def identify_plain_sample(self, name: str, data: Buffer) -> Identity:
         """Identify a plain sample of a wanted kind, and raise NeedsChildProcessError otherwise."""
+        header = data[:HEADER_BYTES]
         extractor = next((each for each in self.extractors if each.sniff(header)), None)
-        if not self._is_wanted(extractor) or may_be_any(self.containers, name, header):
+        if not self._is_wanted(extractor) or any(
+            each.shares_file(data, name) for each in self.containers
+        ):
             raise NeedsChildProcessError
         return Identity(extractor, [])
 

@@ -173,7 +173,7 @@ class _FileWalk:
 
     def _identify(self, place: _Place, data: Buffer, kind: str | None) -> Identity:
         if self.in_main_process:
-            return self._identifier.identify_by_header(place.name, data[:HEADER_BYTES])
+            return self._identifier.identify_plain_sample(place.name, data)
         is_member = place.depth > 0
         is_named = self.file.is_named and not is_member
         return self._identifier.identify(

@@ -63,7 +63,10 @@ class Container(ABC):
         return False
 
     def shares_file(self, data: Buffer, name: str) -> bool:
-        """Return whether a file that was recognised as something else is such a container too."""
+        """Return whether a file that was recognised as something else is such a container too.
+
+        This runs in the main process for every program, so it must be quick and must not raise.
+        """
         return self.is_part_of_sample and self.sniff(data[:HEADER_BYTES])
 
     @abstractmethod
