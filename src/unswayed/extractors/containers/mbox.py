@@ -32,10 +32,11 @@ class MboxContainer(Container):
 
     def shares_file(self, data: Buffer, name: str) -> bool:
         """Claim a mailbox whose first "From " line is missing, so that it is reported."""
-        is_named = name.rstrip(". ").lower().endswith(self.suffixes)
+        if not name.rstrip(". ").lower().endswith(self.suffixes):
+            return False
         header = data[:HEADER_BYTES]
         is_message = MAIL.sniff(header) and not has_envelope(header)
-        return is_named and is_message and any(later_envelopes(data))
+        return is_message and any(later_envelopes(data))
 
     def members(self, data: Buffer, name: str) -> Iterator[Member]:
         header = data[:HEADER_BYTES]
