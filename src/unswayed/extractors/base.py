@@ -159,6 +159,12 @@ class Extractor(ABC):
 EXTRACTORS: Registry[Extractor] = Registry("extractor", "unswayed.extractors")
 
 
+def has_suffix(name: str, suffixes: tuple[str, ...]) -> bool:
+    """Return whether a file's name ends in one of these suffixes, in any letter case."""
+    # Windows drops the dots and spaces at the end of a name when it saves a file.
+    return name.rstrip(". ").lower().endswith(suffixes)
+
+
 def describe_sample_kinds() -> str:
     """Return the kinds of file that can be read, for messages, such as "Windows programs"."""
     return join_alternatives([extractor.description for extractor in EXTRACTORS])

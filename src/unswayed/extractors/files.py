@@ -20,6 +20,7 @@ from unswayed.extractors.base import (
     NeedsChildProcessError,
     UnreadableError,
     describe_sample_kinds,
+    has_suffix,
 )
 from unswayed.extractors.containers.base import CONTAINERS
 from unswayed.extractors.mail_parser.recognition import starts_like_mail
@@ -66,9 +67,7 @@ class FileKind(Protocol):
 
 def is_named_like(kind: FileKind, name: str) -> bool:
     """Return whether a file's name says that it is of this kind."""
-    # Windows drops the dots and spaces at the end of a name when it saves a file.
-    has_suffix = name.rstrip(". ").lower().endswith(kind.suffixes)
-    return has_suffix or kind.matches_path(name)
+    return has_suffix(name, kind.suffixes) or kind.matches_path(name)
 
 
 def may_be_any(kinds: Iterable[FileKind], name: str, header: bytes) -> bool:

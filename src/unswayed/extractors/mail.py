@@ -3,7 +3,14 @@
 import re
 from collections.abc import Collection
 
-from unswayed.extractors.base import EXTRACTORS, HEADER_BYTES, Buffer, Extraction, Extractor
+from unswayed.extractors.base import (
+    EXTRACTORS,
+    HEADER_BYTES,
+    Buffer,
+    Extraction,
+    Extractor,
+    has_suffix,
+)
 from unswayed.extractors.mail_parser.recognition import is_mailbox, starts_like_mail
 
 # In a Maildir, a name has the form time.unique.host, and gains flags once it has been seen.
@@ -28,7 +35,7 @@ class MailExtractor(Extractor):
 
     def matches_path(self, path: str) -> bool:
         is_in_maildir = _MAILDIR_PATH.search(path.replace("\\", "/")) is not None
-        return is_in_maildir or path.rstrip(". ").lower().endswith(self.suffixes)
+        return is_in_maildir or has_suffix(path, self.suffixes)
 
     def check_vocabulary(self, vocabulary: Collection[str], used: Collection[str]) -> str | None:
         from unswayed.extractors.mail_parser.vocabulary import is_vocabulary_of_words

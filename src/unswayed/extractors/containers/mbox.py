@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, islice, pairwise
 from typing import IO
 
-from unswayed.extractors.base import HEADER_BYTES, Buffer, UnreadableError
+from unswayed.extractors.base import HEADER_BYTES, Buffer, UnreadableError, has_suffix
 from unswayed.extractors.containers.base import CONTAINERS, Container, Member
 from unswayed.extractors.containers.streams import open_buffer
 from unswayed.extractors.mail import MAIL
@@ -32,7 +32,7 @@ class MboxContainer(Container):
 
     def shares_file(self, data: Buffer, name: str) -> bool:
         """Claim a mailbox whose first "From " line is missing, so that it is reported."""
-        if not name.rstrip(". ").lower().endswith(self.suffixes):
+        if not has_suffix(name, self.suffixes):
             return False
         header = data[:HEADER_BYTES]
         is_message = MAIL.sniff(header) and not has_envelope(header)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
-from unswayed.extractors.base import Buffer, UnreadableError
+from unswayed.extractors.base import Buffer, UnreadableError, has_suffix
 from unswayed.extractors.containers.base import CONTAINERS, Container, Member
 from unswayed.extractors.containers.streams import (
     open_buffer,
@@ -41,8 +41,7 @@ class ZipContainer(Container):
 
     def shares_file(self, data: Buffer, name: str) -> bool:
         """Go by the name: a zip is read from its end, so any file can also be one."""
-        is_named_zip = name.rstrip(". ").lower().endswith(self.suffixes)
-        return is_named_zip and zipfile.is_zipfile(open_buffer(data))
+        return has_suffix(name, self.suffixes) and zipfile.is_zipfile(open_buffer(data))
 
     def members(self, data: Buffer, name: str) -> Iterator[Member]:
         if _is_part_of_split_archive(data):
