@@ -16,8 +16,6 @@ from unswayed.extractors.mail import MAIL
 from unswayed.util.limits import MAX_FEATURES_PER_ROW
 from unswayed.util.text import format_list, quote
 
-NO_WORDS_NOTE = "it has no words, so the verdict rests on no evidence"
-
 
 def reads_words(record: str | None) -> bool:
     """Return whether a model with this record of its extractor, such as "mail/1", reads words."""
@@ -31,7 +29,7 @@ def row_of_words(row: Row, column: str) -> Row:
     """
     if row.unreadable or row.values is None or column not in row.values:
         return row
-    from unswayed.extractors.mail_parser.words import words_of
+    from unswayed.extractors.mail_parser.words import NO_WORDS_NOTE, words_of
 
     text = row.values[column]
     words = sorted(words_of("" if text is None else str(text)))

@@ -17,7 +17,7 @@ from unswayed.extractors.mail_parser.markup import (
 )
 from unswayed.extractors.mail_parser.mime import Part, read_message
 from unswayed.extractors.mail_parser.plain_text import join_flowed_lines, read_enriched
-from unswayed.extractors.mail_parser.words import words_of
+from unswayed.extractors.mail_parser.words import NO_WORDS_NOTE, words_of
 
 _LINK_PREFIX = "link:"
 # An XML parser and an HTML parser find different text around these.
@@ -53,7 +53,7 @@ def extract_words(data: Buffer) -> Extraction:
     doubts += [text.doubt for text in texts]
     return Extraction(
         features=sorted(words),
-        note=None if words else "it has no words, so the verdict rests on no evidence",
+        note=None if words else NO_WORDS_NOTE,
         unreadable_unless_flagged=next(filter(None, doubts), None),
     )
 

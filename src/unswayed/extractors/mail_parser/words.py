@@ -48,6 +48,8 @@ _DELTA = "\u2e39"
 _SPLITTING_CONTROLS = re.compile("[\v\f\x1c-\x1f\x85]")
 _MAX_CACHED_LENGTH = 32
 
+NO_WORDS_NOTE = "it has no words, so the verdict rests on no evidence"
+
 
 def words_of(text: str) -> set[str]:
     """Return the distinct words of a text.
