@@ -51,7 +51,7 @@ def only_kind(name: str | None) -> KindFilter:
     if name is None:
         return ALL_KINDS
     chosen = find_kind(name)
-    reason = f"--kind {chosen.name} leaves it out"
+    reason = f"only {chosen.description} are read, because of --kind or the threat's preset"
     return ListedKinds({each.name: reason for each in EXTRACTORS if each is not chosen})
 
 
@@ -96,7 +96,7 @@ class ModelKinds(KindFilter):
     """Accepts the files and rows that one model can judge. Threads may share it."""
 
     record: str | None
-    """The extractor and version that made the model's training rows, if that is known."""
+    """The extractor and version whose features the model is for, if that is known."""
     vocabulary: Collection[str]
     used_features: Collection[str]
     _misfits: dict[str, str | None] = field(default_factory=dict)
