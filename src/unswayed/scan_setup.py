@@ -40,7 +40,7 @@ class ScanSetup:
         text_column: str | None,
     ) -> None:
         self._scorer = Scorer.from_bundle(bundle)
-        self._expected = [bundle.expected_columns]
+        self._expected = [self._scorer.expected]
         self._explain = explain
         self._text_column = text_column
         self.reader = self._scorer.reader(load_trusted_signers(trusted_signers))

@@ -56,12 +56,6 @@ class ScoredBatch(NamedTuple):
     """The rows that lie outside the detector's domains, each with a note. Their floor is -inf."""
 
 
-def kinds_of(bundle: ModelBundle) -> ModelKinds:
-    """Return the filter that accepts the files and rows which a detector can judge."""
-    model = bundle.model
-    return ModelKinds(bundle.extractor, model.vocabulary, model.expected_columns.used_features)
-
-
 @dataclass(frozen=True)
 class Scorer:
     """Scores streams of rows with one detector.
@@ -80,7 +74,9 @@ class Scorer:
 
     @classmethod
     def from_bundle(cls, bundle: ModelBundle) -> Scorer:
-        return cls(bundle.model, kinds_of(bundle), bundle.expected_columns)
+        expected = bundle.expected_columns
+        kinds = ModelKinds(bundle.extractor, bundle.model.vocabulary, expected.used_features)
+        return cls(bundle.model, kinds, expected)
 
     def reader(self, trusted: TrustedSigners | None = None) -> SampleReader:
         """Return a reader that gives files the features which this detector was trained on.

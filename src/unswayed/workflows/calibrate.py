@@ -23,7 +23,7 @@ from unswayed.extractors.outputs import check_output
 from unswayed.extractors.reader import SampleReader
 from unswayed.extractors.signers import with_signers
 from unswayed.modelfile import read_model, write_model
-from unswayed.scoring import CalibrationResult, calibrate_on_rows, kinds_of
+from unswayed.scoring import CalibrationResult, Scorer, calibrate_on_rows
 from unswayed.util.files import base_names
 from unswayed.util.text import format_list, quote
 from unswayed.workflows.scan import warn_if_binarized
@@ -53,9 +53,10 @@ def calibrate(
         column = _group_column(group_by, bundle.model.domains)
         options = replace(options, group_column=column)
         collector = GroupCollector(column=column)
-    reader = SampleReader(kinds_of(bundle), reports_other_kinds=False)
+    scorer = Scorer.from_bundle(bundle)
+    reader = SampleReader(scorer.kinds, reports_other_kinds=False)
     reader = with_signers(reader, as_features=bundle.model.knows_signers)
-    rows = read_inputs(distinct_paths, options, reader, jobs, [bundle.expected_columns])
+    rows = read_inputs(distinct_paths, options, reader, jobs, [scorer.expected])
     if confidence is not None and collector is None:
         rows = _suggesting_groups(rows, distinct_paths)
     files = base_names(distinct_paths)

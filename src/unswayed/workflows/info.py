@@ -13,7 +13,7 @@ from unswayed.modelfile import holds_image_classifier, read_model
 from unswayed.models.bundle import ModelBundle
 from unswayed.models.detector_model import DetectorModel
 from unswayed.results.info import CoreKind, DetectorInfo, ImageInfo
-from unswayed.scoring import kinds_of
+from unswayed.scoring import Scorer
 from unswayed.threats.counts import respells_words
 from unswayed.threats.rules import Rule
 from unswayed.util.extras import require_torch
@@ -97,7 +97,7 @@ def describe_detector(bundle: ModelBundle) -> DetectorInfo:
         calibration=bundle.calibration,
         domains=msgspec.to_builtins(model.domains),
         extractor=bundle.extractor,
-        judges=kinds_of(bundle).descriptions(),
+        judges=Scorer.from_bundle(bundle).kinds.descriptions(),
     )
 
 

@@ -51,7 +51,7 @@ def scan(
         warn("--trusted-signers does not apply to the rows of a table. Scan the programs instead.")
     drift = DriftMonitor(bundle)
     warn_if_binarized(bundle.model, options)
-    expected = bundle.expected_columns
+    expected = scorer.expected
     if cluster is None:
         row_batches = drift.watch_batches(
             read_input_batches(inputs, options, reader, jobs, [expected])
